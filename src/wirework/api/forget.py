@@ -26,11 +26,14 @@ def forget(
     strategies: str | Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
     changes: Mapping[str, Any] | None = None,
+    method: str | None = None,
+    steps: int | None = None,
     **options: Any,
 ) -> Forgetting:
     """Run a TOML file, a preset or a dict of the same tables, for each strategy and seed. A stopped run resumes.
 
     `strategies` may be `all`. `changes` replace the config's keys, as in `{"reverse": True}`.
+    `method` and `steps` say how edges are scored, for the readings and for the strategies that use circuits.
     """
     for name in options:
         choose(OPTIONS, name, "option")
@@ -42,6 +45,10 @@ def forget(
         changes["strategies"] = list(STRATEGIES) if "all" in names else names
     if seeds is not None:
         changes["seeds"] = list(seeds)
+    if method is not None:
+        changes["measure.method"] = method
+    if steps is not None:
+        changes["measure.steps"] = steps
     plan = read_config(config, "forget", Plan, changes)
     with bars(common.progress and common.team().leads) as progress:
         return run_plan(plan, Path(out), common, progress, _write_page)

@@ -22,14 +22,18 @@ def grok(
     out: PathLike,
     changes: Mapping[str, Any] | None = None,
     seed: int | None = None,
+    method: str | None = None,
+    steps: int | None = None,
     device: str | None = None,
     progress: bool = True,
 ) -> History:
     """Run a TOML file, a preset or a dict of the same tables. A stopped run resumes.
 
-    `changes` replace its keys, as in `{"training.weight_decay": 0}`.
+    `changes` replace its keys, as in `{"training.weight_decay": 0}`. `method` and `steps` say how edges are scored.
     """
-    settings = read_config(config, "grok", Grok, {**(changes or {}), **({} if seed is None else {"seed": seed})})
+    named = {"seed": seed, "monitor.method": method, "monitor.steps": steps}
+    changes = {**(changes or {}), **{key: value for key, value in named.items() if value is not None}}
+    settings = read_config(config, "grok", Grok, changes)
     team = Team.launched(device)
     choose_device(device)
     with bars(progress and team.leads) as shown:

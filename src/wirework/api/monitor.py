@@ -10,7 +10,6 @@ from torch import nn
 
 from wirework.api.live_page import LivePage
 from wirework.api.stored import PathLike
-from wirework.engine.attribute import choose_steps
 from wirework.engine.check import check
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.options import Options
@@ -22,6 +21,7 @@ from wirework.training.events import Rules
 from wirework.training.history import History
 from wirework.training.milestones import TRAIN, VALIDATION, Event
 from wirework.training.probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
+from wirework.training.score import Score, require_loss
 from wirework.training.watcher import Watcher, as_now, cause_of
 
 GROSS = 0.1
@@ -33,6 +33,7 @@ class Monitor:
 
     With no `probes`, it uses the built-in tasks that the model can do. Probes named `train` and `validation`
     are watched for grokking. `share` skips milestones to hold measuring to that share of training time.
+    `method` is `eap-ig`, with two `steps` unless told otherwise, or `eap`. A resumed run keeps its own.
     """
 
     def __init__(
@@ -43,6 +44,8 @@ class Monitor:
         out: PathLike | None = None,
         by: Grouping = None,
         metric: str | MetricFunction = "nll",
+        method: str | None = None,
+        steps: int | None = None,
         reference: int | None = None,
         share: float | None = None,
         alpha: float = Rules.alpha,
@@ -51,7 +54,9 @@ class Monitor:
     ) -> None:
         self._probes, self._out, self._by = probes, out, by
         self._options, self._metric = Options.of(options), choose_metric(metric)
-        choose_steps("eap", self._metric)
+        self._method, self._steps = method, steps
+        Score.of(method, steps)
+        require_loss(self._metric)
         require_named(probes, by)
         self._pace, self._rules = Pace(every, share), Rules(alpha, drop, reference)
         self._held = ExitStack()
@@ -119,6 +124,7 @@ class Monitor:
     def _prepare(self, module: nn.Module, tokenizer: Any, folder: Path) -> tuple[Watcher, Model]:
         """Everything that can be refused is refused here, before the first step."""
         folder, team = Path(self._out or folder), self._options.team()
+        score = team.lead(lambda: Score.for_run(folder, self._method, self._steps))
         model = self._options.model(module, self._options.tokenizer or tokenizer)
         options = replace(self._options, tokenizer=model.tokenizer)
         with same_random_state(model.device):
@@ -131,6 +137,7 @@ class Monitor:
         self._watcher = Watcher(
             probes,
             folder,
+            score=score,
             settings={"graph": str(model.graph), "default_probes": self._probes is None},
             made={"model": model.name, "every": self._pace.every, "share": self._pace.share},
             rules=self._rules,

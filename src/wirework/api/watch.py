@@ -10,7 +10,6 @@ from typing import Any
 
 from wirework.api.live_page import LivePage
 from wirework.api.stored import PathLike
-from wirework.engine.attribute import choose_steps
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.options import Options
 from wirework.errors import InputError
@@ -23,6 +22,7 @@ from wirework.training.events import Rules
 from wirework.training.following import catch_up, in_order, listings
 from wirework.training.history import History
 from wirework.training.probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
+from wirework.training.score import Score, require_loss
 from wirework.training.watcher import Watcher
 
 
@@ -34,6 +34,8 @@ def watch(
     probes: Probes | None = None,
     by: Grouping = None,
     metric: str | MetricFunction = "nll",
+    method: str | None = None,
+    steps: int | None = None,
     reference: int | None = None,
     alpha: float = Rules.alpha,
     drop: float = Rules.drop,
@@ -44,12 +46,14 @@ def watch(
 
     With no `probes`, it uses the built-in tasks that the first model can do. A stopped run resumes, and
     a later one measures only what is new. `follow` waits for more, until a Trainer's last or Ctrl-C.
+    `method` is `eap-ig`, with two `steps` unless told otherwise, or `eap`. A resumed run keeps its own.
     """
     common, loss, rules, folder = Options.of(options), choose_metric(metric), Rules(alpha, drop, reference), Path(out)
-    choose_steps("eap", loss)
+    require_loss(loss)
     require_named(probes, by)
     names = [os.fspath(one) for one in ([checkpoints] if isinstance(checkpoints, str | os.PathLike) else checkpoints)]
     require_free(folder, "watch", {})
+    score = Score.for_run(folder, method, steps)
     batches = listings(names, follow)
     found = next(batches)
     origin = _origin(found[0], base)
@@ -86,6 +90,7 @@ def watch(
         Watcher(
             made,
             folder,
+            score=score,
             job="watch",
             settings=settings,
             made=shown,

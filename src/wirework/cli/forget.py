@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
+from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, given, show, with_options
 
 
@@ -21,6 +22,8 @@ def forget(
     data: Annotated[str | None, Option(help="The folder that the tasks' files are in.")] = None,
     limit: Annotated[int | None, Option(help="Train on at most this many rows of each task.")] = None,
     changes: Annotated[list[str] | None, Option("--set", help="Replace a key: defence.share=0.1.")] = None,
+    method: Method = None,
+    steps: Steps = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -29,6 +32,13 @@ def forget(
 
     changed = parse_changes(changes or ()) | given(reverse=reverse, data=data, limit=limit, **{"model.name": model})
     result = wirework.forget(
-        config, out=out, strategies=strategy or None, seeds=seed or None, changes=changed, **options
+        config,
+        out=out,
+        strategies=strategy or None,
+        seeds=seed or None,
+        changes=changed,
+        method=method,
+        steps=steps,
+        **options,
     )
     show(result, as_json, out / "report.html")

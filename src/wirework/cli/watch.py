@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
+from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, given, show, with_options
 
 
@@ -19,6 +20,8 @@ def watch(
     ] = None,
     by: Annotated[str | None, Option(help="The probes' subtasks.  [default: first-letter, or split-half]")] = None,
     metric: Annotated[str, Option(help="nll, logit-diff or prob-diff.")] = "nll",
+    method: Method = None,
+    steps: Steps = None,
     reference: Annotated[int | None, Option(help="The step to compare with.  [default: the first]")] = None,
     alpha: Annotated[float | None, Option(help="Each tested alarm's false rate a run.  [default: 0.05]")] = None,
     drop: Annotated[float | None, Option(help="The fall in retention that raises an alarm.  [default: 0.2]")] = None,
@@ -28,5 +31,5 @@ def watch(
 ) -> None:
     """Show what got worse over saved checkpoints, and which one to keep."""
     options |= given(base=base, by=by, reference=reference, alpha=alpha, drop=drop, probes=probe or None)
-    result = wirework.watch(checkpoints, out=out, metric=metric, follow=follow, **options)
+    result = wirework.watch(checkpoints, out=out, metric=metric, method=method, steps=steps, follow=follow, **options)
     show(result, as_json, out / "report.html")

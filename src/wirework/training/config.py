@@ -4,12 +4,22 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from wirework.data.toml import read_toml
 from wirework.errors import InputError, choose
+from wirework.training.score import Score
 
 PRESETS = Path(__file__).with_name("presets")
 
@@ -39,6 +49,18 @@ class Section(BaseModel):
         if isinstance(given, bool) and not isinstance(value, bool):
             raise ValueError(f"it takes a number, not {str(given).lower()}.")
         return value
+
+
+class Scoring(Section):
+    """A table that can say how edges are scored."""
+
+    method: str | None = None
+    steps: Count | None = None
+
+    @model_validator(mode="after")
+    def _is_a_score(self) -> Self:
+        Score.of(self.method, self.steps)
+        return self
 
 
 class Lora(Section):

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from wirework.training.config import Count, Location, Section, Training
+from wirework.training.config import Count, Location, Scoring, Section, Training
 
 
 class ModelTable(Section):
@@ -38,7 +38,7 @@ class DataTable(Section):
     max_tokens: int | None = Field(default=None, ge=2)
 
 
-class MonitorTable(Section):
+class MonitorTable(Scoring):
     every: Count = 100
     rows: int = Field(default=256, ge=12)
     """Of each set, for stability."""

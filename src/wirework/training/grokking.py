@@ -27,12 +27,15 @@ from wirework.training.grok_config import DataTable, Grok
 from wirework.training.history import History
 from wirework.training.milestones import TRAIN, VALIDATION
 from wirework.training.probes import make_probe
+from wirework.training.score import Score
 from wirework.training.scratch import new_llama, new_tokenizer
 from wirework.training.trainer import build_trainer, with_lora
 from wirework.training.watcher import Grader, Watcher
 
 GENERATED = ("modular", "word-problems")
 WORD_PROBLEMS = 640
+SCORE = ("monitor.method", "monitor.steps")
+"""These are recorded as the score that they lead to."""
 HARMLESS = ("monitor.batch_tokens", "training.save_every", "training.keep_checkpoints", "training.report_to")
 """Keys that may change when a run resumes. So may its length, if the learning rate does not depend on it."""
 FEWEST = 12
@@ -49,6 +52,7 @@ def run_grok(
 ) -> History:
     """Whatever can be refused is refused before a pretrained model's weights load."""
     data, monitor, seed, shape = config.data, config.monitor, config.seed, config.model
+    score = team.lead(lambda: Score.for_run(folder, monitor.method, monitor.steps))
     tasks = dict(zip((TRAIN, VALIDATION), load_sets(data, seed), strict=True))
     options = replace(options, seed=seed, bos=data.bos, chat=data.chat, max_tokens=data.max_tokens, limit=monitor.rows)
     source: Source
@@ -72,12 +76,15 @@ def run_grok(
         probes[name] = replace(probes[name], settings={**probes[name].settings, **told})
     settings = _flat(config.model_dump()) | {f"{name} data": task.fingerprint for name, task in tasks.items()}
     settings["processes"] = team.size
-    for key in (*HARMLESS, *["training.steps"] * (config.training.schedule == "constant")):
+    for key in (*HARMLESS, *SCORE):
         del settings[key]
+    if config.training.schedule == "constant":
+        del settings["training.steps"]
 
     with Watcher(
         probes,
         folder,
+        score=score,
         job="grok",
         settings=settings,
         made={

@@ -18,12 +18,14 @@ from wirework.model.load import load_model
 from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.similarity.kernels import retention
-from wirework.similarity.measure import Recipe, score_blocks, summarise
+from wirework.similarity.measure import score_blocks, summarise
 from wirework.store.run import open_run
 from wirework.training.accuracy import majority
+from wirework.training.earlier import comparable
 from wirework.training.events import Rules, events_at
 from wirework.training.history import FILE, History, read_history, write_history
 from wirework.training.milestones import Milestone, Reading, series
+from wirework.training.score import Score
 
 T = TypeVar("T")
 Grader = Callable[[Model], Sequence[bool]]
@@ -41,6 +43,7 @@ class Watcher:
         probes: Mapping[str, Probe],
         folder: Path,
         *,
+        score: Score,
         job: str = "monitor",
         settings: Mapping[str, Any] | None = None,
         made: Mapping[str, Any] | None = None,
@@ -54,7 +57,10 @@ class Watcher:
         publish: Callable[[History, bool], None] = lambda history, last: None,
     ) -> None:
         """A run resumes only under the same `settings`; `made` is merely shown. `publish` sees each new state."""
-        self.probes, self.job, self.metric, self.graders = probes, job, metric, graders or {}
+        self.probes, self.job, self.score, self.graders = probes, job, score, graders or {}
+        self.recipes = {
+            name: score.recipe(metric, probe.settings.get("by", "first-letter")) for name, probe in probes.items()
+        }
         self.budget, self.team, self.progress, self.announce, self.publish = budget, team, progress, announce, publish
         described = {
             name: {"majority": majority(probe.task.examples), **probe.settings, "notes": list(probe.notes)}
@@ -62,8 +68,8 @@ class Watcher:
         }
         for one in described.values():
             del one["model"]  # that changes from milestone to milestone
-        self.history = History(folder, described, (), rules or Rules(), dict(made or {}))
-        self.settings = {**(settings or {}), **asdict(self.history.rules), "probes": list(probes)}
+        self.history = History(folder, described, (), rules or Rules(), {**(made or {}), **score.settings})
+        self.settings = {**(settings or {}), **asdict(self.history.rules), **score.settings, "probes": list(probes)}
         self.settings |= {f"{name} {key}": described[name].get(key) for name in probes for key in DECISIVE}
         self.saves_in: Path | None = None
         self._held = ExitStack()
@@ -72,8 +78,9 @@ class Watcher:
         def hold() -> Sequence[Milestone]:
             folder = self.history.folder
             with ExitStack() as held:
-                held.enter_context(open_run(folder, self.job, self.settings))
+                held.enter_context(open_run(folder, self.job, comparable(folder, self.settings, self.score.settings)))
                 milestones = read_history(folder).milestones if (folder / FILE).exists() else ()
+                self._require_same_subtasks(milestones)
                 self._held = held.pop_all()
             return milestones
 
@@ -140,9 +147,23 @@ class Watcher:
             survive("write its page", lambda: self.publish(self.history, False))
         return new[0]
 
+    def _require_same_subtasks(self, milestones: Sequence[Milestone]) -> None:
+        """A column's values or a function's results can change under the same name. Each circuit records them."""
+        for name, probe in self.probes.items():
+            steps = series(milestones, name)[0]
+            if not steps or not (path := self.history.circuit_path(steps[0], name)).exists():
+                continue
+            if (
+                read_circuit(path).made["subtask_fingerprint"]
+                != self.recipes[name].settings(probe)["subtask_fingerprint"]
+            ):
+                raise InputError(
+                    f"The rows of {name} fall into other subtasks (by {probe.settings['by']}) than when "
+                    f"{self.history.folder} measured them. Give another folder."
+                )
+
     def _read(self, model: Model, name: str, step: int, checkpoint: str | None) -> Reading:
-        probe, model = self.probes[name], as_now(model, model.module)
-        recipe = Recipe(self.metric, probe.settings.get("by", "first-letter"))
+        probe, recipe, model = self.probes[name], self.recipes[name], as_now(model, model.module)
         scored = score_blocks(model, probe, recipe, self.budget, team=self.team)
         found, correct = summarise(model, probe, recipe, scored, []), scored.correct.tolist()
         reading = Reading(

@@ -45,7 +45,13 @@ class FixedCircuit(Strategy):
     def _halves(self, model: Model, lesson: Lesson, differentiable: bool) -> Tensor:  # (2, E)
         pairs = lesson.pairs[: self.settings.penalty_rows]
         return attribute(
-            model, pairs, NLL, group=lambda pair: pair.chunk % 2, budget=self.budget, differentiable=differentiable
+            model,
+            pairs,
+            NLL,
+            steps=self.settings.score.steps or 0,
+            group=lambda pair: pair.chunk % 2,
+            budget=self.budget,
+            differentiable=differentiable,
         ).sums
 
 

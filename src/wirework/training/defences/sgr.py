@@ -16,6 +16,7 @@ from wirework.progress import Progress, silent
 from wirework.similarity.kernels import choose_kernel
 from wirework.training.defences.lesson import NLL, Lesson
 from wirework.training.defences.uniform import Uniform
+from wirework.training.score import Score
 
 REFERENCE_ROWS, EDGES = 1024, 8192
 """What is held at once, 32 MB, so that each row is scored once however many rows and edges there are."""
@@ -25,7 +26,7 @@ FEW = 0.05
 @dataclass
 class Sgr(Uniform):
     def choose(self, model: Model, lesson: Lesson) -> Tensor:
-        stability = sample_stability(model, lesson.pairs, self.team, self.budget, self.progress)
+        stability = sample_stability(model, lesson.pairs, self.settings.score, self.team, self.budget, self.progress)
         order, share, threshold = np.argsort(-stability, kind="stable"), self.settings.share, self.settings.threshold
         count = max(round(share * len(order)), 1) if share else int((stability >= threshold).sum())
         if not share and count < FEW * len(order):
@@ -38,7 +39,12 @@ class Sgr(Uniform):
 
 
 def sample_stability(
-    model: Model, pairs: Sequence[Pair], team: Team = ALONE, budget: int | None = None, progress: Progress = silent
+    model: Model,
+    pairs: Sequence[Pair],
+    score: Score,
+    team: Team = ALONE,
+    budget: int | None = None,
+    progress: Progress = silent,
 ) -> Scores:
     """Spearman's correlation between each pair's own scores and those of the other pairs together. (P,)
 
@@ -50,7 +56,9 @@ def sample_stability(
 
     def scored(some: Sequence[Pair]) -> Iterator[tuple[Tensor, Scores]]:
         own = [pair for pair in some if pair.chunk % team.size == team.rank]
-        for part, found in scored_batches(model, own, NLL, group=lambda pair: pair.row, budget=budget):
+        for part, found in scored_batches(
+            model, own, NLL, score.steps or 0, group=lambda pair: pair.row, budget=budget
+        ):
             yield found.groups, found.sums[:, edges].numpy()
             progress("Scoring rows", part[-1].row + 1, len(pairs))
 

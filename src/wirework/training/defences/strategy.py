@@ -15,13 +15,14 @@ from wirework.engine.steer import SetHead, holding
 from wirework.engine.team import ALONE, Team
 from wirework.model.model import Model
 from wirework.progress import Progress, silent
-from wirework.training.config import Count, Section
+from wirework.training.config import Count, Scoring
 from wirework.training.defences.lesson import Lesson
+from wirework.training.score import Score
 
 State = dict[str, Tensor]
 
 
-class Settings(Section):
+class Settings(Scoring):
     """The `[defence]` table. Each strategy reads only its own keys."""
 
     buffer: Count = 10_000
@@ -40,6 +41,11 @@ class Settings(Section):
     heads: Count = 10
     shots: int = Field(default=10, ge=2)
     prompts: Count = 16
+
+    @property
+    def score(self) -> Score:
+        """How `sgr` and the penalties score edges."""
+        return Score.of(self.method, self.steps)
 
 
 @dataclass

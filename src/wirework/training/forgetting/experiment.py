@@ -23,6 +23,7 @@ from wirework.training.forgetting.plan import Plan
 from wirework.training.forgetting.result import Forgetting, write_forgetting
 from wirework.training.forgetting.scores import Run
 from wirework.training.forgetting.sequence import Course
+from wirework.training.score import Score
 from wirework.training.scratch import new_llama, new_tokenizer
 from wirework.training.trainer import with_lora
 from wirework.vectors.extract import require_heads
@@ -34,6 +35,7 @@ def run_plan(
     plan: Plan, folder: Path, options: Options, progress: Progress, publish: Callable[[Forgetting], object]
 ) -> Forgetting:
     team = options.team()
+    plan = plan.scored_by(team.lead(lambda: Score.for_run(folder, plan.measure.method, plan.measure.steps)))
     splits = split(plan.tasks[:: -1 if plan.reverse else 1], plan.data, plan.limit)
     options = replace(options, bos=plan.bos, chat=plan.chat, max_tokens=plan.max_tokens)
     if not plan.model.name:
@@ -127,7 +129,7 @@ def _settings(plan: Plan, splits: list[Split]) -> dict[str, Any]:
     }
     shape = {} if plan.model.name else {"shape": plan.model.model_dump(exclude={"name"})}
     rest = plan.model_dump(exclude={"model", "tasks", "data", "seeds"})
-    return {"model": plan.model.name, **shape, "order": list(tasks), "tasks": tasks, **rest}
+    return {"model": plan.model.name, **shape, "order": list(tasks), "tasks": tasks, **rest, **plan.score.settings}
 
 
 @contextmanager

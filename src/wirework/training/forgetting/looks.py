@@ -11,6 +11,7 @@ from wirework.training.defences.strategy import Strategy
 from wirework.training.forgetting.course import Subject
 from wirework.training.forgetting.readings import Reference
 from wirework.training.milestones import Milestone
+from wirework.training.score import Score
 from wirework.training.watcher import Watcher
 from wirework.vectors.drift import fv_drift
 
@@ -18,9 +19,11 @@ from wirework.vectors.drift import fv_drift
 class Looks(Watcher):
     """Its folder is a monitor's own, so it has that page and those events."""
 
-    def __init__(self, watched: list[tuple[Subject, Reference]], folder: Path, strategy: Strategy) -> None:
+    def __init__(
+        self, watched: list[tuple[Subject, Reference]], folder: Path, strategy: Strategy, score: Score
+    ) -> None:
         probes = {subject.name: subject.probe for subject, _ in watched}
-        super().__init__(probes, folder, budget=strategy.budget, team=strategy.team, announce=False)
+        super().__init__(probes, folder, score=score, budget=strategy.budget, team=strategy.team, announce=False)
         self.watched, self.strategy, self.file = watched, strategy, folder / "fv_drift.json"
         self.drifts: dict[str, dict[str, float]] = self.team.lead(
             lambda: read_json(self.file)["steps"] if self.file.exists() else {}

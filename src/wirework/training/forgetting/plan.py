@@ -6,10 +6,11 @@ from typing import Annotated, Self
 from pydantic import Field, field_validator, model_validator
 
 from wirework.errors import choose
-from wirework.training.config import Count, Location, Section, Training
+from wirework.training.config import Count, Location, Scoring, Section, Training
 from wirework.training.defences import MATCHED, STRATEGIES
 from wirework.training.defences.strategy import Settings
 from wirework.training.grok_config import ModelTable
+from wirework.training.score import Score
 
 
 class TaskPlan(Section):
@@ -32,7 +33,7 @@ class TaskPlan(Section):
         return self.name or Path(self.data).name.partition(".")[0] or self.data
 
 
-class Measure(Section):
+class Measure(Scoring):
     """The `[measure]` table."""
 
     every: int = Field(default=200, ge=0)
@@ -78,6 +79,18 @@ class Plan(Section):
             if twice := [value for value in values if values.count(value) > 1]:  # type: ignore[attr-defined]
                 raise ValueError(f"{what} has {twice[0]!r} twice.{' Give each task a name.' * (what == 'tasks')}")
         return self
+
+    @property
+    def score(self) -> Score:
+        """How the readings score edges."""
+        return Score.of(self.measure.method, self.measure.steps)
+
+    def scored_by(self, score: Score) -> "Plan":
+        """The same plan with this score for its readings, and for its defences unless they name their own."""
+        changed: dict[str, Section] = {"measure": self.measure.model_copy(update=score.settings)}
+        if self.defence.method is None and self.defence.steps is None:
+            changed["defence"] = self.defence.model_copy(update=score.settings)
+        return self.model_copy(update=changed)
 
     @property
     def running_order(self) -> list[str]:

@@ -13,11 +13,12 @@ from wirework.engine.doubts import chance
 from wirework.engine.record import last_token
 from wirework.model.model import Model
 from wirework.similarity.kernels import retention
-from wirework.similarity.measure import Recipe, score_blocks, summarise
+from wirework.similarity.measure import score_blocks, summarise
 from wirework.training.accuracy import measure_accuracy
 from wirework.training.defences.lesson import NLL
 from wirework.training.defences.strategy import State, Strategy
 from wirework.training.forgetting.course import Subject
+from wirework.training.score import Score
 from wirework.vectors.drift import Snapshot, both_sides, circuit_drift, fv_drift
 from wirework.vectors.extract import function_vector, rank_heads
 
@@ -59,10 +60,10 @@ def unflatten(state: Mapping[str, Tensor]) -> References:
 
 
 def read_task(
-    model: Model, subject: Subject, strategy: Strategy, reference: Reference | None
+    model: Model, subject: Subject, strategy: Strategy, score: Score, reference: Reference | None
 ) -> tuple[dict[str, Any], Reference, Circuit]:
     """Without a reference, the model as it is becomes one. Drift is measured with the strategy's hooks off."""
-    budget, recipe = strategy.budget, Recipe(NLL, subject.probe.settings["by"])
+    budget, recipe = strategy.budget, score.recipe(NLL, subject.probe.settings["by"])
     with strategy.holding(model):
         accuracy = measure_accuracy(model, subject.probe.encoder, subject.test.examples, budget)
         scored = score_blocks(model, subject.probe, recipe, budget, team=strategy.team)
@@ -83,6 +84,7 @@ def read_task(
         "probe_accuracy": float(scored.correct.double().mean()),
         "loss": float(scored.losses.mean()),
         "stability": found.stability,
+        "ceiling": found.ceiling,
         "interval": list(found.interval),
         "retention": reference.retention(found.circuit),
         "fv_drift": fv_drift(then.solved, now.solved, reference.senders),

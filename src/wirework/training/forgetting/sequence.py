@@ -113,7 +113,9 @@ class Course:
         looks = None
         with ExitStack() as stack:
             if earlier and self.plan.measure.every:
-                looks = stack.enter_context(Looks(earlier, ledger.folder / f"monitor-{number}", strategy))
+                looks = stack.enter_context(
+                    Looks(earlier, ledger.folder / f"monitor-{number}", strategy, self.plan.score)
+                )
                 trainer.add_callback(Watching(trainer, looks, Pace(self.plan.measure.every), model=self.model))
             stack.enter_context(strategy.holding(self.model))
             trainer.run()
@@ -133,7 +135,7 @@ class Course:
         for place, subject in enumerate(self.subjects):
             strategy.progress("Measuring", place, len(self.subjects))
             kept = None if number in (0, subject.learned) else references[place]
-            readings[subject.name], then, circuit = read_task(self.model, subject, strategy, kept)
+            readings[subject.name], then, circuit = read_task(self.model, subject, strategy, self.plan.score, kept)
             references[place] = then
             if number == self.last > subject.learned and self.team.leads:
                 lost[subject.name] = then.lost(circuit)
