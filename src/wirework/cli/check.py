@@ -6,7 +6,7 @@ import wirework
 from wirework.cli.shared import AsJson, ModelName, show, with_options
 
 
-@with_options("graph", "family", "seed", "device", "dtype")
+@with_options("graph", "base", "tokenizer", "family", "seed", "device", "dtype")
 def check(model: ModelName, as_json: AsJson = False, **options: Any) -> None:
     """Test that wirework reads a model exactly. Exits 1 if it does not."""
     result = wirework.check(model, **options)

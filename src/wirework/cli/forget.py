@@ -8,7 +8,7 @@ from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, given, show, with_options
 
 
-@with_options("batch_tokens", "device", "dtype")
+@with_options("batch_tokens", "tokenizer", "device", "dtype")
 def forget(
     config: Annotated[str, Argument(help="A TOML file, or a preset: quick, benchmarks or paper.")],
     out: Annotated[Path, Option(help="The folder for the milestones, the result and its page.")],

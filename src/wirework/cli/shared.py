@@ -15,7 +15,7 @@ from wirework.errors import InputError
 from wirework.text import printable
 
 Command = Callable[..., None]
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A Hugging Face model's name, or its folder.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A Hugging Face model or adapter, by name or folder.")]
 DataName = Annotated[str, Argument(metavar="DATA", help="A file or folder of rows, or a built-in task's name.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 OtherModel = Annotated[str | None, Option(help="The model, where the circuit does not name it.")]
@@ -29,6 +29,8 @@ COMMON: dict[str, Any] = {
     "chat": Annotated[bool | None, Option("--chat/--no-chat", help="Put prompts in the chat template.")],
     "max_tokens": Annotated[int | None, Option(help="Shorten longer rows.  [default: 1024]")],
     "batch_tokens": Annotated[int | None, Option(help="Tokens in a batch.  [default: by free memory]")],
+    "base": Annotated[str | None, Option(help="The model under an adapter.  [default: the one that it names]")],
+    "tokenizer": Annotated[str | None, Option(help="A name or folder to take it from.  [default: the model's own]")],
     "family": Annotated[str | None, Option(help="A known family that the model is built like, or a TOML file.")],
     "device": Annotated[str | None, Option(help="cpu, cuda, mps... or spread, over every GPU.  [default: the best]")],
     "dtype": Annotated[str | None, Option(help="float32, bfloat16, float16 or float64.  [default: float32]")],
@@ -41,7 +43,8 @@ def with_options(*names: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         own = list(inspect.signature(command).parameters.values())[:-1]
         kind = inspect.Parameter.KEYWORD_ONLY
-        added = [inspect.Parameter(name, kind, default=None, annotation=COMMON[name]) for name in names or COMMON]
+        wanted = [name for name in names or COMMON if name not in inspect.signature(command).parameters]
+        added = [inspect.Parameter(name, kind, default=None, annotation=COMMON[name]) for name in wanted]
 
         @functools.wraps(command)
         def wrapped(**arguments: Any) -> None:

@@ -9,7 +9,7 @@ from wirework.cli.shared import AsJson, ModelName, given, show, with_options
 NAMES = "previous-token, induction, icl, greater-than or ioi, each with =FILE for your own data; or NAME=FILE."
 
 
-@with_options("graph", "seed", "columns", "bos", "batch_tokens", "device", "dtype")
+@with_options("graph", "seed", "columns", "bos", "batch_tokens", "tokenizer", "device", "dtype")
 def skills(
     model: ModelName,
     names: Annotated[list[str], Argument(metavar="SKILL[=FILE]...", help=NAMES)],

@@ -32,6 +32,8 @@ class Options:
     batch_tokens: int | None = None
     device: str | None = None
     dtype: str | None = None
+    base: str | os.PathLike[str] | None = None
+    """The model under an adapter, in place of the one that it names."""
     tokenizer: Any = None
     family: Family | None = None
     progress: bool = True
