@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wirework.api.stored import CircuitLike, as_found, with_model
-from wirework.circuit.circuit import Scores
+from wirework.circuit.circuit import Scores, complement_of
 from wirework.circuit.graph import Graph
 from wirework.data.load import Data
 from wirework.engine import attribute as scoring
@@ -92,6 +92,7 @@ def patch(
 ) -> Tensor:
     """Each row's loss with only a circuit's edges kept, or only its complement's.
 
+    The complement of a list of heads is the model without those heads.
     The ablation and the way of tokenising are the circuit's own unless given.
     In place of a circuit, give a weight per edge: 1 keeps it, 0 cuts it, and the losses are differentiable.
     """
@@ -107,8 +108,9 @@ def patch(
     loaded, masks = common.model(model, probe.encoder.tokenizer), {}
     if isinstance(circuit, Tensor):
         weights = circuit.to(loaded.exact_dtype)
+        weights = 1 - weights if complement else weights
     else:
-        weights = torch.from_numpy(circuit.kept).float()
+        weights = torch.from_numpy(complement_of(circuit) if complement else circuit.kept).float()
         masks = {} if complement else stored_masks(loaded, circuit.extras)
     if weights.shape != (loaded.graph.size,):
         raise InputError(f"{loaded.name} has {loaded.graph.size:,} edges, and the circuit has {weights.numel():,}.")
@@ -116,7 +118,7 @@ def patch(
         (losses,) = patching.patch(
             loaded,
             loss.fit(probe.pairs),
-            [1 - weights if complement else weights],
+            [weights],
             loss.loss,
             masks=[masks],
             ablation=ablation,

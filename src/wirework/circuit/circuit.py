@@ -130,6 +130,18 @@ def is_learned(circuit: Circuit) -> bool:
     return circuit.made.get("method") in ("edge-pruning", "discogp")
 
 
+def complement_of(circuit: Circuit) -> Mask:
+    """The edges that remain when the circuit is taken out of the model.
+
+    A list of heads stands on the input, the MLPs and the logits, but does not claim them: only its heads go.
+    """
+    graph = circuit.graph
+    if circuit.made.get("method") != "listed heads":
+        return ~circuit.kept
+    listed = graph.touched(circuit.kept) & np.array([name.startswith("a") for name in graph.nodes])
+    return ~(listed[graph.edge_senders] | listed[graph.edge_targets])
+
+
 def read_circuit(path: Path) -> Circuit:
     header, arrays = read_arrays(path, "circuit", FORMAT)
     try:

@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from wirework.circuit.circuit import Circuit, Scores, first_of, is_ranked, strongest_first
+from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, is_ranked, strongest_first
 from wirework.circuit.graph import Mask
 from wirework.data.example import Task
 from wirework.data.generated import DEFAULT_ROWS, TASKS
@@ -60,12 +60,13 @@ def evaluate(
     orders = {rank: [strongest_first(circuit.scores, rank)] for rank in ("signed", "magnitude")} | {"random": shuffles}
     orders = orders if is_ranked(circuit) else {}
     alike = [first_of(order, len(circuit), graph.size) for order in shuffles]
+    rest = complement_of(circuit)
     # Each name has one mask, or several to average over.
     wanted: dict[Any, list[Mask]] = {
         "circuit": [circuit.kept],
         "random": alike,
-        "complement": [~circuit.kept],
-        "random complement": [~mask for mask in alike],
+        "complement": [rest],
+        "random complement": [~first_of(order, int((~rest).sum()), graph.size) for order in shuffles],
         "full": [everything],
         "empty": [~everything],
     }

@@ -22,7 +22,7 @@ from wirework.pages.viewer import viewer_section
 TABLES = {
     "runs": (
         "The circuit and its controls",
-        "The complement keeps all but the circuit's edges. Random ones are means.",
+        "The complement keeps all but the circuit's edges, or all but the heads of a list. Random ones are means.",
     ),
     "curves": ("The curves in numbers", "Faithfulness at each share of edges."),
     "exact": ("Exact scores", "The rise in loss when one edge alone is cut, beside the circuit's score for it."),
