@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from oracle import Oracle
@@ -104,3 +107,40 @@ def test_patch_runs_a_circuit_the_way_it_was_found():
     bare = ww.Circuit(circuit.graph, circuit.scores, circuit.kept)
     expected = ww.patch(module, rows, bare, ablation="zero", bos=False, **COMMON)
     assert torch.equal(ww.patch(module, rows, circuit, **COMMON), expected)
+
+
+def test_the_complement_of_a_list_of_heads_is_the_model_without_those_heads(tmp_path):
+    module, silenced, rows = tiny_module(), tiny_module(), planted_rows(4)
+    silenced.transformer.h[0].attn.c_proj.weight.data[4:8] = 0
+    (heads := tmp_path / "heads.txt").write_text("0.1")
+    options = {"metric": "nll", "ablation": "zero", **COMMON}
+    losses = ww.patch(module, rows, heads, complement=True, **options)
+    expected = ww.patch(silenced, rows, torch.ones(ww.load(heads, model=module).graph.size), **options)
+    torch.testing.assert_close(losses, expected)
+    runs = ww.evaluate(heads, rows, model=module, **options).runs
+    assert runs["complement"]["loss"] == pytest.approx(expected.mean().item(), rel=1e-5)
+    assert runs["random complement"]["edges"] == runs["complement"]["edges"]
+
+
+@pytest.mark.parametrize("ablation", ["interchange", "mean", "zero"])
+def test_masks_on_weights_act_as_zeros_in_the_weights_on_a_shared_prefix_too(ablation):
+    module, zeroed, draw = tiny_module("llama"), tiny_module("llama"), np.random.default_rng(0)
+    rows = [{**row, **{key: f"and {row[key]}" for key in ("prompt", "counterfactual")}} for row in planted_rows(4)]
+    bare, extras = ww.find(module, rows, edges=60, **COMMON), {}
+    for name, weight in zeroed.model.layers.named_parameters("layers"):
+        if weight.ndim == 2:
+            mask = draw.random(weight.shape) < 0.5
+            weight.data *= torch.from_numpy(mask)
+            extras[f"weights/{name}"] = np.packbits(mask)
+    circuit, options = replace(bare, extras=extras), {"metric": "nll", "ablation": ablation, **COMMON}
+    expected = ww.patch(zeroed, rows, bare, **options)
+    torch.testing.assert_close(ww.patch(module, rows, circuit, **options), expected)
+    whole = replace(circuit, kept=np.ones_like(circuit.kept), scores=np.ones_like(circuit.scores))
+    runs = ww.evaluate(whole, rows, model=module, **options).runs
+    assert runs["circuit"]["kl"] > 1e-4 > runs["full"]["kl"]
+
+
+def test_greedy_accuracy_is_not_set_beside_the_chance_of_a_choice():
+    rows = [{**row, "answer": "right", "wrong": "wrong"} for row in planted_rows(4)]
+    (note,) = (note for note in ww.find(tiny_module(), rows, **COMMON).made["notes"] if "right on" in note)
+    assert "guessing" not in note

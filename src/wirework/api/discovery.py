@@ -50,6 +50,7 @@ def find(
     if out is not None:
         team.lead(lambda: require_replaceable(Path(out), "circuit"))
     probe = prepare(model, data, loss, common)
+    probe = replace(probe, pairs=loss.fit(probe.pairs))  # so that accuracy and its chance are of the same answers
     loaded, resume = common.model(model, probe.encoder.tokenizer), NOWHERE
     if out is not None and probe.resumable:
         resume = Resume.beside(Path(out), {**probe.settings, **identity(loaded), **settings, "method": method})

@@ -10,9 +10,10 @@ import torch
 from wirework.circuit.circuit import Circuit, Scores
 from wirework.circuit.graph import Indices, Mask
 from wirework.discovery.faithfulness import require_gap
+from wirework.discovery.prepared import PreparedBatches
 from wirework.discovery.search import Search
 from wirework.engine.attribute import IG_STEPS
-from wirework.engine.patch import patches
+from wirework.engine.patch import Patch
 from wirework.errors import InputError
 
 SHARE = 1 / 4000
@@ -22,11 +23,14 @@ SHARE = 1 / 4000
 def acdc(search: Search, threshold: float | None = None, one_at_a_time: bool = False) -> Circuit:
     """A kept edge's score is the rise in loss when it alone was cut; a cut one's, its share of its block's."""
     model, graph, pairs = search.model, search.model.graph, search.pairs
-    prepared = list(patches(model, pairs, budget=search.budget))
+    prepared = PreparedBatches(search, "interchange")
 
     def loss_of(kept: Mask) -> float:
+        def summed(batch: Patch) -> float:
+            return float(search.metric.loss(batch(torch.from_numpy(kept))).sum())
+
         with torch.no_grad():
-            total = sum(float(search.metric.loss(part(torch.from_numpy(kept))).sum()) for part in prepared)
+            total = sum(value for _, value in prepared.each(pairs, summed))
         if not np.isfinite(total):
             raise InputError("The loss is not finite under a cut. Try float32.")
         return total / len(pairs)

@@ -35,7 +35,7 @@ def discogp(
     names = maskable(model) if mask_weights else {}
     on_weights = {name: torch.full(weight.shape, 2 * START, requires_grad=True) for name, weight in names.items()}
 
-    def objective(batch: Patch, done: float, noise: torch.Generator) -> Tensor:
+    def objective(batch: Patch, step: int, noise: torch.Generator) -> Tensor:
         weights = straight_through(on_edges, noise)
         with masked(model, {name: straight_through(x, noise) for name, x in on_weights.items()}):
             loss = search.metric.loss(batch(weights, changed=mask_weights)).mean()
@@ -45,7 +45,7 @@ def discogp(
         if on_weights:
             opened = torch.stack([x.sigmoid().sum() for x in on_weights.values()]).sum()
             density = density + opened / sum(x.numel() for x in on_weights.values())
-        return loss.cpu() + sparsity * min(done / WARM_UP, 1) * density
+        return loss.cpu() + sparsity * min(step / steps / WARM_UP, 1) * density
 
     optimiser = torch.optim.Adam([on_edges, *on_weights.values()], lr=0.2, eps=1e-12)
     learn(search, optimiser, objective, steps, ROWS, "zero")

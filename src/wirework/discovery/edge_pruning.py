@@ -31,10 +31,10 @@ def edge_pruning(search: Search, edges: int | None = None, steps: int = 300) -> 
     def chances() -> Tensor:
         return open_chance(on_edges) * open_chance(on_nodes)[senders]
 
-    def objective(batch: Patch, done: float, noise: torch.Generator) -> Tensor:
+    def objective(batch: Patch, step: int, noise: torch.Generator) -> Tensor:
         weights = hard_concrete(on_edges, noise) * hard_concrete(on_nodes, noise)[senders]
         # The gap is in the log of the size, so that 1% is reached as exactly as 50%.
-        wanted = math.log(graph.size) + min(done / WARM_UP, 1) * math.log(target / graph.size)
+        wanted = math.log(graph.size) + min(step / steps / WARM_UP, 1) * math.log(target / graph.size)
         gap = chances().sum().log() - wanted
         return search.metric.loss(batch(weights)).mean().cpu() + multiplier * gap + STIFFNESS * gap.square()
 

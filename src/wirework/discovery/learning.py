@@ -1,28 +1,39 @@
 """The training loop of the methods that learn masks: seeded, resumable, and stopped by a bad loss."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wirework.discovery.prepared import PreparedBatches
 from wirework.discovery.search import Search
-from wirework.engine.patch import Patch, preparer
+from wirework.engine.patch import Patch
 from wirework.errors import InputError
 
-KEPT_BATCHES = 16
-"""How many batches keep their counterfactual activations between steps."""
-
-Objective = Callable[[Patch, float, torch.Generator], Tensor]
-"""The loss on a batch, given the share of training that is done and a source of noise."""
+Objective = Callable[[Patch, int, torch.Generator], Tensor]
+"""The mean loss of a batch's rows plus any penalty, given the step's number and a source of noise."""
 
 
 def learn(
     search: Search, optimiser: torch.optim.Adam, objective: Objective, steps: int, rows: int, ablation: str
 ) -> None:
-    """Take `steps` steps of `rows` pairs. Each step's noise depends on the seed and the step alone."""
+    """Take `steps` steps of `rows` pairs. Each step's noise depends on the seed and the step alone.
+
+    A step whose rows do not fit in one batch is made of several under the same noise, and has the same gradient.
+    """
     pairs, parameters = search.pairs, [p for group in optimiser.param_groups for p in group["params"]]
-    prepare, prepared = preparer(search.model, pairs, ablation, search.budget), dict[int, Patch]()
+    prepared = PreparedBatches(search, ablation)
+
+    def gradients(step: int, batch: Patch) -> tuple[Tensor, ...]:
+        noise = torch.Generator().manual_seed(int(np.random.default_rng([search.seed, step]).integers(2**62)))
+        loss = objective(batch, step, noise)
+        found = torch.autograd.grad(loss, parameters)
+        if not (loss.isfinite() and all(gradient.isfinite().all() for gradient in found)):
+            raise InputError(f"The loss or its gradient is not finite at step {step} of learning. Try float32.")
+        return found
+
     saved = search.resume.load()
     for number, parameter in enumerate(parameters if saved else ()):
         parameter.data.copy_(torch.from_numpy(saved[f"{number}"]))
@@ -33,15 +44,13 @@ def learn(
         for step in range(int(saved.get("step", 0)), steps):
             search.progress("Learning masks", step, steps)
             start = step % -(-len(pairs) // rows) * rows
-            batch = prepared.get(start) or prepare(list(pairs[start : start + rows]))
-            if len(prepared) < KEPT_BATCHES:
-                prepared[start] = batch
-            noise = torch.Generator().manual_seed(int(np.random.default_rng([search.seed, step]).integers(2**62)))
-            optimiser.zero_grad()
-            loss = objective(batch, step / steps, noise)
-            loss.backward()
-            if not (loss.isfinite() and all(p.grad is not None and p.grad.isfinite().all() for p in parameters)):
-                raise InputError(f"The loss or its gradient is not finite at step {step} of learning. Try float32.")
+            own = pairs[start : start + rows]
+            for parameter in parameters:
+                parameter.grad = torch.zeros_like(parameter)
+            for part, found in prepared.each(own, partial(gradients, step)):
+                for parameter, gradient in zip(parameters, found, strict=True):
+                    assert parameter.grad is not None
+                    parameter.grad.add_(gradient, alpha=len(part) / len(own))
             optimiser.step()
             if small or step % 20 == 19:
                 state = {"step": np.array(step + 1)}

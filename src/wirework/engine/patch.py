@@ -4,6 +4,7 @@ A receiver reads the stream plus, for each sender, (1 - weight) * (ablated outpu
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -32,7 +33,11 @@ TILE_BYTES = {"cpu": 8e6}
 
 
 class Patch:
-    """One batch, ready to be run under any edge weights. Its clean and ablated states are kept."""
+    """One batch, ready to be run under any edge weights. Its clean and ablated states are kept.
+
+    Under a fixed ablation, `clean=False` saves the untouched model's pass. Then no run can be compared with that
+    pass, and every run starts at the first layer.
+    """
 
     def __init__(
         self,
@@ -41,40 +46,63 @@ class Patch:
         pairs: Sequence[Pair],
         fixed: list[Tensor] | None,
         scratch: Scratch,
+        clean: bool = True,
     ) -> None:
         self.model, self.weights, self._scratch = model, weights, scratch
         self.batch = batch = pack(pairs, model.graph.width, model.device, "all" if fixed else "differing")
         self._streams: list[Tensor] = []
+        # A token with no partner keeps its own value.
+        self._movable = torch.zeros(len(batch.owners), 1, dtype=model.dtype, device=model.device)
+        self._movable[batch.live.real if fixed else batch.paired] = 1
+        self.clean: Readout | None = None
+        if fixed and not clean:
+            self._prefix, self._ablated = None, fixed
+            return
         with torch.no_grad(), probing(model), Hooks() as hooks:
             self._prefix, still = run_still(model, weights, batch)
             for reader in model.readers:
                 hooks.before(reader, self._streams.append)
             stream, self._states = run_recorded(model, weights, batch.live, self._prefix, batch.answers.reads)
         self.clean = Readout(model, batch.answers, stream)
-        # A token with no partner keeps its own value.
-        self._movable = torch.zeros(len(batch.owners), 1, dtype=model.dtype, device=model.device)
-        self._movable[batch.live.real if fixed else batch.paired] = 1
         self._ablated = fixed or [
             own.index_copy(0, batch.paired.to(own.device), other)
             for own, other in zip(self._states, counterfactual_states(batch, still, self._states), strict=True)
         ]
 
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory that the batch holds between runs, with the logits that KL would make."""
+        if self.clean is None:
+            return 0
+        cached = (
+            [tensor for both in self._prefix.stored.values() for tensor in both] if self._prefix is not None else []
+        )
+        logits = 2 * len(self.clean.stream) * self.model.config.vocab_size * self.model.exact_dtype.itemsize
+        return logits + sum(tensor.nbytes for tensor in (*self._streams, *self._states, *self._ablated, *cached))
+
     def __call__(self, edge_weights: Tensor, changed: bool = False) -> Readout:
-        """Differentiable in the edge weights (E,). `changed` says that the model's own weights are masked."""
+        """Run the batch, differentiably in the edge weights (E,).
+
+        `changed` says that the model's own weights were masked after the batch was prepared. That is right under
+        zero ablation alone, which takes nothing from an earlier pass.
+        """
         model, graph = self.model, self.model.graph
         cut = 1 - edge_weights.to(model.device, model.dtype)
         tracked = torch.is_grad_enabled() and cut.requires_grad
         cuts = _by_layer(model, cut)
         # Layers before the first cut would only repeat the clean run.
         touched = (index for index, blocks in enumerate(cuts) if any(block.any() for block in blocks))
-        first = 0 if tracked or changed else next(touched, graph.layers)
+        first = 0 if tracked or changed or self.clean is None else next(touched, graph.layers)
         weights = head_weights(model, masked=tracked) if changed else self.weights
         with torch.set_grad_enabled(tracked), probing(model), Hooks() as hooks:
             shifts = self._shifts(weights, first, Scratch() if tracked else self._scratch)
             for layer in model.layers[:first]:
                 hooks.put(vars(layer.block), "forward", lambda stream, *_, **__: stream)
-            hooks.before(model.readers[first], lambda _: self._streams[first])
-            private = {}
+            if first:
+                hooks.before(model.readers[first], lambda _: self._streams[first])
+            private: dict[int, dict[str, Tensor]] = {}
+            if not first:  # the input is seen before the first layer's receivers read it
+                hooks.before(model.layers[0].block, lambda stream: shifts.see(0, stream.flatten(0, 1)))
             for index, layer in list(enumerate(model.layers))[first:]:
                 wired = tracked or cuts[index][0].any()
                 if not graph.of_components:
@@ -95,9 +123,10 @@ class Patch:
         shifts = Shifts(self.model, weights, self._ablated, self._movable, scratch)
         known = scratch.clean if scratch.owner is self._movable else 0
         scratch.owner, scratch.clean = self._movable, 0
-        for number in range(known, 2 * first + 1):
-            shifts.see(number, self._states[number])
-        scratch.clean = 2 * first + 1
+        if first:
+            for number in range(known, 2 * first + 1):
+                shifts.see(number, self._states[number])
+            scratch.clean = 2 * first + 1
         return shifts
 
 
@@ -141,7 +170,7 @@ def _patch_heads(hooks: Hooks, model: Model, index: int, shifts: Shifts, cut: Te
 def patches(
     model: Model, pairs: Sequence[Pair], ablation: str = "interchange", budget: int | None = None
 ) -> Iterator[Patch]:
-    """The pairs as batches, for a search that runs them many times."""
+    """The pairs as batches, each ready to be run many times."""
     prepare = preparer(model, pairs, ablation, budget)
     return map(prepare, batches(model, pairs, budget, ABLATIONS[ablation]))
 
@@ -160,9 +189,15 @@ def patch(
 ) -> Tensor:
     """A measure (P, ...) of every pair under each set of weights, in flat memory. -> (sets, P, ...)
 
-    `masks`, if given, has for each set its masks over the model's own weights.
+    `masks`, if given, has for each set its masks over the model's own weights. They hold in every pass of that set:
+    the shared prefix, the counterfactual and the mean too. Only KL's reference stays the untouched model.
     """
     prepare, done = preparer(model, pairs, ablation, budget), 0
+    prepare_masked = {}
+    for number, own in enumerate(masks):
+        if own:
+            with masked(model, own):
+                prepare_masked[number] = preparer(model, pairs, ablation, budget)
 
     def job(part: list[Pair]) -> Tensor:
         prepared, values = prepare(part), []
@@ -172,12 +207,13 @@ def patch(
                 done * len(edge_weights) + number * len(part),
                 len(pairs) * len(edge_weights),
             )
-            own = masks[number] if masks else {}
-            with (
-                torch.set_grad_enabled(torch.is_grad_enabled() and weights.requires_grad),
-                masked(model, own),
-            ):
-                values.append(measure(prepared(weights, changed=bool(own))))
+            with torch.set_grad_enabled(torch.is_grad_enabled() and weights.requires_grad):
+                if number in prepare_masked:
+                    with masked(model, masks[number]):
+                        out = replace(prepare_masked[number](part)(weights), clean=prepared.clean)
+                else:
+                    out = prepared(weights)
+                values.append(measure(out))
             if not values[-1].isfinite().all():
                 raise NotFiniteError
         return torch.stack(values)
@@ -190,12 +226,14 @@ def patch(
     return torch.cat(results, 1)
 
 
-def preparer(model: Model, pairs: Sequence[Pair], ablation: str, budget: int | None) -> Callable[[list[Pair]], Patch]:
-    """A function that makes any of these pairs into a batch."""
+def preparer(
+    model: Model, pairs: Sequence[Pair], ablation: str, budget: int | None, clean: bool = True
+) -> Callable[[list[Pair]], Patch]:
+    """A function that makes any of these pairs into a batch. `clean` is as for `Patch`."""
     choose(ABLATIONS, ablation, "ablation")
     weights, fixed = head_weights(model), None
     if ablation == "mean":
         fixed = mean_states(model, pairs, budget)
     elif ablation == "zero":
         fixed = [torch.zeros(())] * (2 * model.graph.layers + 1)
-    return partial(Patch, model, weights, fixed=fixed, scratch=Scratch())
+    return partial(Patch, model, weights, fixed=fixed, scratch=Scratch(), clean=clean)

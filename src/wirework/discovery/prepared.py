@@ -1,0 +1,53 @@
+"""Batches for a search that runs the same rows many times."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from wirework.data.tokens import Pair
+from wirework.discovery.search import Search
+from wirework.engine.budget import each_batch, free_bytes, tokens_of
+from wirework.engine.patch import ABLATIONS, Patch, preparer
+
+T = TypeVar("T")
+KEPT_BATCHES = 16
+KEPT_SHARE = 0.25
+"""At most so many batches keep their activations between runs, in at most this share of the free memory."""
+
+
+class PreparedBatches:
+    """Runs jobs within the token budget. When memory runs out, what was kept is let go and the budget is lowered."""
+
+    def __init__(self, search: Search, ablation: str) -> None:
+        self.model, self.budget, self.live = search.model, search.budget, ABLATIONS[ablation]
+        self.prepare = preparer(search.model, search.pairs, ablation, search.budget, clean=search.metric.name == "kl")
+        self.kept: dict[tuple[int, ...], Patch] = {}
+        self.held, self.room = 0, KEPT_SHARE * free_bytes(search.model.device)
+
+    def each(self, pairs: Sequence[Pair], job: Callable[[Patch], T]) -> Iterator[tuple[list[Pair], T]]:
+        """Yield each batch of some of the search's pairs, with the job's result. A job may be tried again."""
+        return each_batch(self.model, pairs, partial(self._attempt, job), self.budget, self.live)
+
+    def _attempt(self, job: Callable[[Patch], T], part: list[Pair]) -> T:
+        others_kept = bool(self.kept)
+        try:
+            return job(self._batch(part))
+        except (RuntimeError, MemoryError):  # `each_batch` tells which of these mean that memory ran out
+            self.kept.clear()
+            self.held, self.room = 0, self.held / 2
+            if len(part) > 1:
+                self.budget = max(int(sum(tokens_of(self.model, pair, self.live) for pair in part) / 2), 1)
+                raise
+            if not others_kept:
+                raise
+        return self._attempt(job, part)  # one row may fit in the memory that was let go
+
+    def _batch(self, part: list[Pair]) -> Patch:
+        key = tuple(map(id, part))
+        if key in self.kept:
+            return self.kept[key]
+        batch = self.prepare(part)
+        if len(self.kept) < KEPT_BATCHES and self.held + batch.nbytes <= self.room:
+            self.kept[key] = batch
+            self.held += batch.nbytes
+        return batch
