@@ -24,7 +24,10 @@ def test_shuffled_prompts_differ_only_in_their_labels_and_show_no_held_out_row()
     trial = Trial.of(load_task(rows), Encoder(tokenizer), 3, 20, 0)
     hidden = {tokenizer.decode(pair.prompt[1:]).split()[0] for pair in trial.held_out}
     assert len(hidden) == 12
-    for both in zip(trial.prompts.solved, trial.prompts.shuffled, strict=True):
+    for bare, shown in zip(trial.held_out, trial.held_out_in_context, strict=True):
+        words = tokenizer.decode(shown.prompt[1:]).split()
+        assert len(words) == 11 and hidden.isdisjoint(words[:-2]) and shown.prompt[-5:] == bare.prompt[-5:]
+    for both in zip(trial.candidates.solved, trial.candidates.shuffled, strict=True):
         solved, shuffled = (tokenizer.decode(pair.prompt[1:]).split() for pair in both)
         assert solved[::3] == shuffled[::3] and hidden.isdisjoint(solved)
         assert [f"a{word[1:]}" for word in solved[:-2:3]] == solved[2::3]
@@ -107,8 +110,9 @@ def test_impossible_settings_are_refused(changes, cause):
 
 def test_the_first_format_still_opens_and_a_damaged_file_is_refused(tmp_path):
     assert ww.load(STORED).values.shape == (16,) and "random vector" in repr(ww.load(STORED))
+    assert ww.load(STORED).on_solved is None
     header, arrays = read_arrays(STORED, "vector", 1)
-    for damage in ({"layer": 7}, {"accuracy": {}}, {"by_layer": None}):
+    for damage in ({"layer": 7}, {"accuracy": {}}, {"by_layer": None}, {"on_solved": {}}):
         write_arrays(tmp_path / "v", "vector", 1, header | damage, arrays)
         with pytest.raises(ww.InputError, match="damaged"):
             ww.load(tmp_path / "v")
@@ -117,4 +121,5 @@ def test_the_first_format_still_opens_and_a_damaged_file_is_refused(tmp_path):
 def test_gpt2s_vector_for_the_past_tense_beats_both_controls(gpt2, shared):
     data = shared / "data" / "function_vectors" / "present-past.json"
     found = ww.vector(gpt2.module, data, tokenizer=gpt2.tokenizer, prompts=4, limit=100, progress=False)
+    assert found.able
     assert found.accuracy["vector"] > 0.2 > max(found.accuracy["without"], found.accuracy["random"])

@@ -31,7 +31,8 @@ def vector(
 ) -> Vector:
     """Extract a task's function vector from in-context prompts, and try it zero-shot on held-out rows.
 
-    It sums the means of `heads` heads, and is added after `layer`, by default a third of the way up.
+    The vector is made from prompts that the model gets right. It sums the means of `heads` heads, and is added
+    after `layer`, by default the one where it works best on rows that are not held out.
     With `out`, it is saved there, and a stopped run resumes.
     """
     common = Options.of(options)
@@ -41,8 +42,7 @@ def vector(
     task, graph = common.task(data), graph_for(model, common.family)
     assert graph is not None
     require_heads(graph, heads)
-    layer = graph.layers // 3 if layer is None else layer
-    if not 0 <= layer < graph.layers:
+    if layer is not None and not 0 <= layer < graph.layers:
         raise InputError(f"layer must be between 0 and {graph.layers - 1}, and is {layer}.")
     encoder = common.encoder(model)
     trial = Trial.of(task, encoder, shots, prompts, common.seed)
@@ -70,9 +70,8 @@ def vector(
     resume = Resume.beside(Path(out), made) if out and team.leads else NOWHERE
     with bars(common.progress and team.leads) as progress:
         found = measure_vector(loaded, trial, heads, layer, made, common.batch_tokens, progress, resume)
-    if (able := found.accuracy["in_context"]) < 0.25:
-        notes.append(f"The model is right on {able:.0%} of in-context prompts, so its vector may mean little.")
-        warn(notes[-1])
+    for note in found.made["notes"][len(notes) :]:
+        warn(note)
     if out is not None:
         team.lead(lambda: found.save(out))
         resume.clear()

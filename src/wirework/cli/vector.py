@@ -15,7 +15,7 @@ def vector(
     shots: Annotated[int | None, Option(help="Solved rows in each in-context prompt.  [default: 10]")] = None,
     prompts: Annotated[int | None, Option(help="In-context prompts to average over.  [default: 32]")] = None,
     heads: Annotated[int | None, Option(help="Heads to sum.  [default: 10]")] = None,
-    layer: Annotated[int | None, Option(help="Add it after this layer.  [default: a third of the way up]")] = None,
+    layer: Annotated[int | None, Option(help="Add it after this layer.  [default: the best on other rows]")] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:

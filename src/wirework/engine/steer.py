@@ -52,8 +52,12 @@ def steer(
     budget: int | None = None,
     progress: Progress = silent,
     resume: Resume = NOWHERE,
+    label: str = "Steering",
 ) -> Tensor:
-    """A measure of every pair under each change alone. What precedes a prompt's last token runs once. (C, P)"""
+    """A measure of every pair under each change alone. What precedes a prompt's last token runs once.
+
+    -> (C, P, ...)
+    """
     weights, found = head_weights(model), [torch.from_numpy(done) for done in resume.load().values()]
 
     def job(part: list[Pair]) -> Tensor:
@@ -79,9 +83,9 @@ def steer(
                         elif change:
                             hooks.before(reader_after(model, change.layer), partial(_add, change, own))
                     stream = run(model, lanes, prefix, answers.reads)
-                values.append(measure(Readout(model, answers, stream)).view(len(some), -1).cpu())
-                done = sum(map(torch.numel, found + values))
-                progress("Steering", done, len(changes) * len(pairs))
+                values.append(measure(Readout(model, answers, stream)).unflatten(0, (len(some), -1)).cpu())
+                done = sum(own.shape[0] * own.shape[1] for own in found + values)
+                progress(label, done, len(changes) * len(pairs))
         return torch.cat(values)
 
     with resume.saving() as keep:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wirework.circuit.graph import Graph
 from wirework.data.tokens import Pair
-from wirework.engine.metrics import nll
+from wirework.engine.metrics import Readout, nll
 from wirework.engine.steer import SetHead, steer
 from wirework.errors import InputError
 from wirework.model.model import Model
@@ -36,6 +36,11 @@ def require_heads(graph: Graph, count: int) -> None:
         raise InputError(f"heads must be between 1 and the model's {graph.layers * graph.heads}, and is {count}.")
 
 
+def answer_chance(out: Readout) -> Tensor:
+    """The probability of each pair's answer, taken per token if it has several. (P,)"""
+    return (-nll(out)).exp()
+
+
 def rank_heads(
     model: Model,
     shuffled: Sequence[Pair],
@@ -45,10 +50,10 @@ def rank_heads(
     progress: Progress = silent,
     resume: Resume = NOWHERE,
 ) -> Ranking:
-    """`means` (L, H, Z) are over the solved prompts. A longer answer's probability is taken per token."""
+    """`means` (L, H, Z) are over the solved prompts."""
     require_heads(model.graph, count)
     heads = [SetHead(layer, head, mean) for layer, own in enumerate(means) for head, mean in enumerate(own)]
-    chances = steer(model, shuffled, [None, *heads], lambda out: (-nll(out)).exp(), budget, progress, resume).mean(1)
+    chances = steer(model, shuffled, [None, *heads], answer_chance, budget, progress, resume, "Ranking heads").mean(1)
     gains = chances[1:] - chances[0]
     order = gains.argsort(descending=True, stable=True)
     return Ranking(gains.view(means.shape[:2]), [heads[place] for place in order[:count]])

@@ -1,7 +1,7 @@
 """Extract a function vector from some rows, and try it, with no solved row in sight, on the others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -11,68 +11,138 @@ from torch import Tensor
 
 from wirework.data.example import Task
 from wirework.data.tokens import Encoder, Pair
+from wirework.engine.metrics import Readout
 from wirework.engine.record import last_token
 from wirework.engine.steer import AddVector, steer
 from wirework.model.model import Model
-from wirework.progress import Progress
-from wirework.store.resume import Resume
-from wirework.vectors.extract import function_vector, rank_heads
-from wirework.vectors.prompts import Prompts, in_context
+from wirework.progress import Progress, silent
+from wirework.store.resume import NOWHERE, Resume
+from wirework.vectors.extract import answer_chance, function_vector, rank_heads
+from wirework.vectors.prompts import Prompts, after_shots, in_context, numbered
+from wirework.vectors.screening import answered_right, can_do, guessing, right_prompts
 from wirework.vectors.vector import Vector
 
 HELD_OUT, MOST_HELD_OUT = 0.3, 100
 RANDOM_VECTORS = 5
+TRIES = 4
+"""How many prompts are drawn for each one wanted, since the model gets some of them wrong."""
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A task's rows in two parts: those that make the vector and choose its layer, and those that judge it."""
+
     prompts: Prompts
+    """As many of the candidates as are wanted, whether or not the model gets them right."""
+    candidates: Prompts
     held_out: Sequence[Pair]
-    """Bare prompts, which no in-context prompt shows."""
+    """Bare prompts, which no candidate shows or asks."""
+    held_out_in_context: Sequence[Pair]
+    """The same, each after solved rows of the other part."""
 
     @classmethod
     def of(cls, task: Task, encoder: Encoder, shots: int, prompts: int, seed: int) -> "Trial":
         rows = Random(f"held out {seed}").sample(task.examples, len(task.examples))
         held_out = rows[: min(max(round(HELD_OUT * len(rows)), 1), MOST_HELD_OUT)]
         hidden = {row.prompt for row in held_out}
-        pairs = [replace(encoder.alone(row), row=n, chunk=n) for n, row in enumerate(held_out)]
-        return cls(in_context(encoder, [row for row in rows if row.prompt not in hidden], shots, prompts, seed), pairs)
+        others = [row for row in rows if row.prompt not in hidden]
+        return cls(
+            prompts=in_context(encoder, others, shots, prompts, seed),
+            candidates=in_context(encoder, others, shots, TRIES * prompts, seed),
+            held_out=numbered(encoder.alone(row) for row in held_out),
+            held_out_in_context=after_shots(encoder, held_out, others, shots, seed),
+        )
 
 
 def measure_vector(
     model: Model,
     trial: Trial,
     heads: int,
-    layer: int,
+    layer: int | None,
     made: Mapping[str, Any],
     budget: int | None,
     progress: Progress,
     resume: Resume,
 ) -> Vector:
-    seen = last_token(model, trial.prompts.solved, budget)
-    ranking = rank_heads(model, trial.prompts.shuffled, seen.heads.mean(0), heads, budget, progress, resume)
+    """Make the vector and judge it. Without a `layer`, one is chosen on the queries that the vector is made from."""
+    notes = list(made.get("notes", ()))
+    solves = answered_right(model, trial.held_out_in_context, budget, progress, resume.stage("held-out"))
+    in_context_accuracy = float(solves.double().mean())
+    able = can_do(in_context_accuracy, trial.held_out)
+    prompts, ranking_resume = trial.prompts, resume
+    if able:
+        prompts, ranking_resume = _screened(model, trial, notes, budget, progress, resume)
+    else:
+        notes.append(
+            f"The model is right on {in_context_accuracy:.0%} of {len(solves)} rows in context, and guessing gives "
+            f"{guessing(trial.held_out):.0%}. So every prompt is used, right or wrong, and the vector may mean little. "
+            "Try more shots, more rows or a stronger model."
+        )
+
+    seen = last_token(model, prompts.solved, budget)
+    ranking = rank_heads(model, prompts.shuffled, seen.heads.mean(0), heads, budget, progress, ranking_resume)
     vector = function_vector(seen.outputs, ranking.senders)
+    layer_rows = list[Pair]()
+    if layer is None:
+        layer_rows = numbered({pair.prompt: pair for pair in prompts.queries}.values())
+        layer = best_layer(model, layer_rows, vector, budget, progress, resume.stage("layers"))
 
     noise = torch.randn(RANDOM_VECTORS, len(vector), generator=torch.Generator().manual_seed(made["seed"]))
     changes = [AddVector(layer, one * vector.norm() / one.norm()) for one in noise]
     changes += [AddVector(at, vector) for at in range(len(model.layers))]
-    right = steer(model, trial.held_out, [None, *changes], lambda out: out.correct, budget, progress).double()
-    without, random, by_layer = right[0], right[1 : 1 + RANDOM_VECTORS].mean(0), right[1 + RANDOM_VECTORS :]
+    right = steer(
+        model, trial.held_out, [None, *changes], lambda out: out.correct, budget, progress, label="Trying the vector"
+    ).double()
+    by_layer = right[1 + RANDOM_VECTORS :]
+    outcomes = {"vector": by_layer[layer], "without": right[0], "random": right[1 : 1 + RANDOM_VECTORS].mean(0)}
+    counts = {"prompts_used": len(prompts.solved), "layer_rows": len(layer_rows), "held_out": len(trial.held_out)}
     return Vector(
         values=vector.float().numpy(),
         layer=layer,
         heads=[model.graph.senders[sender] for sender in ranking.senders],
         gains=ranking.gains.float().numpy(),
-        accuracy={
-            "vector": float(by_layer[layer].mean()),
-            "without": float(without.mean()),
-            "random": float(random.mean()),
-            "in_context": float(seen.correct.double().mean()),
-        },
+        accuracy={name: float(own.mean()) for name, own in outcomes.items()} | {"in_context": in_context_accuracy},
         by_layer=by_layer.mean(1).tolist(),
-        p_value=max(_sign_test(by_layer[layer] - control) for control in (without, random)),
-        made={**made, "held_out": len(trial.held_out)},
+        p_value=max(_sign_test(outcomes["vector"] - outcomes[name]) for name in ("without", "random")),
+        made={**made, **counts, "notes": notes},
+        able=able,
+        on_solved={name: float(own[solves].mean()) for name, own in outcomes.items()} if able else None,
     )
+
+
+def best_layer(
+    model: Model,
+    queries: Sequence[Pair],
+    vector: Tensor,
+    budget: int | None = None,
+    progress: Progress = silent,
+    resume: Resume = NOWHERE,
+) -> int:
+    """The layer after which the vector makes the most bare queries right. Of equals, the likeliest answers win."""
+
+    def measure(out: Readout) -> Tensor:
+        return torch.stack([out.correct, answer_chance(out)], 1)
+
+    changes = [AddVector(layer, vector) for layer in range(len(model.layers))]
+    scores = steer(model, queries, changes, measure, budget, progress, resume, "Choosing the layer").mean(1).tolist()
+    return max(range(len(scores)), key=lambda layer: scores[layer])
+
+
+def _screened(
+    model: Model, trial: Trial, notes: list[str], budget: int | None, progress: Progress, resume: Resume
+) -> tuple[Prompts, Resume]:
+    """The prompts to make the vector from, and where the ranking of heads on them keeps its state."""
+    if resume.load():
+        notes.append("This run had begun to rank heads on all its prompts, right or wrong, and was finished on them.")
+        return trial.prompts, resume
+    wanted, drawn = len(trial.prompts.solved), len(trial.candidates.solved)
+    right = right_prompts(model, trial.candidates, wanted, budget, progress, resume)
+    if not right.solved:
+        notes.append(f"The model is right on none of {drawn} prompts, so wrong ones make the vector. Raise --prompts.")
+        return trial.prompts, resume
+    if len(right.solved) < wanted:
+        notes.append(f"The model is right on {len(right.solved)} of {drawn} prompts, so only those make the vector.")
+    return right, resume.stage("gains")
 
 
 def _sign_test(gains: Tensor) -> float:

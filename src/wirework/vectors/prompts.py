@@ -1,6 +1,6 @@
 """In-context prompts: some solved rows and then a query, with their own answers and with shuffled ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -17,20 +17,46 @@ class Prompts:
     solved: Sequence[Pair]
     shuffled: Sequence[Pair]
     """The same prompts, with each solved row given the next one's answer."""
+    queries: Sequence[Pair] = ()
+    """Each prompt's query alone, with no solved row before it."""
+
+    def take(self, places: Sequence[int]) -> "Prompts":
+        """The prompts at these places, in all their forms."""
+        forms = (self.solved, self.shuffled, self.queries)
+        return Prompts(*(numbered(pairs[place] for place in places) if pairs else () for pairs in forms))
 
 
 def in_context(encoder: Encoder, rows: Sequence[Example], shots: int, count: int, seed: int) -> Prompts:
+    """Draw `count` prompts from the rows. A larger count gives the same prompts first, and then more."""
     if shots < 2 or count < 1:
         raise InputError(f"A function vector needs at least 2 shots and 1 prompt, and was given {shots} and {count}.")
     if len(rows) <= shots:
         raise InputError(f"Prompts of {shots} shots need {shots + 1} rows to draw on, and there are {len(rows)}.")
-    random, solved, shuffled = Random(f"in context {seed}"), list[Pair](), list[Pair]()
-    for number in range(count):
+    random = Random(f"in context {seed}")
+    solved, shuffled, queries = list[Pair](), list[Pair](), list[Pair]()
+    for _ in range(count):
         query, *shown = random.sample(rows, shots + 1)
         answers = [row.answers[0] for row in shown]
-        for pairs, labels in ((solved, answers), (shuffled, answers[1:] + answers[:1])):
-            pairs.append(replace(encoder.alone(_after(shown, labels, query)), row=number, chunk=number))
-    return Prompts(solved, shuffled)
+        solved.append(encoder.alone(_after(shown, answers, query)))
+        shuffled.append(encoder.alone(_after(shown, answers[1:] + answers[:1], query)))
+        queries.append(encoder.alone(replace(query, counterfactual=None)))
+    return Prompts(numbered(solved), numbered(shuffled), numbered(queries))
+
+
+def after_shots(
+    encoder: Encoder, queries: Sequence[Example], rows: Sequence[Example], shots: int, seed: int
+) -> list[Pair]:
+    """Each of the given queries, after its own draw of solved rows."""
+    random, pairs = Random(f"after shots {seed}"), list[Pair]()
+    for query in queries:
+        shown = random.sample(rows, shots)
+        pairs.append(encoder.alone(_after(shown, [row.answers[0] for row in shown], query)))
+    return numbered(pairs)
+
+
+def numbered(pairs: Iterable[Pair]) -> list[Pair]:
+    """The pairs, each in a chunk of its own, so that a batch may end after any of them."""
+    return [replace(pair, row=number, chunk=number) for number, pair in enumerate(pairs)]
 
 
 def _after(shown: Sequence[Example], labels: Sequence[str], query: Example) -> Example:

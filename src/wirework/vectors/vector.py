@@ -16,6 +16,9 @@ from wirework.store.arrays import read_arrays, write_arrays
 from wirework.text import printable, table
 
 FORMAT = 1
+LEAST_IN_CONTEXT = 0.25
+"""A model that is right on a smaller share of in-context prompts is taken to be unable to do the task."""
+ZERO_SHOT = ("vector", "without", "random")
 CONDITIONS = {
     "vector": "zero-shot, with the vector",
     "without": "zero-shot, without it",
@@ -41,15 +44,24 @@ class Vector:
     p_value: float
     """Of a sign test over held-out rows, against whichever control gives the larger."""
     made: Mapping[str, Any]
+    able: bool = True
+    """Whether the model can do the task in context."""
+    on_solved: Mapping[str, float] | None = None
+    """The zero-shot accuracies on only the held-out rows that the model solves in context, as Todd et al. report."""
 
     @property
     def finding(self) -> str:
-        own, without, random = (self.accuracy[name] for name in ("vector", "without", "random"))
+        own, without, random = (self.accuracy[name] for name in ZERO_SHOT)
         verdict = "beats both controls" if self.p_value <= 0.05 else "does not detectably beat both controls"
-        return (
+        finding = (
             f"The vector {verdict}: with no example in the prompt, the model is right on {own:.0%} of rows with it, "
             f"{without:.0%} without it and {random:.0%} with a random vector (p = {self.p_value:.2g})."
         )
+        if not self.able:
+            return f"The model cannot do this task in context. {finding}"
+        if self.on_solved is None:
+            return finding
+        return f"{finding} Of the rows that it solves in context, the vector gets {self.on_solved['vector']:.0%} right."
 
     def inject(self, model: Any, layer: int | None = None, family: Any = None) -> AbstractContextManager[Any]:
         """Within the block, a loaded model has the vector added at the last token of each pass, as in `generate`."""
@@ -72,6 +84,8 @@ class Vector:
     def to_json(self) -> dict[str, Any]:
         return {
             "accuracy": dict(self.accuracy),
+            "on_solved": None if self.on_solved is None else dict(self.on_solved),
+            "able": self.able,
             "p_value": self.p_value,
             "layer": self.layer,
             "by_layer": list(self.by_layer),
@@ -95,6 +109,7 @@ class Vector:
 def read_vector(path: Path) -> Vector:
     header, arrays = read_arrays(path, "vector", FORMAT)
     try:
+        on_solved = header.get("on_solved")  # a file may lack this key and `able`
         vector = Vector(
             values=arrays["values"],
             layer=int(header["layer"]),
@@ -104,6 +119,8 @@ def read_vector(path: Path) -> Vector:
             by_layer=[float(accuracy) for accuracy in header["by_layer"]],
             p_value=float(header["p_value"]),
             made=dict(header["made"]),
+            able=bool(header.get("able", float(header["accuracy"]["in_context"]) >= LEAST_IN_CONTEXT)),
+            on_solved=None if on_solved is None else {name: float(on_solved[name]) for name in ZERO_SHOT},
         )
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is damaged: its header is not a vector's ({error}).") from error

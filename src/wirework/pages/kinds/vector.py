@@ -13,10 +13,14 @@ def chapter(result: Vector, labels: Labels) -> Chapter:
         "vector": ("With the vector", f"Bare held-out prompts, with it added after layer {result.layer}."),
         "without": ("Without it", "The same prompts, and the model as it is."),
         "random": ("Random vector", "The mean over random vectors of the same length."),
-        "in_context": ("In context", "Prompts with solved rows before the query. The vector comes from these."),
+        "in_context": ("In context", "Prompts with solved rows before the query, and no vector."),
     }
     facts = [Fact(name, f"{result.accuracy[key]:.0%}", meaning) for key, (name, meaning) in meanings.items()]
-    layers = "The layer reported was fixed beforehand. The best of this curve would flatter the vector."
+    if result.on_solved is not None:
+        meaning = "With the vector, on only the held-out rows that the model solves in context."
+        facts.append(Fact("On solved rows", f"{result.on_solved['vector']:.0%}", meaning))
+    chosen = "chosen on other rows" if result.made.get("layer_rows") else "fixed beforehand"
+    layers = f"The layer reported was {chosen}. The best of this curve would flatter the vector."
     curve = ", ".join(f"{accuracy:.0%}" for accuracy in result.by_layer)
     heads = ", ".join(result.heads)
     gains = f"What each head's mean does for a prompt with shuffled labels. The vector sums the boxed ones: {heads}."
