@@ -1,19 +1,23 @@
-"""What a milestone costs beside `attribute` on the same probe, and how often alarms fire on flat series.
+"""What a milestone costs beside `attribute`, what two steps cost beside none, and how often alarms fire falsely.
 
 python benchmarks/monitor.py cost [MODEL]
+python benchmarks/monitor.py steps [MODEL]
 python benchmarks/monitor.py alarms
 """
 
+import random
 import sys
 import tempfile
+import time
 import warnings
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
-from workloads import MODELS, timed
+from workloads import MODELS, markdown, timed
 
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS
@@ -28,6 +32,7 @@ from wirework.training.probes import make_probe
 from wirework.training.watcher import Watcher
 
 RUNS, LOOKS, NOISE = 500, 50, 0.05
+WORDS = ["the", "a", "cat", "dog", "ran", "saw", "over", "under", "big", "small", "house", "tree", "river", "and"]
 
 
 def cost(name="gpt2"):
@@ -45,6 +50,38 @@ def cost(name="gpt2"):
         times = timed(*jobs.values(), repeats=5)
     rows = [[job, f"{seconds:.2f}", f"{seconds / times[0]:.2f}"] for job, seconds in zip(jobs, times, strict=True)]
     print(table([f"{name}, {len(probe.pairs)} rows of ioi", "seconds", "ratio"], rows))
+
+
+def sentences(rows, prompt_words, answer_words):
+    """Rows of random words that name no counterfactual, and so borrow one. Each length is drawn from a range."""
+    draw = random.Random(0)
+
+    def text(lengths):
+        return " ".join(draw.choices(WORDS, k=draw.randint(*lengths)))
+
+    return [{"prompt": text(prompt_words), "answer": text(answer_words), "part": row % 4} for row in range(rows)]
+
+
+def two_steps(name="gpt2"):
+    """A reading, error bars included, by two-step EAP-IG as a ratio to one by plain EAP. Times are the CPU's."""
+    model, nll, lines = load_model(MODELS.get(name, name), device="cpu"), METRICS["nll"], []
+    options = Options(tokenizer=model.tokenizer, limit=32)
+    probes = {
+        "`ioi`": ("ioi", "split-half"),
+        "prompts of 12 words": (sentences(32, (12, 12), (1, 1)), "part"),
+        "prompts of 8 to 18 words": (sentences(32, (8, 18), (1, 1)), "part"),
+        "prompts and answers of 4 to 10 words": (sentences(32, (4, 10), (4, 10)), "part"),
+    }
+
+    def read(probe, *method):
+        recipe = Recipe(nll, probe.settings["by"], *method)
+        summarise(model, probe, recipe, score_blocks(model, probe, recipe), [])
+
+    for label, (data, by) in probes.items():
+        probe = make_probe(model.module, data, nll, options, by)
+        plain, integrated = timed(partial(read, probe), partial(read, probe, "eap-ig", 2), clock=time.process_time)
+        lines.append([label, f"{plain:.2f}", f"{integrated:.2f}", f"{integrated / plain:.2f}"])
+    print(markdown(["32 rows of", "EAP, CPU seconds", "EAP-IG", "Ratio"], lines))
 
 
 def noise(random, rho):
@@ -75,4 +112,4 @@ def alarms():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {"cost": cost, "alarms": alarms}[sys.argv[1]](*sys.argv[2:])
+    {"cost": cost, "steps": two_steps, "alarms": alarms}[sys.argv[1]](*sys.argv[2:])

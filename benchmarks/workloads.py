@@ -68,17 +68,17 @@ def floor(model, pairs, steps=0):
         plain(model, [pair.prompt for pair in pairs], backward=True)
 
 
-def timed(*jobs, repeats=3):
+def timed(*jobs, repeats=3, clock=time.perf_counter):
     """Each job's median time. They take turns, so that a busy moment slows all alike."""
     times = [[] for _ in jobs]
     for _ in range(repeats):
         for job, own in zip(jobs, times, strict=True):
             gc.collect()
-            start = time.perf_counter()
+            start = clock()
             job()
             if torch.accelerator.is_available():
                 torch.accelerator.synchronize()
-            own.append(time.perf_counter() - start)
+            own.append(clock() - start)
     return [statistics.median(own) for own in times]
 
 

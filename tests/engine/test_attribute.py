@@ -3,12 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 from oracle import Oracle, in_graph_order
-from tiny import CONFIGS, awkward_pairs, even_pairs, tiny_model
+from peft import LoraConfig, get_peft_model
+from tiny import CONFIGS, awkward_pairs, byte_tokenizer, even_pairs, tiny_model, tiny_module
 
+from wirework.data.tokens import Pair
 from wirework.engine import attribute as module
 from wirework.engine.attribute import attribute, choose_steps
 from wirework.engine.metrics import METRICS, choose_metric
 from wirework.errors import InputError
+from wirework.model.load import load_model
 from wirework.store.resume import Resume
 
 NLL = METRICS["nll"]
@@ -96,6 +99,46 @@ def test_shared_prefixes_and_borrowed_counterfactuals_are_run_once():
     assert sum(tokens) <= 4 * 21
 
 
+def lending_to_one_another(prompts, answer_tokens=1):
+    answers = [tuple(range(10 * row + 1, 10 * row + 1 + answer_tokens)) for row in range(len(prompts))]
+    return [
+        Pair(prompt, (answers[row],), ((200 + row,),), prompts[row - 1], answers[row - 1], row)
+        for row, prompt in enumerate(prompts)
+    ]
+
+
+EQUALLY_LONG = [(0, 5, 6, 7, 8), (0, 5, 6, 9, 8), (0, 5, 3, 2, 1), (0, 4, 4, 4, 4)]
+UNEQUALLY_LONG = [(0, 5, 6, 7, 8, 3, 2), (0, 5, 9), (0, 5, 3, 2, 1), (0, 4, 4, 4, 4)]
+
+
+@pytest.mark.parametrize(
+    ("family", "metric", "steps", "answer_tokens"),
+    [("gpt2", "nll", 2, 1), ("llama", "nll", 1, 3), ("gemma2", "kl", 2, 2), ("gpt_neox", "logit-diff", 3, 1)],
+)
+@pytest.mark.parametrize("prompts", [EQUALLY_LONG, UNEQUALLY_LONG])
+def test_eap_ig_equals_the_oracle_on_borrowed_counterfactuals(prompts, family, metric, steps, answer_tokens, float64):
+    model, pairs = tiny_model(family), lending_to_one_another(prompts, answer_tokens)
+    ours = attribute(model, pairs, METRICS[metric], steps=steps, group=by_row).sums
+    assert_same(ours, oracle_scores(model, pairs, metric, steps))
+
+
+def tokens_of_each_pass(pairs, steps):
+    model, tokens = tiny_model(), []
+    model.decoder.wte.register_forward_hook(lambda _, args, __: tokens.append(args[0].numel()))
+    attribute(model, pairs, NLL, steps=steps)
+    return tokens
+
+
+def test_a_step_at_a_borrowed_counterfactual_of_equal_length_takes_no_forward_pass_of_its_own():
+    pairs = lending_to_one_another(EQUALLY_LONG)
+    assert len(tokens_of_each_pass(pairs, 2)) == len(tokens_of_each_pass(pairs, 0)) + 1
+
+
+def test_tokens_without_a_partner_are_run_once_however_many_steps_there_are():
+    pair = Pair(tuple(range(1, 21)), ((9,),), (), (30, 31, 32))
+    assert tokens_of_each_pass([pair], 2) == [17 + 3, 3, 3, 3]
+
+
 def test_eap_with_kl_is_refused_with_the_reason():
     with pytest.raises(InputError, match="zero gradient"):
         choose_steps("eap", METRICS["kl"])
@@ -146,19 +189,48 @@ def test_interrupted_scoring_resumes_without_redoing_rows(tmp_path):
     assert_same(resumed.sums, attribute(model, pairs, NLL).sums)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2"])
-def test_differentiable_scores_have_the_gradient_that_finite_differences_give(family, float64):
-    model, pairs = tiny_model(family), awkward_pairs()
-    generator = torch.Generator().manual_seed(0)
+def assert_gradient_matches_finite_differences(model, metric, steps):
+    pairs, generator = awkward_pairs(), torch.Generator().manual_seed(0)
     probe = torch.randn(model.graph.size, generator=generator, dtype=torch.float64)
-    weights = list(model.module.parameters())
-    steps = [torch.randn(w.shape, generator=generator, dtype=torch.float64) for w in weights]
-    gradients = torch.autograd.grad(attribute(model, pairs, NLL, differentiable=True).sums[0] @ probe, weights)
+    weights = [weight for weight in model.module.parameters() if weight.requires_grad]
+    moves = [torch.randn(w.shape, generator=generator, dtype=torch.float64) for w in weights]
+    scores = attribute(model, pairs, metric, steps=steps, budget=30, differentiable=True).sums[0]
+    gradients = torch.autograd.grad(scores @ probe, weights)
 
     def after(size):
-        for weight, step in zip(weights, steps, strict=True):
-            weight.data += size * step
-        return attribute(model, pairs, NLL).sums[0] @ probe
+        for weight, move in zip(weights, moves, strict=True):
+            weight.data += size * move
+        return attribute(model, pairs, metric, steps=steps).sums[0] @ probe
 
-    slope = sum((gradient * step).sum() for gradient, step in zip(gradients, steps, strict=True))
+    slope = sum((gradient * move).sum() for gradient, move in zip(gradients, moves, strict=True))
     assert slope.item() == pytest.approx((after(1e-6) - after(-2e-6)).item() / 2e-6, rel=1e-5)
+
+
+@pytest.mark.parametrize(("metric", "steps"), [("nll", 0), ("nll", 2), ("kl", 2)])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2"])
+def test_differentiable_scores_have_the_gradient_that_finite_differences_give(family, metric, steps, float64):
+    assert_gradient_matches_finite_differences(tiny_model(family), METRICS[metric], steps)
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_the_gradient_is_right_when_only_an_adapter_is_trained(steps, float64):
+    config = LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module = get_peft_model(tiny_module("llama", torch.float64), config).double()
+    assert_gradient_matches_finite_differences(load_model(module, byte_tokenizer()), NLL, steps)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2])
+def test_losses_and_successes_are_those_of_the_real_prompt_at_any_number_of_steps(steps, float64):
+    model, pairs, losses = tiny_model("llama"), even_pairs(8), []
+    for row, pair in enumerate(pairs):
+        log_probs = model.module(torch.tensor([pair.prompt])).logits[0, -1].log_softmax(-1)
+        answer = log_probs.argsort(descending=True)[row % 2].item()  # every other row is answered rightly
+        lender = pairs[(row + 1) % len(pairs)]
+        pairs[row] = replace(pair, answers=((answer,),), wrong=(), other=lender.prompt, chunk=0)
+        losses.append(-log_probs[answer].detach())
+    pairs = [replace(p, other_answer=pairs[(row + 1) % len(pairs)].answers[0]) for row, p in enumerate(pairs)]
+    scored = attribute(model, pairs, NLL, steps=steps)
+    assert_same(scored.losses, torch.stack(losses))
+    assert scored.correct.tolist() == [True, False] * 4

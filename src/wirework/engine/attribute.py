@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wirework.data.tokens import Pair
-from wirework.engine.batch import Batch, pack
+from wirework.engine.batch import Batch, Live, lenders_places, pack
 from wirework.engine.budget import NotFiniteError, each_batch
 from wirework.engine.metrics import Metric, Readout
 from wirework.engine.passes import (
@@ -58,6 +58,11 @@ def choose_steps(method: str, metric: Metric, steps: int = IG_STEPS) -> int:
             "output, so every score would be zero. Use eap-ig, or another metric."
         )
     return steps
+
+
+def live_for(steps: int) -> Live:
+    """With a single live pass, moving tokens to the still one costs as much in padding as it saves."""
+    return "paired" if steps else "differing"
 
 
 def attribute(
@@ -121,7 +126,7 @@ def scored_batches(
             torch.set_grad_enabled(differentiable),
             kernel,
         ):
-            batch = pack(part, model.graph.width, model.device)
+            batch = pack(part, model.graph.width, model.device, live_for(steps))
             differences, receivers, losses, correct = _measure(model, weights, batch, metric, steps)
             if group:
                 of_token = torch.tensor([group(pair) for pair in part], device=model.device)[batch.owners]
@@ -147,12 +152,16 @@ def _measure(
     # How far toward the counterfactual each further pass moves the input. With none, the clean pass serves.
     shares = [1 - step / steps for step in range(steps)] or [0] * model.graph.of_components
 
-    with Hooks() as hooks, torch.set_grad_enabled(differentiable or not shares):
-        if not shares:
+    # The first step is at the counterfactuals. In a mirrored batch, the clean pass holds them all already.
+    mirrored = batch.mirrored and isinstance(receivers, Receivers) and not differentiable
+    tapped = mirrored or not shares
+
+    with Hooks() as hooks, torch.set_grad_enabled(differentiable or tapped):
+        if tapped:
             hooks.before(model.layers[0].block, _tracked)
             receivers.tap(hooks)
         stream, live = run_recorded(model, weights, batch.live, prefix, reads)
-        clean = Readout(model, batch.answers, stream, None, differentiable)
+        clean = Readout(model, batch.answers, stream.detach() if mirrored else stream, None, differentiable)
         losses = metric.loss(clean)
     differences = [
         other.to(model.exact_dtype) - own[batch.paired.to(own.device)]
@@ -160,7 +169,14 @@ def _measure(
     ]
     embedded = live[0]
     del still, live
-    if not shares:
+    if mirrored:
+        assert isinstance(receivers, Receivers)
+        slots, lent_reads = lenders_places(batch)
+        with torch.enable_grad():
+            loss = metric.loss(Readout(model, batch.answers, stream[lent_reads], clean))
+        receivers.add(_total(loss), differentiable, slots)
+        shares = shares[1:]
+    elif not shares:
         receivers.add(_total(losses), differentiable)
 
     for share in shares:
@@ -207,5 +223,8 @@ def _edge_sums(
         senders = space[: len(graph.senders) * count * width].view(-1, count, width)  # (S, n, D)
         for number, difference in enumerate(differences):
             write_outputs(senders[sender_rows(model, number)], weights, number, difference[tile])
-        sums.index_add_(0, members[tile], torch.cat(receivers.dots(senders.permute(1, 2, 0), tile), 1))
+        first = 0
+        for part in receivers.dots(senders.permute(1, 2, 0), tile):  # a layer at a time: (n, E) can be gigabytes
+            sums[:, first : first + part.shape[1]].index_add_(0, members[tile], part)
+            first += part.shape[1]
     return sums

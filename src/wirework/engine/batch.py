@@ -17,8 +17,13 @@ from torch import Tensor
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.lanes import ROOT, Lane, Lanes, stack
 
-Live = Literal["differing", "all", "last"]
-"""Which of a prompt's tokens are live. Only `differing` runs counterfactuals."""
+Live = Literal["differing", "paired", "all", "last"]
+"""Which of a prompt's tokens are live.
+
+`paired` is `differing` laid out for EAP-IG's many passes: the tokens that a shorter counterfactual leaves without a
+partner never move, so they are still. Only these two run counterfactuals.
+"""
+WITH_COUNTERFACTUALS = ("differing", "paired")
 
 Spot = tuple[bool, int, int]  # live or still, lane, place in it
 
@@ -46,10 +51,15 @@ class Batch:
     ends: Tensor  # (P,) the live slot of each prompt's last token
     paired: Tensor  # (N,) the live slots that have a counterfactual
     partners: Tensor  # (N,) where it is: in the still slots, then the live ones
+    mirrored: bool = False
+    """Whether each pair, given its counterfactual's embeddings, would repeat another pair's live pass exactly."""
 
 
 def shared_prefix(pair: Pair, live: Live = "differing") -> int:
     """How many tokens are still. A prompt's last token is always live."""
+    if live == "paired":
+        unpaired = max(len(pair.prompt) - len(pair.other), 0)
+        return min(shared_prefix(pair) + unpaired, len(pair.prompt) - 1)
     if live != "differing":
         return len(pair.prompt) - 1 if live == "last" else 0
     most = max(min(len(pair.prompt), len(pair.other)) - 1, 0)
@@ -64,7 +74,14 @@ def live_tokens(pair: Pair, live: Live = "differing") -> int:
 def pack(pairs: Sequence[Pair], width: int, device: torch.device, live: Live = "differing") -> Batch:
     """Lay pairs out for a model whose stream is `width` wide."""
     starts = [shared_prefix(pair, live) for pair in pairs]
-    homes = _choose_lanes([live_tokens(pair, live) for pair in pairs], starts, width)
+    clean_runs = {(pair.prompt, pair.answers[0]): p for p, pair in enumerate(pairs)}
+    lenders = [clean_runs.get((pair.other, pair.other_answer or ())) for pair in pairs]
+    mirrored = live == "paired" and _mirrored(pairs, lenders)
+    if mirrored:  # a lender must be live wherever its borrower is
+        borrowed_from = dict(zip(lenders, starts, strict=True))
+        starts = [min(start, borrowed_from[p]) for p, start in enumerate(starts)]
+    sizes = [live_tokens(pair, "all") - start for pair, start in zip(pairs, starts, strict=True)]
+    homes = _choose_lanes(sizes, starts, width)
     stills, lives = ([Lane() for _ in range(max(homes) + 1)] for _ in range(2))
 
     prompts: list[list[Spot]] = []
@@ -84,10 +101,8 @@ def pack(pairs: Sequence[Pair], width: int, device: torch.device, live: Live = "
     owners = {spot: p for p in range(len(pairs)) for spots in (prompts[p], *chains[p]) for spot in spots if spot[0]}
 
     partners: dict[Spot, Spot] = {}
-    clean_runs = {(pair.prompt, pair.answers[0]): p for p, pair in enumerate(pairs)}
-    for p, pair in enumerate(pairs if live == "differing" else ()):
-        lender = clean_runs.get((pair.other, pair.other_answer or ()))
-        b, start = homes[p], starts[p]
+    for p, pair in enumerate(pairs if live in WITH_COUNTERFACTUALS else ()):
+        b, start, lender = homes[p], shared_prefix(pair), lenders[p]
         other = [(False, b, place) for place in stills[b].grow(pair.other)] if lender is None else prompts[lender]
         # After the shared prefix, line up from the boundary between prompt and answer, both ways.
         partners |= zip(reversed(prompts[p][start:]), reversed(other[start:]), strict=False)
@@ -115,8 +130,16 @@ def pack(pairs: Sequence[Pair], width: int, device: torch.device, live: Live = "
         ends=_long([slot(prompt[-1]) for prompt in prompts]),
         paired=_long([slot(spot) for spot in partners]),
         partners=_long([source(spot) for spot in partners.values()]),
+        mirrored=mirrored,
     )
     return moved(batch, device)
+
+
+def lenders_places(batch: Batch) -> tuple[Tensor, Tensor]:
+    """In a mirrored batch, the live slot of each paired token's partner, and which read is each read's. (N,), (M,)"""
+    slots = batch.partners - (batch.still.tokens.numel() if batch.still else 0)
+    partner_of = torch.zeros_like(batch.owners).index_copy(0, batch.paired, slots)
+    return slots, torch.searchsorted(batch.answers.reads, partner_of[batch.answers.reads])
 
 
 def moved(value: Any, device: torch.device) -> Any:
@@ -126,6 +149,18 @@ def moved(value: Any, device: torch.device) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return replace(value, **{f.name: moved(getattr(value, f.name), device) for f in fields(value)})
     return value
+
+
+def _mirrored(pairs: Sequence[Pair], lenders: list[int | None]) -> bool:
+    """Whether every pair lends to one other, with a prompt as long and a place for each of its answers' tokens."""
+    if set(lenders) != set(range(len(pairs))):
+        return False
+    return all(
+        len(pair.prompt) == len(pair.other)
+        and len(pair.answers[0]) <= len(pair.other_answer or ())
+        and all(len(answer) == 1 for answer in pair.answers[1:] + pair.wrong)
+        for pair in pairs
+    )
 
 
 def _answers(pairs: Sequence[Pair], chains: list[list[list[int]]]) -> Answers:

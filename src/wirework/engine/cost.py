@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from wirework.data.tokens import Pair
+from wirework.engine.attribute import live_for
 from wirework.engine.batch import pack
 from wirework.engine.budget import batches, bytes_per_token, tokens_of
 from wirework.engine.metrics import Metric
@@ -38,8 +39,8 @@ def cost_of(
     parts = list(batches(model, metric.fit(pairs), budget, "differing", device))
     sample, operations = parts[:: -(-len(parts) // SAMPLED)], 0.0
     for part in sample:
-        batch = pack(part, graph.width, torch.device("cpu"))
-        for lanes, count in ((batch.still, 1), (batch.live, passes)):
+        batch = pack(part, graph.width, torch.device("cpu"), live_for(steps))
+        for lanes, count in ((batch.still, 1), (batch.live, passes - batch.mirrored)):
             if lanes is not None:
                 attention = 4 * inner * graph.layers * lanes.visible.shape[-1]
                 each = count * (2 * layer_weights + attention) + per_part * graph.of_components

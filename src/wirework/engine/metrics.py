@@ -108,7 +108,9 @@ def prob_diff(out: Readout) -> Tensor:
 
 def kl(out: Readout) -> Tensor:
     """From the untouched model's next-token distribution, averaged along the first answer."""
-    clean = (out.clean or out).log_probs.detach()
+    clean = (out.clean or out).log_probs
+    if out.clean is None or not out.differentiable:  # otherwise the untouched model depends on the weights too
+        clean = clean.detach()
     divergence = (clean.exp() * (clean - out.log_probs)).sum(-1)  # (M,)
     return out.per_answer(divergence[out.answers.read])[:, 0] / out.answers.lengths[:, 0]
 

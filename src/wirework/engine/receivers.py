@@ -10,6 +10,7 @@ terms lie along a few *directions* that a layer's receivers share, so they cost 
 the product with the senders, not a pass over every receiver's gradient.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -56,29 +57,35 @@ class Receivers:
                 hooks.after(projection, partial(keep, index, roles))
         hooks.before(self.model.final_norm, partial(keep, -1, "logits"))
 
-    def add(self, loss: Tensor, differentiable: bool) -> None:
+    def add(self, loss: Tensor, differentiable: bool, slots: Tensor | None = None) -> None:
+        """Add the tapped pass's gradients. `slots` says where that pass held the tokens, if not in their own."""
+
+        def at_tokens(value: Tensor) -> Tensor:
+            return value.flatten(0, 1)[places.to(value.device)].to(self.model.exact_dtype)
+
+        places = self.tokens if slots is None else slots
         tapped, streams = self._tapped, self._streams
         self._tapped, self._streams = {}, []
         found = torch.autograd.grad(loss, list(tapped.values()), create_graph=differentiable)
         gradients = dict(zip(tapped, found, strict=True))
         del found
         with torch.set_grad_enabled(differentiable):
-            self.logits = self.logits + self._at_tokens(gradients.pop((-1, "logits")))
+            self.logits = self.logits + at_tokens(gradients.pop((-1, "logits")))
             for index, total in enumerate(self.layers):
-                total.mlp = total.mlp + self._at_tokens(gradients.pop((index, "mlp")))
-                gradient = self._as_heads(index, gradients)
+                total.mlp = total.mlp + at_tokens(gradients.pop((index, "mlp")))
+                gradient = self._as_heads(index, gradients, at_tokens)
                 if norm := self.weights[index].norm:
-                    unit, scale = norm.standardise(self._at_tokens(streams[index]))
+                    unit, scale = norm.standardise(at_tokens(streams[index]))
                     gradient = gradient * scale
                     # mean(g * unit) needs no g: it is dL/dq dotted with the part of q that unit made.
-                    made = self._as_heads(index, tapped) - self.weights[index].constant
+                    made = self._as_heads(index, tapped, at_tokens) - self.weights[index].constant
                     total.directions.append(unit)
                     total.amounts.append((gradient * made).sum(-1) / unit.shape[-1])
                 total.projected = total.projected + gradient
 
-    def dots(self, senders: Tensor, tile: slice) -> list[Tensor]:
+    def dots(self, senders: Tensor, tile: slice) -> Iterator[Tensor]:
         """One product per layer: all earlier senders (n, D, S) against all its receivers. -> (n, E), in parts"""
-        graph, split, parts = self.model.graph, 3 * self.model.heads, []
+        graph, split = self.model.graph, 3 * self.model.heads
         for layer in range(graph.layers):
             before, by_mlp = graph.reach[layer * (split + 1)], graph.reach[layer * (split + 1) + split]
             rows, amounts = self._rows(layer, tile)
@@ -88,9 +95,9 @@ class Receivers:
             if amounts is not None:
                 heads = heads.baddbmm(amounts.to(dots), dots[:, split + 1 :], alpha=-1)
             own_heads = rows[:, split, None] @ senders[..., before:by_mlp]
-            parts += [heads.flatten(1), dots[:, split], own_heads[:, 0]]
+            yield torch.cat([heads.flatten(1), dots[:, split], own_heads[:, 0]], 1)
         assert isinstance(self.logits, Tensor)
-        return [*parts, (self.logits[tile, None].to(senders) @ senders)[:, 0]]
+        yield (self.logits[tile, None].to(senders) @ senders)[:, 0]
 
     def _rows(self, index: int, tile: slice) -> tuple[Tensor, Tensor | None]:
         """A layer's 3H receivers before the directions are taken off, its MLP, and the directions.
@@ -117,15 +124,14 @@ class Receivers:
             rows[3 * heads + place] = row
         return rows, torch.stack(amounts, -1) if amounts else None
 
-    def _at_tokens(self, value: Tensor) -> Tensor:
-        return value.flatten(0, 1)[self.tokens.to(value.device)].to(self.model.exact_dtype)
-
-    def _as_heads(self, index: int, values: dict[tuple[int, str], Tensor]) -> Tensor:
+    def _as_heads(
+        self, index: int, values: dict[tuple[int, str], Tensor], at_tokens: Callable[[Tensor], Tensor]
+    ) -> Tensor:
         """Take a layer's q, k and v out of `values`. -> (3H, N, Z)"""
         parts = [
             part.transpose(0, 1)
             for roles in self.model.layers[index].projections
-            for part in self.model.split(roles, self._at_tokens(values.pop((index, roles)))).values()
+            for part in self.model.split(roles, at_tokens(values.pop((index, roles)))).values()
         ]
         return torch.cat(parts)
 
@@ -152,9 +158,7 @@ class ComponentReceivers:
         found = [one[:, self.tokens.to(one.device)].to(self.model.exact_dtype) for one in gradients]
         self.layers = [a + b for a, b in zip(self.layers, found, strict=True)] if self.layers else found
 
-    def dots(self, senders: Tensor, tile: slice) -> list[Tensor]:
+    def dots(self, senders: Tensor, tile: slice) -> Iterator[Tensor]:
         step = self.model.graph.per_layer
-        return [
-            (gradient[:, tile].to(senders).transpose(0, 1) @ senders[..., 1 : 1 + index * step]).flatten(1)
-            for index, gradient in enumerate(self.layers, 1)
-        ]
+        for index, gradient in enumerate(self.layers, 1):
+            yield (gradient[:, tile].to(senders).transpose(0, 1) @ senders[..., 1 : 1 + index * step]).flatten(1)
