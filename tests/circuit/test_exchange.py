@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 
 import wirework as ww
 from wirework.circuit.graph import Graph
+from wirework.data.decode import MAX_BYTES
+from wirework.errors import WireworkWarning
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +76,25 @@ def test_precision_and_recall_take_the_second_circuit_as_the_truth(circuit):
     assert (compared.precision, compared.recall, compared.spearman) == pytest.approx((1, 0.25, 1))
     with pytest.raises(ww.InputError, match=r"no head a12\.h0"):
         ww.compare(circuit, ["12.0"])
+
+
+@pytest.mark.parametrize(
+    ("data", "task"),
+    [
+        ("mib-bench/copycolors_mcqa:4_answer_choices:train", "mcqa"),
+        ("mib-bench/arc_easy:validation", "arc-easy"),
+        ("ioi/arc_challenge/train.parquet", "arc-challenge"),
+        ("mib_arithmetic_subtraction.jsonl", "arithmetic-subtraction"),
+    ],
+)
+def test_a_mib_folder_is_named_for_the_task_wherever_the_data_names_it(circuit, tmp_path, data, task):
+    made = {**circuit.made, "data": data}
+    with pytest.warns(WireworkWarning, match=f"MIB scores {task} only on"):
+        path = ww.export(ww.Circuit(circuit.graph, circuit.scores, circuit.kept, made), "mib", tmp_path)
+    assert path.parent.name == f"{task}_gpt2"
+
+
+def test_an_eap_json_file_may_be_larger_than_a_file_of_rows(circuit, tmp_path):
+    path = ww.export(circuit, "eap-json", tmp_path / "g.json")
+    path.write_bytes(gzip.compress(path.read_bytes() + b" " * MAX_BYTES, compresslevel=1))
+    assert ww.load(path).edges() == circuit.edges()

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -149,7 +150,13 @@ BAD = {
     "either.csv": ("question,input,answer\na,b,c\n", "question and input could each be the prompt"),
     "long.csv": ("prompt,answer\n" + "a" * 200_000 + ",b\n", "line 2: .*limit"),
     "many.csv": ("prompt,answer\n" + "a,b\n" * 1_000_001, "limit of 1,000,000"),
-    "russian.csv": ("prompt,answer\nСтолица,Москва\n".encode("cp1251"), "line 2: .*Save the file as UTF-8"),  # noqa: RUF001
+    "cut.csv": ("prompt,answer\nThé,café".encode()[:-1], "line 2: .*Save the file as UTF-8"),
+    "mixed.csv": ("prompt,answer\n法国的首都是,巴黎\n".encode() + b"caf\xe9,x\n", "line 2: .*Save the file as UTF-8"),
+    "nul.csv": ("prompt,answer\na,b\0\n", "line 2: has a NUL"),
+    "error.xlsx": (workbook(rows=[["prompt", "answer"], ["a", "#N/A"]]), "row 2: 'answer' is the spreadsheet error"),
+    "plain.jsonl": ('{"text": "The cat sat."}', "Plain text has no answer to score"),
+    "plain.txt": ("The cat sat.\nThe dog ran.", "Plain text has no answer to score"),
+    "neither.jsonl": ('{"q": "a", "r": "b"}', "--columns prompt=NAME,answer=NAME"),
     "cut.jsonl": (JSONL[:-9], "line 4: is not valid JSON"),
     "scalar.jsonl": (JSONL + "3\n", "line 5: a row needs named fields"),
     "repeat.jsonl": ('{"prompt": "a", "answer": "b", "answer": "c"}', "line 1: .*two different values"),
@@ -215,3 +222,72 @@ def test_pandas_default_json_reads_as_its_rows(tmp_path):
     rows = [{"prompt": f"row {n}", "answer": "007"} for n in range(11)]
     pytest.importorskip("pandas").DataFrame(rows).to_json(tmp_path / "rows.json")
     assert load_task(tmp_path / "rows.json").fingerprint == load_task(rows).fingerprint
+
+
+def test_separators_and_line_breaks_inside_text_count_toward_no_limit(read, monkeypatch):
+    for limit in ("delimited.MAX_VALUES", "delimited.MAX_ROWS", "json_rows.MAX_VALUES"):
+        monkeypatch.setattr(f"wirework.data.readers.{limit}", 20)
+    rows = [['say "a", [b], {c};\n' * 30, "d"]]
+    for name, write in {
+        "a.csv": lambda rows: table([HEADER[:2], *rows]),
+        "a.json": lambda rows: json.dumps([{"prompt": prompt, "answer": answer} for prompt, answer in rows]),
+    }.items():
+        assert seen(read(name, write(rows))) == rows
+        with pytest.raises(InputError, match="limit of 20 values"):
+            read(name, write(rows * 15))
+
+
+def test_a_column_that_nothing_uses_may_be_long_or_an_error(read):
+    long, limit = "a" * 200_000, csv.field_size_limit()
+    assert seen(read("a.csv", table([HEADER, ["p", "a", long]]))) == [["p", "a", long]]
+    assert seen(read("a.jsonl", json.dumps({"prompt": "p", "answer": "a", "raw": long}))) == [["p", "a", long]]
+    assert seen(read("a.xlsx", workbook(rows=[HEADER, ["p", "a", "#REF!"]]))) == [["p", "a", "#REF!"]]
+    assert csv.field_size_limit() == limit
+
+
+def test_a_file_of_one_conversation_is_told_from_a_list_of_them(read):
+    said = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    assert len(read("a.json", json.dumps({"conversations": said})).examples) == 1
+    assert len(read("a.json", json.dumps({"conversations": [{"messages": said}] * 3})).examples) == 3
+
+
+def formatted(value, code):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(HEADER[:2])
+    book.active.append(["It is", value])
+    book.active["B2"].number_format = code
+    book.save(out)
+    return out.getvalue()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("value", "code", "text"),
+    [
+        (1 / 3, "0%", "33%"),
+        (0.125, "0.0%", "12.5%"),
+        (1.5, "0.00", "1.50"),
+        (2.675, "0.00", "2.68"),
+        (2.5, "0", "3"),
+        (7, "000", "007"),
+        (1.5, "0.0##", "1.5"),
+        (-1234567, "#,##0", "-1,234,567"),
+        (5, '"$"0.00', "$5.00"),
+        (5, '0"%"', "5%"),
+        (1200, "#,##0.00\\ [$€-407]", "1,200.00 €"),
+        (-5, "#,##0_);[Red](#,##0)", "(5)"),
+        (0.1 + 0.2, "General", "0.3"),
+        (datetime.date(2020, 1, 2), "yyyy-mm-dd", "2020-01-02"),
+    ],
+)
+def test_a_number_is_read_as_the_sheet_shows_it(read, value, code, text):
+    assert seen(read("a.xlsx", formatted(value, code))) == [["It is", text]]
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "text"),
+    [(0.5, "# ?/?", "0.5"), (1500, "0.0,", "1500"), (datetime.date(2020, 1, 2), "d mmm yyyy", "2020-01-02")],
+)
+def test_a_format_that_is_not_followed_gives_the_value_and_a_note(read, value, code, text):
+    with pytest.warns(WireworkWarning, match=f"not as the sheet shows.*B2 .* as {text}"):
+        assert seen(read("a.xlsx", formatted(value, code))) == [["It is", text]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from wirework.data.load import Data
 from wirework.data.subtasks import By
-from wirework.data.tokens import Pair, Tokens
+from wirework.data.tokens import Pair
 from wirework.engine.attribute import IG_STEPS, choose_steps
 from wirework.engine.batch import shared_prefix
 from wirework.engine.budget import free_bytes
@@ -108,21 +108,18 @@ def preview(
             "seconds": cost.operations / operations_per_second(device, shape.dtype),
             "free_bytes": free_bytes(device),
         },
-        notes=[*probe.notes, *notes],
+        notes=list(dict.fromkeys([*task.notes, *probe.notes, *notes])),
     )
 
 
 def _example(probe: Probe, pair: Pair) -> dict[str, Any]:
-    def pieces(tokens: Tokens) -> list[str]:
-        return [probe.encoder.tokenizer.decode([token]) for token in tokens]
-
-    shared = shared_prefix(pair)
+    pieces, shared = probe.encoder.pieces, shared_prefix(pair)
     return {
         "where": pair.where,
         "subtask": pair.subtask,
-        "shared": pieces(pair.prompt[:shared]),
-        "prompt": pieces(pair.prompt[shared:]),
-        "counterfactual": pieces(pair.other[shared:]),
+        "shared": pieces(pair.prompt)[:shared],
+        "prompt": pieces(pair.prompt)[shared:],
+        "counterfactual": pieces(pair.other)[shared:],
         "answers": [pieces(answer) for answer in pair.answers],
         "wrong": [pieces(answer) for answer in pair.wrong],
     }

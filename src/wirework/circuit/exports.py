@@ -15,13 +15,23 @@ from wirework.errors import InputError, choose, warn
 from wirework.store.atomic import write_bytes
 from wirework.store.outputs import require_marked
 
-MIB_MODELS = {  # by the start of the name, layers and heads
+MIB_MODELS = {  # by a part of the name, layers and heads
     ("gpt2", 12, 12): "gpt2",
     ("qwen2.5", 24, 14): "qwen2.5",
     ("gemma-2", 26, 8): "gemma2",
     ("llama-3", 32, 32): "llama3",
 }
+MIB_TASKS = {  # the models that MIB scores on each
+    "ioi": ("gpt2", "qwen2.5", "gemma2", "llama3"),
+    "mcqa": ("qwen2.5", "gemma2", "llama3"),
+    "arithmetic-addition": ("llama3",),
+    "arithmetic-subtraction": ("llama3",),
+    "arc-easy": ("gemma2", "llama3"),
+    "arc-challenge": ("llama3",),
+}
 MOST_DRAWN = 5000
+MOST_JSON_BYTES = 2**30
+"""The largest `eap-json` file that is read, which is about 14 million edges."""
 
 
 def eap_json(circuit: Circuit) -> bytes:
@@ -35,7 +45,10 @@ def eap_json(circuit: Circuit) -> bytes:
         "nodes": {name: {"in_graph": kept} for name, kept in zip(graph.nodes, touched, strict=True)},
         "edges": {graph.edge_name(edge): {"score": score, "in_graph": kept} for edge, (score, kept) in edges},
     }
-    return json.dumps(content).encode()
+    written = json.dumps(content).encode()
+    if len(written) > MOST_JSON_BYTES:
+        warn("This eap-json file is over 1 GB, which is more than wirework reads back. Keep the .circuit file too.")
+    return written
 
 
 def eap_pt(circuit: Circuit) -> bytes:
@@ -106,13 +119,17 @@ def export(circuit: Circuit, to: str, out: Path, name: str | None = None, source
 
 
 def _mib_name(circuit: Circuit) -> str:
-    model, data = (Path(str(circuit.made.get(key, "")).lower()) for key in ("model", "data"))
+    model, data = (str(circuit.made.get(key, "")).lower() for key in ("model", "data"))
     shape = circuit.graph.layers, circuit.graph.heads
-    short = next((s for key, s in MIB_MODELS.items() if model.name.startswith(key[0]) and key[1:] == shape), None)
-    task = re.match(r"ioi|mcqa|arithmetic.(addition|subtraction)|arc.(easy|challenge)", data.stem)
-    if not (short and task):
+    short = next((s for key, s in MIB_MODELS.items() if key[0] in Path(model).name and key[1:] == shape), None)
+    # The hub's names are such as mib-bench/copycolors_mcqa:4_answer_choices:train and mib-bench/arc_easy.
+    tasks = re.findall(rf"(?<![a-z])({'|'.join(MIB_TASKS)})(?![a-z])", re.sub("[_ .]", "-", data))
+    if not (short and tasks):
         raise InputError("Cannot tell this circuit's MIB task and model. Name its folder, as in --name ioi_gpt2.")
-    return f"{task[0].replace('_', '-')}_{short}"
+    task = tasks[-1]
+    if short not in MIB_TASKS[task]:
+        warn(f"MIB scores {task} only on {', '.join(MIB_TASKS[task])}, so it will pass over this folder.")
+    return f"{task}_{short}"
 
 
 def _config(graph: Graph) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wirework.circuit.circuit import Circuit, read_circuit
+from wirework.circuit.exports import MOST_JSON_BYTES
 from wirework.circuit.graph import Graph
 from wirework.data.decode import read_text
 from wirework.errors import InputError, warn
@@ -27,11 +28,13 @@ def open_circuit(path: Path, graph: Graph | None = None) -> Circuit:
         raise InputError(f"{path} is a pickle, which wirework never opens. Save it as eap-json instead.")
     if path.suffix.lower() not in (".json", ".txt"):
         return read_circuit(path)
-    text = read_text(path)
+    text = read_text(path, MOST_JSON_BYTES)
     if path.suffix.lower() == ".txt":
         return from_heads(re.sub("#.*", "", text).replace(",", " ").replace(";", " ").split(), graph, str(path))
     try:
-        content = json.loads(text, parse_float=str)  # as numbers, heads 0.1 and 0.10 would be one
+        # As numbers, heads 0.1 and 0.10 would be one.
+        content = json.loads(text, parse_float=str, object_hook=_compact)
+        del text
         if isinstance(content, list):
             return from_heads(map(str, content), graph, str(path))
         return _from_eap(content, path)
@@ -59,6 +62,13 @@ def from_heads(names: Iterable[str], graph: Graph | None, source: str = "a list 
     return Circuit(graph, kept.astype(np.float32), kept, {"method": "listed heads", "source": source})
 
 
+def _compact(entry: dict[str, Any]) -> Any:
+    """An edge as its score and whether it is kept. Millions of dicts would take gigabytes."""
+    if "score" in entry and "in_graph" in entry and entry["score"] is not None:
+        return float(entry["score"]), entry["in_graph"]
+    return entry
+
+
 def _from_eap(content: Any, path: Path) -> Circuit:
     config = content["cfg"]
     layers, heads, width = (int(config[key]) for key in ("n_layers", "n_heads", "d_model"))
@@ -71,10 +81,9 @@ def _from_eap(content: Any, path: Path) -> Circuit:
             edge = graph.edge_index(name)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        score = float(entry["score"])
-        if not abs(score) < 1e38 or entry["in_graph"] not in (True, False):
+        if not (isinstance(entry, tuple) and abs(entry[0]) < 1e38 and entry[1] in (True, False)):
             raise InputError(f"{path}: edge {name} needs a finite score, and true or false for in_graph.")
-        scores[edge], kept[edge] = score, entry["in_graph"]
+        scores[edge], kept[edge] = entry
     if not kept.any():  # a file of scores alone, as MIB takes them
         warn(f"{path} marks no edge as in the graph, so it is read as scores alone, with every edge kept.")
         kept[:] = True

@@ -1,5 +1,6 @@
 """The `wirework` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -61,6 +62,9 @@ for name in COMMANDS:
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # spell out what the terminal's encoding lacks
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with warnings.catch_warnings():

@@ -1,6 +1,5 @@
 """A file's text, however it was saved."""
 
-import codecs
 import gzip
 import io
 import re
@@ -8,17 +7,17 @@ import unicodedata
 import zlib
 from pathlib import Path
 
+import chardet
+
 from wirework.errors import InputError, warn
 
 MAX_BYTES = 128 * 2**20
 
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it goes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_WINDOWS = (*(f"cp{page}" for page in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030", "big5")
+# chardet's confidence in a right guess is above 0.15 once it has a few sentences to go by. Windows-1252 is by far the
+# most common, so it is given the benefit of the doubt.
+_LEAST_CONFIDENCE, _LEAST_FOR_1252 = 0.15, 0.018
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
@@ -46,42 +45,27 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     content = read_bytes(path, max_bytes)
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    encoding = _evident_encoding(content)
-    if encoding is None and b"\0" in content:
-        line = content.count(b"\n", 0, content.index(b"\0")) + 1
-        raise InputError(f"{path}, line {line}: has a NUL byte, so the file is damaged or is not text.")
+    found = chardet.detect(content, max_bytes=max_bytes, include_encodings=_UNICODE + _WINDOWS, compat_names=False)
+    encoding = found["encoding"] or "utf-8"  # it names none for a file that starts as a picture does, such as "BM25"
     try:
-        text = content.decode(encoding or "utf-8")
+        text = content.decode(encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        if encoding or not _looks_western(content):
-            raise InputError(
-                f"{path}, line {line}: is not valid {error.encoding.upper()}. Save the file as UTF-8."
-            ) from error
-        warn(f"{path}, line {line}: is not UTF-8, so the file was read as Windows-1252.")
-        text = content.decode("cp1252")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        raise InputError(f"{path}, line {line}: is damaged, or is not text. Save the file as UTF-8.") from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}, line {line}: has a NUL byte, so the file is damaged or is not text.")
+    if encoding not in _UNICODE and (odd := re.search(r"[^\0-\x7f].{0,30}", text)):
+        line = text.count("\n", 0, odd.start()) + 1
+        where = f"{path}, line {line}"
+        if found["confidence"] < (_LEAST_FOR_1252 if encoding == "cp1252" else _LEAST_CONFIDENCE):
+            raise InputError(f"{where}: is not UTF-8, and its encoding is in doubt. Save the file as UTF-8.")
+        sample = text[max(odd.start() - 30, 0) : odd.end()].rpartition("\n")[2]
+        name = encoding.replace("cp", "Windows-")
+        warn(f"{where}: is not UTF-8, so the file was read as {name}. If {sample!r} is wrong, save it as UTF-8.")
+    return text
 
 
 def has_lookalikes(text: str) -> bool:
     """Whether it has a no-break space, an invisible character or a separate accent."""
     return bool(re.search("[\xa0\u200b\u202f\ufeff]", text)) or not unicodedata.is_normalized("NFC", text)
-
-
-def _evident_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # Unmarked UTF-16 has a zero beside every ASCII character.
-    even, odd = content[0:256:2], content[1:256:2]
-    if odd.count(0) > len(odd) / 2 > even.count(0):
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 > odd.count(0):
-        return "utf-16-be"
-    return None
-
-
-def _looks_western(content: bytes) -> bool:
-    """Not so if it is partly UTF-8, has bytes that Windows-1252 lacks, or has whole words of high bytes."""
-    partly_utf8 = not content.decode("utf-8", "ignore").isascii()
-    return not partly_utf8 and not re.search(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}", content)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+
+from wirework.data.conversation import Conversation
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,10 @@ class Example:
     """The row's other columns, to group by."""
     where: str = ""
     """The file and row, for messages."""
-    turns: tuple[tuple[str, str], ...] = ()
-    """If the prompt is a conversation's `transcript`, each role and message."""
+    conversation: Conversation | None = None
+    """The messages that the prompt writes out, for a chat template."""
+    unread: tuple[str, ...] = ()
+    """The parts of the row that look meant for the model, and that it does not see."""
 
     @property
     def mark(self) -> int:
@@ -34,14 +38,12 @@ class Example:
         return int.from_bytes(digest[:8], signed=True)
 
 
-def transcript(turns: Sequence[tuple[str, str]]) -> str:
-    return "".join(f"{role.capitalize()}: {content}\n" for role, content in turns) + "Assistant:"
-
-
 @dataclass(frozen=True)
 class Task:
     name: str
     examples: tuple[Example, ...]
+    notes: tuple[str, ...] = ()
+    """What was left out in reading the rows."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -3,6 +3,7 @@
 import heapq
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -14,7 +15,7 @@ from typing import Any
 from wirework.data.decode import MAX_BYTES, check_size, has_lookalikes
 from wirework.data.example import Example, Task
 from wirework.data.generated import DEFAULT_ROWS, TASKS, generate
-from wirework.data.published import KNOWN_COLUMNS, recognise
+from wirework.data.published import KNOWN_COLUMNS, preferences, recognise, verdicts
 from wirework.data.readers import SUFFIXES, data_files, frames, read_file, read_memory, suffix
 from wirework.data.record import MAX_ROWS, Record, column_name
 from wirework.errors import InputError, warn
@@ -39,6 +40,7 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
             "prompt, answer, counterfactual, wrong, choices."
         )
     examples: Iterable[Example]
+    notes: list[str] = []
     if isinstance(data, Task):
         name, examples = data.name, data.examples
     elif isinstance(data, str) and data in TASKS:
@@ -47,30 +49,39 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
         name, examples = data, generate(data, limit or DEFAULT_ROWS, seed)
     elif isinstance(data, str | os.PathLike):
         name = os.fspath(data)
-        examples = _from_name(name, columns)
+        examples = _from_name(name, columns, notes)
     else:
         name, records = read_memory(data)
-        examples = _understood(records, name, columns)
-    task = Task(name, _sample(examples, name, limit, seed))
-    if not isinstance(data, Task):
-        _warn_of_lookalikes(task)
+        examples = _understood(records, name, columns, notes)
+    kept = _sample(examples, name, limit, seed)
+    if isinstance(data, Task):
+        return replace(data, examples=kept)
+    if unread := Counter(part for row in kept for part in row.unread):
+        parts = ", ".join(f"{part[:80]} ({rows:,})" for part, rows in unread.most_common(30))
+        notes.append(f"{name}: the model does not see these parts, in this many of the {len(kept):,} rows: {parts}.")
+        if {"a", "b", "c", "d"} <= unread.keys():
+            notes[-1] += " To list the options under each prompt, give --columns question=prompt"
+    for note in notes:
+        warn(note)
+    task = Task(name, kept, tuple(notes))
+    _warn_of_lookalikes(task)
     return task
 
 
-def _from_name(name: str, columns: Mapping[str, str]) -> Iterator[Example]:
+def _from_name(name: str, columns: Mapping[str, str], notes: list[str]) -> Iterator[Example]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own raises on an unknown user
     known: Collection[str] = KNOWN_COLUMNS | set(columns.values())
     if not name or not os.path.exists(path):  # noqa: PTH110 - Path's own raises on an overlong name
         if not _is_hub_name(name):
             raise InputError(_not_found(name))
-        yield from _understood(frames.read_hub(name), name, columns)
+        yield from _understood(frames.read_hub(name), name, columns, notes)
     elif not path.is_dir():
-        yield from _understood(read_file(path, known), name, columns)
+        yield from _understood(read_file(path, known), name, columns, notes)
     elif frames.is_saved_dataset(path):
-        yield from _understood(frames.read_saved_dataset(path), name, columns)
+        yield from _understood(frames.read_saved_dataset(path), name, columns, notes)
     else:
         for file in data_files(path):
-            for row in _understood(read_file(file, known), str(file), columns):
+            for row in _understood(read_file(file, known), str(file), columns, notes):
                 yield replace(row, columns={"file": file.name, **row.columns})
 
 
@@ -85,13 +96,21 @@ def _not_found(name: str) -> str:
     return f"{name}: no such file or folder.{hint} The built-in tasks are: {', '.join(TASKS)}."
 
 
-def _understood(records: Iterator[Record], name: str, columns: Mapping[str, str]) -> Iterator[Example]:
+def _understood(
+    records: Iterator[Record], name: str, columns: Mapping[str, str], notes: list[str]
+) -> Iterator[Example]:
+    """The rows of one file. `notes` is told of any that are left out."""
     if columns:
         records = (record.renamed(columns) for record in records)
     first = list(islice(records, _ROWS_TO_RECOGNISE))
     if not first:
         raise InputError(f"{name}: has no rows of data.")
-    return map(recognise(first), chain(first, records))
+    read, records = recognise(first), chain(first, records)
+    if column := verdicts.column_of(first, columns.values()):
+        return verdicts.accepted(records, read, column, name, notes)
+    if read is preferences.preference:
+        return preferences.decided(records, name, notes)
+    return map(read, records)
 
 
 def _sample(examples: Iterable[Example], name: str, limit: int | None, seed: int) -> tuple[Example, ...]:

@@ -1,20 +1,29 @@
 """Rows that bring their own prompt, which is used exactly as typed."""
 
 from string import ascii_uppercase
+from typing import NoReturn
 
 from wirework.data.example import Example
-from wirework.data.record import Record
+from wirework.data.record import PLAIN_TEXT, Record
 
 
 def plain(row: Record) -> Example:
-    prompt, answer = _required(row, "prompt"), _required(row, "answer")
+    prompt, answer = row.spelling("prompt"), row.spelling("answer")
+    if not (prompt and answer):
+        _refuse_incomplete(row, [role for role, column in (("prompt", prompt), ("answer", answer)) if not column])
     choices = row.texts("choices")
     answers = [_chosen(row, one, choices) for one in row.texts(answer)]
     return row.example(row.text(prompt), answers, choices=choices, passage=None, used=[prompt, answer, "choices"])
 
 
-def _required(row: Record, role: str) -> str:
-    return row.spelling(role) or row.missing(role, f" Say which is the {role}: --columns {role}=NAME")
+def _refuse_incomplete(row: Record, lacking: list[str]) -> NoReturn:
+    """One message for all that is missing."""
+    advice = f" Say which is the {' and which the '.join(lacking)}: --columns {'=NAME,'.join(lacking)}=NAME"
+    if "answer" in lacking and len(row.fields) == 1:
+        row.refuse(f"has only the column {next(iter(row.fields))!r}. {PLAIN_TEXT}")
+    if "answer" in lacking and "text" in row.fields:
+        advice = f" {PLAIN_TEXT} If they are columns here:{advice.partition(':')[2]}"
+    row.missing(lacking[0], advice)
 
 
 def _chosen(row: Record, answer: str, choices: tuple[str, ...]) -> str:

@@ -8,16 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+from wirework.data.conversation import Conversation
 from wirework.data.example import Example
 from wirework.errors import InputError
 
-MAX_CHARACTERS = 131_072  # in one value; the csv module's own limit
+MAX_CHARACTERS = 131_072  # in one value that is used
 MAX_DEPTH = 32
 MAX_ROWS = 1_000_000
+MAX_VALUES = 10_000_000  # parsed, a value can take fifty times the memory of its text
+PLAIN_TEXT = (
+    "Plain text has no answer to score: `wirework skills` reads it as it is, and other jobs need each text "
+    "split into a prompt and an answer."
+)
 
 SPELLINGS = {
     "prompt": ("prompt", "clean", "question", "input"),
-    "answer": ("answer", "answers", "output", "target", "targets", "completion", "label"),
+    "answer": ("answer", "answers", "output", "target", "targets", "completion", "label", "response"),
     "counterfactual": ("counterfactual", "corrupt", "corrupted"),
     "wrong": ("wrong", "wrong_answers", "wrong_answer"),
     "choices": ("choices",),
@@ -26,6 +32,19 @@ SPELLINGS = {
 _NOT_TEXT = (Mapping, list, tuple, set, bytes)
 _PLURAL = {"answers", "targets", "wrong_answers", "choices"}
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_MEANT_FOR_MODEL = re.compile(
+    r"[a-e]|(opt|option|choice|answer|ans|ending|distractor)s?_?[a-e\d]?|system(_\w+)?|history|context|passage|hint|"
+    r"instructions?|input|question|output|response|completion|chosen|rejected|reasoning|rationale|images?|tools"
+)
+_ABOUT_THE_ROW = {"title", "template", "comment", "topic", "subject", "category", "source"}
+
+
+class Number(str):
+    """A JSON number as it was typed."""
+
+
+class ErrorCell(str):
+    """A spreadsheet's error, such as #N/A."""
 
 
 def column_name(name: object) -> str:
@@ -73,11 +92,11 @@ class Record:
         return replace(self, fields=fields)
 
     def spelling(self, role: str) -> str | None:
-        """The column that plays this role. Our own name wins, and `label` yields to any other."""
+        """The column that plays this role. Our own name wins, then any other, then `label`, then `response`."""
         found = [name for name in SPELLINGS[role] if name in self.fields]
         if role in found:
             return role
-        found = [name for name in found if name != "label"] or found
+        found = [name for name in found if name not in ("label", "response")] or found[:1]
         if len(found) > 1:
             self.refuse(f"{' and '.join(found)} could each be the {role}. Say which: --columns {role}={found[0]}")
         return found[0] if found else None
@@ -111,6 +130,16 @@ class Record:
             self.refuse(f"{name!r} has an empty item.")
         return texts
 
+    def structure(self, name: str) -> Any:
+        """A list or an object, which a table's cell may spell out. Anything else is given as it is."""
+        value = self.fields.get(name)
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            with suppress(ValueError, RecursionError):
+                return json.loads(value)
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return ast.literal_eval(value.strip())  # as pandas writes them
+        return value
+
     def example(
         self,
         prompt: str,
@@ -122,6 +151,8 @@ class Record:
         text: str = "",
         passage: tuple[int, int] | None = (0, 0),
         counterfactual: str = "",
+        conversation: Conversation | None = None,
+        unread: Iterable[str] = (),
         **columns: str,
     ) -> Example:
         """The finished row. Fields that were not `used` become its columns."""
@@ -136,11 +167,9 @@ class Record:
             own = self._as_text(self.fields[counterfactual_column], counterfactual_column)
             counterfactual = own if own.strip() else counterfactual
         spent = {*used, wrong_column, counterfactual_column}
-        rest = {
-            name: self.peek(name)
-            for name, value in self.fields.items()
-            if spent.isdisjoint((name, name.partition(".")[0])) and not isinstance(value, _NOT_TEXT)
-        }
+        rest = {name: value for name, value in self.fields.items() if spent.isdisjoint((name, name.partition(".")[0]))}
+        others = {name: _written(value) for name, value in rest.items() if not isinstance(value, _NOT_TEXT)}
+        unseen = [name for name, value in rest.items() if _is_meant_for_model(name, value, prompt)]
         return Example(
             prompt=prompt,
             answers=tuple(dict.fromkeys(answers)),
@@ -149,16 +178,18 @@ class Record:
             choices=tuple(choices),
             text=text,
             passage=passage,
-            columns=columns | rest,
+            columns=columns | others,
             where=self.where,
+            conversation=conversation,
+            unread=tuple(dict.fromkeys([*unread, *unseen])),
         )
 
     def _as_text(self, value: object, name: str) -> str:
         if isinstance(value, _NOT_TEXT):
             self.refuse(f"{name!r} should be text, not {type(value).__name__}. --columns reaches in with dots.")
-        if value is None or (isinstance(value, float) and value != value):
-            return ""
-        text = str(value).lower() if isinstance(value, bool) else str(value)
+        if isinstance(value, ErrorCell):
+            self.refuse(f"{name!r} is the spreadsheet error {value}. Mend its formula, or remove the row.")
+        text = _written(value)
         if len(text) > MAX_CHARACTERS:
             self.refuse(f"{name!r} is longer than the limit of {MAX_CHARACTERS:,} characters.")
         if not text.isascii() and re.search("[\ud800-\udfff]", text):
@@ -177,6 +208,27 @@ class Record:
             with suppress(ValueError, SyntaxError):
                 return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
         return self.refuse(f'{name!r} starts like a list but is not one. Write it as ["one", "two"].')
+
+
+def _written(value: object) -> str:
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _is_meant_for_model(name: str, value: object, prompt: str) -> bool:
+    """Whether an unused field is more than a label to group by: a list, a sentence, or named as a prompt's part."""
+    if isinstance(value, Mapping):
+        return False  # its own fields are judged, under their dotted names
+    if isinstance(value, _NOT_TEXT):
+        return bool(value)
+    text = _written(value).strip()
+    if not text or name in _ABOUT_THE_ROW:
+        return False
+    is_sentence = len(text) > 60 or text.count(" ") > 3
+    if is_sentence:
+        return text not in prompt
+    return bool(_MEANT_FOR_MODEL.fullmatch(name))
 
 
 def _flatten(row: Mapping[Any, Any], where: str, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:

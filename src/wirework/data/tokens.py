@@ -1,21 +1,20 @@
 """From rows of text to pairs of token ids."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import TemplateError
-
-from wirework.data.example import Example, transcript
+from wirework.data.chat_template import ChatTemplate
+from wirework.data.conversation import Conversation
+from wirework.data.example import Example
 from wirework.data.pairing import Pairing
 from wirework.errors import InputError
 
 Tokens = tuple[int, ...]
 MAX_TOKENS = 1024
 
-_STEADY = {"date_string": "26 Jul 2024", "enable_thinking": False}
-"""Else Llama 3.2's chat template writes today's date, and Qwen3's expects reasoning before the answer."""
 _LAST_WORD = re.compile(r"\s?\S{0,32}\Z")
 _UNSPACED = "[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"  # Thai, Japanese and Chinese
 # Matched against the prompt's last two characters, a NUL, and the answer's first two.
@@ -50,6 +49,7 @@ class Encoder:
         self.tokenizer, self.max_tokens, self.chat = tokenizer, max_tokens, chat
         has_start = bos and not chat and tokenizer.bos_token_id is not None  # a chat template brings its own
         self.start: Tokens = (tokenizer.bos_token_id,) if has_start else ()
+        self._template = ChatTemplate(tokenizer)
         self._answers: dict[tuple[str, str], Tokens] = {}
 
     def pairs(self, examples: Sequence[Example], pairing: Pairing) -> tuple[list[Pair], list[str]]:
@@ -65,7 +65,8 @@ class Encoder:
         notes = list(pairing.notes)
         if cut := sum(shortened for _, shortened in rows):
             notes.append(f"Rows that lost the start of their passage to fit {self.max_tokens} tokens: {cut}.")
-        return pairs, notes
+        remarks = Counter(remark for example in examples for remark in self._remarks(example))
+        return pairs, notes + [f"{remark}: {count}." for remark, count in remarks.items()]
 
     def alone(self, example: Example) -> Pair:
         """One row, with no counterfactual but its own."""
@@ -74,11 +75,36 @@ class Encoder:
     def ids(self, text: str) -> Tokens:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
+    def pieces(self, tokens: Tokens) -> list[str]:
+        """Each token's text. A character that takes several tokens is shown at the last of them."""
+        anchor = self.ids("a")[-1:]  # alone, a token may lose its leading space
+
+        def text(run: Tokens) -> str:
+            return self.tokenizer.decode(list(anchor + run), clean_up_tokenization_spaces=False)
+
+        pieces, start, skip = [], 0, len(text(()))
+        for end in range(1, len(tokens) + 1):
+            piece = text(tokens[start:end])[skip:]
+            if piece.endswith("\ufffd") and end < len(tokens) and end - start < 8:
+                piece = ""
+            else:
+                start = end
+            pieces.append(piece)
+        return pieces
+
+    def _remarks(self, example: Example) -> list[str]:
+        """What the user should know of how this row reaches the model. Each is followed by a count of rows."""
+        conversation = Conversation.of(example.prompt, example.conversation)
+        if self.chat:
+            return self._template.remarks(conversation, example.answers + example.wrong, example.where)
+        if conversation.has_tools:
+            return ["Without --chat, tools and their calls are written out as JSON. Rows that have them"]
+        return []
+
     def _encode(self, example: Example) -> tuple[Pair, bool]:
-        text = self._shown(example.prompt, example)
-        ending = text if self.chat else example.prompt
-        answers = self._answer_set(ending, example.answers, example.where)
-        wrong = self._answer_set(ending, example.wrong, example.where)
+        ending, replies = self._replies(example)
+        answers = self._answer_set(ending, replies[: len(example.answers)], example.where)
+        wrong = self._answer_set(ending, replies[len(example.answers) :], example.where)
         if set(answers) & set(wrong):
             raise InputError(f"{example.where}: a right and a wrong answer come to the same tokens.")
         room = self.max_tokens - max(map(len, answers + wrong)) + 1  # an answer's last token is never input
@@ -90,18 +116,23 @@ class Encoder:
                 raise InputError(f"{example.where}: the counterfactual comes to the same tokens as the prompt.")
         return Pair(prompt, answers, wrong, other, where=example.where), cut or other_cut
 
-    def _shown(self, prompt: str, example: Example) -> str:
+    def _replies(self, example: Example) -> tuple[str, list[str]]:
+        """The text before the answers, and the right and then the wrong ones as they follow it."""
+        typed = example.answers + example.wrong
         if not self.chat:
-            return prompt.rstrip(" ")  # a last space belongs to the answer's first token
-        turns = example.turns if prompt == transcript(example.turns) else [("user", prompt)]
-        messages = [{"role": role, "content": content} for role, content in turns]
-        try:
-            return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **_STEADY)
-        except TemplateError as error:
-            raise InputError(f"{example.where}: the model's chat template refuses this row ({error}).") from error
+            return example.prompt, [spaced(example.prompt, reply) for reply in typed]
+        conversation = Conversation.of(example.prompt, example.conversation)
+        ending = self._template.prompt(conversation, typed, example.where)
+        return ending, [
+            text if self._template.needs_no_space(conversation, reply) else spaced(ending, text)
+            for reply, text in zip(typed, self._template.replies(conversation, typed, example.where), strict=True)
+        ]
 
     def _prompt(self, prompt: str, example: Example, room: int) -> tuple[Tokens, bool]:
-        text = self._shown(prompt, example)
+        text = prompt.rstrip(" ")  # a last space belongs to the answer's first token
+        conversation, replies = Conversation.of(prompt, example.conversation), example.answers + example.wrong
+        if self.chat:
+            text = self._template.prompt(conversation, replies, example.where)
         ids = self.ids(text)
         start = () if ids[:1] == self.start else self.start
         excess = len(start) + len(ids) - room
@@ -109,11 +140,14 @@ class Encoder:
             raise InputError(f"{example.where}: the prompt comes to no tokens.")
         if excess <= 0:
             return start + ids, False
-        if self.chat and prompt == transcript(example.turns):
-            system = int(example.turns[0][0] == "system")
-            if len(fewer := example.turns[:system] + example.turns[system + 2 :]) <= system:
-                raise InputError(f"{example.where}: the last message is over the limit of {self.max_tokens} tokens.")
-            return self._prompt(transcript(fewer), replace(example, turns=fewer), room)[0], True
+        if self.chat and conversation is example.conversation:
+            for shorter in conversation.shortenings():
+                if len(ids := self.ids(self._template.prompt(shorter, replies, example.where))) <= room:
+                    return ids, True
+            raise InputError(
+                f"{example.where}: the last message and its answer are over the limit of {self.max_tokens} tokens. "
+                "Raise --max-tokens if the model allows it."
+            )
         # With no passage marked, the last line of several is taken to be the question.
         span = example.passage or (0, max(prompt.rstrip().rfind("\n"), 0) or len(prompt) - 1)
         offset = max(text.find(prompt.strip()), 0) if self.chat else 0
@@ -129,7 +163,7 @@ class Encoder:
     def _answer_set(self, prompt: str, answers: Sequence[str], where: str) -> tuple[Tokens, ...]:
         tail = _LAST_WORD.search(prompt.rstrip(" ")[-40:])
         anchor = tail[0] if tail else ""
-        encoded = [self._answer(anchor, spaced(prompt, answer)) for answer in answers]
+        encoded = [self._answer(anchor, answer) for answer in answers]
         if not all(encoded):
             raise InputError(f"{where}: an answer comes to no tokens.")
         # An answer that merely continues another adds nothing to the set's probability.

@@ -62,7 +62,7 @@ def table_section(title: str, lead: str, header: Sequence[str], rows: Sequence[S
 
 def figure_section(title: str, lead: str, figure: Canvas, description: str) -> Section:
     """`description` stands in for the picture where it cannot be seen."""
-    picture = base64.b64encode(figure.png(dpi=330)).decode()
+    picture = base64.b64encode(figure.svg()).decode()
     return Section("figure.html", title, lead, {"picture": picture, "description": description})
 
 

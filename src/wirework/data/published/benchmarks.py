@@ -52,6 +52,15 @@ def mmlu(row: Record) -> Example:
     return _lettered(row, question, question, options, right, ["question", "answer", *used])
 
 
+def arc(row: Record) -> Example:
+    """ARC and CommonsenseQA. Their labels are letters or numbers, and are all shown as letters."""
+    question, options, labels = row.text("question"), row.texts("choices.text"), row.texts("choices.label")
+    if len(labels) != len(options) or len(options) > len(ascii_uppercase):
+        row.refuse(f"has {len(options)} choices and {len(labels)} labels. It needs as many of each, and at most 26.")
+    right = _coded(row, "answerkey", {label.lower(): position for position, label in enumerate(labels)})
+    return _lettered(row, question, question, options, right, ["question", "choices", "answerkey"])
+
+
 def winogrande(row: Record) -> Example:
     sentence, options = row.text("sentence"), [row.text("option1"), row.text("option2")]
     right = _coded(row, "answer", {"1": 0, "2": 1})
@@ -114,7 +123,8 @@ def bigbench(row: Record) -> Example:
 def bigbench_hub(row: Record) -> Example:
     """The hub edition has the template applied already."""
     choices = row.texts("multiple_choice_targets")
-    return row.example(row.text("inputs"), row.texts("targets"), choices=choices, used=["inputs", "targets"])
+    used = ["inputs", "targets", "multiple_choice_targets", "multiple_choice_scores"]
+    return row.example(row.text("inputs"), row.texts("targets"), choices=choices, used=used)
 
 
 def polarity(row: Record) -> bool:

@@ -1,43 +1,151 @@
-"""Fine-tuning rows: conversations and instructions, written out as plain text."""
+"""Fine-tuning rows: conversations and instructions."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
-from wirework.data.example import Example, transcript
+from wirework.data.conversation import Conversation, Message, transcript, written
+from wirework.data.example import Example
+from wirework.data.published.messages import MessageReader, is_messages
 from wirework.data.record import Record
+
+LISTS = ("messages", "conversations", "conversation")
+"""The names of a column that holds a whole conversation."""
+_SYSTEM = ("system", "system_prompt", "system_message")
+_TOOLS = ("tools", "functions")
+
+
+def is_conversation(row: Record) -> bool:
+    """UltraChat repeats the first message as its `prompt`. Beside an answer, a prompt is the user's own."""
+    if "prompt" in row.fields and row.spelling("answer"):
+        return False
+    return "messages" in row.fields or any(is_messages(row.structure(name)) for name in LISTS)
 
 
 def prompt_is_messages(row: Record) -> bool:
-    return isinstance(row.fields["prompt"], list)
+    return is_messages(row.structure("prompt")) or is_messages(row.fields.get("completion"))
+
+
+def has_system_prompt(row: Record) -> bool:
+    return has_framing(row) and bool(row.spelling("prompt")) and row.spelling("answer") == "response"
+
+
+def has_framing(row: Record) -> bool:
+    """Whether it has a column for a system prompt, a history or tools."""
+    return any(name in row.fields for name in (*_SYSTEM, "history", *_TOOLS))
+
+
+def is_instruction(row: Record) -> bool:
+    return "output" in row.fields or (bool(_reply_column(row)) and row.spelling("prompt") in (None, "input"))
 
 
 def conversation(row: Record) -> Example:
     """The assistant's last message is the answer, and all before it the prompt."""
-    used = ["messages"] if "messages" in row.fields else ["prompt", "completion"]
-    turns = [turn for name in used for turn in _turns(row, name)]
-    if len(turns) < 2 or turns[-1][0] != "assistant":
+    reader = MessageReader(row)
+    messages, used = opening(reader)
+    if not messages or messages[-1]["role"] != "assistant" or used[0] not in LISTS:
+        column = _reply_column(row)
+        if column:
+            messages, used = messages + reader.messages(column, "assistant"), [*used, column]
+    # OpenAI gives a weight of 0 to a reply that is not to be learnt.
+    replies = [n for n, one in enumerate(messages) if one["role"] == "assistant" and not _is_unwanted(one)]
+    if not replies or replies[-1] == 0:
         row.refuse("a conversation needs a message to answer, and must end with the assistant's.")
-    *history, (_, answer) = turns
-    earlier = (0, len(transcript(history[:-1]).removesuffix("Assistant:")))
-    example = row.example(transcript(history), [answer], text=history[-1][1], passage=earlier, used=used)
-    return replace(example, turns=tuple(history))
+    if replies[-1] < len(messages) - 1:
+        reader.unread.append("the messages after the last reply to learn")
+    return answered(reader, messages[: replies[-1]], messages[replies[-1]], None, used)
+
+
+def opening(reader: MessageReader) -> tuple[list[Message], list[str]]:
+    """The row's list of messages, or else its prompt as the user's; and the column that was read."""
+    row = reader.row
+    if column := _first(row, LISTS):
+        return reader.messages(column), [column]
+    column = row.spelling("prompt") or row.missing("prompt")
+    return reader.messages(column, "user"), [column]
+
+
+def answered(
+    reader: MessageReader, messages: Sequence[Message], right: Message, wrong: Message | None, used: Sequence[str]
+) -> Example:
+    """The row for these messages and their replies, with the system prompt, history and tools of its other columns."""
+    row = reader.row
+    earlier, tools, framing = _framing(reader, messages)
+    messages = [*earlier, *messages]
+    prompt = transcript(messages, tools) + "Assistant:"
+    replies = [right, wrong] if wrong else [right]
+    calls = {written(reply): reply for reply in replies if "tool_calls" in reply}
+    return row.example(
+        prompt,
+        [written(right)],
+        wrong=[written(wrong)] if wrong else [],
+        text=written(messages[-1]),
+        passage=(0, len(transcript(messages[:-1], tools))),
+        conversation=Conversation(prompt, tuple(messages), tools, calls),
+        unread=reader.unread,
+        used=[*used, *framing, "prompt" if row.peek("prompt").strip() in prompt and row.peek("prompt") else None],
+    )
 
 
 def instruction(row: Record) -> Example:
-    task, given = row.text("instruction"), row.peek("input")
-    prompt = f"Instruction: {task}\n" + (f"Input: {given}\n" if given.strip() else "") + "Response:"
-    return row.example(prompt, row.texts("output"), text=task, used=["instruction", "input", "output"])
+    column = "output" if "output" in row.fields else _reply_column(row) or row.missing("output")
+    return instructed(row, row.texts(column), (), [column])
 
 
-def _turns(row: Record, name: str) -> list[tuple[str, str]]:
-    messages = row.fields.get(name)
-    if not isinstance(messages, list):
-        row.refuse(f"{name!r} should be a list of messages, each with a role and a content.")
-    turns = [Record.of(message, f"{row.where}, message {n}") for n, message in enumerate(messages, 1)]
-    return [(turn.text("role").lower(), _content(turn)) for turn in turns]
+def instructed(row: Record, answers: Sequence[str], wrong: Sequence[str], used: Sequence[str]) -> Example:
+    """Alpaca's rows, which may have a system prompt and a history, and Dolly's, which have a context."""
+    task, context, given = row.text("instruction"), "\n".join(row.texts("context")), "\n".join(row.texts("input"))
+    asked, passage = f"Instruction: {task}\n", (0, 0)
+    if context.strip():
+        asked += "Context: "
+        passage = (len(asked), len(asked) + len(context))
+        asked += f"{context}\n"
+    asked += (f"Input: {given}\n" if given.strip() else "") + "Response:"
+    earlier, tools, framing = _framing(MessageReader(row), [])
+    before, whole = transcript(earlier, tools), None
+    if before:
+        whole = Conversation(before + asked, (*earlier, {"role": "user", "content": asked}), tools)
+        passage = (len(before) + passage[0], len(before) + passage[1]) if any(passage) else (0, len(before))
+    used = ["instruction", "context", "input", *framing, *used]
+    return row.example(before + asked, answers, wrong=wrong, text=task, passage=passage, conversation=whole, used=used)
 
 
-def _content(turn: Record) -> str:
-    parts = turn.fields.get("content")
-    if isinstance(parts, list) and parts:
-        return "".join(Record.of(part, turn.where).text("text") for part in parts)
-    return turn.text("content")
+def _framing(reader: MessageReader, messages: Sequence[Message]) -> tuple[list[Message], tuple[object, ...], list[str]]:
+    """What other columns put before the messages, the tools, and the names of those columns."""
+    row, earlier, used = reader.row, list[Message](), ["history"]
+    if (column := _first(row, _SYSTEM)) and (system := "\n".join(row.texts(column))).strip():
+        if not messages or messages[0]["role"] != "system":
+            earlier.append({"role": "system", "content": system})
+            used.append(column)
+        elif messages[0]["content"] == system:
+            used.append(column)
+    earlier += _history(reader)
+    tools = _first(row, _TOOLS) or "tools"
+    return earlier, reader.tools(tools), [*used, tools]
+
+
+def _history(reader: MessageReader) -> list[Message]:
+    """Earlier exchanges, as pairs of a question and its reply, or as messages."""
+    row = reader.row
+    history = row.structure("history")
+    if is_messages(history):
+        return reader.messages("history")
+    if not isinstance(history, list | tuple):
+        return [{"role": "user", "content": text} for text in row.texts("history")]
+    messages: list[Message] = []
+    for pair in history:
+        texts = Record.of({"history": pair}, row.where).texts("history")
+        if len(texts) != 2:
+            row.refuse("'history' should be a list of pairs, each of a question and its reply.")
+        messages += [{"role": "user", "content": texts[0]}, {"role": "assistant", "content": texts[1]}]
+    return messages
+
+
+def _reply_column(row: Record) -> str | None:
+    return _first(row, ("answer", "completion", "output", "response", "target"))
+
+
+def _first(row: Record, names: Sequence[str]) -> str | None:
+    return next((name for name in names if row.fields.get(name) is not None), None)
+
+
+def _is_unwanted(message: Message) -> bool:
+    return message.get("weight") in ("0", "0.0")

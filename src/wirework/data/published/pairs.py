@@ -45,17 +45,6 @@ def ioi_from_text(row: Record) -> Example:
     return row.example(prompt, names[:1], wrong=names[1:], used=["clean", *_id_columns(row)])
 
 
-def mib_ioi(row: Record) -> Example:
-    others = [name for name in row.fields if name.endswith("_counterfactual")]
-    return row.example(
-        row.text("prompt"),
-        row.texts("answer") or [row.text("metadata.indirect_object")],
-        wrong=[row.text("metadata.subject")],
-        counterfactual=row.peek("s2_io_flip_counterfactual.prompt"),
-        used=["prompt", "answer", *others],
-    )
-
-
 def is_word_pair(row: Record) -> bool:
     return len(row.fields) == 2 and row.peek("input").isalpha()
 

@@ -10,10 +10,8 @@ from wirework.data.readers.delimited import read_delimited
 from wirework.data.readers.excel import read_excel
 from wirework.data.readers.frames import read_dataset, read_frame, read_parquet, read_rows
 from wirework.data.readers.json_rows import read_json
-from wirework.data.record import MAX_ROWS, Record
+from wirework.data.record import Record
 from wirework.errors import InputError, warn
-
-MAX_VALUES = 10_000_000  # parsed, a value can take fifty times the memory of its text
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _EXCEL = (".xlsx", ".xlsm")
@@ -36,10 +34,6 @@ def read_file(path: Path, known: Collection[str]) -> Iterator[Record]:
     text = _unfenced(read_text(path))
     if not text.strip():
         raise InputError(f"{path}: the file is empty.")
-    if sum(map(text.count, "[{,;|\t\n")) > MAX_VALUES:
-        raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values. Use a part of it.")
-    if kind != ".json" and text.count("\n") > MAX_ROWS + 1:
-        raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} lines. Use a part of it.")
     if kind in _JSON or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return read_json(text, path, known)
     return read_delimited(text, path, known)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from wirework.data.readers.grid import HEAD, Line, filled, find_header, mmlu_start, records
-from wirework.data.record import MAX_CHARACTERS, Record
+from wirework.data.record import MAX_ROWS, MAX_VALUES, Record
 from wirework.errors import InputError, warn
 
 _SEPARATORS = ",\t;|"
@@ -39,21 +39,36 @@ def read_delimited(text: str, path: Path, known: Collection[str]) -> Iterator[Re
     if separator == "\t" and _has_bare_quotes(text, path):
         warn(f"{path}: its quotes do not follow CSV's rules, so each was read as part of the text.")
         dialect["quoting"] = csv.QUOTE_NONE
+    _check_limits(text, path, separator, quoted="quoting" not in dialect)
     return records(_lines(text, path, **dialect), path, known)
+
+
+def _check_limits(text: str, path: Path, separator: str, quoted: bool) -> None:
+    """Separators and line breaks inside a quoted cell are text, and do not count."""
+    if quoted and (text.count("\n") > MAX_ROWS or text.count(separator) + text.count("\n") > MAX_VALUES):
+        text = re.sub(rf'"(?<![^\n {separator}]")(?:[^"]++|"")*+"', "", text)
+    if text.count("\n") > MAX_ROWS + 1:
+        raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
+    if text.count(separator) + text.count("\n") > MAX_VALUES:
+        raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values. Use a part of it.")
 
 
 def _lines(text: str, path: Path, **dialect: Any) -> Iterator[Line]:
     reader = csv.reader(io.StringIO(text), strict=True, **dialect)
     start = 1
-    try:
-        for cells in reader:
-            yield f"{path}, line {start}", cells
-            start = reader.line_num + 1
-    except csv.Error as error:
-        cause = 'a quote is not closed, or has text after it. Inside quoted text, write " as "".'
-        if "limit" in str(error):
-            cause = f"a cell is longer than the limit of {MAX_CHARACTERS:,} characters, or a quote is not closed."
-        raise InputError(f"{path}, line {start}: {cause}") from error
+    while True:
+        usual = csv.field_size_limit(len(text))  # the limit is the whole process's, so it is lifted a row at a time
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            cause = 'a quote is not closed, or has text after it. Inside quoted text, write " as "".'
+            raise InputError(f"{path}, line {start}: {cause}") from error
+        finally:
+            csv.field_size_limit(usual)
+        if cells is None:
+            return
+        yield f"{path}, line {start}", cells
+        start = reader.line_num + 1
 
 
 def _head(text: str, path: Path, separator: str) -> list[Line]:

@@ -1,6 +1,5 @@
 """Excel workbooks."""
 
-import datetime
 import io
 import zipfile
 from collections.abc import Collection, Iterator
@@ -10,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from wirework.data.decode import check_size, read_bytes
+from wirework.data.readers.cell_formats import shown
 from wirework.data.readers.extras import refusing, require
 from wirework.data.readers.grid import HEAD, Line, filled, find_header, records
-from wirework.data.record import Record
+from wirework.data.record import ErrorCell, Record
 from wirework.errors import InputError, warn
 
 
@@ -30,26 +30,21 @@ def read_excel(path: Path, known: Collection[str]) -> Iterator[Record]:
             if others := [sheet.title for sheet in sheets if sheet is not chosen]:
                 warn(f"{path}: the sheet {chosen.title!r} was read, and not: {', '.join(others)}.")
             width = max(len(cells) for _, cells in heads[chosen])
-            yield from records(_lines(chosen, path, width), path, known)
+            unfollowed: dict[str, str] = {}
+            yield from records(_lines(chosen, path, width, unfollowed), path, known)
+            if unfollowed:
+                examples = "; ".join(islice(unfollowed.values(), 5))
+                warn(f"{path}: some cells were read by value, not as the sheet shows them: {examples}.")
 
 
-def _lines(sheet: Any, path: Path, width: int = 0) -> Iterator[Line]:
+def _lines(sheet: Any, path: Path, width: int = 0, unfollowed: dict[str, str] | None = None) -> Iterator[Line]:
+    """The sheet's rows as text. `unfollowed` gets an example of each number format that could not be followed."""
     sheet.reset_dimensions()  # some programs state too small a size, which would cut rows off
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        yield f"{path}, row {number}", [*map(_shown, cells), *[""] * (width - len(cells))]
-
-
-def _shown(cell: Any) -> str:
-    """The value as the sheet shows it, for the number formats that change what it says."""
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, int | float):
-        if set(cell.number_format) == {"0"} and value == int(value):
-            return str(int(value)).zfill(len(cell.number_format))
-        return f"{value * 100:.15g}%" if cell.number_format.endswith("%") else str(value)
-    return str(value)
+        texts = []
+        for cell in cells:
+            text, faithful = shown(cell.value, cell.number_format or "General")
+            if not faithful and unfollowed is not None:
+                unfollowed.setdefault(cell.number_format, f"{cell.coordinate} ({cell.number_format}) as {text}")
+            texts.append(ErrorCell(text) if cell.data_type == "e" else text)
+        yield f"{path}, row {number}", [*texts, *[""] * (width - len(cells))]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from wirework.data.record import Record, column_name
+from wirework.data.record import PLAIN_TEXT, Record, column_name
 from wirework.errors import InputError, warn
 
 Line = tuple[str, Sequence[str]]
@@ -26,6 +26,8 @@ def find_header(head: Sequence[Line], known: Collection[str]) -> tuple[int, int]
         return counts.index(2), 2
     # With fewer names to go by, only rows of one cell can be taken for a title.
     position = next((n for n, (_, cells) in enumerate(head) if sum(map(bool, cells)) > 1), 0)
+    if head and not counts[position] and 1 in counts[:position]:  # one column, beside a pandas index
+        position = counts.index(1)
     return position, counts[position] if head else 0
 
 
@@ -52,7 +54,7 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
             where, cells = head[top]
             raise InputError(
                 f"{where}: should be a header naming the prompt and the answer, and is: "
-                f"{', '.join(cell[:40] for cell in cells[:20])}. Add one, or use --columns prompt=NAME."
+                f"{', '.join(cell[:40] for cell in cells[:20])}. Add one, or use --columns prompt=NAME. " + PLAIN_TEXT
             )
         names, shared, body = _names(*head[top]), {}, head[top + 1 :]
     if top:

@@ -7,13 +7,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from wirework.data.record import MAX_DEPTH, Record, column_name
+from wirework.data.record import MAX_DEPTH, MAX_VALUES, Number, Record, column_name
 from wirework.errors import InputError
 
 _GAP = re.compile(r"(?:[\s\ufeff,]+|//[^\n]*)*")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 
 
 def read_json(text: str, path: Path, known: Collection[str]) -> Iterator[Record]:
+    if _count_values(text) > MAX_VALUES and _count_values(_STRING.sub("", text)) > MAX_VALUES:
+        raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values. Use a part of it.")
     values = _values(text, path)
     head = list(islice(values, 2))
     if len(head) == 1 and (document := _document(head[0][1], known)):
@@ -26,10 +29,15 @@ def read_json(text: str, path: Path, known: Collection[str]) -> Iterator[Record]
             yield Record.of(row, where)
 
 
+def _count_values(text: str) -> int:
+    """An upper bound, which is close once the strings are taken out."""
+    return sum(map(text.count, "[{,\n"))
+
+
 def _values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """Each top-level value. Numbers stay text, so that 1.50 is not turned into 1.5."""
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_without_repeats
+        parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_without_repeats
     )
     line, counted, end = 1, 0, 0
     while (gap := _GAP.match(text, end)) and (start := gap.end()) < len(text):
@@ -66,13 +74,23 @@ def _pandas_rows(value: dict[str, Any]) -> list[Any]:
     return [{name: column[key] for name, column in value.items()} for key in columns[0] if numbered]
 
 
+def _holds_rows(value: Any, known: Collection[str]) -> bool:
+    """Whether this is a list of rows, as opposed to a row's own list of messages."""
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return False
+    names = set(map(column_name, value[0]))
+    return not names.isdisjoint(known) and names.isdisjoint(("role", "from", "sentence", "label"))
+
+
 def _document(value: Any, known: Collection[str]) -> tuple[dict[str, Any], dict[str, list[Any]]] | None:
     """A whole file's header and its lists of rows; None where the value is itself one row."""
     if isinstance(value, list):
         return {}, {"": value}
     if isinstance(value, dict) and (rows := _pandas_rows(value)):
         return {}, {"": rows}
-    if not isinstance(value, dict) or any(column_name(key) in known for key in value):
+    if not isinstance(value, dict):
+        return None
+    if any(column_name(key) in known and not _holds_rows(item, known) for key, item in value.items()):
         return None
     if isinstance(data := value.get("data"), dict):  # StereoSet
         parts = {f"{kind} ": data.get(kind) for kind in ("intrasentence", "intersentence")}

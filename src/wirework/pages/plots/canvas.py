@@ -1,12 +1,16 @@
 """A figure one column wide, styled without pyplot or matplotlib's global settings."""
 
 import io
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import QuadMesh
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -27,6 +31,15 @@ class Canvas(Figure):
     def png(self, dpi: int) -> bytes:
         buffer = io.BytesIO()
         self.savefig(buffer, format="png", dpi=dpi)
+        return buffer.getvalue()
+
+    def svg(self) -> bytes:
+        """The figure with its text left as text, so that the reader's own fonts draw any script."""
+        for mesh in self.findobj(QuadMesh):
+            mesh.set_rasterized(True)  # as shapes, a large matrix takes megabytes
+        buffer = io.BytesIO()
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "wirework", "svg.image_inline": True}), _any_script():
+            self.savefig(buffer, format="svg", dpi=330, metadata={"Date": None})
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
@@ -76,9 +89,19 @@ def shorten(text: str, inches: float) -> str:
     font = FontProperties(size=SMALL)
     for kept in range(min(len(text), 40), 1, -1):
         line = text if kept == len(text) else f"{text[: kept - kept // 2]}…{text[-(kept // 2) :]}"
-        if text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] <= 72 * inches:
+        with _any_script():
+            width = text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
+        if width <= 72 * inches:
             break
     return line
+
+
+@contextmanager
+def _any_script() -> Iterator[None]:
+    """Where text is only measured, a character that matplotlib's font lacks does no harm."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
 
 
 def _style(axes: Axes) -> None:

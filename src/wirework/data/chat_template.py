@@ -1,0 +1,150 @@
+"""A conversation and its replies as the model's own chat template writes them."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from wirework.data.conversation import Conversation, Message
+from wirework.errors import InputError
+
+TODAY = datetime(2024, 7, 26)
+"""Templates that write the date would otherwise give other tokens every day."""
+_DATE_PARTS = {f"%{code}": TODAY.strftime(f"%{code}") for code in "aAbBcCdDeFgGhHIjmMprRSTuUVwWxXyYzZ"}
+_DATE_PARTS |= {f"%-{code}": str(int(_DATE_PARTS[f"%{code}"])) for code in "dejmHIMS"}
+# A template can be given only plain data, so the clock that `transformers` lends it is replaced by a macro.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{% set date = namespace(text=format) %}"
+    "{% for code, part in date_parts.items() %}{% set date.text = date.text.replace(code, part) %}{% endfor %}"
+    "{{ date.text }}{% endmacro %}\n"
+)
+
+_OPENING = r"<(?:\w+:)?(?:think|thinking|thought|reasoning)>|\[THINK\]"
+_CLOSING = r"</(?:\w+:)?(?:think|thinking|thought|reasoning)>|\[/THINK\]"
+_LAST_BLOCK = re.compile(rf"(?P<opening>{_OPENING})\s*(?P<closing>{_CLOSING})?\s*\Z")
+_MARKER = "wireworkmarker"
+_MARKED_REPLY = {"role": "assistant", "content": _MARKER}
+
+
+class ChatTemplate:
+    """Thinking is turned off, unless one of the row's replies brings its own reasoning."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    def prompt(self, conversation: Conversation, replies: Sequence[str], where: str) -> str:
+        """The text up to the reply. It never ends inside a block of reasoning."""
+        text = self._asking(conversation, replies, where)
+        block = _LAST_BLOCK.search(text)
+        if block and _has_reasoning(replies):
+            return text[: block.start()]  # the reply has the block
+        if block and not block["closing"]:
+            opening = block["opening"]
+            return f"{text}\n{opening[0]}/{opening[1:]}\n\n"
+        return text
+
+    def replies(self, conversation: Conversation, replies: Sequence[str], where: str) -> tuple[str, ...]:
+        """The replies as they follow `prompt`, without the end of their turn."""
+        texts = [self._with_calls(conversation, reply, where) or reply for reply in replies]
+        if _has_reasoning(replies) and (block := _LAST_BLOCK.search(self._asking(conversation, replies, where))):
+            # Rows made for a template that opens the block have only its closing tag.
+            opening = block["opening"] + "\n"
+            return tuple(opening + text if _lacks_opening(text) else text for text in texts)
+        return tuple(texts)
+
+    def remarks(self, conversation: Conversation, replies: Sequence[str], where: str) -> list[str]:
+        """What was done about reasoning, and which parts of the row the template passes over."""
+        remarks = []
+        block = _LAST_BLOCK.search(self._asking(conversation, replies, where))
+        if _has_reasoning(replies):
+            remarks.append("Rows whose reply has its own reasoning, which is scored with it")
+        elif block and not block["closing"]:
+            remarks.append(f"The chat template opens {block['opening']}. Rows where it was closed before the answer")
+        ignored = self._ignored(conversation, where)
+        if any(self._with_calls(conversation, reply, where) is None for reply in conversation.calls):
+            remarks.append("The chat template cannot write a reply's tool calls. Rows where they are scored as JSON")
+        return remarks + [f"The chat template leaves out {part}. Rows that lose them" for part in ignored]
+
+    def needs_no_space(self, conversation: Conversation, reply: str) -> bool:
+        """Whether the reply follows the prompt directly, whatever running text would put between them."""
+        return self._joins_reply or reply in conversation.calls or _has_reasoning([reply])
+
+    @cached_property
+    def _joins_reply(self) -> bool:
+        """Whether a reply follows the prompt with no space, as it does after `<|assistant|>` in some templates."""
+        question = {"role": "user", "content": "a"}
+        try:
+            before, marker, _ = self._render([question, _MARKED_REPLY], (), "", ask=False).partition(_MARKER)
+        except InputError:
+            return False
+        return bool(marker) and before.endswith((">", "]"))
+
+    def _asking(self, conversation: Conversation, replies: Sequence[str], where: str) -> str:
+        return self._render(conversation.messages, conversation.tools, where, thinking=_has_reasoning(replies))
+
+    def _with_calls(self, conversation: Conversation, reply: str, where: str) -> str | None:
+        """A reply that calls a tool, in the template's words. It lies where a reply of plain text would."""
+        if reply not in conversation.calls:
+            return None
+        message = conversation.calls[reply]
+        whole, silent, marked = (
+            self._render([*conversation.messages, last], conversation.tools, where, ask=False)
+            for last in (message, _without_calls(message), _MARKED_REPLY)
+        )
+        before, _, after = marked.partition(_MARKER)
+        starts = (before, before.rstrip(), self._asking(conversation, (), where))
+        start = next((start for start in starts if whole.startswith(start)), None)
+        if whole == silent or start is None:
+            return None
+        return whole.removeprefix(start).removesuffix(after)
+
+    def _ignored(self, conversation: Conversation, where: str) -> list[str]:
+        """The parts that can be changed with no effect on the text."""
+        messages, tools = conversation.messages, conversation.tools
+        changed: dict[str, tuple[Sequence[Message], Sequence[Any]]] = {}
+        if tools:
+            changed["the tools"] = messages, ()
+        if any("tool_calls" in message for message in messages):
+            changed["tool calls"] = [_without_calls(message) for message in messages], tools
+        for role in sorted({message["role"] for message in messages if message["content"]} - {"user", "assistant"}):
+            marked = [{**one, "content": _MARKER} if one["role"] == role else one for one in messages]
+            changed[f"{role} messages"] = marked, tools
+        ignored = []
+        for part, other in changed.items():
+            try:
+                if self._render(*other, where) == self._render(messages, tools, where):
+                    ignored.append(part)
+            except InputError:
+                continue  # a template that cannot do without the part does read it
+        return ignored
+
+    def _render(
+        self, messages: Sequence[Message], tools: Sequence[Any], where: str, ask: bool = True, thinking: bool = False
+    ) -> str:
+        try:
+            template = self.tokenizer.get_chat_template(None, list(tools) or None)
+            return self.tokenizer.apply_chat_template(
+                list(messages),
+                chat_template=_FIXED_CLOCK + template if "strftime_now" in template else template,
+                tools=list(tools) or None,
+                tokenize=False,
+                add_generation_prompt=ask,
+                enable_thinking=thinking,
+                date_string="26 Jul 2024",
+                date_parts=_DATE_PARTS,
+            )
+        except Exception as error:  # a template is a program, and may fail in any way
+            raise InputError(f"{where}: the model's chat template refuses this row ({error}).") from error
+
+
+def _has_reasoning(replies: Sequence[str]) -> bool:
+    return any(re.search(_CLOSING, reply) for reply in replies)
+
+
+def _lacks_opening(reply: str) -> bool:
+    return _has_reasoning([reply]) and not re.search(_OPENING, reply)
+
+
+def _without_calls(message: Message) -> Message:
+    return {key: value for key, value in message.items() if key != "tool_calls"}

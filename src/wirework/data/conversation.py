@@ -1,0 +1,54 @@
+"""A row's messages, as a chat template takes them and as plain text."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Message = Mapping[str, Any]
+"""A `role` and a `content` that is text, and perhaps `tool_calls`, as `transformers` has them."""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    text: str
+    """The prompt that stands for these messages where there is no template."""
+    messages: tuple[Message, ...]
+    tools: tuple[Any, ...] = ()
+    calls: Mapping[str, Message] = field(default_factory=dict)
+    """The replies that call a tool, by their `written` form. Each template has its own way to write them."""
+
+    @staticmethod
+    def of(prompt: str, own: "Conversation | None") -> "Conversation":
+        """The row's own conversation if this is still its prompt, and otherwise one message from the user."""
+        if own is not None and own.text == prompt:
+            return own
+        return Conversation(prompt, ({"role": "user", "content": prompt},))
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.tools or self.calls) or any("tool_calls" in message for message in self.messages)
+
+    def shortenings(self) -> Iterator["Conversation"]:
+        """The conversation without its oldest exchange, then without the next. The system prompt stays."""
+        system = int(self.messages[0]["role"] in ("system", "developer"))
+        for start in range(system + 1, len(self.messages)):
+            if self.messages[start]["role"] == "user":
+                yield replace(self, messages=self.messages[:system] + self.messages[start:])
+
+
+def written(message: Message) -> str:
+    """A message's text, and then a line for each of its calls."""
+    calls = [_as_json(call.get("function", call)) for call in message.get("tool_calls", ())]
+    return "\n".join(filter(None, [message["content"], *calls]))
+
+
+def transcript(messages: Sequence[Message], tools: Sequence[Any] = ()) -> str:
+    """A line for the tools, if there are any, and one for each message that is not empty."""
+    lines = [f"Tools: {_as_json(tools)}\n"] if tools else []
+    lines += [f"{message['role'].capitalize()}: {text}\n" for message in messages if (text := written(message))]
+    return "".join(lines)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)

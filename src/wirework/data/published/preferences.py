@@ -1,0 +1,88 @@
+"""DPO's rows, in which one reply is chosen and one rejected. They may be text or messages, with a prompt or without."""
+
+import re
+from collections.abc import Iterable, Iterator
+from os.path import commonprefix
+
+from wirework.data.conversation import Message
+from wirework.data.example import Example
+from wirework.data.published import chat
+from wirework.data.published.messages import MessageReader, is_messages
+from wirework.data.record import SPELLINGS, Record
+from wirework.errors import InputError
+
+_REPLIES = ["chosen", "rejected"]
+
+
+def has_no_other_answer(row: Record) -> bool:
+    return not any(name in row.fields for name in SPELLINGS["answer"] if name not in ("label", "response"))
+
+
+def decided(rows: Iterable[Record], name: str, notes: list[str]) -> Iterator[Example]:
+    """Every row but the ties, which published sets have a few of, and which `notes` is told of."""
+    ties, kept = [], 0
+    for row in rows:
+        chosen, rejected = (str(row.fields.get(column)).strip() for column in _REPLIES)
+        if chosen == rejected and row.fields.get("chosen"):
+            ties.append(row.where)
+        else:
+            kept += 1
+            yield preference(row)
+    if not kept:
+        raise InputError(f"{name}: in every row the chosen and the rejected reply are the same.")
+    if ties:
+        notes.append(f"Rows left out because they choose and reject one reply: {len(ties):,}. The first is {ties[0]}.")
+
+
+def preference(row: Record) -> Example:
+    """The chosen reply is the answer, and the rejected one the wrong answer."""
+    if any(is_messages(row.structure(name)) for name in (*_REPLIES, "prompt", *chat.LISTS)):
+        return _of_messages(row)
+    chosen, rejected = row.text("chosen"), row.text("rejected")
+    if "instruction" in row.fields and "prompt" not in row.fields:
+        return chat.instructed(row, [chosen], [rejected], _REPLIES)
+    if not (column := row.spelling("prompt")):
+        return _of_whole_texts(row, chosen, rejected)
+    if chat.has_framing(row):
+        return _of_messages(row)
+    return row.example(row.text(column), [chosen], wrong=[rejected], passage=None, used=[column, *_REPLIES])
+
+
+def _of_messages(row: Record) -> Example:
+    """Each side holds either its reply alone, or the whole conversation."""
+    reader = MessageReader(row)
+    chosen, rejected = (reader.messages(column, "assistant") for column in _REPLIES)
+    if chosen[0]["role"] == "assistant" and (len(chosen) == 1 or row.spelling("prompt")):
+        asked, used = chat.opening(reader)
+        if asked[-1:] == chosen:  # the list of messages ends with the chosen reply already
+            asked = asked[:-1]
+        chosen, rejected = asked + chosen, asked + rejected
+    else:
+        used = [name for name in ("prompt", *chat.LISTS) if _repeats(reader, name, chosen)]
+    fork = next((n for n, pair in enumerate(zip(chosen, rejected, strict=False)) if pair[0] != pair[1]), 0)
+    if not fork or not chosen[fork]["role"] == rejected[fork]["role"] == "assistant":
+        row.refuse("'chosen' and 'rejected' should begin with the same messages, and first differ in the assistant's.")
+    if max(len(chosen), len(rejected)) > fork + 1:
+        reader.unread.append("the messages after the first replies that differ")
+    return chat.answered(reader, chosen[:fork], chosen[fork], rejected[fork], [*used, *_REPLIES])
+
+
+def _repeats(reader: MessageReader, column: str, whole: list[Message]) -> bool:
+    if not is_messages(reader.row.structure(column)):
+        return False
+    messages = reader.messages(column)
+    return messages == whole[: len(messages)]
+
+
+def _of_whole_texts(row: Record, chosen: str, rejected: str) -> Example:
+    """The prompt is the words that both begin with, and in HH-RLHF no more than up to the last `Assistant:`."""
+    common = commonprefix([chosen, rejected])  # noqa: RUF071 - these are texts, not paths
+    if "\n\nAssistant:" in common:
+        prompt = "".join(common.rpartition("\n\nAssistant:")[:2])
+    else:
+        common = common[: min(len(chosen.rstrip()), len(rejected.rstrip())) - 1]  # leave each a reply
+        prompt = re.match(r"(?s).*(?=\s)|.*", common)[0]  # type: ignore[index]
+    if not prompt.strip():
+        row.refuse("has no prompt column, and 'chosen' and 'rejected' do not begin alike. Use --columns prompt=NAME.")
+    answer, wrong = chosen[len(prompt) :], rejected[len(prompt) :]
+    return row.example(prompt, [answer], wrong=[wrong], passage=None, used=_REPLIES)

@@ -1,0 +1,89 @@
+import pytest
+import tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from wirework.data.load import load_task
+from wirework.data.pairing import pair_up
+from wirework.data.tokens import Encoder
+
+TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</end>{% endfor %}"
+ASKING = "{% if add_generation_prompt %}<assistant>THEN{% endif %}"
+SWITCH = "{% if not enable_thinking %}<think></think>{% endif %}"
+TOOLS = (
+    "{% for t in tools or [] %}<has {{ t.name }}>{% endfor %}{% for m in messages %}<{{ m.role }}>{{ m.content }}"
+    "{% for c in m.tool_calls %}<call>{{ c.function.name }}({{ c.function.arguments.x }})</call>{% endfor %}</end>"
+    "{% endfor %}{% if add_generation_prompt %}<assistant>{% endif %}"
+)
+CALLING = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": '{"x": 1}'}}]}
+
+
+def byte_tokenizer(template=None):
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    core = tokenizers.Tokenizer(tokenizers.models.BPE({letter: n for n, letter in enumerate(alphabet)}, []))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = tokenizers.decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template)
+
+
+def shown(template, *later, max_tokens=1024, **columns):
+    """The prompt and the answer of a conversation that begins with "Q", and the notes on it."""
+    later = [{"role": "assistant", "content": one} if isinstance(one, str) else one for one in later]
+    row = {"messages": [{"role": "user", "content": "Q"}, *later], "counterfactual": "Z", **columns}
+    rows, tokenizer = load_task([row]).examples, byte_tokenizer(template)
+    (pair,), notes = Encoder(tokenizer, max_tokens, chat=bool(template)).pairs(rows, pair_up(rows, 0))
+    return tokenizer.decode(pair.prompt), tokenizer.decode(pair.answers[0]), " ".join(notes)
+
+
+@pytest.mark.parametrize(
+    ("then", "reply", "ending", "answer"),
+    [
+        ("<think>\n", "Yes", "<think>\n\n</think>\n\n", "Yes"),
+        ("[THINK]", "Yes", "[THINK]\n[/THINK]\n\n", "Yes"),
+        ("<think>\n", "<think>Hm</think>Yes", "", "<think>Hm</think>Yes"),
+        ("<think>\n", "Hm</think>Yes", "", "<think>\nHm</think>Yes"),
+        (SWITCH, "Yes", "<think></think>", "Yes"),
+        (SWITCH, "<think>Hm</think>Yes", "", "<think>Hm</think>Yes"),
+        ("<think></think>", "<think>Hm</think>Yes", "", "<think>Hm</think>Yes"),
+    ],
+)
+def test_an_answer_comes_after_one_closed_block_of_reasoning(then, reply, ending, answer):
+    assert shown(TURNS + ASKING.replace("THEN", then), reply)[:2] == (f"<user>Q</end><assistant>{ending}", answer)
+
+
+def test_a_template_gets_the_fixed_date_however_it_asks():
+    dates = "{{ strftime_now('%Y-%m-%d') }} {{ date_string }}{% macro y() %}{{ strftime_now(' %y') }}{% endmacro %}"
+    assert shown(dates + "{{ y() }}" + TURNS, "Yes")[0].startswith("2024-07-26 26 Jul 2024 24<user>")
+
+
+@pytest.mark.parametrize("gap", ["", " "])
+def test_a_reply_has_a_space_before_it_only_if_the_template_writes_one(gap):
+    template = "{% for m in messages %}{{ '[I]' + m.content + '[/I]' if m.role == 'user' else 'GAP' + m.content }}"
+    assert shown(template.replace("GAP", gap) + "{% endfor %}", "Yes")[1] == gap + "Yes"
+
+
+def test_tools_and_calls_are_written_by_the_template():
+    prompt, answer, notes = shown(TOOLS, CALLING, {"role": "tool", "content": "2"}, CALLING, tools=[{"name": "f"}])
+    assert prompt == "<has f><user>Q</end><assistant><call>f(1)</call></end><tool>2</end><assistant>"
+    assert (answer, notes) == ("<call>f(1)</call>", "")
+
+
+def test_a_note_says_where_tools_cannot_be_written_the_model_s_way():
+    messages = (CALLING, {"role": "tool", "content": "2"}, CALLING)
+    _, answer, notes = shown(TURNS, *messages, tools=[{"name": "f"}])
+    assert answer == '{"name": "f", "arguments": {"x": 1}}'
+    assert all(part in notes for part in ("scored as JSON", "leaves out the tools", "leaves out tool calls"))
+    assert "written out as JSON" in shown(None, *messages)[2]
+    assert "leaves out system" in shown("{{ messages[-1].content }}", "Yes", system="Hush")[2]
+
+
+def test_a_long_conversation_loses_a_call_together_with_its_result():
+    later = (CALLING, {"role": "tool", "content": "2"}, "Two", {"role": "user", "content": "Sure?"}, "Yes")
+    assert shown(TOOLS, *later, max_tokens=80)[0] == "<user>Sure?</end><assistant>"
+
+
+def test_a_token_is_shown_with_its_leading_space_and_a_character_whole():
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({"▁a": 0, "▁x": 1, "x": 2}, "x"))
+    core.pre_tokenizer, core.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
+    assert Encoder(PreTrainedTokenizerFast(tokenizer_object=core)).pieces((1, 2)) == [" x", "x"]
+    encoder = Encoder(byte_tokenizer())
+    assert encoder.pieces(encoder.ids("a字")) == ["a", "", "", "字"]
