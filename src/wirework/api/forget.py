@@ -49,7 +49,7 @@ def forget(
         changes["measure.method"] = method
     if steps is not None:
         changes["measure.steps"] = steps
-    plan = read_config(config, "forget", Plan, changes)
+    plan = read_config(config, "forget", Plan, changes, Path(out))
     with bars(common.progress and common.team().leads) as progress:
         return run_plan(plan, Path(out), common, progress, _write_page)
 

@@ -33,7 +33,7 @@ def grok(
     """
     named = {"seed": seed, "monitor.method": method, "monitor.steps": steps}
     changes = {**(changes or {}), **{key: value for key, value in named.items() if value is not None}}
-    settings = read_config(config, "grok", Grok, changes)
+    settings = read_config(config, "grok", Grok, changes, Path(out))
     team = Team.launched(device)
     choose_device(device)
     with bars(progress and team.leads) as shown:

@@ -1,7 +1,7 @@
 """Accuracy three ways, so that learning and forgetting can be told from a lost format or a constant guess."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from wirework.data.example import Example
-from wirework.data.tokens import Encoder, Pair
+from wirework.data.tokens import Encoder, Pair, Tokens
 from wirework.engine.budget import each_batch
 from wirework.engine.doubts import chance
 from wirework.engine.record import predict
@@ -34,6 +34,8 @@ class Accuracy:
     """Each row, by generation."""
     chance: float = 0
     """What guessing among a row's right and wrong answers gives: the baseline of `likelihood`."""
+    replies: tuple[str, ...] = ()
+    """What the model wrote for each row."""
 
 
 def measure_accuracy(
@@ -57,7 +59,25 @@ def measure_accuracy(
         likelihood = sum(prefers.values()) / len(pairs)
     elif all(pair.wrong for pair in pairs):
         likelihood = int(predict(model, pairs, lambda out: out.correct, budget).sum()) / len(pairs)
-    return Accuracy(sum(right) / len(right), likelihood, majority(examples), right, chance(pairs))
+    return Accuracy(sum(right) / len(right), likelihood, majority(examples), right, chance(pairs), tuple(texts))
+
+
+def forced_accuracy(
+    model: Model, encoder: Encoder, examples: Sequence[Example], found: Accuracy, budget: int | None = None
+) -> float | None:
+    """Accuracy when the model must give one of the task's answers, so that a lost format costs it nothing.
+
+    Rows with wrong answers choose among their own. Others that the model got wrong are decoded again, and held
+    to the answers that any of the rows has. A worked solution cannot be forced, and gives None.
+    """
+    if found.likelihood is not None or any(map(worked_answer, examples)):
+        return found.likelihood
+    pairs = [encoder.alone(example) for example in examples]
+    answers = {answer for pair in pairs for answer in pair.answers}
+    missed = [row for row, right in enumerate(found.right) if not right]
+    texts = generate(model, [pairs[row] for row in missed], max(map(len, answers)), budget, among=answers)
+    mended = sum(is_right(text, examples[row]) for row, text in zip(missed, texts, strict=True))
+    return (sum(found.right) + mended) / len(examples)
 
 
 def generate(
@@ -66,11 +86,19 @@ def generate(
     tokens: int,
     budget: int | None = None,
     first: Callable[[int, Tensor], None] = lambda row, logits: None,
+    among: Collection[Tokens] = (),
 ) -> list[str]:
     """Each prompt's greedy continuation, whatever sampling the model's own settings ask for.
 
-    `first` is shown each prompt's place, and the logits of its first new token.
+    `first` is shown each prompt's place, and the logits of its first new token. With `among`, each
+    continuation is one of those, chosen greedily token by token.
     """
+    if not pairs:
+        return []
+    following: dict[Tokens, set[int]] = {}
+    for answer in among:
+        for length, token in enumerate(answer):
+            following.setdefault(answer[:length], set()).add(token)
     tokenizer, context = model.tokenizer, context_of(model.config)
     own = model.module.generation_config.eos_token_id
     ends = {tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])} - {None}
@@ -93,7 +121,12 @@ def generate(
         def shown(so_far: Tensor, logits: Tensor) -> Tensor:
             for pair, own in zip(part, logits, strict=True) if so_far.shape[1] == width else ():
                 first(pair.chunk, own)
-            return logits
+            if not among:
+                return logits
+            allowed = torch.zeros_like(logits, dtype=torch.bool)
+            for row, written in enumerate(so_far[:, width:].tolist()):
+                allowed[row, list(following.get(tuple(written), {min(ends, default=0)}))] = True
+            return logits.masked_fill(~allowed, -torch.inf)
 
         with torch.no_grad(), undisturbed(model):
             written = model.module.generate(

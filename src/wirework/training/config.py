@@ -19,6 +19,7 @@ from pydantic import (
 
 from wirework.data.toml import read_toml
 from wirework.errors import InputError, choose
+from wirework.training import earlier
 from wirework.training.score import Score
 
 PRESETS = Path(__file__).with_name("presets")
@@ -125,13 +126,24 @@ def find_preset(name: str) -> Path:
     return choose(short | files, name, "preset")
 
 
-def read_config(source: Config, job: str, schema: type[S], changes: Mapping[str, Any] | None = None) -> S:
-    """`changes` replace keys, as the command line's flags do. Dots reach into tables: `training.steps`."""
+def read_config(
+    source: Config, job: str, schema: type[S], changes: Mapping[str, Any] | None = None, out: Path | None = None
+) -> S:
+    """`changes` replace keys, as the command line's flags do. Dots reach into tables: `training.steps`.
+
+    If the first release began the run in `out`, presets and defaults are read as that release had them.
+    """
+    preset = None
     if isinstance(source, Mapping):
         name, folder, tables = "The config", None, dict(source)
     else:
         name, path = os.fspath(source), _config_file(os.fspath(source), job)
-        folder, tables = None if path.is_relative_to(PRESETS) else path.parent, read_toml(path)
+        folder, tables = path.parent, read_toml(path)
+        if path.is_relative_to(PRESETS):
+            folder, preset = None, f"{job}/{path.stem}"
+    if out is not None and earlier.is_earlier(out):
+        left_out = {key: value for key, value in earlier.DEFAULTS[job].items() if not _has(tables, key.split("."))}
+        changes = {**left_out, **earlier.PRESETS.get(preset or "", {}), **(changes or {})}
     for key, value in (changes or {}).items():
         tables = _changed(tables, key.split("."), value)
     try:
@@ -153,6 +165,10 @@ def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
         except (ValueError, RecursionError):
             changes[key.strip()] = text.strip()
     return changes
+
+
+def _has(table: Any, path: list[str]) -> bool:
+    return not path or (isinstance(table, Mapping) and path[0] in table and _has(table[path[0]], path[1:]))
 
 
 def _changed(table: Any, path: list[str], value: Any) -> Any:

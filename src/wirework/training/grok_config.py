@@ -32,6 +32,10 @@ class DataTable(Section):
     modulus: int = Field(default=47, ge=7, le=1000)
     rows: int | None = Field(default=None, ge=24, le=1_000_000)
     """How many word problems to write, or how many of a file's rows to use."""
+    held_out: Literal["numbers", "combinations"] = "numbers"
+    """What validation's word problems have that training's do not."""
+    largest_number: int = Field(default=99, ge=7, le=99)
+    """In a word problem's question."""
     columns: dict[str, str] | None = None
     bos: bool = True
     chat: bool = False

@@ -59,7 +59,8 @@ def run_grok(
     if shape.name:
         source = shape.name
     else:
-        tokenizer = new_tokenizer([task.examples for task in tasks.values()], whole_numbers=data.train == "modular")
+        known_numbers = data.train == "modular" or (data.train == "word-problems" and data.held_out == "combinations")
+        tokenizer = new_tokenizer([task.examples for task in tasks.values()], whole_numbers=known_numbers)
         options = replace(options, tokenizer=tokenizer)
         source = new_llama(
             len(tokenizer), shape.layers, shape.width, shape.heads, shape.mlp_width, shape.init_scale, seed
@@ -127,7 +128,8 @@ def load_sets(data: DataTable, seed: int) -> tuple[Task, Task]:
         parts = modular.split(data.modulus, data.train_share, seed)
     elif data.train == "word-problems":
         train = round(data.train_share * (rows := data.rows or WORD_PROBLEMS))
-        parts = word_problems.split(train, rows - train, seed)
+        split = word_problems.split if data.held_out == "numbers" else word_problems.split_combinations
+        parts = split(train, rows - train, seed, data.largest_number)
     else:
         if data.train == "GSM_symbolic.jsonl" and not Path(data.train).exists():
             raise InputError(

@@ -2,13 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 from transformers.utils import logging
@@ -70,6 +72,10 @@ class AnswerTrainer(Trainer):
         tokens = torch.tensor(float(sum((batch["labels"] != IGNORED).sum() for batch in batches)), device=device)
         return batches, self.accelerator.reduce(tokens, "mean")  # processes' gradients are averaged too
 
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with saving_to(Path(self.args.output_dir or "")):
+            super()._save_checkpoint(*args, **kwargs)
+
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         # Some families are saved under their older weight names, which Trainer then silently skips on resuming.
         module: Any = self.model
@@ -95,6 +101,18 @@ class AnswerTrainer(Trainer):
         if 0 < wanted < step:
             raise InputError(f"{checkpoint} is already past the {wanted:,} steps asked for. Give another folder.")
         return step == wanted or (mark["finished"] and mark.get("steps", wanted) == wanted)
+
+
+@contextmanager
+def saving_to(folder: Path) -> Iterator[None]:
+    """Give one message for a save that fails. Python, torch and safetensors each report a full disk their own way."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"Cannot save to {folder}: {cause}. If the disk is full, make room and run the same command to resume."
+        ) from error
 
 
 def newest_checkpoint(folder: Path) -> Path | None:

@@ -57,7 +57,7 @@ class Watcher:
         publish: Callable[[History, bool], None] = lambda history, last: None,
     ) -> None:
         """A run resumes only under the same `settings`; `made` is merely shown. `publish` sees each new state."""
-        self.probes, self.job, self.score, self.graders = probes, job, score, graders or {}
+        self.probes, self.job, self.graders = probes, job, graders or {}
         self.recipes = {
             name: score.recipe(metric, probe.settings.get("by", "first-letter")) for name, probe in probes.items()
         }
@@ -78,7 +78,7 @@ class Watcher:
         def hold() -> Sequence[Milestone]:
             folder = self.history.folder
             with ExitStack() as held:
-                held.enter_context(open_run(folder, self.job, comparable(folder, self.settings, self.score.settings)))
+                held.enter_context(open_run(folder, self.job, comparable(folder, self.settings)))
                 milestones = read_history(folder).milestones if (folder / FILE).exists() else ()
                 self._require_same_subtasks(milestones)
                 self._held = held.pop_all()

@@ -1,28 +1,38 @@
-"""Word problems from symbolic templates, with computed solutions. Validation has its own names and numbers."""
+"""Word problems from symbolic templates, with computed solutions, and two ways to hold some out."""
 
 import operator
-from collections.abc import Sequence
+import zlib
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from itertools import cycle
 from random import Random
 
 from wirework.data.example import Example
 from wirework.data.generated.ioi import NAMES
 from wirework.data.generated.word_templates import TEMPLATES
+from wirework.errors import InputError
 
-NUMBERS = range(2, 100)
+SMALLEST_NUMBER, LARGEST_NUMBER = 2, 99
 HELD_OUT = 3
 """One name and one number in this many belong to validation."""
+HELD_OUT_COMBINATIONS = 5
+"""Or else one combination of numbers in this many does."""
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 LARGEST = 9999
 _PATIENCE = 2000
 
 
-def split(train_rows: int, validation_rows: int, seed: int) -> tuple[list[Example], list[Example]]:
-    """Both sets go round the templates in turn, and no question is asked twice."""
+Allowed = Callable[[frozenset[int]], bool]
+"""Whether a question may have these numbers."""
+
+
+def split(
+    train_rows: int, validation_rows: int, seed: int, largest: int = LARGEST_NUMBER
+) -> tuple[list[Example], list[Example]]:
+    """Validation has names and numbers of its own."""
     random = Random(f"word-problems {seed}")
-    names, numbers = random.sample(NAMES.split(), len(NAMES.split())), list(NUMBERS)
+    names, numbers = random.sample(NAMES.split(), len(NAMES.split())), list(range(SMALLEST_NUMBER, largest + 1))
     own_names, own_numbers = (
         names[::HELD_OUT],
         numbers[seed % HELD_OUT :: HELD_OUT],
@@ -32,22 +42,46 @@ def split(train_rows: int, validation_rows: int, seed: int) -> tuple[list[Exampl
     return _rows(train_rows, *rest, random), validation
 
 
-def _rows(count: int, names: Sequence[str], numbers: Sequence[int], random: Random) -> list[Example]:
+def split_combinations(
+    train_rows: int, validation_rows: int, seed: int, largest: int = LARGEST_NUMBER
+) -> tuple[list[Example], list[Example]]:
+    """Both sets have every name and number. No training question has a validation question's numbers, in any order."""
+    random = Random(f"word-problem combinations {seed}")
+    names, numbers = NAMES.split(), range(SMALLEST_NUMBER, largest + 1)
+
+    def is_held_out(own: frozenset[int]) -> bool:
+        return zlib.crc32(f"{seed} {sorted(own)}".encode()) % HELD_OUT_COMBINATIONS == 0
+
+    validation = _rows(validation_rows, names, numbers, random, is_held_out)
+    return _rows(train_rows, names, numbers, random, lambda own: not is_held_out(own)), validation
+
+
+def _rows(
+    count: int, names: Sequence[str], numbers: Sequence[int], random: Random, allowed: Allowed = lambda own: True
+) -> list[Example]:
+    """The templates take turns until they run dry, and no question is asked twice."""
     rows: dict[str, Example] = {}
-    for template in cycle(range(len(TEMPLATES))):
-        if len(rows) == count:
-            break
-        draws = (_draw(template, names, numbers, random) for _ in range(_PATIENCE))
-        if row := next((row for row in draws if row and row.prompt not in rows), None):  # a template may run dry
+    turns = deque(range(len(TEMPLATES)) if len(numbers) >= 4 else ())
+    while len(rows) < count:
+        if not turns:
+            raise InputError(f"These numbers give too few word problems for {count:,} rows. Allow larger numbers.")
+        template = turns.popleft()
+        draws = (_draw(template, names, numbers, random, allowed) for _ in range(_PATIENCE))
+        if row := next((row for row in draws if row and row.prompt not in rows), None):
             rows[row.prompt] = replace(row, where=f"word-problems, row {len(rows) + 1}")
+            turns.append(template)
     return list(rows.values())
 
 
-def _draw(template: int, names: Sequence[str], numbers: Sequence[int], random: Random) -> Example | None:
-    """None if some step is not a positive whole number."""
+def _draw(
+    template: int, names: Sequence[str], numbers: Sequence[int], random: Random, allowed: Allowed
+) -> Example | None:
+    """None if its numbers are not allowed, or some step is not a positive whole number."""
     question, steps = TEMPLATES[template]
     values = dict(zip("abcd", random.sample(numbers, 4), strict=True))
     people = dict(zip("PQ", random.sample(names, 2), strict=True))
+    if not allowed(frozenset(value for name, value in values.items() if f"{{{name}}}" in question)):
+        return None
     lines = []
     for result, step in zip("xyz", steps.split("; "), strict=False):
         left, sign, right, unit = step.split(maxsplit=3)

@@ -26,6 +26,8 @@ class Ewc(Strategy):
         self.require(model)
         rows = [lesson.taught(pair) for pair in lesson.pairs[: self.settings.fisher_rows]]
         own = fisher(model, rows, self.team, self.progress)
+        if not all(value.isfinite().all() for value in own.values()):
+            raise InputError(f"The gradient on {lesson.name} is not finite, so ewc cannot weigh it. Use float32.")
         for name, weight in trainable(model).items():
             new, now = own.pop(name), weight.detach().to(model.exact_dtype, copy=True)
             total = new + self.state.get(f"fisher/{name}", new.new_zeros(())).to(new)

@@ -9,44 +9,61 @@ from wirework.engine.attribute import attribute
 from wirework.errors import InputError
 from wirework.model.model import Model
 from wirework.training.defences.lesson import FEWEST, NLL, Lesson
-from wirework.training.defences.strategy import Strategy, add_gradient
+from wirework.training.defences.strategy import Strategy
 
 KNOTS = 32
 
 
 @dataclass
 class FixedCircuit(Strategy):
-    """Measured on a few of each task's training rows, so that its held-out rows stay a fair test."""
+    """Measured on batches of each task's training rows, so that its held-out rows stay a fair test.
+
+    Stability is held on several batches in turn. On a single one, the model keeps it for those rows alone.
+    """
 
     retention: bool = False
 
     def remember(self, model: Model, lesson: Lesson) -> None:
         if len(lesson.pairs) < FEWEST:
             raise InputError(f"A circuit penalty needs {FEWEST} rows of {lesson.name}, and it has {len(lesson.pairs)}.")
-        halves = self._halves(model, lesson, differentiable=False)
-        self.state[f"halves/{len(self.lessons)}"] = self.team.lead(lambda: halves)
+        task, first = len(self.lessons), self._halves(model, lesson, 0, differentiable=False)
+        self.state[f"halves/{task}"] = self.team.lead(lambda: first)
+        for batch in range(1, self._batches(lesson)):
+            self.progress("Scoring rows", batch + 1, self._batches(lesson))
+            stability = soft_agreement(*self._halves(model, lesson, batch, differentiable=False))
+            self.state[f"stability/{task}/{batch}"] = self.team.gather(stability)[0]
         self.lessons.append(lesson)
 
-    def penalty(self, model: Model, task: int) -> Tensor:
-        """lambda (S_now - S_then)^2, with S between two halves of the rows; or lambda (1 - retention)^2."""
-        now, then = self._halves(model, self.lessons[task], differentiable=True), self.state[f"halves/{task}"]
+    def penalty(self, model: Model, task: int, batch: int = 0) -> Tensor:
+        """lambda (S_now - S_then)^2, with S between two halves of the batch; or lambda (1 - retention)^2."""
+        now, first = self._halves(model, self.lessons[task], batch, differentiable=True), self.state[f"halves/{task}"]
         if self.retention:
-            gap = 1 - soft_agreement(now.sum(0), then.sum(0))
+            gap = 1 - soft_agreement(now.sum(0), first.sum(0))
+        elif batch == 0:
+            gap = soft_agreement(*now) - soft_agreement(*first)
         else:
-            gap = soft_agreement(*now) - soft_agreement(*then)
+            gap = soft_agreement(*now) - self.state[f"stability/{task}/{batch}"]
         return self.settings.penalty_lambda * gap**2
 
     def push(self, model: Model, step: int, steps: int, scale: float = 1) -> None:
         """The tasks take turns, each standing for all, so a step costs the same however many there are."""
         if tasks := len(self.lessons):
+            turn, task = divmod(step, tasks)
             with torch.enable_grad():
-                add_gradient(model, self.penalty(model, step % tasks) * tasks * scale)
+                penalty = self.penalty(model, task, turn % self._batches(self.lessons[task]))
+                self.add_gradient(model, penalty * tasks * scale)
 
-    def _halves(self, model: Model, lesson: Lesson, differentiable: bool) -> Tensor:  # (2, E)
-        pairs = lesson.pairs[: self.settings.penalty_rows]
+    def _batches(self, lesson: Lesson) -> int:
+        """Retention needs every edge's score as it was, so it keeps to one batch."""
+        if self.retention:
+            return 1
+        return max(min(self.settings.penalty_batches, len(lesson.pairs) // self.settings.penalty_rows), 1)
+
+    def _halves(self, model: Model, lesson: Lesson, batch: int, differentiable: bool) -> Tensor:  # (2, E)
+        rows = self.settings.penalty_rows
         return attribute(
             model,
-            pairs,
+            lesson.pairs[batch * rows : (batch + 1) * rows],
             NLL,
             steps=self.settings.score.steps or 0,
             group=lambda pair: pair.chunk % 2,

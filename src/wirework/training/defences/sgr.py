@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,6 +30,8 @@ class Sgr(Uniform):
         stability = sample_stability(model, lesson.pairs, self.settings.score, self.team, self.budget, self.progress)
         order, share, threshold = np.argsort(-stability, kind="stable"), self.settings.share, self.settings.threshold
         count = max(round(share * len(order)), 1) if share else int((stability >= threshold).sum())
+        summary = [np.median(stability), np.mean(stability >= threshold)]
+        self.state[f"stability/{len(self.lessons)}"] = torch.tensor(summary)
         if not share and count < FEW * len(order):
             self.notes.append(
                 f"{count} of {len(order)} rows of {lesson.name} reach a stability of {threshold:g} (the median "
@@ -36,6 +39,14 @@ class Sgr(Uniform):
                 "Set share to keep a top share instead."
             )
         return torch.from_numpy(order[:count])
+
+    def tally(self) -> dict[str, Any]:
+        summaries = {
+            lesson.name: dict(zip(("median", "reached"), self.state[f"stability/{task}"].tolist(), strict=True))
+            for task, lesson in enumerate(self.lessons)
+            if f"stability/{task}" in self.state  # the first release kept none
+        }
+        return {**super().tally(), "row_stability": summaries}
 
 
 def sample_stability(

@@ -20,6 +20,10 @@ from wirework.training.defences.lesson import Lesson
 from wirework.training.score import Score
 
 State = dict[str, Tensor]
+NOT_FINITE = (
+    "The defence's gradient was not finite at some steps, and those were skipped. "
+    "Train in float32 or bfloat16, or lower the learning rate."
+)
 
 
 class Settings(Scoring):
@@ -38,6 +42,8 @@ class Settings(Scoring):
     fisher_rows: Count | None = None
     penalty_lambda: float = Field(default=1, ge=0)
     penalty_rows: int = Field(default=16, ge=12)
+    penalty_batches: Count = 32
+    """Of `penalty_rows` each, on which fixed-circuit holds stability in turn."""
     heads: Count = 10
     shots: int = Field(default=10, ge=2)
     prompts: Count = 16
@@ -94,6 +100,24 @@ class Strategy:
         """What it keeps and what it has spent."""
         return {}
 
+    def add_gradient(self, model: Model, loss: Tensor) -> None:
+        """As `loss.backward()`, but unseen by DDP, which would take it for the step's own backward pass.
+
+        A gradient that is not finite is left out, with a note. Clipped, it would turn every weight to NaN.
+        """
+        weights = list(trainable(model).values())
+        gradients = torch.autograd.grad(loss, weights, allow_unused=True)
+        used = [(weight, gradient) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None]
+        if not all(gradient.isfinite().all() for _, gradient in used):
+            self.note_skipped()
+            return
+        for weight, gradient in used:
+            accumulate(weight, gradient)
+
+    def note_skipped(self) -> None:
+        if NOT_FINITE not in self.notes:
+            self.notes.append(NOT_FINITE)
+
     @contextmanager
     def holding(self, model: Model) -> Iterator[None]:
         with self._hooks:
@@ -112,14 +136,6 @@ class Strategy:
 
 def trainable(model: Model) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in model.module.named_parameters() if weight.requires_grad}
-
-
-def add_gradient(model: Model, loss: Tensor) -> None:
-    """As `loss.backward()`, but unseen by DDP, which would take it for the step's own backward pass."""
-    weights = list(trainable(model).values())
-    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, allow_unused=True), strict=True):
-        if gradient is not None:
-            accumulate(weight, gradient)
 
 
 def accumulate(weight: nn.Parameter, gradient: Tensor) -> None:

@@ -13,7 +13,7 @@ from wirework.data.tokens import Pair
 from wirework.model.hooks import undisturbed
 from wirework.model.model import Model
 from wirework.training.defences.lesson import Lesson
-from wirework.training.defences.strategy import Strategy, add_gradient, add_up, trainable
+from wirework.training.defences.strategy import Strategy, add_up, trainable
 from wirework.training.trainer import answer_losses, collate
 
 
@@ -76,10 +76,13 @@ class Uniform(Strategy):
                 weight.grad = torch.zeros_like(weight)
             self._replay(model, self.batch(buffer, step), 1)
             add_up(self.team, [weight.grad for weight in weights if weight.grad is not None])
-            torch.nn.utils.clip_grad_norm_(weights, arguments.max_grad_norm or torch.inf)
+            norm = torch.nn.utils.clip_grad_norm_(weights, arguments.max_grad_norm or torch.inf)
             share = min((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
             optimiser.param_groups[0]["lr"] = arguments.learning_rate * share
-            optimiser.step()
+            if not norm.isfinite():
+                self.note_skipped()
+            elif norm > 0:  # a gradient that was left out must not move the weights by momentum and decay
+                optimiser.step()
             self.progress("Replaying", step + 1, steps)
         optimiser.zero_grad()
         self._count(steps)
@@ -98,4 +101,4 @@ class Uniform(Strategy):
             batch = {name: value.to(model.device) for name, value in collate(own).items()}
             tokens = sum(len(row.answers[0]) for row in rows)
             with undisturbed(model, differentiable=True), torch.enable_grad():
-                add_gradient(model, answer_losses(model.module, batch).sum() * scale / tokens)
+                self.add_gradient(model, answer_losses(model.module, batch).sum() * scale / tokens)

@@ -1,10 +1,12 @@
 """From a plan to its result: read the tasks, hold the folder, and run the course for each seed."""
 
+import hashlib
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from wirework.model.model import Model, graph_of
 from wirework.progress import Progress
 from wirework.store.run import open_run, require_free
 from wirework.training.defences.lesson import Lesson, default_lessons
+from wirework.training.earlier import comparable
 from wirework.training.forgetting.course import Split, Subject, split
 from wirework.training.forgetting.disk import bytes_needed, require_room
 from wirework.training.forgetting.plan import Plan
@@ -36,7 +39,7 @@ def run_plan(
 ) -> Forgetting:
     team = options.team()
     plan = plan.scored_by(team.lead(lambda: Score.for_run(folder, plan.measure.method, plan.measure.steps)))
-    splits = split(plan.tasks[:: -1 if plan.reverse else 1], plan.data, plan.limit)
+    splits = split(plan.tasks_in_order, plan.data, plan.limit)
     options = replace(options, bos=plan.bos, chat=plan.chat, max_tokens=plan.max_tokens)
     if not plan.model.name:
         rows = [row for one in splits for row in one.train.examples]
@@ -45,11 +48,12 @@ def run_plan(
     config = load_config(source, options.family)
     require_heads(graph_of(config, options.family or family_of(config.model_type)), plan.defence.heads)
     with _quietly():
-        subjects = [_subject(one, number, source, plan, options) for number, one in enumerate(splits, 1)]
+        numbers = count(1)
+        subjects = [_subject(one, 0 if one.plan.known else next(numbers), source, plan, options) for one in splits]
     notes = [note for one in splits for note in one.notes]
     notes += [note for one in subjects for note in one.lesson.notes]
-    settings = _settings(plan, splits)
-    team.lead(lambda: require_free(folder, JOB, settings))
+    settings = _settings(plan, splits) | {"subtasks": _subtasks(subjects)}
+    team.lead(lambda: require_free(folder, JOB, comparable(folder, settings)))
 
     module, model, weights = _fresh(plan, options, plan.seeds[0])
     settings |= weights
@@ -62,7 +66,7 @@ def run_plan(
     learned = {subject.name: subject.learned for subject in subjects}
     runs: dict[str, list[Run]] = {name: [] for name in plan.strategies}
     with ExitStack() as held:
-        team.lead(lambda: held.enter_context(open_run(folder, JOB, settings)))
+        team.lead(lambda: held.enter_context(open_run(folder, JOB, comparable(folder, settings))))
         room = team.lead(lambda: require_room(folder, bytes_needed(plan, subjects, model)))
         for note in [*notes, room] if team.leads else ():
             warn(note)
@@ -111,7 +115,7 @@ def _fresh(plan: Plan, options: Options, seed: int) -> tuple[Any, Model, dict[st
 
 def _subject(one: Split, number: int, source: Source, plan: Plan, options: Options) -> Subject:
     options = replace(options, max_tokens=one.plan.max_tokens or options.max_tokens)
-    lesson = Lesson.of(one.plan.title, source, one.train, options)
+    lesson = Lesson.of(one.plan.title, source, one.train, options, ended=not one.plan.known)
     return Subject.of(lesson, one.test, number, one.plan.by, source, plan, options)
 
 
@@ -124,12 +128,19 @@ def _settings(plan: Plan, splits: list[Split]) -> dict[str, Any]:
             "by": one.plan.by,
             "max_tokens": one.plan.max_tokens,
             "fingerprint": one.train.fingerprint[:8] + one.test.fingerprint[:8],
+            "known": one.plan.known,
         }
         for one in splits
     }
     shape = {} if plan.model.name else {"shape": plan.model.model_dump(exclude={"name"})}
     rest = plan.model_dump(exclude={"model", "tasks", "data", "seeds"})
     return {"model": plan.model.name, **shape, "order": list(tasks), "tasks": tasks, **rest, **plan.score.settings}
+
+
+def _subtasks(subjects: list[Subject]) -> str:
+    """A hash that changes with the column that a task's rows are grouped by."""
+    groups = [[(pair.row, pair.subtask) for pair in subject.probe.pairs] for subject in subjects]
+    return hashlib.sha256(repr(groups).encode()).hexdigest()[:16]
 
 
 @contextmanager

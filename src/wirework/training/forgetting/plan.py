@@ -27,6 +27,8 @@ class TaskPlan(Section):
     columns: dict[str, str] = Field(default_factory=dict)
     by: str = "split-half"
     max_tokens: int | None = Field(default=None, ge=2)
+    known: bool = False
+    """The model came with this task: it is measured and defended from the start, and never trained on."""
 
     @property
     def title(self) -> str:
@@ -72,6 +74,10 @@ class Plan(Section):
     def _whole(self) -> Self:
         if not self.model.name and (self.protect or self.training.lora):
             raise ValueError("protect and LoRA need a pretrained model, and this one starts from scratch.")
+        if not self.model.name and any(task.known for task in self.tasks):
+            raise ValueError("a known task needs a pretrained model, and this one starts from scratch.")
+        if all(task.known for task in self.tasks):
+            raise ValueError("every task is known, so there is nothing to train on.")
         if len(self.tasks) < 2 and not self.protect:
             raise ValueError("one task leaves nothing to forget. Add another, or set protect = true.")
         titles = [task.title for task in self.tasks]
@@ -79,6 +85,14 @@ class Plan(Section):
             if twice := [value for value in values if values.count(value) > 1]:  # type: ignore[attr-defined]
                 raise ValueError(f"{what} has {twice[0]!r} twice.{' Give each task a name.' * (what == 'tasks')}")
         return self
+
+    @property
+    def tasks_in_order(self) -> list[TaskPlan]:
+        """The known tasks, and then the others as they are learned."""
+        trained = [task for task in self.tasks if not task.known]
+        if self.reverse:
+            trained.reverse()
+        return [task for task in self.tasks if task.known] + trained
 
     @property
     def score(self) -> Score:

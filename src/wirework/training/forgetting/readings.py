@@ -1,6 +1,7 @@
 """What is measured of a task at a milestone, and the reference that its drift is measured from."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from wirework.engine.record import last_token
 from wirework.model.model import Model
 from wirework.similarity.kernels import retention
 from wirework.similarity.measure import score_blocks, summarise
-from wirework.training.accuracy import measure_accuracy
+from wirework.training.accuracy import forced_accuracy, measure_accuracy
 from wirework.training.defences.lesson import NLL
 from wirework.training.defences.strategy import State, Strategy
 from wirework.training.forgetting.course import Subject
@@ -23,6 +24,7 @@ from wirework.vectors.drift import Snapshot, both_sides, circuit_drift, fv_drift
 from wirework.vectors.extract import function_vector, rank_heads
 
 LOST_EDGES = 8
+REPLY_CHARACTERS = 40
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ def read_task(
     budget, recipe = strategy.budget, score.recipe(NLL, subject.probe.settings["by"])
     with strategy.holding(model):
         accuracy = measure_accuracy(model, subject.probe.encoder, subject.test.examples, budget)
+        skill = forced_accuracy(model, subject.probe.encoder, subject.test.examples, accuracy, budget)
         scored = score_blocks(model, subject.probe, recipe, budget, team=strategy.team)
     found = summarise(model, subject.probe, recipe, scored, [])
     solved = last_token(model, subject.prompts.solved, budget)
@@ -78,6 +81,8 @@ def read_task(
     reading = {
         "accuracy": accuracy.generation,
         "likelihood": accuracy.likelihood,
+        "skill": skill,
+        "commonest_reply": _commonest(accuracy.replies),
         "majority": accuracy.majority,
         "chance": accuracy.chance,
         "probe_chance": chance(NLL.fit(subject.probe.pairs)),
@@ -94,3 +99,10 @@ def read_task(
         "bound": bound,
     }
     return reading, reference, found.circuit
+
+
+def _commonest(replies: Sequence[str]) -> dict[str, Any]:
+    """The first line that the model writes most often, and the share of rows for which it does."""
+    lines = Counter(reply.strip().partition("\n")[0][:REPLY_CHARACTERS] for reply in replies)
+    ((text, rows),) = lines.most_common(1)
+    return {"text": text, "share": rows / len(replies)}

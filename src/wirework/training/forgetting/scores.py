@@ -47,7 +47,27 @@ class Run:
             "backward_transfer": mean([at(-1, task) - self.since(task)[0] for task in self.old]),
             "forward_transfer": mean([at(n - 1, task) - at(0, task) for task, n in self.learned.items() if n > 1]),
             "new_task_gain": mean([at(n, task) - at(0, task) for task, n in self.learned.items() if n > first]),
+            "lost_skill": mean([self.lost(task)["skill"] for task in self.old]),
+            "lost_format": mean([self.lost(task)["format"] for task in self.old]),
         }
+
+    def skill(self, task: str, milestone: int) -> float | None:
+        """Accuracy when the model must give one of the task's answers. The first release kept only `likelihood`."""
+        reading = self.milestones[milestone]["tasks"][task]
+        return reading.get("skill", reading["likelihood"])
+
+    def lost(self, task: str) -> dict[str, float | None]:
+        """The accuracy lost since a task was learned, split into what forcing an answer leaves lost, and the rest."""
+        then, end = self.skill(task, self.learned[task]), self.skill(task, -1)
+        if then is None or end is None:
+            return {"skill": None, "format": None}
+        accuracy = self.since(task)
+        return {"skill": then - end, "format": accuracy[0] - accuracy[-1] - (then - end)}
+
+    def stability_change(self, task: str) -> float | None:
+        """From when it was learned to the end, as a share of what it was."""
+        stability = self.since(task, "stability")
+        return stability[-1] / stability[0] - 1 if stability[0] > 0 else None
 
     def decay(self, task: str) -> dict[str, float | None]:
         """The share of each figure that a later task takes away, and the steps until half the skill has gone."""

@@ -22,7 +22,7 @@ from wirework.training.forgetting.ledger import Ledger, Record
 from wirework.training.forgetting.looks import Looks
 from wirework.training.forgetting.plan import Plan
 from wirework.training.forgetting.readings import References, flatten, read_task, unflatten
-from wirework.training.trainer import build_trainer
+from wirework.training.trainer import build_trainer, saving_to
 
 
 @dataclass(frozen=True)
@@ -178,5 +178,6 @@ class Course:
             ) from error
 
     def _keep(self, folder: Path) -> None:
-        self.module.save_pretrained(folder)
-        self.model.tokenizer.save_pretrained(folder)
+        with saving_to(folder):
+            self.module.save_pretrained(folder)
+            self.model.tokenizer.save_pretrained(folder)
