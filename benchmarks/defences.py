@@ -12,6 +12,7 @@ from wirework.model.load import load_model
 from wirework.text import table
 from wirework.training.defences.ewc import fisher
 from wirework.training.defences.sgr import sample_stability
+from wirework.training.score import Score
 from wirework.training.trainer import answer_losses, collate
 
 BATCH = 4
@@ -33,7 +34,7 @@ def costs(model, pairs):
     train, bare, scoring = timed(
         lambda: training_pass(model, pairs, optimiser),
         lambda: training_pass(model, pairs),
-        lambda: sample_stability(model, pairs),
+        lambda: sample_stability(model, pairs, Score()),
     )
     (information,) = timed(lambda: fisher(model, pairs), repeats=1)
     return [f"{train:.1f}", f"{scoring / train:.2f}", f"{scoring / bare:.2f}", f"{information / train:.2f}"]

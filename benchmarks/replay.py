@@ -30,7 +30,7 @@ class LeastStable(Uniform):
     """The rows that `sgr` would keep last."""
 
     def choose(self, model, lesson):
-        return torch.from_numpy(np.argsort(sample_stability(model, lesson.pairs)))
+        return torch.from_numpy(np.argsort(sample_stability(model, lesson.pairs, self.settings.score)))
 
 
 class Guided(Uniform):
@@ -39,7 +39,9 @@ class Guided(Uniform):
     def read(self, model, task):
         lesson = self.lessons[task]
         chunks = {lesson.pairs[place].chunk for place in self.state[f"rows/{task}"][-WATCHED // 4 :]}
-        return attribute(model, [pair for pair in lesson.pairs if pair.chunk in chunks], NLL)
+        return attribute(
+            model, [pair for pair in lesson.pairs if pair.chunk in chunks], NLL, steps=self.settings.score.steps or 0
+        )
 
     def remember(self, model, lesson):
         super().remember(model, lesson)

@@ -99,7 +99,8 @@ def _stability(milestones: Sequence[Milestone], probe: str, rules: Rules, probes
     )
     if p <= rules.level(len(readings) - FEWEST, probes):
         kind, verb = ("stability-rise", "rose") if change > 0 else ("stability-fall", "fell")
-        text = f"Stability on {probe} {verb} from about {fmean(values):.2f} to {now.stability:.2f}."
+        text = f"Stability on {probe} {verb} from about {fmean(values):.2f} to {now.stability:.2f}"
+        text += "." if now.ceiling is None else f" (its ceiling is {now.ceiling:z.2f})."
         yield Event(kind, steps[-1], probe, p, text)
 
 

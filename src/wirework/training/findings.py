@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from math import inf
+from pathlib import Path
 from statistics import fmean
 
 from wirework.training.changes import Change
@@ -44,7 +45,9 @@ def verdict(milestones: Sequence[Milestone], probes: Sequence[str], rules: Rules
 
     changes = [Change(probe, readings[0], readings[-1]) for probe, readings in read.items()]
     worse = sorted(filter(is_worse, changes), key=_harm, reverse=True)
-    whole = [one for one in milestones[1:] if read and read.keys() <= one.probes.keys()]
+    # A milestone that lacks a probe which the reference has was not shown to be unharmed, or harmed.
+    needed = {probe for probe in skills if probe in read or (milestones and probe in milestones[0].probes)}
+    whole = [one for one in milestones[1:] if read and needed <= one.probes.keys()]
     saved = [one for one in whole if one.is_saved]
     why = "has the lowest validation loss of those" if VALIDATION in probes else "is the latest"
     if keep := best_unharmed(saved):
@@ -54,9 +57,28 @@ def verdict(milestones: Sequence[Milestone], probes: Sequence[str], rules: Rules
     said = [f"Nothing was worse at {unsaved.label}, but no checkpoint of it is on disk."] if unsaved else []
     if saved:
         keep = min(saved, key=lambda one: fmean(_harm(change)[1] for change in changes_at(one)))
-        least = f", and {keep.saved_as} lost least" * (len(saved) > 1)
-        said.append(f"No checkpoint is unharmed{least}. To lose nothing, stay with {milestones[0].label}.")
+        least = f", and {keep.saved_as} lost least" if len(saved) > 1 else ""
+        if unmeasured := _unmeasured(milestones, whole):
+            more = f" and {len(unmeasured) - NAMED} more" if len(unmeasured) > NAMED else ""
+            said.append(f"Every checkpoint that was measured is harmed{least}.")
+            said.append(f"Not measured, and perhaps unharmed: {', '.join(unmeasured[:NAMED])}{more}.")
+        elif all(one.path or one.checkpoint for one in saved):
+            said.append(f"No checkpoint is unharmed{least}.")
+        else:  # a plain loop does not say which steps it saves
+            said.append(f"Every step that was measured is harmed{least}.")
+        said.append(f"To lose nothing, stay with {milestones[0].label}.")
     return Verdict(changes, worse, keep, False, " ".join(said))
+
+
+def _unmeasured(milestones: Sequence[Milestone], whole: Sequence[Milestone]) -> list[str]:
+    """The checkpoints after the reference that lack a whole reading, those on disk beside the measured ones too."""
+    names = {one.step: one.saved_as for one in milestones if one.is_saved and (one.path or one.checkpoint)}
+    for parent in {Path(one.path).parent for one in milestones[1:] if one.path}:
+        for folder in parent.glob("checkpoint-*"):
+            if (step := folder.name.removeprefix("checkpoint-")).isdecimal():
+                names.setdefault(int(step), folder.name)
+    measured = {one.step for one in whole}
+    return [names[step] for step in sorted(names) if step > milestones[0].step and step not in measured]
 
 
 def of_missing(milestones: Sequence[Milestone]) -> str:

@@ -19,10 +19,11 @@ from wirework.training import findings
 from wirework.training.correlation import Correlation, correlate
 from wirework.training.events import Rules
 from wirework.training.milestones import VALIDATION, Event, Milestone, series
+from wirework.training.score import Score
 
 FORMAT = 1
 FILE = "history.json"
-HEADER = ["probe", "steps", "accuracy", "loss", "stability", "retention"]
+HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retention"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,12 +106,16 @@ class History:
                 ends, span = readings[::stride], " to ".join(f"{step:,}" for step in steps[::stride])
                 forms = {"accuracy": ".0%", "loss": ".2f", "stability": "z.2f"}
                 cells = [" to ".join(format(getattr(x, name), form) for x in ends) for name, form in forms.items()]
+                cells.append(" to ".join(dict.fromkeys(x.ceiling_text for x in ends)))
                 rows.append([probe, span, *cells, "-" if ends[-1].retention is None else f"{ends[-1].retention:z.2f}"])
         return rows
 
     def __repr__(self) -> str:
         events = [f"step {event.step:,}, {event.kind}: {event.text}" for event in self.events]
-        return "\n".join([printable(self.finding), table(HEADER, self.rows()), *map(printable, events)])
+        about = f"Edges are scored by {Score.recorded(self.made)}."
+        return "\n".join(
+            [printable(self.finding), table(HEADER, self.rows()), printable(about), *map(printable, events)]
+        )
 
     def _repr_html_(self) -> str:
         lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in [HEADER, *self.rows()])

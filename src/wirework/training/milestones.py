@@ -7,6 +7,10 @@ from typing import Any
 
 TRAIN, VALIDATION = "train", "validation"
 """Probes with these two names are the task being learned, and are watched for grokking."""
+OWN_CEILING = "same"
+ABOUT_CEILING = (
+    f"The ceiling is the stability of random subtasks, and so the {OWN_CEILING} where subtasks are random halves."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,10 @@ class Reading:
     @property
     def accuracy(self) -> float:
         return sum(self.right) / len(self.right)
+
+    @property
+    def ceiling_text(self) -> str:
+        return OWN_CEILING if self.ceiling is None else f"{self.ceiling:z.2f}"
 
     def to_json(self) -> dict[str, Any]:
         names = ("standard_error", "ceiling", "p_value", "retention", "loss", "accuracy", "likelihood_accuracy")

@@ -14,6 +14,7 @@ from wirework.training.forgetting.result import Forgetting
 from wirework.training.forgetting.tables import tables
 
 EDGES = 4
+LATER_TABLES = ("stability", "decay", "warnings", "ablation", "vector", "rows", "check")
 
 
 def chapter(result: Forgetting, labels: Labels) -> Chapter:
@@ -28,8 +29,9 @@ def chapter(result: Forgetting, labels: Labels) -> Chapter:
         figure_section("Each task's accuracy", seeds, plot_accuracy(result.runs), "The next table, drawn."),
         shown["accuracy"],
         shown["three ways"],
+        shown["skill"],
         figure_section("When it was forgotten", decay, plot_decay(result.baseline), "The next tables sum this up."),
-        *(shown[key] for key in ("stability", "decay", "warnings", "ablation")),
+        *(shown[key] for key in LATER_TABLES if key in shown),
         *_lost_edges(result, labels),
         made_section({"": result.made}),
     ]

@@ -17,7 +17,8 @@ from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.similarity.kernels import agreement, choose_kernel
 from wirework.training.history import HEADER, History
-from wirework.training.milestones import TRAIN, VALIDATION, kept_skills, series
+from wirework.training.milestones import ABOUT_CEILING, TRAIN, VALIDATION, kept_skills, series
+from wirework.training.score import Score
 
 STEPS, SHARED = 120, 120
 """The page holds the leading probe's circuit at this many steps, and the others share as many again."""
@@ -39,7 +40,10 @@ def chapter(result: History, labels: Labels) -> Chapter:
     made = [made_section({"": {**result.made, **vars(result.rules)}}), _probes(result)]
     if (lead := _lead(result)) is None:
         return Chapter(title, result.finding, notes, made)
-    about = "Each probe at the reference step, and at its last reading."
+    about = (
+        "Each probe at the reference step, and at its last reading. "
+        f"Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
+    )
     sections = [table_section("", about, [name.capitalize() for name in HEADER], result.rows())]
     sections += [figure_section(*CURVES[name], figure, CURVES[name][0]) for name, figure in _curves(result).items()]
     if result.events:

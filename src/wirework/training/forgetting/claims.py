@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from wirework.training.forgetting.scores import Run, mean, spread
 from wirework.training.forgetting.signals import TENTH, warning
 
 SUPPORTED, CONTRADICTED, INCONCLUSIVE = "supported", "contradicted", "inconclusive"
 NEGLIGIBLE = 0.01
+HELD_WITHIN = 0.15
+"""The paper's fixed circuit keeps stability within this share of what it was."""
 Runs = Mapping[str, Sequence[Run]]
 """Each strategy's runs, with the seeds in one order."""
 
@@ -36,7 +37,7 @@ def judge(claim: str, what: str, values: Sequence[float | None], doubt: str = ""
 
 
 def claims(runs: Runs) -> list[Claim]:
-    return [*_about_forgetting(runs), _about_the_bound(runs), *_about_defences(runs)]
+    return [*_about_forgetting(runs), *_about_defences(runs)]
 
 
 def _across(
@@ -91,13 +92,53 @@ def _about_forgetting(runs: Runs) -> Iterator[Claim]:
     yield _across(runs, "Tasks lose stability at distinct rates.", what, ["none"], gap, doubt)
 
 
-def _about_the_bound(runs: Runs) -> Claim:
-    claim = "Circuit drift bounds the drift of Equation 2's vector (Proposition 4.1)."
+def bound_check(runs: Runs) -> dict[str, Any]:
+    """Proposition 4.1 holds for any arrays. So it tests our arithmetic, and no run is evidence for it."""
     readings = [x for own in runs.values() for run in own for one in run.milestones for x in one["tasks"].values()]
-    if not (shares := [reading["contrast_drift"] / reading["bound"] for reading in readings if reading["bound"]]):
-        return Claim(claim, INCONCLUSIVE, "Nothing drifted.")
-    figure = f"In {len(shares)} readings the drift is at most {max(shares):.2%} of the bound."
-    return Claim(claim, SUPPORTED if max(shares) <= 1 else CONTRADICTED, figure)
+    shares = [reading["contrast_drift"] / reading["bound"] for reading in readings if reading["bound"]]
+    largest = max(shares, default=0.0)
+    return {"readings": len(shares), "largest_share": largest, "passed": largest <= 1}
+
+
+def vector_accuracies(run: Run) -> dict[str, float | None]:
+    """The first task's accuracy around the moment that `fixed-fv` began to hold its heads, and at the end."""
+    first = run.old[0]
+    record, held = run.milestones[run.learned[first]], run.since(first)
+    controls = record.get("control_accuracy", {})  # the first release had none
+    return {
+        "unheld": record["unheld_accuracy"],
+        "zero": controls.get("zero"),
+        "random": controls.get("random"),
+        "held": held[0],
+        "end": held[-1],
+    }
+
+
+def _idle_vector(runs: Sequence[Run]) -> str:
+    """Why holding these heads says nothing about a function vector, if it does not."""
+    found = [vector_accuracies(run) for run in runs]
+    unheld, zero, random, held = (mean([one[key] for one in found]) for key in ("unheld", "zero", "random", "held"))
+    if held is None or unheld is None:
+        return ""
+    if held < unheld / 2:
+        return f"Holding the heads took accuracy from {unheld:.2f} to {held:.2f} before any training."
+    if zero is not None and random is not None and held - max(zero, random) < TENTH:
+        return (
+            f"The vector does not carry the task: accuracy is {held:.2f} with it, "
+            f"{zero:.2f} with its heads at zero, and {random:.2f} with them at random values."
+        )
+    return ""
+
+
+def _unheld_stability(runs: Sequence[Run]) -> str:
+    """Why `fixed-circuit` is no test of holding stability, if it did not hold it."""
+    for task in runs[0].old if runs else ():
+        change = mean([run.stability_change(task) for run in runs])
+        if change is None:
+            return f"There was no stability on {task} to hold."
+        if abs(change) > HELD_WITHIN:
+            return f"The penalty did not hold stability on {task} within {HELD_WITHIN:.0%}: it moved by {change:+.0%}."
+    return ""
 
 
 def _about_defences(runs: Runs) -> Iterator[Claim]:
@@ -107,18 +148,15 @@ def _about_defences(runs: Runs) -> Iterator[Claim]:
             runs, claim, what, [first, second], lambda a, b: _less(a.scores()[score], b.scores()[score]), doubt
         )
 
-    def held(run: Run) -> tuple[float, float, float]:
-        """The first task's accuracy when learned, once its heads are held, and at the end."""
-        first = run.old[0]
-        return run.milestones[run.learned[first]]["unheld_accuracy"], run.since(first)[0], run.since(first)[-1]
+    def lost_while_held(run: Run) -> float | None:
+        found = vector_accuracies(run)
+        return _less(found["held"], found["end"])
 
-    doubt, kept = _unforgotten(runs), [held(run) for run in runs.get("fixed-fv", ())]
-    broken = ""
-    if kept and (before := np.mean(kept, axis=0))[1] < before[0] / 2:
-        broken = f"Holding the heads took accuracy from {before[0]:.2f} to {before[1]:.2f} before any training."
+    doubt = _unforgotten(runs)
     claim, what = "Holding the function vector does not stop forgetting.", "accuracy lost while its heads were held"
-    yield _across(runs, claim, what, ["fixed-fv"], lambda run: held(run)[1] - held(run)[2], doubt or broken)
-    yield compared("Enforcing stability lessens forgetting.", "earlier_accuracy", "fixed-circuit", "none", doubt)
+    yield _across(runs, claim, what, ["fixed-fv"], lost_while_held, _idle_vector(runs.get("fixed-fv", ())))
+    unheld = doubt or _unheld_stability(runs.get("fixed-circuit", ()))
+    yield compared("Enforcing stability lessens forgetting.", "earlier_accuracy", "fixed-circuit", "none", unheld)
     yield compared("EWC hinders the learning of new tasks.", "new_task_gain", "none", "ewc")
     empty = any(not sum(run.milestones[-1]["buffer"].values()) for run in runs.get("sgr", ()))
     doubt = "No row reached sgr's threshold." if empty else doubt

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 from wirework.circuit.circuit import Circuit
 from wirework.engine.doubts import chance
 from wirework.engine.record import last_token
+from wirework.engine.steer import holding
 from wirework.model.model import Model
 from wirework.similarity.kernels import retention
 from wirework.similarity.measure import score_blocks, summarise
@@ -99,6 +100,23 @@ def read_task(
         "bound": bound,
     }
     return reading, reference, found.circuit
+
+
+def vector_controls(model: Model, subject: Subject, strategy: Strategy) -> dict[str, float]:
+    """Accuracy with the strategy's heads held at zero, and at random values of the same lengths, instead."""
+    generator = torch.Generator().manual_seed(strategy.seed)
+    zero, random = [], []
+    for head in strategy.held():
+        noise = torch.randn(len(head.value), generator=generator).to(head.value)
+        zero.append(replace(head, value=torch.zeros_like(head.value)))
+        random.append(replace(head, value=noise * head.value.norm() / noise.norm()))
+    found = {}
+    for name, heads in {"zero": zero, "random": random}.items():
+        with holding(model, heads):
+            found[name] = measure_accuracy(
+                model, subject.probe.encoder, subject.test.examples, strategy.budget
+            ).generation
+    return found
 
 
 def _commonest(replies: Sequence[str]) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import printable, table
-from wirework.training.forgetting.claims import Claim, claims
+from wirework.training.forgetting.claims import Claim, bound_check, claims
 from wirework.training.forgetting.scores import Run, mean, spread
-from wirework.training.forgetting.signals import SIGNALS, warning
+from wirework.training.forgetting.signals import SIGNALS, TENTH, warning
 from wirework.training.forgetting.tables import Table, baseline, tables
+from wirework.training.score import Score
 
 FORMAT = 1
 FILE = "forgetting.json"
@@ -56,6 +57,12 @@ class Forgetting:
         then, end = (mean([run.since(task)[n] for run in self.baseline for task in old]) for n in (0, -1))
         under = "With no defence" if name == "none" else f"Under {name}"
         sentence = f"{under}, the earlier tasks went from {then:.0%} right when just learned to {end:.0%} at the end."
+        scores = [run.scores() for run in self.baseline]
+        skill, form = (mean([one[key] for one in scores]) for key in ("lost_skill", "lost_format"))
+        if skill is not None and form is not None and skill >= 0 and form >= 0 and skill + form >= TENTH:
+            sentence += (
+                f" Of that fall, {skill * 100:.0f} points are lost skill and {form * 100:.0f} a lost answer format."
+            )
         if len(self.runs) == 1:
             return sentence
         key = "average_accuracy"
@@ -96,6 +103,7 @@ class Forgetting:
                 name: {key: over_seeds([warning(run, key) for run in own]) for key in SIGNALS} for name, own in runs
             },
             "claims": [asdict(claim) for claim in self.claims],
+            "bound_check": bound_check(self.runs),
             "milestones": {name: [list(run.milestones) for run in own] for name, own in runs},
             "made": dict(self.made),
         }
@@ -105,7 +113,8 @@ class Forgetting:
         verdicts = shown.pop("claims")
         parts = [f"{one.title}. {one.lead}\n{table(one.header, one.rows)}" for one in shown.values()]
         judged = [f"{verdict:<13} {claim}\n{'':<13} {figure}" for claim, verdict, figure in verdicts.rows]
-        return printable("\n\n".join([self.finding, *parts, "\n".join([verdicts.title, *judged])]))
+        opening = f"{self.finding} Edges are scored by {Score.recorded(self.made)}."
+        return printable("\n\n".join([opening, *parts, "\n".join([verdicts.title, *judged])]))
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(self.finding)}</p>" + "".join(map(_as_html, tables(self.runs).values()))

@@ -21,7 +21,7 @@ from wirework.training.forgetting.course import Subject
 from wirework.training.forgetting.ledger import Ledger, Record
 from wirework.training.forgetting.looks import Looks
 from wirework.training.forgetting.plan import Plan
-from wirework.training.forgetting.readings import References, flatten, read_task, unflatten
+from wirework.training.forgetting.readings import References, flatten, read_task, unflatten, vector_controls
 from wirework.training.trainer import build_trainer, saving_to
 
 
@@ -76,6 +76,7 @@ class Course:
         if strategy.held():  # read again, or what holding the heads costs would pass for forgetting
             unheld = record["tasks"][self.subjects[0].name]["accuracy"]
             record = {**record, **self._read(own, fork, strategy, references), "unheld_accuracy": unheld}
+            record["control_accuracy"] = vector_controls(self.model, self.subjects[0], strategy)
         self._commit(own, fork, record, strategy, references)
 
     def _carry_on(self, ledger: Ledger, strategy: Strategy, last: int) -> dict[int, Record]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wirework.training.forgetting.claims import Runs, claims
+from wirework.training.forgetting.claims import Runs, bound_check, claims, vector_accuracies
 from wirework.training.forgetting.scores import Run, spread
 from wirework.training.forgetting.signals import SIGNALS, warning
+from wirework.training.milestones import ABOUT_CEILING, OWN_CEILING
 
 ABLATIONS = ("fixed-fv", "fixed-circuit", "fixed-retention")
 
@@ -39,18 +40,22 @@ def tables(runs: Runs) -> dict[str, Table]:
             ["claim", "verdict", "figure"],
             [[one.claim, one.verdict, one.figure] for one in claims(runs)],
         ),
+        "skill": _skill(name, runs[name]),
         "stability": _stability(name, runs[name]),
         "ablation": _ablation(runs),
+        "vector": _vector(runs.get("fixed-fv", ())),
+        "rows": _row_stability(runs),
         "accuracy": _accuracy(runs),
         "three ways": _three_ways(name, runs[name]),
         "decay": _decay(name, runs[name]),
         "warnings": _warnings(name, runs[name]),
+        "check": _check(runs),
     }
     return {key: table for key, table in found.items() if table.rows}
 
 
 def _at(runs: Sequence[Run], milestone: int, task: str, key: str) -> str:
-    return cell([run.milestones[milestone]["tasks"][task][key] for run in runs])
+    return cell([run.milestones[milestone]["tasks"][task].get(key) for run in runs])
 
 
 def _milestones(run: Run) -> list[str]:
@@ -69,28 +74,89 @@ def _scores(runs: Runs) -> Table:
 
 
 def _stability(name: str, runs: Sequence[Run]) -> Table:
-    names = _milestones(runs[0])
-    rows = [
-        [task, *(f"{_at(runs, n, task, 'stability')} / {_at(runs, n, task, 'accuracy')}" for n in range(len(names)))]
-        for task in runs[0].learned
-    ]
-    return Table(f"Stability / accuracy under {name}", "The paper's Table 1.", ["task", *names], rows)
+    rows = []
+    for task in runs[0].learned:
+        for n, milestone in enumerate(_milestones(runs[0])):
+            figures = [_at(runs, n, task, "accuracy"), _at(runs, n, task, "stability"), _ceiling(runs, n, task)]
+            rows.append([f"{task}: {milestone}", *figures])
+    lead = f"The paper's Table 1. {ABOUT_CEILING}"
+    return Table(f"Stability under {name}", lead, ["task: milestone", "accuracy", "stability", "ceiling"], rows)
+
+
+def _ceiling(runs: Sequence[Run], milestone: int, task: str) -> str:
+    if runs[0].milestones[milestone]["tasks"][task].get("ceiling", "unrecorded") is None:
+        return OWN_CEILING
+    return _at(runs, milestone, task, "ceiling")
+
+
+def _skill(name: str, runs: Sequence[Run]) -> Table:
+    rows = []
+    for task in runs[0].old:
+        at = runs[0].learned[task]
+        accuracy = [_at(runs, n, task, "accuracy") for n in (at, -1)]
+        forced = [cell([run.skill(task, n) for run in runs]) for n in (at, -1)]
+        lost = [cell([run.lost(task)[part] for run in runs]) for part in ("skill", "format")]
+        reply = runs[0].milestones[-1]["tasks"][task].get("commonest_reply")
+        rows.append([task, *accuracy, *forced, *lost, f"{reply['text']!r} ({reply['share']:.0%})" if reply else "-"])
+    lead = (
+        "Forced accuracy makes the model give one of the task's own answers. Its fall is lost skill, and the rest of "
+        f"the fall in accuracy is a lost answer format. The reply is the commonest at the end, in seed {runs[0].seed}."
+    )
+    header = ["task", "accuracy then", "at end", "forced then", "at end", "lost skill", "lost format", "reply"]
+    return Table(f"Lost skill or lost format, under {name}", lead, header, rows)
+
+
+def _vector(runs: Sequence[Run]) -> Table:
+    names = {
+        "unheld": "not held",
+        "zero": "held at zero",
+        "random": "held at random values",
+        "held": "held at the vector",
+        "end": "the same, after the later tasks",
+    }
+    found = [vector_accuracies(run) for run in runs]
+    rows = [[name, cell([one[key] for one in found])] for key, name in names.items()] if runs else []
+    lead = "The first task, as fixed-fv begins. A vector that carries the task beats zero and random values."
+    return Table("Whether the held vector works", lead, ["its heads are", "accuracy"], rows)
+
+
+def _row_stability(runs: Runs) -> Table:
+    rows = []
+    for name, own in runs.items():
+        found = [run.milestones[-1].get("row_stability", {}) for run in own]
+        for task in found[0]:
+            known = [one[task] for one in found if task in one]
+            rows.append([f"{name}: {task}", *(cell([one[key] for one in known]) for key in ("median", "reached"))])
+    lead = "Each training row's agreement with the task's other rows, when the task had just been learned."
+    return Table("The rows that sgr chose from", lead, ["strategy: task", "median", "share at the threshold"], rows)
+
+
+def _check(runs: Runs) -> Table:
+    found = bound_check(runs)
+    row = [f"{found['readings']:,}", f"{found['largest_share']:.2%}", "passed" if found["passed"] else "FAILED"]
+    lead = "Proposition 4.1 bounds the drift of Equation 2's vector. It holds for any numbers, so it is no finding."
+    return Table("A check on our arithmetic", lead, ["readings", "largest drift, of the bound", "check"], [row])
 
 
 def _ablation(runs: Runs) -> Table:
     def lines(name: str) -> Iterator[list[str]]:
         for task in runs[name][0].old:
             at = runs[name][0].learned[task]
-            both = [_at(runs[name], n, task, key) for key in ("accuracy", "stability") for n in (at, -1)]
+            accuracy = [_at(runs[name], n, task, "accuracy") for n in (at, -1)]
+            then, end = ([_at(runs[name], n, task, "stability"), _ceiling(runs[name], n, task)] for n in (at, -1))
+            change = cell([run.stability_change(task) for run in runs[name]], ".0%")
             drifts = [_at(runs[name], -1, task, key) for key in ("retention", "fv_drift", "circuit_drift")]
-            yield [f"{name}: {task}", *both, *drifts]
+            yield [f"{name}: {task}", *accuracy, *then, *end, change, *drifts]
 
     header = [
         "strategy: task",
         "accuracy then",
         "at end",
         "stability then",
+        "ceiling",
         "at end",
+        "ceiling",
+        "change",
         "retention",
         "FV drift",
         "circuit drift",
