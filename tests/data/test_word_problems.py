@@ -5,6 +5,7 @@ import pytest
 from wirework.data.generated import modular, word_problems
 from wirework.data.generated.ioi import NAMES
 from wirework.data.load import load_task
+from wirework.errors import InputError
 
 
 @pytest.fixture(scope="module", params=[0, 1, 2])
@@ -57,3 +58,16 @@ def test_the_general_tasks_are_answered_as_their_prompts_say():
     assert not any(row.answers[0] in row.prompt.replace(".", "").split() for row in facts)
     assert {row.answers for row in facts if row.prompt.endswith("The capital of Peru is")} == {("Lima",)}
     assert {row.answers for row in facts if row.prompt.endswith("people in Austria speak")} == {("German",)}
+
+
+def test_validation_can_have_new_combinations_of_known_numbers():
+    train, validation = word_problems.split_combinations(720, 144, 0, largest=9)
+    combinations = [{frozenset(re.findall(r"\d+", row.prompt)) for row in rows} for rows in (train, validation)]
+    assert combinations[0].isdisjoint(combinations[1])
+    assert set().union(*combinations[1]) <= set().union(*combinations[0]) == set("23456789")
+    assert [len({row.prompt for row in rows}) for rows in (train, validation)] == [720, 144]
+
+
+def test_too_few_numbers_are_refused():
+    with pytest.raises(InputError, match="too few word problems"):
+        word_problems.split(100, 20, 0, largest=7)

@@ -8,7 +8,7 @@ from tiny import tiny_model
 from wirework.data.example import Example
 from wirework.data.tokens import Encoder
 from wirework.training import accuracy
-from wirework.training.accuracy import generate, majority, measure_accuracy, with_choices
+from wirework.training.accuracy import forced_accuracy, generate, majority, measure_accuracy, with_choices
 from wirework.training.extraction import choice_in, final_number, is_right
 
 
@@ -126,3 +126,22 @@ def test_a_few_shared_answers_become_choices_and_set_the_majority():
     assert [row.wrong for row in with_choices(rows)] == [("down",)] * 3 + [("up",)]
     assert with_choices(rows[2:]) == rows[2:]
     assert majority(rows) == 0.75
+
+
+def test_a_forced_answer_is_the_greedy_one_among_the_tasks_own():
+    model, answers = tiny_model("llama"), [f"{first}{second}" for first in "pqr" for second in "stuv"]
+    encoder = Encoder(model.tokenizer, 64, True, False)
+    rows = [Example(f"{n} {'abc'[n % 3] * n}:", (answer,)) for n, answer in enumerate(answers)]
+    pairs = [encoder.alone(row) for row in rows]
+    allowed, expected = {pair.answers[0] for pair in pairs}, []
+    for pair in pairs:
+        written = ()
+        while written not in allowed:
+            logits = model.module(torch.tensor([pair.prompt + written])).logits[0, -1]
+            onward = {answer[len(written)] for answer in allowed if answer[: len(written)] == written}
+            written += (max(onward, key=logits.__getitem__),)
+        expected.append(model.tokenizer.decode(written))
+    assert generate(model, pairs, 5, among=allowed) == expected and len(set(expected)) > 1
+    free = measure_accuracy(model, encoder, rows)
+    right = sum(text.strip() == answer for text, answer in zip(expected, answers, strict=True))
+    assert forced_accuracy(model, encoder, rows, free) == right / len(rows) > free.generation

@@ -161,4 +161,22 @@ def test_the_checkpoint_to_keep_has_the_best_validation_loss_or_else_the_least_h
     assert verdict(run(**probes), list(probes), Rules()).keep.step == 2
     harmed = verdict(run(a=[reading(loss=x) for x in (1, 3, 2, 4)]), ["a"], Rules())
     assert (harmed.keep.step, harmed.unharmed) == (2, False)
-    assert harmed.advice == "No checkpoint is unharmed, and step 2 lost least. To lose nothing, stay with step 0."
+    assert (
+        harmed.advice
+        == "Every step that was measured is harmed, and step 2 lost least. To lose nothing, stay with step 0."
+    )
+
+
+def test_nothing_is_said_of_checkpoints_that_were_never_measured(tmp_path):
+    def advice(milestones):
+        return verdict(milestones, ["a"], Rules()).advice
+
+    saved = []
+    for milestone in run(a=[reading(loss=x) for x in (1, 3, 2, 4)]):
+        (path := tmp_path / f"checkpoint-{10 * milestone.step}").mkdir()
+        saved.append(replace(milestone, step=10 * milestone.step, path=str(path)))
+    assert advice(saved).startswith("No checkpoint is unharmed, and checkpoint-20 lost least.")
+    (tmp_path / "checkpoint-5").mkdir()
+    saved[1] = replace(saved[1], probes={}, missing={"a": "out of memory"})
+    assert "No checkpoint is unharmed" not in advice(saved)
+    assert "Not measured, and perhaps unharmed: checkpoint-5, checkpoint-10." in advice(saved)

@@ -1,5 +1,6 @@
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 import torch
@@ -162,3 +163,28 @@ def test_set_reads_toml_values_and_bare_text():
     assert parse_changes(given) == {"training.steps": 5, "model.name": "a/b-1", "monitor.stop_on": ["grokking"]}
     with pytest.raises(ww.InputError, match="--set takes"):
         parse_changes(["steps"])
+
+
+def test_a_model_that_was_replaced_under_its_name_is_noticed(tmp_path):
+    changes = SMALL | {"model.name": str(save_tiny(tmp_path / "model")), "training.steps": 1}
+    ww.grok("modular", out=tmp_path / "run", changes=changes)
+    module = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    with torch.no_grad():
+        next(module.parameters()).mul_(2)
+    module.save_pretrained(tmp_path / "model")
+    with pytest.raises(ww.InputError, match="model_fingerprint"):
+        ww.grok("modular", out=tmp_path / "run", changes=changes | {"training.steps": 2})
+
+
+@pytest.mark.parametrize("file", ["config.json", "optimizer.pt", "trainer_state.json"])
+def test_a_full_disk_gives_one_message_and_the_run_resumes(file, tmp_path):
+    if not Path("/dev/full").exists():
+        pytest.skip("There is no /dev/full to stand for a full disk.")
+    changes = SMALL | {"training.steps": 1}
+    ww.grok("modular", out=tmp_path, changes=changes)
+    (checkpoint := tmp_path / "checkpoints" / "checkpoint-2").mkdir()
+    (checkpoint / file).symlink_to("/dev/full")
+    with pytest.raises(ww.InputError, match="If the disk is full"):
+        ww.grok("modular", out=tmp_path, changes=changes | {"training.steps": 2})
+    (checkpoint / file).unlink()
+    assert ww.grok("modular", out=tmp_path, changes=changes | {"training.steps": 2}).milestones[-1].step == 2

@@ -13,14 +13,17 @@ from wirework.data.load import load_task
 from wirework.data.tokens import Encoder
 from wirework.engine.metrics import METRICS
 from wirework.engine.options import Options
+from wirework.engine.probe import identity
 from wirework.engine.record import predict
 from wirework.engine.team import Team
 from wirework.errors import InputError, choose, warn
-from wirework.model.load import Source, choose_device, load_module
+from wirework.model.load import Source, choose_device, load_model, load_module
 from wirework.model.model import Model
 from wirework.progress import Progress
+from wirework.store.run import require_free
 from wirework.training.accuracy import majority, measure_accuracy
 from wirework.training.callback import Pace, Watching
+from wirework.training.earlier import comparable
 from wirework.training.events import Rules
 from wirework.training.extraction import worked_answer
 from wirework.training.grok_config import DataTable, Grok
@@ -81,6 +84,10 @@ def run_grok(
         del settings[key]
     if config.training.schedule == "constant":
         del settings["training.steps"]
+    team.lead(lambda: require_free(folder, "grok", comparable(folder, settings)))
+    module: Any = load_module(source, options.device, None) if isinstance(source, str) else source
+    if shape.name:  # a folder or a hub name may come to hold other weights
+        settings["model_fingerprint"] = identity(load_model(module, encoder.tokenizer))["model_fingerprint"]
 
     with Watcher(
         probes,
@@ -100,7 +107,6 @@ def run_grok(
         team=team,
         publish=publish,
     ) as watcher:
-        module: Any = load_module(source, options.device, None) if isinstance(source, str) else source
         module = with_lora(module.to(choose_device(options.device)), config.training.lora, seed)
         # A worked solution must end, or the model would write on past its final number.
         ends = any(map(worked_answer, rows)) and encoder.tokenizer.eos_token_id is not None

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 from tiny import tiny_model
+from transformers import TrainingArguments
 
 from wirework.engine.attribute import attribute
 from wirework.model.load import load_model
@@ -14,6 +15,7 @@ from wirework.training.defences.ewc import fisher
 from wirework.training.defences.fixed_circuit import soft_agreement
 from wirework.training.defences.lesson import NLL
 from wirework.training.defences.strategy import Settings, trainable
+from wirework.training.score import Score
 from wirework.training.trainer import with_lora
 
 
@@ -69,23 +71,25 @@ def test_ewcs_two_copies_give_the_gradient_of_every_tasks_own_penalty(lesson_of,
     assert len(flat(ewc.state.values())) == 2 * len(now)
 
 
-def own_scores(model, pairs):
-    return np.stack([attribute(model, [pair], NLL).sums[0].numpy() for pair in pairs])
+def own_scores(model, pairs, steps):
+    return np.stack([attribute(model, [pair], NLL, steps=steps).sums[0].numpy() for pair in pairs])
 
 
-@pytest.mark.parametrize("held", [1024, 6])
-def test_a_rows_stability_is_its_rank_correlation_with_the_other_rows(held, lesson_of, float64, monkeypatch):
+@pytest.mark.parametrize(("held", "method", "steps"), [(1024, "eap", 0), (1024, "eap-ig", 2), (6, "eap-ig", 2)])
+def test_a_rows_stability_is_its_rank_correlation_with_the_other_rows(
+    held, method, steps, lesson_of, float64, monkeypatch
+):
     monkeypatch.setattr(sgr, "REFERENCE_ROWS", held)
     model = tiny_model("llama")
-    scores = own_scores(model, pairs := lesson_of(model).pairs)
+    scores = own_scores(model, pairs := lesson_of(model).pairs, steps)
     others = [sum(other for m, other in enumerate(scores[:held]) if m != n) for n in range(len(pairs))]
     expected = [stats.spearmanr(*both).statistic for both in zip(scores, others, strict=True)]
-    np.testing.assert_allclose(sgr.sample_stability(model, pairs), expected, atol=1e-9)
+    np.testing.assert_allclose(sgr.sample_stability(model, pairs, Score.of(method)), expected, atol=1e-9)
 
 
 def test_sgr_keeps_the_rows_over_its_threshold_or_a_top_share_and_says_when_none_are(lesson_of):
     model = tiny_model()
-    stability = sgr.sample_stability(model, (lesson := lesson_of(model)).pairs)
+    stability = sgr.sample_stability(model, (lesson := lesson_of(model)).pairs, Score())
     best = np.argsort(-stability).tolist()
     for settings, count in [({"threshold": stability[best[4]]}, 5), ({"share": 0.5}, 7), ({"threshold": 1}, 0)]:
         (defence := strategy("sgr-interleaved", **settings)).remember(model, lesson)
@@ -147,3 +151,32 @@ def test_the_penalty_has_a_true_gradient_and_a_step_on_it_lowers_it(name, family
         slope = (penalty_at(1e-8 * way) - penalty_at(-1e-8 * way)) / 2e-8
         assert slope == pytest.approx(float(gradient @ way), rel=1e-4)
     assert penalty_at(-1e-3 * gradient / gradient.norm()) < before
+
+
+def test_stability_is_held_on_each_batch_in_turn_at_what_that_batch_had(lesson_of, float64):
+    model, defence = tiny_model(), strategy("fixed-circuit", penalty_rows=12, penalty_batches=3)
+    defence.remember(model, lesson := lesson_of(model, rows=60))
+
+    def stabilities():
+        batches = [lesson.pairs[start : start + 12] for start in (0, 12, 24)]
+        halves = [attribute(model, rows, NLL, steps=2, group=lambda pair: pair.chunk % 2).sums for rows in batches]
+        return torch.stack([soft_agreement(*own) for own in halves])
+
+    then = stabilities()
+    nudge(model, 0)
+    expected = defence.settings.penalty_lambda * (stabilities() - then) ** 2
+    torch.testing.assert_close(torch.stack([defence.penalty(model, 0, batch) for batch in range(3)]), expected)
+    gradients = [pushed(model, defence, step) for step in range(4)]
+    assert [torch.allclose(gradients[0], other) for other in gradients[1:]] == [False, False, True]
+
+
+@pytest.mark.parametrize("name", ["uniform", "uniform-interleaved", "fixed-retention"])
+def test_a_gradient_that_is_not_finite_never_reaches_the_weights(name, lesson_of, tmp_path):
+    model, defence = tiny_model(), strategy(name, replay_steps=2)
+    defence.remember(model, lesson_of(model))
+    before = flat(model.module.parameters())
+    next(iter(trainable(model).values())).register_hook(lambda gradient: gradient + torch.inf)
+    assert not pushed(model, defence).any()
+    defence.rehearse(model, TrainingArguments(str(tmp_path), use_cpu=True, weight_decay=0.1))
+    assert torch.equal(flat(model.module.parameters()), before)
+    assert ["not finite" in note for note in defence.notes] == [True]

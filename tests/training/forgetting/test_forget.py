@@ -18,7 +18,7 @@ import wirework as ww
 from wirework.api import forget as api
 from wirework.cli.main import main
 from wirework.training.config import read_config
-from wirework.training.forgetting import disk, ledger
+from wirework.training.forgetting import disk, ledger, sequence
 from wirework.training.forgetting.course import split
 from wirework.training.forgetting.plan import Plan, TaskPlan
 
@@ -273,3 +273,22 @@ def test_the_first_format_still_opens_and_a_damaged_one_is_refused(tmp_path):
         (tmp_path / "forgetting.json").write_text(json.dumps(stored | damage))
         with pytest.raises(ww.InputError, match="damaged"):
             ww.load(tmp_path)
+
+
+def test_the_real_preset_holds_out_a_hundred_rows_of_four_public_sets(shared):
+    parts = split(read_config("real", "forget", Plan).tasks, str(shared / "data"))
+    assert [(len(one.test.examples), one.notes) for one in parts] == [(100, [])] * 4
+
+
+def test_a_known_task_is_held_from_the_start_and_never_trained_on(tmp_path, monkeypatch):
+    taught, build = [], sequence.build_trainer
+    monkeypatch.setattr(sequence, "build_trainer", lambda *a, **k: taught.append(k["label"]) or build(*a, **k))
+    changes = {
+        "model.name": str(save_tiny(tmp_path / "model", "llama")),
+        "tasks": [TINY["tasks"][0], {**TINY["tasks"][1], "known": True}],
+        "max_tokens": 64,
+        "measure.every": 0,
+    }
+    (run,) = forget(tmp_path / "out", "fixed-fv", **changes).baseline
+    assert (run.learned, taught) == ({"last": 0, "first": 1}, ["Learning first"])
+    assert set(run.milestones[0]["control_accuracy"]) == {"zero", "random"}

@@ -2,11 +2,20 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wirework.training.forgetting.claims import claims, judge
+from wirework.training.forgetting.claims import bound_check, claims, judge
 from wirework.training.forgetting.scores import Run, decay_rate, spread
 from wirework.training.forgetting.signals import warning
 
-STILL = {"stability": 0.5, "retention": 1, "fv_drift": 0, "fv_length": 2, "loss": 1, "bound": 0, "probe_chance": 0}
+STILL = {
+    "stability": 0.5,
+    "retention": 1,
+    "fv_drift": 0,
+    "fv_length": 2,
+    "loss": 1,
+    "bound": 0,
+    "probe_chance": 0,
+    "likelihood": None,
+}
 
 
 def run_of(table, strategy="none", looks=(), **more):
@@ -28,6 +37,8 @@ def test_the_scores_follow_their_definitions():
     assert run.scores() == pytest.approx(
         {
             "average_accuracy": 2 / 3,
+            "lost_skill": None,
+            "lost_format": None,
             "earlier_accuracy": 0.5,
             "forgetting": (0.5 + 0.1) / 2,
             "backward_transfer": (-0.4 - 0.1) / 2,
@@ -107,3 +118,33 @@ def test_a_claim_is_inconclusive_where_the_run_could_not_have_tested_it():
     assert verdicts(none=(0.1, {}), sgr=(0.1, {"buffer": {"a": 0}}))["SGR beats no defence"] == "inconclusive"
     unforgotten = verdicts(none=(0.98, {}), fixed_circuit=(0.98, {}))
     assert unforgotten["Enforcing stability lessens forgetting"] == "inconclusive"
+
+
+def test_lost_accuracy_is_split_into_skill_and_format():
+    run = run_of([[0, 0], [0.9, 0], [0.1, 1]])
+    run.milestones[1]["tasks"]["a"]["skill"], run.milestones[2]["tasks"]["a"]["skill"] = 0.95, 0.75
+    assert run.lost("a") == pytest.approx({"skill": 0.2, "format": 0.6})
+
+
+def test_an_ablation_is_judged_only_if_it_did_what_it_says():
+    def verdict(runs, words):
+        return next(one.verdict for one in claims(runs) if words in one.claim)
+
+    for zero, expected in {0.2: "supported", 0.85: "inconclusive"}.items():
+        held = {"unheld_accuracy": 1, "control_accuracy": {"zero": zero, "random": 0.1}}
+        runs = {"fixed-fv": [run_of([[0, 0], [0.9, 0], [end, 1]], **held) for end in (0.1, 0.11)]}
+        assert verdict(runs, "Holding") == expected
+    for stability, expected in {0.44: "supported", 0.4: "inconclusive", 0.6: "inconclusive"}.items():
+        ends = {"none": 0.1, "fixed-circuit": 0.5}
+        runs = {name: [run_of([[0, 0], [1, 0], [end, 1]]) for _ in range(2)] for name, end in ends.items()}
+        for run in runs["fixed-circuit"]:
+            run.milestones[-1]["tasks"]["a"]["stability"] = stability
+        assert verdict(runs, "Enforcing") == expected
+
+
+def test_the_bound_is_a_check_that_can_fail_and_is_no_claim():
+    run = run_of([[0, 0], [1, 0], [0, 1]])
+    for drift, passed in {1: True, 3: False}.items():
+        run.milestones[-1]["tasks"]["a"] |= {"bound": 2, "contrast_drift": drift}
+        assert bound_check({"none": [run]}) == {"readings": 1, "largest_share": drift / 2, "passed": passed}
+    assert not any("4.1" in one.claim for one in claims({"none": [run]}))
