@@ -1,4 +1,7 @@
-"""Print the tables of docs/performance.md. Name parts to run only those: floor, peer, rows, processes, large, half."""
+"""Print the tables of docs/performance.md.
+
+Name parts to run only those: floor, peer, rows, processes, large, tables, half.
+"""
 
 import json
 import os
@@ -15,11 +18,15 @@ import transformers
 from workloads import MODELS, floor, markdown, peak_gb, plain, random_pairs, reference_pairs, timed
 
 import wirework as ww
+from wirework.api.engine import GROUPINGS
 from wirework.circuit.circuit import strongest_first
 from wirework.engine.attribute import attribute
 from wirework.engine.cost import cost_of, operations_per_second
 from wirework.engine.metrics import METRICS
+from wirework.engine.options import Options
 from wirework.engine.patch import patches
+from wirework.engine.probe import prepare
+from wirework.engine.tables import table_bytes
 from wirework.engine.team import Team
 from wirework.model.load import load_model, load_shape, load_tokenizer
 
@@ -35,6 +42,11 @@ SHAPES = {  # of Llama 3: width, MLP width, layers, heads, tied embeddings
     "1B": (2048, 8192, 16, 32, True),
     "8B": (4096, 14336, 32, 32, False),
     "70B": (8192, 28672, 80, 64, False),
+}
+LARGE_JOBS = {  # rows and options
+    "`attribute` per example, 128 rows": (128, {"per": "example"}),
+    "`stability`, 512 rows in 2 subtasks": (512, {"by": "few"}),
+    "`stability`, 128 rows in 16 subtasks": (128, {"by": "many"}),
 }
 
 
@@ -170,6 +182,37 @@ def at_the_papers_size():
     return f"{table}\nMeasured for 1B: {peak - idle:.1f} GB beside the weights, and {times}.\n"
 
 
+def on_a_large_graph():
+    """Real peaks beside the estimates, on 48 narrow layers of 32 heads. Each job has a process of its own."""
+    lines = []
+    for job in LARGE_JOBS:
+        printed = subprocess.check_output([sys.executable, __file__, "--large-job", job])
+        lines.append([job, *(f"{number:.2f}" for number in json.loads(printed))])
+    return markdown(["Job", "Estimated GB", "Measured GB"], lines)
+
+
+def large_job(job):
+    config = transformers.GPT2Config(n_layer=48, n_head=32, n_embd=64)
+    module, tokenizer = transformers.GPT2LMHeadModel(config), load_tokenizer(MODELS["gpt2"])
+    count, options = LARGE_JOBS[job]
+    rows = [
+        {"prompt": f"{n} {n + 1}", "answer": "yes", "counterfactual": f"{n} no", "few": n % 2, "many": n % 16}
+        for n in range(count)
+    ]
+    options = {**options, "tokenizer": tokenizer, "progress": False}
+    by, per = options.get("by"), options.pop("per", None)
+    cost = ww.preview(module, rows, **{**options, "by": by or "few"}).cost
+    with tempfile.TemporaryDirectory() as folder:
+        if by:
+            run, estimate = partial(ww.stability, out=Path(folder) / "run"), cost["work_bytes"]
+        else:
+            pairs = prepare(module, rows, METRICS["nll"], Options(tokenizer=tokenizer)).pairs
+            tables = table_bytes(pairs, GROUPINGS[per], 4 * cost["edges"])
+            run, estimate = partial(ww.attribute, per=per), cost["work_bytes"] - cost["table_bytes"] + tables
+        idle, peak = peak_gb(lambda: None), peak_gb(partial(run, module, rows, **options))
+    print(json.dumps([estimate / 1e9, peak - idle]))
+
+
 def in_half_precision():
     lines = []
     for name, source in MODELS.items():
@@ -186,6 +229,7 @@ PARTS = {
     "rows": with_more_rows,
     "processes": with_two_processes,
     "large": at_the_papers_size,
+    "tables": on_a_large_graph,
     "half": in_half_precision,
 }
 
@@ -193,6 +237,8 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     if sys.argv[1:] == ["--member"]:
         member()
+    elif sys.argv[1:2] == ["--large-job"]:
+        large_job(sys.argv[2])
     else:
         for part in sys.argv[1:] or PARTS:
             print(PARTS[part](), flush=True)

@@ -88,6 +88,14 @@ def test_memory_is_bounded_however_many_rows_there_are():
 def test_split_half_has_no_ceiling_and_no_p_value():
     result = ww.stability(tiny_module(), uneven_rows(24, 0), by="split-half", **COMMON)
     assert (result.ceiling, result.p_value, list(result.subtasks.values())) == (None, None, [12, 12])
+    assert "their own ceiling" in repr(result)
+
+
+def test_the_ceiling_is_printed_beside_the_stability():
+    result = ww.stability(tiny_module(), uneven_rows(40, 0), by="group", **COMMON)
+    first_line = repr(result).splitlines()[0]
+    assert f"agree at {result.stability:.2f}" in first_line
+    assert f"ceiling of {result.ceiling:.2f}" in first_line
 
 
 def test_the_same_seed_gives_the_same_result_at_any_batch_size_and_another_seed_another():

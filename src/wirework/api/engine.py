@@ -10,22 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wirework.api.stored import CircuitLike, as_found, with_model
+from wirework.api.stored import CircuitLike, as_found, graph_for, with_model
 from wirework.circuit.circuit import Scores, complement_of
 from wirework.circuit.graph import Graph
 from wirework.data.load import Data
 from wirework.engine import attribute as scoring
 from wirework.engine import check as checking
 from wirework.engine import patch as patching
+from wirework.engine.doubts import saturation
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.options import Options
 from wirework.engine.probe import prepare
+from wirework.engine.tables import Grouping, require_room
 from wirework.errors import InputError, choose, warn
 from wirework.model.load import Source, load_model
 from wirework.model.masks import stored_masks
 from wirework.progress import bars
 
-GROUPINGS: dict[str, scoring.Grouping] = {
+GROUPINGS: dict[str, Grouping] = {
     "set": lambda pair: 0,
     "chunk": attrgetter("chunk"),
     "example": attrgetter("row"),
@@ -64,20 +66,27 @@ def attribute(
     common, loss, group = Options.of(options), choose_metric(metric), choose(GROUPINGS, per, "grouping")
     steps = scoring.choose_steps(method, loss, steps)
     probe = prepare(model, data, loss, common)
+    if graph := graph_for(model, common.family, common.graph):  # before the weights load
+        require_room(probe.pairs, group, graph.size)
     pairs, loaded = probe.pairs, common.model(model, probe.encoder.tokenizer)
     with bars(common.progress) as progress:
         scored = scoring.attribute(
             loaded, pairs, loss, steps=steps, group=group, budget=common.batch_tokens, progress=progress
         )
-    sums = scored.sums.numpy()
+    saturation(loss, steps, scored.losses)
+    sums = scored.sums.numpy()  # changed in place from here on, since a copy may not fit
     if group is None:
         if len(lengths := Counter(len(pair.prompt) for pair in pairs)) > 1:
             warn(f"The prompts have {len(lengths)} different lengths, so a position may mix unlike tokens.")
-        return EdgeScores(sums[::-1] / len(pairs), range(-len(sums), 0), loaded.graph)
+        for line in range(len(sums) // 2):
+            sums[[line, -1 - line]] = sums[[-1 - line, line]]
+        sums /= len(pairs)
+        return EdgeScores(sums, range(-len(sums), 0), loaded.graph)
     rows: list[list[int]] = [[] for _ in sums]
     for pair in sorted(pairs, key=attrgetter("row")):
         rows[group(pair)].append(pair.row)
-    return EdgeScores(sums / np.array([[len(own)] for own in rows], sums.dtype), rows, loaded.graph)
+    sums /= np.array([[len(own)] for own in rows], sums.dtype)
+    return EdgeScores(sums, rows, loaded.graph)
 
 
 def patch(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -18,6 +18,7 @@ from wirework.engine.options import Options
 from wirework.engine.probe import Probe, prepare
 from wirework.errors import InputError, warn
 from wirework.model.load import Source, choose_device, load_shape
+from wirework.similarity.memory import stability_bytes, stability_shortage
 from wirework.text import ShownAsText, printable
 
 SHOWN = 3
@@ -36,7 +37,10 @@ class Preview(ShownAsText):
     subtasks: Mapping[str, int]
     examples: Sequence[Mapping[str, Any]]
     cost: Mapping[str, float]
-    """Estimates: `edges`, `operations`, `seconds`, `weight_bytes`, `work_bytes`, and the device's `free_bytes`."""
+    """Estimates: `edges`, `operations`, `seconds`, `weight_bytes`, `work_bytes`, and the device's `free_bytes`.
+
+    `table_bytes` is what the tables of scores take. They are on the CPU, so only there are they part of `work_bytes`.
+    """
     notes: Sequence[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -90,6 +94,13 @@ def preview(
     shape = load_shape(model, probe.encoder.tokenizer, common.dtype, common.family, common.graph)
     pairs, device = probe.pairs, choose_device(None if common.device == "spread" else common.device)
     cost, lengths = cost_of(shape, pairs, loss, steps, device, common.batch_tokens), [len(p.prompt) for p in pairs]
+    edges, itemsize, grouped = shape.graph.size, shape.exact_dtype.itemsize, not notes
+    tables = stability_bytes(pairs, edges, itemsize, saved=True)
+    if device.type == "cpu":
+        cost = replace(cost, work_bytes=cost.work_bytes + tables)
+    if grouped and (problem := stability_shortage(pairs, edges, itemsize, saved=True)):
+        notes.append(f"stability would stop: {problem}")
+        warn(notes[-1])
     return Preview(
         data=task.name,
         rows=len(pairs),
@@ -100,11 +111,12 @@ def preview(
             "longest": max(lengths),
             "shared": sum(map(shared_prefix, pairs)) / sum(lengths),
         },
-        subtasks={} if notes else dict(Counter(pair.subtask for pair in pairs)),
+        subtasks=dict(Counter(pair.subtask for pair in pairs)) if grouped else {},
         examples=[_example(probe, pair) for pair in sorted(pairs, key=lambda pair: pair.row)[:SHOWN]],
         cost={
             "edges": shape.graph.size,
             **asdict(cost),
+            "table_bytes": tables,
             "seconds": cost.operations / operations_per_second(device, shape.dtype),
             "free_bytes": free_bytes(device),
         },

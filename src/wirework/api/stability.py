@@ -3,10 +3,10 @@
 from typing import Any
 
 from wirework.api.runs import running
-from wirework.api.stored import PathLike
+from wirework.api.stored import PathLike, graph_for
 from wirework.data.load import Data
 from wirework.data.subtasks import By
-from wirework.engine.attribute import IG_STEPS
+from wirework.engine.attribute import IG_STEPS, choose_steps
 from wirework.engine.doubts import doubts
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.options import Options
@@ -14,6 +14,7 @@ from wirework.engine.probe import prepare
 from wirework.model.load import Source
 from wirework.similarity.kernels import TOP
 from wirework.similarity.measure import Recipe, score_blocks, summarise
+from wirework.similarity.memory import require_room
 from wirework.similarity.result import Stability, write_stability
 
 
@@ -38,9 +39,12 @@ def stability(
     common = Options.of(options)
     recipe = Recipe(choose_metric(metric), by, method, steps, kernel, top, include_self)
     probe = prepare(model, data, recipe.metric, common, by)
+    if graph := graph_for(model, common.family, common.graph):  # before the weights load
+        common.team().each(lambda: require_room(probe.pairs, graph.size, saved=out is not None))
     with running("stability", model, probe, common, recipe.settings(probe), out) as run:
         scored = score_blocks(run.model, probe, recipe, common.batch_tokens, run.progress, run.resume, run.team)
-        notes = doubts(run.model, probe.pairs, scored.correct, scored.sums.sum(0).numpy())
+        notes = doubts(run.model, probe.pairs, recipe.metric, choose_steps(method, recipe.metric, steps), scored)
         result = summarise(run.model, probe, recipe, scored, notes)
+        del scored  # the table goes before the page is drawn
         run.store(result, write_stability)
     return result

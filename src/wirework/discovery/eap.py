@@ -34,7 +34,7 @@ def eap_ig(
     model, pairs = search.model, search.probe.pairs
     scored = search.attribute(pairs, steps, search.resume)
     scores = scored.sums[0].numpy() / len(pairs)
-    notes = doubts(model, pairs, scored.correct, scores)
+    notes = doubts(model, pairs, search.metric, steps, scored)
     made = search.probe.made(model, notes, accuracy=scored.correct.float().mean().item())
     circuit = search.probe.circuit(model, scores, made)
     if edges is None and faithfulness is None:

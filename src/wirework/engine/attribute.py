@@ -1,6 +1,6 @@
 """Edge attribution: score(e) = (e(x') - e(x)) . dL/de(x), summed over positions. Positive helps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -21,20 +21,19 @@ from wirework.engine.passes import (
     write_outputs,
 )
 from wirework.engine.receivers import ComponentReceivers, Receivers
+from wirework.engine.tables import Grouping, count_groups, require_room, rows_per_batch
 from wirework.engine.team import ALONE, Team
 from wirework.errors import InputError, choose
 from wirework.model.hooks import Hooks, probing
 from wirework.model.model import Model
 from wirework.model.weights import HeadWeights, head_weights
 from wirework.progress import Progress, silent
+from wirework.store.arrays import Arrays
 from wirework.store.resume import NOWHERE, Resume
 
 IG_STEPS = 5
 TILE_BYTES = {"cpu": 30e6}
 """The most that every sender's output may take at once. On a CPU, small tiles stay in cache."""
-
-Grouping = Callable[[Pair], int] | None
-"""The group that a pair's scores are added to. None groups by distance from the prompt's end instead."""
 
 
 @dataclass(frozen=True)
@@ -82,24 +81,26 @@ def attribute(
 
     A team shares out the chunks. Every process gets the whole result, and the leader alone keeps the state.
     """
-    count = 1 + max(map(group, pairs)) if group else max(len(pair.prompt) for pair in pairs)
+    count, edges, dtype = count_groups(pairs, group), model.graph.size, model.exact_dtype
+    team.each(lambda: require_room(pairs, group, edges, dtype.itemsize, saved=resume.path is not None))
     state = {name: torch.from_numpy(array) for name, array in team.lead(resume.load).items()} or {
-        "sums": torch.zeros(count, model.graph.size, dtype=model.exact_dtype),
-        "losses": torch.zeros(0, dtype=model.exact_dtype),
+        "sums": torch.zeros(count, edges, dtype=dtype),
+        "losses": torch.zeros(0, dtype=dtype),
         "correct": torch.zeros(0, dtype=torch.bool),
     }
     done, resume = len(state["losses"]), resume if team.leads else NOWHERE
     progress("Scoring edges", done, len(pairs))
+    saved: Arrays = {}
     with resume.saving() as keep:
         for _, part in scored_batches(model, pairs[done:], metric, steps, group, budget, differentiable, team):
-            # Saved state must not change under the saver, so only then is the table copied.
-            add = state["sums"].index_add if resume.path else state["sums"].index_add_
-            state = {
-                "sums": add(0, part.groups, part.sums),
-                "losses": torch.cat([state["losses"], part.losses]),
-                "correct": torch.cat([state["correct"], part.correct]),
-            }
-            keep({name: value.detach().numpy() for name, value in state.items()})
+            # The table is too large to copy, so it is withdrawn from the saver while it changes.
+            saved.clear()
+            state["sums"].index_add_(0, part.groups, part.sums)
+            state["losses"] = torch.cat([state["losses"], part.losses])
+            state["correct"] = torch.cat([state["correct"], part.correct])
+            del part
+            saved = {name: value.detach().numpy() for name, value in state.items()}
+            keep(saved)
             progress("Scoring edges", len(state["losses"]), len(pairs))
     return Scored(torch.arange(count), **state)
 
@@ -134,12 +135,13 @@ def scored_batches(
                 positions = batch.live.positions.flatten()
                 of_token = (positions[batch.ends][batch.owners] - positions).clamp(min=0)
             groups, members = of_token[batch.paired].unique(return_inverse=True)
-            sums = _edge_sums(model, weights, differences, receivers, members, len(groups)) / max(steps, 1)
-        if not (sums.isfinite().all() and losses.isfinite().all()):
+            sums = _edge_sums(model, weights, differences, receivers, members, len(groups)).div_(max(steps, 1))
+        if not (sums.sum().isfinite() and losses.isfinite().all()):
             raise NotFiniteError
         return Scored(groups.cpu(), sums.cpu(), losses.cpu(), correct.cpu())
 
-    return each_batch(model, metric.fit(pairs), job, budget, team=team)
+    most_rows = rows_per_batch(pairs, group, model.graph.size * model.exact_dtype.itemsize)
+    return each_batch(model, metric.fit(pairs), job, budget, team=team, most_rows=most_rows)
 
 
 def _measure(
@@ -200,6 +202,12 @@ def _total(losses: Tensor) -> Tensor:
         return losses.sum()
 
 
+def tile_tokens(model: Model, device: torch.device) -> int:
+    """The most tokens whose senders and receivers are multiplied at once."""
+    each = len(model.graph.senders) * model.graph.width * model.exact_dtype.itemsize
+    return max(int(TILE_BYTES.get(device.type, 1e9) / each), 48)  # with fewer, reading the weights costs most
+
+
 def _edge_sums(
     model: Model,
     weights: list[HeadWeights],
@@ -210,8 +218,7 @@ def _edge_sums(
 ) -> Tensor:
     """Every sender's difference against every receiver's gradient, a tile of tokens at a time. (G, E)"""
     graph, (tokens, width) = model.graph, differences[0].shape
-    most = TILE_BYTES.get(model.device.type, 1e9) / (len(graph.senders) * width * model.exact_dtype.itemsize)
-    tiles = -(-tokens // max(int(most), 48))  # fewer tokens than that, and reading the weights costs most
+    tiles = -(-tokens // tile_tokens(model, model.device))
     size = -(-tokens // tiles)
     sums = differences[0].new_zeros(groups, graph.size)
     space = None

@@ -56,9 +56,17 @@ def tokens_of(model: Model, pair: Pair, live: Live = "differing") -> float:
 
 
 def batches(
-    model: Model, pairs: Sequence[Pair], budget: int | None, live: Live, device: torch.device | None = None
+    model: Model,
+    pairs: Sequence[Pair],
+    budget: int | None,
+    live: Live,
+    device: torch.device | None = None,
+    most_rows: int | None = None,
 ) -> Iterator[list[Pair]]:
-    """Runs of pairs within a token budget. A chunk stays whole if it can: its rows serve one another."""
+    """Runs of pairs within a token budget, and within `most_rows`.
+
+    A chunk stays whole if it can: its rows serve one another.
+    """
     if budget is not None and budget < 1:
         raise InputError(f"batch_tokens must be at least 1, and is {budget}.")
     device = device or model.device
@@ -83,7 +91,8 @@ def batches(
         whole = sum(size for _, size in chunk) <= most
         for unit in [chunk] if whole else [[member] for member in chunk]:
             size = sum(size for _, size in unit)
-            if batch and used + size > wanted:
+            too_many = most_rows is not None and len(batch) + len(unit) > most_rows
+            if batch and (used + size > wanted or too_many):
                 yield batch
                 batch, used = [], 0.0
             batch += [pair for pair, _ in unit]
@@ -99,13 +108,14 @@ def each_batch(
     budget: int | None = None,
     live: Live = "differing",
     team: Team = ALONE,
+    most_rows: int | None = None,
 ) -> Iterator[tuple[list[Pair], T]]:
     """Run a job over the pairs in order, halving any batch that runs out of memory."""
     if team.size > 1:
-        yield from _in_turns(model, pairs, job, budget, live, team)
+        yield from _in_turns(model, pairs, job, budget, live, team, most_rows)
         return
     largest = len(pairs)
-    for batch in batches(model, pairs, budget, live):
+    for batch in batches(model, pairs, budget, live, most_rows=most_rows):
         while batch:
             part = batch[:largest]
             try:
@@ -117,20 +127,29 @@ def each_batch(
                 largest = len(part) // 2
             else:
                 yield part, result
+                del result  # before the next one is made
                 batch = batch[len(part) :]
 
 
 def _in_turns(
-    model: Model, pairs: Sequence[Pair], job: Callable[[list[Pair]], T], budget: int | None, live: Live, team: Team
+    model: Model,
+    pairs: Sequence[Pair],
+    job: Callable[[list[Pair]], T],
+    budget: int | None,
+    live: Live,
+    team: Team,
+    most_rows: int | None,
 ) -> Iterator[tuple[list[Pair], T]]:
     """In each turn every process takes a run of chunks, and then all see every result."""
 
     def own_results(turn: Sequence[Pair]) -> list[tuple[list[Pair], T]]:
         chunks = [list(members) for _, members in groupby(turn, key=lambda pair: pair.chunk)]
         first, last = (len(chunks) * rank // team.size for rank in (team.rank, team.rank + 1))
-        return list(each_batch(model, [pair for chunk in chunks[first:last] for pair in chunk], job, budget, live))
+        own = [pair for chunk in chunks[first:last] for pair in chunk]
+        return list(each_batch(model, own, job, budget, live, most_rows=most_rows))
 
-    sizes = team.lead(lambda: [len(batch) for batch in batches(model, pairs, budget, live)])  # free memory differs
+    # The leader decides, since free memory differs.
+    sizes = team.lead(lambda: [len(batch) for batch in batches(model, pairs, budget, live, most_rows=most_rows)])
     step, start = TURN * team.size, 0
     for first in range(0, len(sizes), step):
         stop = start + sum(sizes[first : first + step])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from wirework.data.tokens import Pair
-from wirework.engine.attribute import live_for
+from wirework.engine.attribute import live_for, tile_tokens
 from wirework.engine.batch import pack
 from wirework.engine.budget import batches, bytes_per_token, tokens_of
 from wirework.engine.metrics import Metric
@@ -25,7 +25,7 @@ class Cost:
     """Multiplications and additions."""
     weight_bytes: int
     work_bytes: int
-    """The most that is held beside the weights."""
+    """The most that is held beside the weights, apart from the tables of scores."""
 
 
 def cost_of(
@@ -49,10 +49,12 @@ def cost_of(
         if metric.name != "logit-diff" or batch.answers.lengths.max() > 1:
             operations += passes * len(batch.answers.reads) * 2 * graph.width * model.config.vocab_size
     largest = max(sum(tokens_of(model, pair) for pair in part) for part in parts)
+    # For each token of a tile: every sender's output, and a few copies of its products with one layer's receivers.
+    per_tile_token = len(graph.senders) * (graph.width + 4 * 3 * graph.heads) * model.exact_dtype.itemsize
     return Cost(
         operations * len(parts) / len(sample),
         sum(weight.numel() for weight in model.module.parameters()) * model.dtype.itemsize,
-        int(largest * bytes_per_token(model)),
+        int(largest * bytes_per_token(model) + min(largest, tile_tokens(model, device)) * per_tile_token),
     )
 
 

@@ -1,17 +1,25 @@
 """What would make a circuit mean little."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from torch import Tensor
 
-from wirework.circuit.circuit import Scores
 from wirework.data.tokens import Pair
+from wirework.engine.attribute import Scored
+from wirework.engine.metrics import Metric
 from wirework.errors import warn
 from wirework.model.model import Model
 
 LEAST_EFFECT = 0.01
 """A rise in loss, in nats, logits or probability, that is too small to explain."""
+TOO_SURE = 0.98
+"""The median probability of the right answer from which plain EAP is not to be trusted. See docs/numbers.md."""
+CONFIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
+    "nll": lambda losses: (-losses).exp(),
+    "prob-diff": lambda losses: -losses,
+}
+"""The metrics that saturate, and the least probability of the right answer that each one's losses imply."""
 
 
 def chance(pairs: Sequence[Pair]) -> float:
@@ -24,11 +32,31 @@ def within_guessing(accuracy: float, guess: float, rows: int) -> bool:
     return bool(accuracy <= max(guess + (guess * (1 - guess) / rows) ** 0.5, 0.05))
 
 
-def doubts(model: Model, pairs: Sequence[Pair], correct: Tensor, scores: Scores) -> list[str]:
+def saturation(metric: Metric, steps: int, losses: Tensor) -> list[str]:
+    """Warn if the model is too sure for plain EAP, and return the warning.
+
+    The gradient of a metric made of probabilities vanishes as they near 1, though the counterfactual matters no less.
+    """
+    if steps or metric.name not in CONFIDENCE:
+        return []
+    if (confidence := CONFIDENCE[metric.name](losses).median().item()) < TOO_SURE:
+        return []
+    note = (
+        f"The model is too sure of its answers for plain EAP (a probability of {confidence:.3f} or more on half of the "
+        f"rows): the gradient of {metric.name} nearly vanishes, so the scores are small and noisy. "
+        'Use --method eap-ig (in Python, method="eap-ig").'
+    )
+    warn(note)
+    return [note]
+
+
+def doubts(model: Model, pairs: Sequence[Pair], metric: Metric, steps: int, scored: Scored) -> list[str]:
     """Warn of what would make these edge scores mean little, and return the warnings."""
-    # The edges into the logits together estimate the effect of the whole counterfactual.
-    effect = None if model.graph.of_components else float(scores[model.graph.offsets[-2] :].sum())
-    notes = task_doubts(model, pairs, correct, effect)
+    notes, effect = saturation(metric, steps, scored.losses), None
+    # The edges into the logits together estimate the effect of the whole counterfactual, unless they are saturated.
+    if not notes and not model.graph.of_components:
+        effect = scored.sums[:, model.graph.offsets[-2] :].sum().item() / len(pairs)
+    notes += task_doubts(model, pairs, scored.correct, effect)
     if model.graph.kind == "paper":
         notes.append("Gradients rank the paper split's edges poorly. Use acdc, or the gated split.")
         warn(notes[-1])
@@ -36,7 +64,10 @@ def doubts(model: Model, pairs: Sequence[Pair], correct: Tensor, scores: Scores)
 
 
 def task_doubts(model: Model, pairs: Sequence[Pair], correct: Tensor, effect: float | None) -> list[str]:
-    """The same of any circuit. `effect` is the rise in loss when every edge is cut."""
+    """Warn of what would make any circuit of these rows mean little, and return the warnings.
+
+    `effect` is the rise in loss when every edge is cut.
+    """
     notes = []
     accuracy, guess = correct.float().mean().item(), chance(pairs)
     if within_guessing(accuracy, guess, len(pairs)):

@@ -15,14 +15,16 @@ TOP = 200
 @dataclass(frozen=True)
 class Kernel:
     features: Callable[[Scores], Scores]
+    """A new array of float64, which `embed` scales in place."""
     strongest: int = 0
     """If the strongest edges decide the kernel, how many of them a sample of edges must hold."""
 
     def embed(self, scores: Scores) -> Scores:
         """Unit vectors. A circuit that says nothing becomes zero, and so agrees with none. (G, E) -> (G, E)"""
-        features = self.features(scores).astype(np.float64, copy=False)
+        features = self.features(scores)
         lengths = np.sqrt(np.einsum("ge,ge->g", features, features))[:, None]
-        return features / np.where(lengths > 0, lengths, 1)
+        features /= np.where(lengths > 0, lengths, 1)
+        return features
 
 
 def centred_ranks(scores: Scores) -> Scores:
@@ -45,8 +47,10 @@ def among_strongest(scores: Scores, top: int) -> Scores:
     """One for each of the `top` edges of greatest magnitude that has any. (G, E) -> (G, E)"""
     top = min(top, scores.shape[1])
     marks = np.zeros(scores.shape)
-    np.put_along_axis(marks, np.argpartition(-np.abs(scores), top - 1, axis=1)[:, :top], 1, axis=1)
-    return marks * (scores != 0)
+    for row, out in zip(scores, marks, strict=True):
+        strongest = np.argpartition(-np.abs(row), top - 1)[:top]
+        out[strongest] = row[strongest] != 0
+    return marks
 
 
 def choose_kernel(name: str, top: int = TOP) -> Kernel:
@@ -54,7 +58,7 @@ def choose_kernel(name: str, top: int = TOP) -> Kernel:
         raise InputError(f"top must be at least 1, and is {top}.")
     kernels = {
         "spearman": Kernel(centred_ranks),
-        "cosine": Kernel(np.asarray, strongest=1),
+        "cosine": Kernel(partial(np.array, dtype=np.float64), strongest=1),
         "overlap": Kernel(partial(among_strongest, top=top), strongest=4 * top),
     }
     return choose(kernels, name, "kernel")

@@ -14,6 +14,7 @@ from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.similarity.clusters import cluster
 from wirework.similarity.kernels import TOP, choose_kernel
+from wirework.similarity.memory import require_room
 from wirework.similarity.result import Stability
 from wirework.similarity.statistics import Blocks, estimate
 from wirework.store.resume import NOWHERE, Resume
@@ -58,6 +59,8 @@ def score_blocks(
     team: Team = ALONE,
 ) -> Scored:
     """All the model passes that stability needs."""
+    itemsize, saved = model.exact_dtype.itemsize, resume.path is not None
+    team.each(lambda: require_room(probe.pairs, model.graph.size, itemsize, saved))
     of_chunk = Blocks.of(probe.pairs).of_chunk
     return attribute(
         model,

@@ -41,9 +41,10 @@ class Stability:
         parts = "two random halves" if self.p_value is None else f"the {len(self.subtasks)} subtasks"
         sentence = f"The circuits of {parts} agree at {self.stability:.2f} (95% interval {low:.2f} to {high:.2f})"
         if self.p_value is None:
-            return f"{sentence}."
+            return f"{sentence}. Random halves are their own ceiling."
         verdict = "less than" if self.p_value <= 0.05 else "not detectably less than"
-        return f"{sentence}, {verdict} the {self.ceiling:.2f} of random subtasks (p = {self.p_value:.3f})."
+        ceiling = f"the ceiling of {self.ceiling:.2f} that random subtasks give"
+        return f"{sentence}, {verdict} {ceiling} (p = {self.p_value:.3f})."
 
     def to_json(self) -> dict[str, Any]:
         return {

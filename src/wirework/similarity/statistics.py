@@ -87,6 +87,7 @@ def estimate(
 
     everywhere = kernel.embed(blocks.totals(sums))
     headline, matrix = value(everywhere), np.clip(everywhere @ everywhere.T, -1, 1)
+    del everywhere
     sample = np.ascontiguousarray(sums[:, _some_edges(sums, kernel, random)])
     totals = blocks.totals(sample)
     vectors = kernel.embed(totals)

@@ -56,6 +56,13 @@ def _matrix(result: Stability) -> Matrix:
     return Matrix(result.clusters, np.array(result.matrix)[np.ix_(order, order)], "subtask", quantity)
 
 
+def _ceiling(result: Stability) -> Fact:
+    if result.ceiling is None:
+        return Fact("Ceiling", f"{result.stability:.2f}", "Random halves are their own ceiling.")
+    meaning = "The stability of random subtasks of the same sizes. Chance can exceed it."
+    return Fact("Ceiling", f"{result.ceiling:.2f}", meaning)
+
+
 def _facts(result: Stability, quantity: str) -> list[Fact]:
     low, high = result.interval
     facts = [
@@ -64,15 +71,13 @@ def _facts(result: Stability, quantity: str) -> list[Fact]:
             f"{result.stability:.2f}",
             f"The mean {quantity} between two subtasks' circuits. Identical circuits give 1.",
         ),
+        _ceiling(result),
         Fact(
             "95% interval",
             f"{low:.2f} to {high:.2f}",
             "For the stability expected at this sample size. More rows tend to raise it.",
         ),
     ]
-    if result.ceiling is not None:
-        meaning = "The stability of random subtasks of the same sizes. Chance can exceed it."
-        facts.append(Fact("Ceiling", f"{result.ceiling:.2f}", meaning))
     if result.p_value is not None:
         meaning = "Small when these subtasks differ more than random ones do."
         facts.append(Fact("p-value", f"{result.p_value:.3f}", meaning))

@@ -1,0 +1,55 @@
+"""Tables of summed scores, a line for each group of rows. On a large graph they can outweigh the model."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from wirework.data.tokens import Pair
+from wirework.engine.budget import free_bytes
+from wirework.errors import InputError
+
+Grouping = Callable[[Pair], int] | None
+"""The group that a pair's scores are added to. None groups by distance from the prompt's end instead."""
+
+BATCH_TABLE_BYTES = 200e6
+"""About the most that one batch's own table may take."""
+SAVING_COPIES = 2
+"""How many copies of the table are made while the state of unfinished work is written."""
+
+
+def count_groups(pairs: Sequence[Pair], group: Grouping) -> int:
+    if group is None:
+        return max(len(pair.prompt) for pair in pairs)
+    return 1 + max(map(group, pairs))
+
+
+def rows_per_batch(pairs: Sequence[Pair], group: Grouping, line_bytes: int) -> int | None:
+    """How many rows keep a batch's table small. By position, fewer rows do not make it smaller."""
+    if group is None or not pairs:
+        return None
+    lines, groups = max(int(BATCH_TABLE_BYTES / line_bytes), 1), len(set(map(group, pairs)))
+    return None if groups <= lines else lines * len(pairs) // groups
+
+
+def table_bytes(pairs: Sequence[Pair], group: Grouping, line_bytes: int, saved: bool = False) -> int:
+    """The most that tables take while rows are scored: the whole one, a batch's, and the copies being saved."""
+    whole = count_groups(pairs, group) * line_bytes
+    of_batch = whole if group is None else min(whole, max(int(BATCH_TABLE_BYTES), line_bytes))
+    return whole + of_batch + (SAVING_COPIES * whole if saved else 0)
+
+
+def shortage(needed: int, what: str, advice: str) -> str | None:
+    """Why tables of this many bytes cannot be held, if they cannot. They are on the CPU, whatever runs the model."""
+    free = free_bytes(torch.device("cpu"))
+    if needed <= free:
+        return None
+    return f"{what} need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {advice}"
+
+
+def require_room(pairs: Sequence[Pair], group: Grouping, edges: int, itemsize: int = 4, saved: bool = False) -> None:
+    """A CPU that runs out of memory kills the process rather than raise, so this is said beforehand."""
+    groups = count_groups(pairs, group)
+    what = f"Scores of {edges:,} edges for each of {groups:,} {'groups of rows' if group else 'positions'}"
+    advice = "Score fewer rows (limit), or sum them by chunk or by set." if group else "Lower max_tokens."
+    if problem := shortage(table_bytes(pairs, group, edges * itemsize, saved), what, advice):
+        raise InputError(problem)
