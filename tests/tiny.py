@@ -13,6 +13,7 @@ from wirework.model.load import load_model
 VOCABULARY = 257
 GROUPED = {"num_key_value_heads": 2, "intermediate_size": 24}
 WINDOWED = {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}
+CAPPED = {"final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.5, "attn_implementation": "eager"}
 LLAMA_3_ROPE = {
     "rope_type": "llama3",
     "rope_theta": 500000.0,
@@ -38,7 +39,7 @@ CONFIGS = {
     "qwen3": ("qwen3", {**GROUPED, "head_dim": 6}),
     "gemma2": (
         "gemma2",
-        {**GROUPED, **WINDOWED, "head_dim": 6, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.5},
+        {**GROUPED, **WINDOWED, **CAPPED, "head_dim": 6},
     ),
     "gemma3": ("gemma3_text", {**GROUPED, **WINDOWED, "head_dim": 6}),
     "olmo2": ("olmo2", GROUPED),

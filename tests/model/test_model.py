@@ -11,10 +11,13 @@ import transformers
 from accelerate import dispatch_model
 from huggingface_hub.errors import GatedRepoError
 from planted import planted_rows
-from tiny import CONFIGS, byte_tokenizer, save_tiny, tiny_module
+from tiny import CONFIGS, byte_tokenizer, save_tiny, tiny_model, tiny_module
 
 import wirework as ww
+from wirework.engine.check import check
 from wirework.model.families import FAMILIES
+from wirework.model.model import window_of
+from wirework.model.weights import effective
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 ROWS = [{**row, "prompt": "x" * number + row["prompt"]} for number, row in enumerate(planted_rows(5))]
@@ -70,6 +73,52 @@ def test_an_unmerged_adapter_scores_as_a_merged_one(family, graph, dora):
     unmerged = scores(adapted, graph=graph)
     assert np.abs(unmerged - scores(tiny_module(family), graph=graph)).max() > 1e-2
     np.testing.assert_allclose(unmerged, scores(adapted.merge_and_unload(), graph=graph), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_an_adapter_on_half_precision_weights_is_not_rounded_away_by_a_large_bias(dtype):
+    module = tiny_module("qwen2", dtype)
+    module.model.layers[0].self_attn.k_proj.bias.data += 200
+    peft.get_peft_model(module, peft.LoraConfig(r=2, target_modules=["k_proj"], init_lora_weights=False))
+    layer = module.model.layers[0].self_attn.k_proj
+    weight, bias = effective(layer)
+    expected = layer.weight.float() + layer.get_delta_weight("default")
+    torch.testing.assert_close(weight.T.float(), expected, rtol=0.01, atol=1e-4)
+    assert torch.equal(bias, layer.bias)
+    assert layer.weight.dtype == weight.dtype == dtype
+
+
+def test_gemma_2_keeps_its_attention_soft_cap_whatever_kernel_it_was_loaded_with(tmp_path):
+    eager, fused = tiny_module("gemma2"), tiny_module("gemma2")
+    eager.config._attn_implementation_internal, fused.config._attn_implementation_internal = "eager", "sdpa"
+    expected = scores(eager)
+    assert np.abs(scores(tiny_module("gemma2", attn_logit_softcapping=None)) - expected).max() > 1e-3
+    np.testing.assert_allclose(scores(fused), expected, atol=1e-6)
+    np.testing.assert_allclose(scores(save_tiny(tmp_path, "gemma2")), expected, atol=1e-6)
+    assert fused.config._attn_implementation == "sdpa"
+
+
+@pytest.mark.parametrize("window", [20, 100])
+@pytest.mark.parametrize("family", ["mistral", "qwen2", "gemma2", "gemma3", "phi3"])
+def test_the_self_check_finds_a_wrong_window_of_any_length(family, window):
+    model = tiny_model(family, torch.float32, sliding_window=window)
+    assert check(model, slopes=False).passed
+    assert (model.config.sliding_window, model.layers[0].window) == (window, window)
+    right = model.layers[0]
+    for wrong in (None, window + 1):
+        model.layers[0] = replace(right, window=wrong)
+        failed = [finding.name for finding in check(model, slopes=False).checks if not finding.passed]
+        assert failed == ["logits agree beyond the sliding window"]
+
+
+def test_windows_follow_layer_types_and_a_setting_that_the_model_ignores_is_ignored():
+    kinds = {"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 20}
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.Cohere2Config(**sizes, **kinds)
+    assert [window_of(config, layer) for layer in range(2)] == [None, 20]
+    stray = tiny_model("llama", torch.float32, sliding_window=20)
+    assert [layer.window for layer in stray.layers] == [None, None]
+    assert check(stray, slopes=False).passed
 
 
 def test_a_model_under_accelerates_device_hooks_scores_and_patches_the_same():

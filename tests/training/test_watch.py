@@ -10,7 +10,7 @@ from training.monitored import ROWS, model_for, trainer_for
 
 import wirework as ww
 from wirework.cli.main import main
-from wirework.model import checkpoints
+from wirework.model import checkpoints, load, saved
 from wirework.model.checkpoints import list_checkpoints
 from wirework.training import following
 
@@ -48,9 +48,12 @@ def test_watching_saved_adapters_gives_what_the_monitor_saw(tmp_path, capsys):
             main(command + more)
         printed = capsys.readouterr()
         assert (end.value.code, "Give it with --base" in printed.err) == (code, not more)
-    saved = json.loads(printed.out)["milestones"]
-    assert [one["probes"] for one in saved] == [one["probes"] for one in live.history.to_json()["milestones"]]
-    assert [one["checkpoint"] for one in saved] == [str(base), *(str(tmp_path / f"run/checkpoint-{n}") for n in (3, 6))]
+    watched = json.loads(printed.out)["milestones"]
+    assert [one["probes"] for one in watched] == [one["probes"] for one in live.history.to_json()["milestones"]]
+    assert [one["checkpoint"] for one in watched] == [
+        str(base),
+        *(str(tmp_path / f"run/checkpoint-{n}") for n in (3, 6)),
+    ]
     with pytest.raises(ww.InputError, match="does not fit"):
         ww.watch(tmp_path / "run", base=save_tiny(tmp_path / "other"), probes=ROWS, out=tmp_path / "misfit")
 
@@ -82,8 +85,8 @@ def test_a_half_written_checkpoint_is_left_out_and_later_takes_its_place(tmp_pat
         assert steps(ww.watch(run, probes=ROWS, out=tmp_path / "out")) == [9, 10]
     mend()
     whole, loaded = ww.watch(run, probes=ROWS, out=tmp_path / "whole"), []
-    load = checkpoints.load_module
-    monkeypatch.setattr(checkpoints, "load_module", lambda name, *rest: loaded.append(name) or load(name, *rest))
+    original = load.load_module
+    monkeypatch.setattr(load, "load_module", lambda one, *rest: loaded.append(one.name) or original(one, *rest))
     assert ww.watch(run, probes=ROWS, out=tmp_path / "out").to_json() == whole.to_json()
     assert loaded == [str(run / "checkpoint-2")]
     assert f"since {run / 'checkpoint-2'}, and leaves out earlier training. Give --base" in whole.finding
@@ -136,6 +139,7 @@ def test_hub_revisions_are_matched_and_read_in_step_order(tmp_path, monkeypatch)
         snapshot_download=lambda name, revision, **_: folders[revision],
     )
     monkeypatch.setattr(checkpoints, "huggingface_hub", hub)
+    monkeypatch.setattr(saved, "huggingface_hub", hub)
     history = ww.watch("some/model@step*", probes=ROWS, out=tmp_path / "out")
     assert [one.checkpoint for one in history.milestones] == [f"some/model@step{step}" for step in (0, 512, 1000)]
     np.testing.assert_allclose(history.circuit_at(512).scores, ww.stability(folders["step512"], ROWS).circuit.scores)

@@ -19,8 +19,9 @@ from wirework.engine.options import Options
 from wirework.engine.patch import ABLATIONS
 from wirework.engine.probe import identity, prepare
 from wirework.errors import InputError, choose, warn
-from wirework.model.load import Source, name_of
+from wirework.model.load import Source, name_of, recorded_source
 from wirework.progress import bars
+from wirework.store.earlier import same_weights
 from wirework.store.outputs import require_replaceable
 from wirework.store.resume import NOWHERE, Resume
 
@@ -84,10 +85,9 @@ def evaluate(
     `logit-diff` where every row has a wrong answer, and `nll` otherwise. `exact` names edges, or counts
     the strongest, to cut one at a time.
     """
-    found = with_model(circuit, model, Options.of(options).family)
-    source = model if model is not None else found.made.get("model")
-    if source is None or (model is None and str(source).endswith(("ForCausalLM", "LMHeadModel"))):  # built in memory
-        raise InputError("This circuit does not name its model. Give one with --model.")
+    given = Options.of(options)
+    found = with_model(circuit, None if model is None else given.source(model), given.family)
+    source = given.source(recorded_source(found.made) if model is None else model)
     common = Options.of(as_found(found, data) | options)
     if (graph := graph_for(source, common.family, common.graph)) != found.graph:
         raise InputError(f"The circuit is on {found.graph}, but {name_of(source)} has {graph}.")
@@ -110,7 +110,7 @@ def evaluate(
     digest = hashlib.sha256(found.scores.tobytes() + found.kept.tobytes()).hexdigest()[:16]
     with running("evaluate", source, probe, common, {"circuit": digest, "ablation": ablation}, out) as run:
         notes = []
-        if found.made.get("model_fingerprint") not in (None, run.model.fingerprint()):
+        if not same_weights(found.made.get("model_fingerprint"), run.model.fingerprint()):
             warn(note := "The model's weights, or their precision, differ from those the circuit was found on.")
             notes.append(note)
         search = Search(run.model, probe, loss, common.seed, common.batch_tokens, run.progress, team=run.team)

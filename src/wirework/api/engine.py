@@ -106,7 +106,8 @@ def patch(
     In place of a circuit, give a weight per edge: 1 keeps it, 0 cuts it, and the losses are differentiable.
     """
     if not isinstance(circuit, Tensor):
-        circuit = with_model(circuit, model, Options.of(options).family)
+        given = Options.of(options)
+        circuit = with_model(circuit, given.source(model), given.family)
         options, ablation = as_found(circuit, data) | options, ablation or circuit.made.get("ablation")
     elif circuit.ndim != 1 or not circuit.isfinite().all():
         raise InputError(f"Give one finite weight for each edge, in one dimension. These have shape {circuit.shape}.")
@@ -140,5 +141,7 @@ def patch(
 def check(model: Source, **options: Any) -> checking.Check:
     """Test, on random tokens, that wirework reads this model exactly."""
     common = Options.of(options)
-    loaded = load_model(model, common.tokenizer, common.device, common.dtype, common.family, common.graph)
+    loaded = load_model(
+        common.source(model), common.tokenizer, common.device, common.dtype, common.family, common.graph
+    )
     return checking.check(loaded, common.seed)

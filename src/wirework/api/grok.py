@@ -8,6 +8,7 @@ from wirework.api.live_page import LivePage
 from wirework.api.stored import PathLike
 from wirework.engine.options import Options
 from wirework.engine.team import Team
+from wirework.errors import InputError
 from wirework.model.load import choose_device
 from wirework.progress import bars
 from wirework.training.config import Config, read_config
@@ -24,6 +25,7 @@ def grok(
     seed: int | None = None,
     method: str | None = None,
     steps: int | None = None,
+    tokenizer: Any = None,
     device: str | None = None,
     progress: bool = True,
 ) -> History:
@@ -34,7 +36,10 @@ def grok(
     named = {"seed": seed, "monitor.method": method, "monitor.steps": steps}
     changes = {**(changes or {}), **{key: value for key, value in named.items() if value is not None}}
     settings = read_config(config, "grok", Grok, changes, Path(out))
+    if tokenizer is not None and not settings.model.name:
+        raise InputError("A new model gets a tokenizer made from its data. Give a tokenizer only with model.name.")
+    options = Options.of({"device": device, "tokenizer": tokenizer})
     team = Team.launched(device)
     choose_device(device)
     with bars(progress and team.leads) as shown:
-        return run_grok(settings, Path(out), Options(device=device), team, shown, LivePage())
+        return run_grok(settings, Path(out), options, team, shown, LivePage())

@@ -91,7 +91,7 @@ def preview(
     except InputError as error:
         probe, notes = prepare(model, task, loss, common), [f"stability would stop: {error}"]
         warn(notes[0])
-    shape = load_shape(model, probe.encoder.tokenizer, common.dtype, common.family, common.graph)
+    shape = load_shape(common.source(model), probe.encoder.tokenizer, common.dtype, common.family, common.graph)
     pairs, device = probe.pairs, choose_device(None if common.device == "spread" else common.device)
     cost, lengths = cost_of(shape, pairs, loss, steps, device, common.batch_tokens), [len(p.prompt) for p in pairs]
     edges, itemsize, grouped = shape.graph.size, shape.exact_dtype.itemsize, not notes

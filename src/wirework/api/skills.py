@@ -14,7 +14,8 @@ from wirework.data.tokens import Encoder, Tokens
 from wirework.engine.options import Options
 from wirework.engine.probe import versions
 from wirework.errors import InputError, choose, warn
-from wirework.model.load import Source, load_config, name_of
+from wirework.model.load import Source, load_config, name_of, origin_of
+from wirework.model.saved import Saved
 from wirework.paths.backgrounds import BACKGROUNDS
 from wirework.paths.checkpoints import checkpoint_labs, checkpoints_of
 from wirework.paths.lab import Lab
@@ -63,12 +64,14 @@ def skills(
     pruners = {written: Pruner.of(written, share) for written in _listed(method)}
     design = Design(wanted, pruners, _listed(background), threshold, length, mix)
     _require_sense(design, chosen, common)
+    base = None if base is None else os.fspath(base)
+    if base and isinstance(model, str | os.PathLike) and Saved.of(model).needs_base:
+        model, base = Saved(os.fspath(model), base), base if _listed(checkpoints) else None
     fitted = common.encoder(model)
     encoder = Encoder(fitted.tokenizer, 2**31, common.bos)
-    notes: list[str] = []
+    notes = common.notes(model, fitted.tokenizer)
     if common.graph == "paper" and any(x.method in ("eap", "eap-ig", "scrubbing") for x in pruners.values()):
         notes.append("Gradients rank the paper split's edges poorly. Use --method acdc, or --graph gated.")
-    base = None if base is None else os.fspath(base)
     series = checkpoints_of(model, _listed(checkpoints), base, common, notes)
 
     def source(name: str, data: Any, notes: list[str]) -> Supply:
@@ -115,7 +118,7 @@ def skills(
         if folder:
             team.lead(lambda: stack.enter_context(_held(folder, settings)))
         made = {**settings, "threshold": threshold, "length": length, "held_out": held_out, "notes": notes}
-        made["versions"] = versions()
+        made |= {**origin_of(lab.model.module), "versions": versions()}
         result = study(lab, design, pools, plain, checkpoint_labs(lab, series, base, common), made)
         if folder:
             team.lead(lambda: _store(result, folder))

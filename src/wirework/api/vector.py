@@ -8,7 +8,7 @@ from wirework.data.load import Data
 from wirework.engine.options import Options
 from wirework.engine.probe import identity
 from wirework.errors import InputError, choose, warn
-from wirework.model.load import Source, name_of
+from wirework.model.load import Source, name_of, origin_of
 from wirework.progress import bars
 from wirework.store.outputs import require_replaceable
 from wirework.store.resume import NOWHERE, Resume
@@ -39,7 +39,7 @@ def vector(
     choose({"heads": None}, common.graph, "graph for function vectors")
     if out is not None:
         require_replaceable(Path(out), "vector")
-    task, graph = common.task(data), graph_for(model, common.family)
+    task, graph = common.task(data), graph_for(common.source(model), common.family)
     assert graph is not None
     require_heads(graph, heads)
     if layer is not None and not 0 <= layer < graph.layers:
@@ -48,7 +48,9 @@ def vector(
     trial = Trial.of(task, encoder, shots, prompts, common.seed)
     if trial.prompts.solved == trial.prompts.shuffled:
         raise InputError("Shuffling the labels changes no prompt: the shots are cut away, or all share one answer.")
-    notes = []
+    notes = common.notes(model, encoder.tokenizer)
+    for note in notes:
+        warn(note)
     if full := sum(len(pair.prompt) + len(pair.answers[0]) > encoder.max_tokens for pair in trial.prompts.solved):
         notes.append(f"{full} in-context prompts reach {encoder.max_tokens} tokens, and lose any shots beyond that.")
         warn(notes[-1])
@@ -56,6 +58,7 @@ def vector(
     made = {
         "model": name_of(model),
         **identity(loaded),
+        **origin_of(loaded.module),
         "data": task.name,
         "data_fingerprint": task.fingerprint,
         "rows": len(task.examples),

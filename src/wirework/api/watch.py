@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -13,15 +13,16 @@ from wirework.api.stored import PathLike
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.options import Options
 from wirework.errors import InputError
-from wirework.model.checkpoints import Checkpoint, architecture, load_checkpoint
-from wirework.model.load import load_tokenizer
-from wirework.model.model import Model
+from wirework.model.checkpoints import Checkpoint
+from wirework.model.load import base_of, load_config
+from wirework.model.saved import Saved
 from wirework.progress import bars
 from wirework.store.run import require_free
 from wirework.training.events import Rules
-from wirework.training.following import catch_up, in_order, listings
+from wirework.training.following import accept_move, catch_up, in_order, listings
 from wirework.training.history import History
 from wirework.training.probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
+from wirework.training.saved_run import SavedRun
 from wirework.training.score import Score, require_loss
 from wirework.training.watcher import Watcher
 
@@ -56,8 +57,9 @@ def watch(
     score = Score.for_run(folder, method, steps)
     batches = listings(names, follow)
     found = next(batches)
-    origin = _origin(found[0], base)
-    first = in_order(found, origin)[0]
+    given = None if base is None else os.fspath(base)
+    origin = _origin(found[0], given)
+    accept_move(folder, found, origin)
     settings = {
         "base": origin,
         "run": found[0].run,
@@ -65,26 +67,14 @@ def watch(
         "default_probes": probes is None,
     }
     require_free(folder, "watch", settings)
-    expected = architecture(first, common.family)
-
-    def require_alike(checkpoint: Checkpoint) -> None:
-        if (own := architecture(checkpoint, common.family)) not in (None, expected):
-            raise InputError(f"{checkpoint.name} is {own}, so it did not come from {first.name}, {expected}.")
-
-    require_alike(found[0])
-    common = replace(common, tokenizer=common.tokenizer or _tokenizer([first, *found]))
-
-    def load(checkpoint: Checkpoint) -> Model:
-        require_alike(checkpoint)
-        return load_checkpoint(
-            checkpoint, common.tokenizer, origin, common.device, common.dtype, common.family, common.graph
-        )
-
+    run = SavedRun(in_order(found, origin), given, common)
     if probes is None:
-        made = default_probes(load(first), loss, common, chosen_before(folder))
+        made = default_probes(run.load(run.first), loss, run.options, chosen_before(folder))
     else:
-        made = own_probes(str(first.folder(weights=False)), probes, loss, common, by)
-    shown = {"model": origin or first.name, "checkpoints": names}
+        made = own_probes(run.first.on(given), probes, loss, run.options, by)
+    made = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in made.items()}
+    settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in made.values())
+    shown = {"model": run.first.name, "checkpoints": names}
     with (
         bars(common.progress) as progress,
         Watcher(
@@ -100,27 +90,23 @@ def watch(
             progress=progress,
             publish=LivePage(),
         ) as watcher,
-        suppress(*[KeyboardInterrupt] * follow),  # that is how following ends
+        suppress(KeyboardInterrupt) if follow else nullcontext(),  # that is how following ends
     ):
         tried: set[str] = set()
         for batch in chain([found], batches):
-            catch_up(watcher, in_order(batch, origin), load, tried, progress, follow)
+            catch_up(watcher, in_order(batch, origin), run, tried, progress, follow)
     return watcher.history
 
 
-def _origin(checkpoint: Checkpoint, base: PathLike | None) -> str | None:
+def _origin(checkpoint: Checkpoint, base: str | None) -> str | None:
     """The model before training: the one given, or else the one that an adapter names."""
-    origin = checkpoint.base() if base is None else os.fspath(base)
-    if origin == "":
-        raise InputError(f"The adapter {checkpoint.name} does not name its model. Give it with --base.")
-    if origin and Checkpoint(origin).base() is not None:
-        raise InputError(f"The base {origin} is an adapter. Give the model that it was trained on.")
-    return origin
-
-
-def _tokenizer(checkpoints: Sequence[Checkpoint]) -> Any:
-    """The first that is saved: a Trainer saves one only if it was given one."""
-    for checkpoint in checkpoints[:2]:
+    if base and Saved(base).needs_base:
+        raise InputError(f"The base {base} is an adapter. Give the model that it was trained on.")
+    saved = checkpoint.on(base)
+    if saved.needs_base:
+        return base_of(saved).name
+    if base is None and saved.base_name:  # merged weights beside their adapter need no base, but it may be at hand
         with suppress(InputError):
-            return load_tokenizer(checkpoint.folder(weights=False))
-    raise InputError(f"{checkpoints[0].name} has no tokenizer. Name the model it was trained from with --base.")
+            load_config(saved.base_name)
+            return saved.base_name
+    return base

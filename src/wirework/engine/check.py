@@ -16,11 +16,13 @@ from wirework.engine.patch import patch
 from wirework.errors import InputError
 from wirework.model.families import FAMILIES
 from wirework.model.hooks import Hooks, probing, undisturbed
-from wirework.model.model import Model
+from wirework.model.model import Model, context_of
 from wirework.model.weights import head_weights, read_norm
 from wirework.text import ShownAsText, printable, table
 
 EDGES = 8
+LONGEST_WINDOW = 64
+"""A longer one is narrowed for its check, where a few tokens more or less would be lost among thousands."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def _findings(model: Model, seed: int, slopes: bool) -> tuple[Finding, ...]:
         errors["with no edge, the counterfactual's"] = _error(empty, _plain(model, [p.other for p in pairs]))
         errors["senders sum to the stream"] = max(_error(*both) for both in _sums(model, pairs))
         errors["each q, k and v is its head's own"] = _stray_change(model, pairs[0])
+    if (beyond := _window_error(model, generator)) is not None:
+        errors["logits agree beyond the sliding window"] = beyond
     findings = [Finding(name, error, tolerance) for name, error in errors.items()]
     if slopes and not half:  # a difference of two half-precision losses is all rounding
         error = _error(*_scores_and_slopes(model, pairs, generator))
@@ -98,6 +102,30 @@ def _random_pairs(model: Model, generator: torch.Generator) -> list[Pair]:
         Pair(tuple(a[:n]), ((a[-1],),), (), (*a[:2], *b[2:n]), row=row, where="the self-check")
         for row, ((a, b), n) in enumerate(zip(rows, lengths, strict=True))
     ]
+
+
+def _window_error(model: Model, generator: torch.Generator) -> float | None:
+    """On a prompt over twice as long as any window that the config or the layers name. None if there is none."""
+    stated = getattr(model.config, "sliding_window", None)
+    windows = {window for window in (stated, *(layer.window for layer in model.layers)) if window}
+    windows = {window for window in windows if window < context_of(model.config)}
+    if not windows:
+        return None
+    with Hooks() as hooks:
+        if max(windows) > LONGEST_WINDOW:  # each keeps its rank, so that two that differ still do
+            narrow = {window: 4 + 2 * rank for rank, window in enumerate(sorted(windows))}
+            for owner in (model.config, *model.module.modules()):
+                if (window := vars(owner).get("sliding_window")) in narrow:
+                    hooks.put(vars(owner), "sliding_window", narrow[window])
+            layers = [replace(layer, window=narrow.get(layer.window or 0, layer.window)) for layer in model.layers]
+            hooks.put(vars(model), "layers", layers)
+            windows = set(narrow.values())
+        length = min(2 * max(windows) + 4, context_of(model.config))
+        prompt, other = torch.randint(min(model.config.vocab_size, 5000), (2, length), generator=generator).tolist()
+        shared = max(windows) // 2  # so that the window's edge passes through the cached prefix
+        pair = Pair(tuple(prompt), ((other[0],),), (), (*prompt[:shared], *other[shared:]), where="the self-check")
+        (hooked,) = patch(model, [pair], [torch.ones(model.graph.size, requires_grad=True)], _last_logits).detach()
+        return _error(hooked, _plain(model, [pair.prompt]))
 
 
 def _last_logits(out: Readout) -> Tensor:

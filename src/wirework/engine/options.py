@@ -14,8 +14,10 @@ from wirework.engine.check import check
 from wirework.engine.team import ALONE, Team
 from wirework.errors import InputError, choose
 from wirework.model.families import FAMILIES, Family, as_family
-from wirework.model.load import Source, load_config, load_model, load_tokenizer, name_of
+from wirework.model.load import Source, load_config, load_model, load_tokenizer, name_of, token_notes
 from wirework.model.model import Model, context_of, graph_of
+from wirework.model.saved import Saved
+from wirework.model.tokenizer import tokenizer_notes
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,12 @@ class Options:
     progress: bool = True
     distributed: bool = True
     """Whether processes that were launched together share the job. Then every one of them must call it."""
+    _tokenizer_name: str | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
         for name in given:
-            choose({field.name: field for field in fields(cls)}, name, "option")
+            choose({field.name: field for field in fields(cls) if not field.name.startswith("_")}, name, "option")
         options = cls(**given)
         choose(KINDS, options.graph, "graph")
         for name, least in {"limit": 1, "seed": 0, "max_tokens": 2, "batch_tokens": 1}.items():
@@ -53,13 +56,24 @@ class Options:
         if not isinstance(options.columns, Mapping | None):
             raise InputError('columns takes a dict of our names and yours, such as {"prompt": "text"}.')
         if isinstance(options.tokenizer, str | os.PathLike):
-            options = replace(options, tokenizer=load_tokenizer(options.tokenizer))
+            name = os.fspath(options.tokenizer)
+            options = replace(options, tokenizer=load_tokenizer(name), _tokenizer_name=name)
         return options if options.family is None else replace(options, family=as_family(options.family))
 
     def task(self, data: Data) -> Task:
         return load_task(data, limit=self.limit, seed=self.seed, columns=self.columns)
 
+    def source(self, source: Source) -> Source:
+        """A named model together with the base and the tokenizer that were named for it."""
+        if not isinstance(source, str | os.PathLike):
+            return source
+        saved = Saved.of(source)
+        base = saved.base if self.base is None else os.fspath(self.base)
+        tokenizer = saved.tokenizer if self.tokenizer is None else self._tokenizer_name
+        return saved if (base, tokenizer) == (saved.base, saved.tokenizer) else Saved(saved.name, base, tokenizer)
+
     def encoder(self, source: Source) -> Encoder:
+        source = self.source(source)
         context = context_of(config := load_config(source, self.family))
         graph_of(config, self.family, self.graph)  # which refuses what it cannot be
         if (self.max_tokens or 0) > context:
@@ -67,8 +81,25 @@ class Options:
         tokenizer = self.tokenizer or load_tokenizer(source)
         return Encoder(tokenizer, self.max_tokens or min(context, MAX_TOKENS), self.bos, self.chat)
 
-    def model(self, source: Source, tokenizer: Any = None) -> Model:
-        model = load_model(source, tokenizer or self.tokenizer, self.device, self.dtype, self.family, self.graph)
+    def notes(self, source: Source, tokenizer: Any) -> list[str]:
+        """Where a fine-tune's tokens differ from its base's, if it has a base."""
+        saved = self.source(source)
+        if not isinstance(saved, Saved) or not saved.base_name:
+            return []
+        if not (saved.needs_base or saved.base):  # merged weights need none, and theirs may be gone
+            return []
+        base = Saved(saved.base_name)
+        notes = token_notes(saved, base, self.family)
+        if self.tokenizer is None and saved.tokenizer is None:
+            notes += tokenizer_notes(saved, tokenizer, base)
+        return notes
+
+    def model(self, source: Source, tokenizer: Any = None, merged: bool = False) -> Model:
+        """To train a saved adapter further, ask for it `merged` into its base."""
+        if self.base is not None and not isinstance(source, str | os.PathLike):
+            raise InputError("base applies to an adapter given by name. A loaded one already has its base.")
+        tokenizer = tokenizer or self.tokenizer
+        model = load_model(self.source(source), tokenizer, self.device, self.dtype, self.family, self.graph, merged)
         if model.family != FAMILIES.get(model.config.model_type) and not check(model, slopes=False).passed:
             raise InputError(f"The family given does not describe {model.name}. `check` shows what fails.")
         return model

@@ -1,7 +1,8 @@
 """A task made ready for a model. Everything that can be refused without the weights is refused here."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -10,15 +11,16 @@ import numpy as np
 from wirework.circuit.circuit import Circuit, Scores
 from wirework.data.example import Task
 from wirework.data.load import Data
-from wirework.data.pairing import pair_up
+from wirework.data.pairing import Pairing, pair_up
 from wirework.data.subtasks import By, labels
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.metrics import METRICS, Metric
 from wirework.engine.options import Options
 from wirework.errors import InputError, warn
 from wirework.model.families import FAMILIES
-from wirework.model.load import Source, load_config, name_of
+from wirework.model.load import Source, load_config, name_of, origin_of
 from wirework.model.model import Model
+from wirework.model.saved import Saved
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Probe:
     settings: Mapping[str, Any]
     """Whatever decides the pairs and their losses."""
     notes: Sequence[str]
+    pairing: Pairing | None = None
+    tokenizer_name: str | None = None
+    """Where the tokenizer came from, if the user named one."""
 
     @property
     def resumable(self) -> bool:
@@ -41,10 +46,21 @@ class Probe:
         return {
             **self.settings,
             **identity(model),
+            **origin_of(model.module),
+            **({"tokenizer": self.tokenizer_name} if self.tokenizer_name else {}),
             **more,
             "notes": [*self.notes, *notes],
             "versions": versions(),
         }
+
+    def retokenised(self, tokenizer: Any, vocabulary: int, bos: bool) -> "Probe":
+        """The same rows, paired in the same way, for a model with another tokenizer."""
+        assert self.pairing is not None
+        encoder = Encoder(tokenizer, self.encoder.max_tokens, bos, self.encoder.chat)
+        pairs, _ = encoder.pairs(self.task.examples, self.pairing)
+        _require_known(pairs, encoder, vocabulary)
+        settings = {**self.settings, "bos": bool(encoder.start), "token_fingerprint": _token_fingerprint(pairs)}
+        return replace(self, encoder=encoder, pairs=pairs, settings=settings)
 
     def circuit(self, model: Model, scores: Scores, made: Mapping[str, Any]) -> Circuit:
         """A circuit of every edge, which remembers these rows."""
@@ -61,7 +77,7 @@ def identity(model: Model) -> dict[str, str]:
 
 
 def prepare(source: Source, data: Data | Task, metric: Metric, options: Options, by: By | None = None) -> Probe:
-    task = options.task(data)
+    task, source = options.task(data), options.source(source)
     for example in task.examples if metric.needs_wrong else ():
         if not example.wrong:
             raise InputError(
@@ -72,14 +88,14 @@ def prepare(source: Source, data: Data | Task, metric: Metric, options: Options,
     encoder = options.encoder(source)
     pairs, notes = encoder.pairs(task.examples, pairing)
     config = load_config(source, options.family)
-    known, described = config.vocab_size, {"family": options.family and asdict(options.family)}
-    for pair in pairs if len(encoder.tokenizer) > known else ():
-        if max(map(max, (pair.prompt, pair.other, *pair.answers, *pair.wrong))) >= known:
-            raise InputError(f"{pair.where}: the tokenizer gives a token beyond the model's {known}.")
+    described = {"family": options.family and asdict(options.family)}
+    _require_known(pairs, encoder, config.vocab_size)
+    notes += options.notes(source, encoder.tokenizer)
     settings = {
         "model": name_of(source),
         "data": task.name,
         "data_fingerprint": task.fingerprint,
+        "token_fingerprint": _token_fingerprint(pairs),
         "rows": len(pairs),
         "graph": options.graph,
         "metric": metric.name,
@@ -93,4 +109,21 @@ def prepare(source: Source, data: Data | Task, metric: Metric, options: Options,
     }
     for note in notes:
         warn(note)
-    return Probe(task, encoder, pairs, settings, notes)
+    return Probe(
+        task, encoder, pairs, settings, notes, pairing, source.tokenizer if isinstance(source, Saved) else None
+    )
+
+
+def _require_known(pairs: Sequence[Pair], encoder: Encoder, vocabulary: int) -> None:
+    for pair in pairs if len(encoder.tokenizer) > vocabulary else ():
+        if max(map(max, (pair.prompt, pair.other, *pair.answers, *pair.wrong))) >= vocabulary:
+            raise InputError(f"{pair.where}: the tokenizer gives a token beyond the model's {vocabulary}.")
+
+
+def _token_fingerprint(pairs: Sequence[Pair]) -> str:
+    """The same rows come to other tokens under another tokenizer or chat template."""
+    digest = hashlib.sha256()
+    for pair in sorted(pairs, key=lambda pair: pair.row):
+        own_counterfactual = pair.other if pair.other_answer is None else ()
+        digest.update(repr((pair.prompt, own_counterfactual, pair.answers, pair.wrong)).encode())
+    return digest.hexdigest()[:16]

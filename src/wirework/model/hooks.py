@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 
-from wirework.model.model import Model
+from wirework.model.model import Model, caps_attention
 
 Tap = Callable[[Tensor], Tensor | None]
 """Sees a value, and may return another to take its place."""
@@ -48,6 +48,8 @@ def undisturbed(model: Model, differentiable: bool = False) -> Iterator[Hooks]:
     """The model without dropout, autocast or weight gradients, and afterwards as it was."""
     with Hooks() as hooks:
         hooks.enter_context(torch.autocast(model.device.type, enabled=False))
+        if caps_attention(model.config):
+            hooks.put(vars(model.config), "_attn_implementation_internal", "eager")
         for module in model.module.modules():
             if module.training:
                 hooks.put(vars(module), "training", False)

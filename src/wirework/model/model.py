@@ -1,7 +1,8 @@
 """The user's own model, with its parts found. Nothing is copied or converted."""
 
-import hashlib
+import inspect
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from wirework.circuit.graph import KINDS, Graph
 from wirework.errors import InputError, choose
+from wirework.model import fingerprint
 from wirework.model.families import FAMILIES, Family, family_of
 
 
@@ -37,8 +39,8 @@ class Model:
         if self.unembedding is None:
             raise InputError(f"{name} has no language-model head. Load it with AutoModelForCausalLM.")
         try:
-            self.final_norm: nn.Module = getattr(self.decoder, family.final_norm)
-            self.layers = [self._layer(block) for block in getattr(self.decoder, family.blocks)]
+            self.final_norm: nn.Module = part_of(self.decoder, family.final_norm)
+            self.layers = [self._layer(*numbered) for numbered in enumerate(getattr(self.decoder, family.blocks))]
         except (AttributeError, TypeError) as error:
             cause = "are its layers fused?" if family == FAMILIES.get(config.model_type) else "is that described right?"
             raise InputError(f"{name} does not have its family's parts ({cause}): {error}.") from error
@@ -66,12 +68,8 @@ class Model:
         return [*(layer.block for layer in self.layers), self.final_norm]
 
     def fingerprint(self) -> str:
-        """A hash of a spread of values from every weight, as they are now."""
-        digest = hashlib.sha256()
-        for weight in self.module.parameters():
-            flat = weight.detach().reshape(-1)
-            digest.update(flat[:: len(flat) // 1021 + 1].float().cpu().numpy().tobytes())
-        return digest.hexdigest()[:16]
+        """A hash of every weight and of the adapters' state, as they are now."""
+        return fingerprint.of_module(self.module)
 
     def split(self, roles: str, output: Tensor) -> dict[str, Tensor]:
         """A projection's output as heads, by role. (..., features) -> (..., heads, Z) each"""
@@ -89,25 +87,62 @@ class Model:
             return torch.stack(parts, -2).flatten(-3)
         return torch.cat(parts, -2).flatten(-2)
 
-    def _layer(self, block: nn.Module) -> Layer:
+    def _layer(self, index: int, block: nn.Module) -> Layer:
         def optional(name: str | None) -> nn.Module | None:
-            return getattr(block, name) if name else None
+            return part_of(block, name) if name else None
 
-        family = self.family
-        attention = getattr(block, family.attention)
+        family, block = self.family, _in_use(block)
+        attention = part_of(block, family.attention)
         roles = ["qkv"] if len(family.qkv) == 1 else "qkv"
         return Layer(
             block=block,
             attention_norm=optional(family.attention_norm),
             attention=attention,
-            projections={r: getattr(attention, name) for r, name in zip(roles, family.qkv, strict=True)},
-            out=getattr(attention, family.out),
+            projections={r: part_of(attention, name) for r, name in zip(roles, family.qkv, strict=True)},
+            out=part_of(attention, family.out),
             attention_post_norm=optional(family.attention_post_norm),
             mlp_norm=optional(family.mlp_norm),
-            mlp=getattr(block, family.mlp),
+            mlp=part_of(block, family.mlp),
             mlp_post_norm=optional(family.mlp_post_norm),
-            window=getattr(attention, "sliding_window", getattr(self.config, "sliding_window", None)),
+            window=window_of(self.config, index),
         )
+
+
+def part_of(module: nn.Module, name: str) -> Any:
+    return _in_use(getattr(module, name))
+
+
+def _in_use(module: Any) -> Any:
+    """The module that runs, where peft keeps a trained copy of it beside the original."""
+    copies = module._modules.get("modules_to_save") if isinstance(module, nn.Module) else None
+    if not isinstance(copies, nn.ModuleDict):
+        return module
+    active = [] if module.disable_adapters else [name for name in module.active_adapters if name in copies]
+    return copies[active[0]] if active else module.original_module
+
+
+def window_of(config: Any, layer: int) -> int | None:
+    """How many tokens a layer's attention can see, if not all of them."""
+    kinds = _declared(config, "layer_types")
+    kind = kinds[layer] if kinds and layer < len(kinds) else "sliding_attention"
+    if kind not in ("sliding_attention", "full_attention"):
+        raise InputError(f"Layer {layer} of this {config.model_type} model has {kind}, which wirework cannot read.")
+    return _declared(config, "sliding_window") if kind == "sliding_attention" else None
+
+
+def caps_attention(config: Any) -> bool:
+    """Whether attention logits have a soft cap, which the SDPA kernel leaves out."""
+    return _declared(config, "attn_logit_softcapping") is not None
+
+
+def _declared(config: Any, name: str) -> Any:
+    """A setting that this kind of model has. A config keeps any other key of its file too, and the model ignores it."""
+    return getattr(config, name, None) if name in _settings_of(config.__class__) else None
+
+
+@cache
+def _settings_of(kind: type) -> set[str]:
+    return {*dir(kind), *inspect.signature(kind).parameters}
 
 
 def graph_of(config: Any, family: Family | None = None, kind: str = "heads") -> Graph:

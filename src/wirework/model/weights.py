@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from wirework.errors import InputError
-from wirework.model.hooks import undisturbed
-from wirework.model.model import Layer, Model
+from wirework.model.hooks import Hooks, undisturbed
+from wirework.model.model import Layer, Model, part_of
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,16 @@ def effective(module: Any) -> tuple[Tensor, Tensor]:
     if module is base:
         return weight, weight.new_zeros(weight.shape[1]) if base.bias is None else base.bias
     # An adapter is not in `.weight`, but the layer's output on a basis gives it away, of whatever kind.
-    basis = torch.eye(len(weight) + 1, len(weight), dtype=weight.dtype, device=weight.device)
-    output = module.forward(basis)  # the last row of the basis is zero
-    return output[:-1] - output[-1], output[-1]
+    # In half precision a large bias would round the weight away, so the layer runs in float32.
+    exact = torch.promote_types(weight.dtype, torch.float32)
+    basis = torch.eye(len(weight) + 1, len(weight), dtype=exact, device=weight.device)
+    with Hooks() as hooks:
+        for part in module.modules():
+            for name, value in list(part._parameters.items()):
+                if value is not None and value.is_floating_point() and value.dtype != exact:
+                    hooks.put(part._parameters, name, value.to(exact))
+        output = module.forward(basis)  # the last row of the basis is zero
+    return (output[:-1] - output[-1]).to(weight.dtype), output[-1].to(weight.dtype, copy=True)
 
 
 def _base(module: Any) -> Any:
@@ -143,10 +150,10 @@ def _of_mlp(model: Model, layer: Layer) -> MlpWeights:
     assert norm and family.mlp_up
     return MlpWeights(
         norm=norm,
-        gate=_linear(getattr(layer.mlp, family.mlp_gate)) if family.mlp_gate else None,
-        up=_linear(getattr(layer.mlp, family.mlp_up)),
+        gate=_linear(part_of(layer.mlp, family.mlp_gate)) if family.mlp_gate else None,
+        up=_linear(part_of(layer.mlp, family.mlp_up)),
         activation=getattr(layer.mlp, family.mlp_activation),
-        down=_linear(getattr(layer.mlp, family.mlp_down)),
+        down=_linear(part_of(layer.mlp, family.mlp_down)),
     )
 
 

@@ -9,6 +9,8 @@ from wirework.pages.plots.canvas import Canvas
 
 MADE = {
     "model": "Model",
+    "adapter": "Adapter",
+    "base": "Base model",
     "model_fingerprint": "Model fingerprint",
     "data": "Data",
     "data_fingerprint": "Data fingerprint",

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from wirework.errors import InputError
 from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.store.arrays import Arrays, read_arrays, write_arrays
+from wirework.store.earlier import as_first_released
 
 T = TypeVar("T")
 FORMAT = 1
@@ -57,8 +58,15 @@ class Lab:
         return identity(self.model)
 
     def file(self, shelf: Shelf[T], inputs: Any) -> str:
-        everything = json.dumps([self.identity, self.model.graph.kind, self.seed, inputs], sort_keys=True)
-        return shelf.pattern.format(hashlib.sha256(everything.encode()).hexdigest()[:20])
+        """Work that release 0.1.0 kept in this folder stays under the name that it gave it."""
+
+        def named_by(model: Mapping[str, str]) -> str:
+            everything = json.dumps([model, self.model.graph.kind, self.seed, inputs], sort_keys=True)
+            return shelf.pattern.format(hashlib.sha256(everything.encode()).hexdigest()[:20])
+
+        if self.folder and (self.folder / (earlier := named_by(as_first_released(self.identity)))).exists():
+            return earlier
+        return named_by(self.identity)
 
     def do(self, label: str, shelf: Shelf[T], jobs: Sequence[Job]) -> Iterator[T]:
         """The jobs' outcomes in order, in every process. They take one job each at a time."""

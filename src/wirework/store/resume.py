@@ -11,6 +11,7 @@ from typing import Any
 
 from wirework.errors import InputError
 from wirework.store.arrays import Arrays, read_arrays, write_arrays
+from wirework.store.earlier import as_first_released
 
 FORMAT = 1
 SAVE_SECONDS = 10
@@ -22,11 +23,13 @@ class Resume:
 
     path: Path | None = None
     key: str = ""
+    earlier_key: str = ""
+    """What release 0.1.0 would have saved the same work under."""
 
     @classmethod
     def of(cls, path: Path, settings: dict[str, Any]) -> "Resume":
         """State saved under other settings is never picked up."""
-        return cls(path, hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest())
+        return cls(path, _key(settings), _key(as_first_released(settings)))
 
     @classmethod
     def beside(cls, out: Path, settings: dict[str, Any]) -> "Resume":
@@ -44,7 +47,7 @@ class Resume:
             header, arrays = read_arrays(self.path, "resume", FORMAT)
         except InputError:  # absent or unreadable: the work is done again, and nothing is lost
             return {}
-        return arrays if header.get("key") == self.key else {}
+        return arrays if header.get("key") in (self.key, self.earlier_key) else {}
 
     @contextmanager
     def saving(self) -> Iterator[Callable[[Arrays], None]]:
@@ -78,6 +81,10 @@ class Resume:
             for file in self.path.parent.iterdir():
                 if file == self.path or file.name.startswith(f"{self.path.name}."):
                     file.unlink()
+
+
+def _key(settings: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
 NOWHERE = Resume()

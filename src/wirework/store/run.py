@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from wirework.errors import InputError
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
+from wirework.store.earlier import same_setting
 
 FORMAT = 1
 PAGE = "report.html"
@@ -61,7 +62,10 @@ def require_free(folder: Path, job: str, settings: dict[str, Any]) -> None:
     if held_job != job:
         raise InputError(f"{folder} holds a {held_job} run. Give another folder.")
     wanted = json.loads(json.dumps(settings))
-    changes = [f"{key} was {held.get(key)!r}, now {new!r}" for key, new in wanted.items() if held.get(key) != new]
+    changed = [key for key, new in wanted.items() if not same_setting(key, held, new)]
+    if len(changed) > 1 and "token_fingerprint" in changed:  # the others say why the tokens differ
+        changed.remove("token_fingerprint")
+    changes = [f"{key} was {held.get(key)!r}, now {wanted[key]!r}" for key in changed]
     if changes:
         raise InputError(f"{folder} holds a run with other settings ({'; '.join(changes)}). Give another folder.")
 
@@ -70,6 +74,25 @@ def require_free(folder: Path, job: str, settings: dict[str, Any]) -> None:
 def open_run(folder: Path, job: str, settings: dict[str, Any]) -> Iterator[None]:
     """Hold a folder for this run alone. The lock dies with the process, so a kill leaves none behind."""
     require_free(folder, job, settings)
+    with _locked(folder):
+        require_free(folder, job, settings)  # another run may have come and gone before the lock
+        _write_run(folder, job, settings)
+        yield
+
+
+def amend_run(folder: Path, changes: dict[str, Any]) -> None:
+    """Change settings that are known to mean what they did, such as the path of a folder that has moved."""
+    with _locked(folder):
+        job, settings = read_run(folder)
+        _write_run(folder, job, settings | changes)
+
+
+def _write_run(folder: Path, job: str, settings: dict[str, Any]) -> None:
+    write_json(folder / "run.json", {"kind": "run", "format": FORMAT, "job": job, "settings": settings})
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -79,8 +102,6 @@ def open_run(folder: Path, job: str, settings: dict[str, Any]) -> Iterator[None]
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}.") from error
     try:
-        require_free(folder, job, settings)  # another run may have come and gone before the lock
-        write_json(folder / "run.json", {"kind": "run", "format": FORMAT, "job": job, "settings": settings})
         yield
     finally:
         lock.release()

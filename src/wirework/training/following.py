@@ -1,15 +1,19 @@
 """The monitor over saved checkpoints: those that are there, and those still to come."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from wirework.errors import InputError, warn
 from wirework.model.checkpoints import Checkpoint, list_checkpoints
-from wirework.model.model import Model
+from wirework.model.steps import step_in
 from wirework.progress import Progress
+from wirework.store.earlier import same_weights
+from wirework.store.run import amend_run, read_run
+from wirework.training.history import FILE, read_history, write_history
 from wirework.training.milestones import Milestone
+from wirework.training.saved_run import SavedRun
 from wirework.training.watcher import Watcher, cause_of
 
 POLL_SECONDS = {"folder": 2, "hub": 60}
@@ -45,10 +49,40 @@ def in_order(found: Sequence[Checkpoint], base: str | None) -> list[Checkpoint]:
     return [Checkpoint(base, -1 if 0 in steps else 0), *found] if base else list(found)
 
 
+def accept_move(folder: Path, found: Sequence[Checkpoint], base: str | None) -> None:
+    """Let a run resume under other paths, if the weights there are those that it measured."""
+    if not (folder / "run.json").exists():
+        return
+    held, moved = read_run(folder)[1], {}
+    if (held.get("run"), held.get("base")) == (found[0].run, base):
+        return
+    milestones = read_history(folder).milestones if (folder / FILE).exists() else ()
+    of_base = [one for one in milestones if one.step <= 0 and one.checkpoint == held.get("base")]
+    if base and held.get("base") and all(same_weights(one.stamp, Checkpoint(base).stamp()) for one in of_base):
+        moved["base"] = base
+    if _is_same_run([one for one in milestones if one.stamp and one not in of_base], found):
+        moved["run"] = found[0].run
+    if moved.get("base") == base and "run" in moved:
+        amend_run(folder, moved)
+
+
+def _is_same_run(milestones: Sequence[Milestone], found: Sequence[Checkpoint]) -> bool:
+    """Step 0 is no evidence by itself, since two runs may start alike."""
+    same = []
+    for checkpoint in found:
+        held = [one for one in milestones if checkpoint.step in (None, one.step)]
+        stamp = checkpoint.stamp() if held else ""
+        matches = [one.step for one in held if same_weights(one.stamp, stamp)]
+        if held and not matches and checkpoint.step is not None:
+            return False
+        same += matches
+    return any(step > 0 for step in same) or len(same) == len(milestones)
+
+
 def catch_up(
     watcher: Watcher,
     checkpoints: Sequence[Checkpoint],
-    load: Callable[[Checkpoint], Model],
+    run: SavedRun,
     tried: set[str],
     progress: Progress,
     follow: bool,
@@ -60,8 +94,7 @@ def catch_up(
             continue
         tried.add(checkpoint.name)
         try:
-            if placed := _unmeasured(watcher.history.milestones, checkpoint):
-                watcher.measure(load(checkpoint), placed.step, placed.checkpoint, placed.stamp)
+            _measure_if_new(watcher, checkpoint, run)
         except (InputError, OSError) as error:
             # A Trainer deletes its older checkpoints, and may do so while we read one.
             if (
@@ -76,15 +109,47 @@ def catch_up(
     progress("Checkpoints", len(checkpoints), len(checkpoints))
 
 
-def _unmeasured(milestones: Sequence[Milestone], checkpoint: Checkpoint) -> Milestone | None:
-    """Where a checkpoint goes, unless it is there already. One with no step goes after the last."""
-    stamp, step = checkpoint.stamp(), checkpoint.step
-    for held in milestones:
-        same_place = held.checkpoint == checkpoint.name if step is None else held.step == step
-        if same_place and held.stamp not in (None, stamp):
-            raise InputError(f"{checkpoint.name} has changed since this folder measured it. Give another folder.")
-        if same_place or (step is None and held.stamp == stamp):  # a final model may repeat the last checkpoint
-            return replace(held, checkpoint=checkpoint.name, stamp=stamp) if held.missing else None
+def _measure_if_new(watcher: Watcher, checkpoint: Checkpoint, run: SavedRun) -> None:
+    """A checkpoint with no step goes after the last."""
+    milestones, stamp = watcher.history.milestones, checkpoint.stamp()
+    held = _held(milestones, checkpoint, stamp)
+    if held and not held.missing:
+        _follow_move(watcher, held, checkpoint, stamp)
+        return
+    step = held.step if held else checkpoint.step
     if step is None:
         step = milestones[-1].step + 1 if milestones else 0
-    return Milestone(step, {}, checkpoint=checkpoint.name, stamp=stamp)
+    model, probes = run.load(checkpoint), watcher.probes
+    watcher.probes = run.probes_for(model, probes)
+    try:
+        watcher.measure(model, step, checkpoint.name, stamp)
+    finally:
+        watcher.probes = probes
+
+
+def _held(milestones: Sequence[Milestone], checkpoint: Checkpoint, stamp: str) -> Milestone | None:
+    """The milestone that already stands for a checkpoint."""
+    in_place = [one for one in milestones if one.checkpoint == checkpoint.name]
+    for held in in_place or [one for one in milestones if one.step == checkpoint.step]:
+        if not same_weights(held.stamp, stamp):
+            raise InputError(f"{checkpoint.name} has changed since this folder measured it. Give another folder.")
+        return held
+    if checkpoint.step is None:  # a final model may repeat the last checkpoint
+        return next((one for one in milestones if one.stamp and same_weights(one.stamp, stamp)), None)
+    return None
+
+
+def _follow_move(watcher: Watcher, held: Milestone, checkpoint: Checkpoint, stamp: str) -> None:
+    """Keep a milestone pointing at its weights, and give one from release 0.1.0 their whole stamp."""
+    if not held.checkpoint or not Path(checkpoint.name).is_dir():
+        return
+    path = str(Path(checkpoint.name).resolve())
+    if checkpoint.step is None and held.path != path:
+        only_repeats = step_in(Path(held.checkpoint).name) is not None or held.is_saved
+        if only_repeats:
+            return
+    now = replace(held, checkpoint=checkpoint.name, path=path, stamp=stamp)
+    if now != held:
+        milestones = tuple(now if one is held else one for one in watcher.history.milestones)
+        watcher.history = replace(watcher.history, milestones=milestones)
+        write_history(watcher.history)

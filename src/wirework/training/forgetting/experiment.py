@@ -107,7 +107,7 @@ def _fresh(plan: Plan, options: Options, seed: int) -> tuple[Any, Model, dict[st
     if not plan.model.name:
         source.to(choose_device(options.device), DTYPES[options.dtype or "float32"])
         options = replace(options, device=None, dtype=None)
-    base = options.model(source)
+    base = options.model(source, merged=True)
     weights = identity(base) if plan.model.name else {"dtype": identity(base)["dtype"]}
     module = with_lora(base.module, plan.training.lora, seed)
     return module, Model(base.module, base.tokenizer, base.name, base.family), weights  # LoRA has replaced its layers

@@ -1,0 +1,33 @@
+"""The training step that a checkpoint's name states."""
+
+import re
+
+_COUNTERS = ("step|iter|iteration|update", "checkpoint|ckpt|chkpt|ckp", "steps|iters|iterations|updates", "epochs?")
+"""The likeliest first: `steps1000` in `steps1000-checkpoint-500` is the length of the run."""
+_UNITS = {"": 1, "k": 1000}
+
+
+def step_in(name: str) -> int | None:
+    """As in `checkpoint-500`, `epoch=0-step=500`, `step10k-tokens4B` or `500`. The digits of `gpt2` are no step."""
+    if name.isdecimal():
+        return int(name)
+    for words in _COUNTERS:
+        if (step := _number_after(words, name)) is not None:
+            return step
+    return None
+
+
+def phase_in(name: str) -> tuple[int, int] | None:
+    """The stage and the epoch, either of which may start the count of steps again. None if it states neither."""
+    stage, epoch = _number_after("stage|phase", name), _number_after("epoch", name)
+    return None if stage is None and epoch is None else (stage or 0, epoch or 0)
+
+
+def _number_after(words: str, name: str) -> int | None:
+    # A word starts after anything but a letter, or with a capital, or after `global`: `writer2` holds no `iter`.
+    start = r"(?:(?<![A-Za-z])|(?=[A-Z])|(?<=global))"
+    found = re.findall(rf"{start}(?i:{words})[-_=]?(\d+)(?:(?i:(\.\d+)?(k))(?![a-z]))?", name)
+    if not found:
+        return None
+    whole, fraction, unit = found[-1]
+    return round(float(whole + fraction) * _UNITS[unit.lower()])

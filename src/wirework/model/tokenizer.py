@@ -1,0 +1,86 @@
+"""The tokenizer that a saved model was trained with, and how it differs from its base's."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from wirework.errors import InputError
+from wirework.model.saved import Saved, explained
+from wirework.model.steps import step_in
+
+ADVICE = "Save one beside the model, or name one with --tokenizer (tokenizer= in Python)."
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model", "tekken.json")
+_SAMPLE = "Mary's café sold 1,234.5 pies  today.\n\n\tdef f(x): return x  # 你好"
+
+
+class NoTokenizerError(InputError):
+    """None was saved, as opposed to one that cannot be read."""
+
+
+def saved_tokenizer(saved: Saved, inherit: bool = True) -> Any:
+    """Its own; else the one in its run's folder, where some trainers put it; else, with `inherit`, its base's."""
+    if saved.tokenizer:
+        return saved_tokenizer(Saved(saved.tokenizer))
+    location = saved.location(weights=False)
+    folder = Path(location)
+    if not folder.is_dir() or _has_vocabulary(folder):
+        return _read(saved.name, location)
+    if step_in(folder.resolve().name) is not None and _has_vocabulary(run := folder.resolve().parent):
+        tokenizer = _read(str(run), str(run))
+    elif inherit and saved.base_name and Path(saved.base_name).resolve() != folder.resolve():
+        tokenizer = saved_tokenizer(Saved(saved.base_name))
+    elif (folder / "tokenizer_config.json").exists():  # some kinds need no vocabulary
+        return _read(saved.name, location)
+    else:
+        raise NoTokenizerError(f"{saved.name} has no tokenizer. {ADVICE}")
+    if (template := folder / "chat_template.jinja").exists():
+        with explained(saved.name):
+            tokenizer.chat_template = template.read_text(encoding="utf-8")
+    return tokenizer
+
+
+def differences(tokenizer: Any, other: Any) -> list[str]:
+    """In words, how `tokenizer` would give a model other tokens than `other` would."""
+    own, before = tokenizer.get_vocab(), other.get_vocab()
+    found = []
+    if not before.items() <= own.items():
+        found.append("another vocabulary")
+    elif added := sorted(own.keys() - before.keys(), key=own.get):
+        found.append(f"added tokens ({len(added):,}, from {added[0]!r})")
+    elif tokenizer.encode(_SAMPLE, add_special_tokens=False) != other.encode(_SAMPLE, add_special_tokens=False):
+        found.append("another way of splitting text")
+    if (tokenizer.bos_token, tokenizer.eos_token) != (other.bos_token, other.eos_token):
+        found.append("another start or end token")
+    if tokenizer.chat_template != other.chat_template:
+        found.append("another chat template" if tokenizer.chat_template else "no chat template")
+    return found
+
+
+def tokenizer_notes(saved: Saved, tokenizer: Any, base: Saved) -> list[str]:
+    """What the user should know if a fine-tune's tokenizer is not its base's."""
+    with suppress(InputError):  # a base need not have one
+        if found := differences(tokenizer, saved_tokenizer(base)):
+            return [f"{saved.name} is read with its own tokenizer. Unlike {base.name}, it has {listed(found)}."]
+    return []
+
+
+def listed(found: list[str]) -> str:
+    return " and ".join(found)
+
+
+def _has_vocabulary(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _VOCABULARIES)
+
+
+def _read(name: str, location: str) -> Any:
+    with explained(name):
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+        except (ValueError, TypeError, KeyError, AttributeError, ImportError) as error:
+            cause = " ".join(str(error).split())[:120]
+            raise InputError(f"{name} has no tokenizer that can be read ({cause}). {ADVICE}") from error
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # what a config alone gives
+        raise NoTokenizerError(f"{name} has no tokenizer. {ADVICE}")
+    return tokenizer

@@ -1,0 +1,35 @@
+"""Recognise the settings that release 0.1.0 stored, which said less about a model."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+ADDED = ("token_fingerprint", "model_fingerprint")
+"""Settings that an earlier run of some job did not record."""
+
+
+def sample_of(fingerprint: str) -> str:
+    """The part of a model's fingerprint, or of a checkpoint's stamp, that was once all of it."""
+    match = re.fullmatch(r"([0-9a-f]{16})-[0-9a-f]{16}", fingerprint)
+    return match[1] if match else fingerprint
+
+
+def same_weights(held: str | None, fingerprint: str) -> bool:
+    """Whether a stored fingerprint or stamp may be of these weights. Where none was stored, it may."""
+    return held in (None, fingerprint, sample_of(fingerprint))
+
+
+def same_setting(name: str, held: Mapping[str, Any], value: Any) -> bool:
+    if name not in held and name in ADDED:
+        return True
+    if name == "model_fingerprint":
+        return same_weights(held[name], value)
+    return held.get(name) == value
+
+
+def as_first_released(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The same settings as that release would have hashed them, to name unfinished work."""
+    earlier = {name: value for name, value in settings.items() if name != "token_fingerprint"}
+    if "model_fingerprint" in earlier:
+        earlier["model_fingerprint"] = sample_of(earlier["model_fingerprint"])
+    return earlier
