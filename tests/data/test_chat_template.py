@@ -67,6 +67,21 @@ def test_tools_and_calls_are_written_by_the_template():
     assert (answer, notes) == ("<call>f(1)</call>", "")
 
 
+def test_a_template_may_take_arguments_only_as_text():
+    template = TOOLS.replace("{{ c.function.arguments.x }}", "{{ '' + c.function.arguments }}")
+    assert shown(template, CALLING)[1] == '<call>f({"x": 1})</call>'
+
+
+def test_the_prompt_ends_with_whatever_the_template_writes_before_every_reply():
+    template = TURNS.replace("{{ m.content }}", "{{ '<final>' if m.role == 'assistant' }}{{ m.content }}")
+    assert shown(template + ASKING.replace("THEN", ""), "Yes")[:2] == ("<user>Q</end><assistant><final>", "Yes")
+
+
+def test_an_unknown_role_is_kept_with_a_note():
+    prompt, _, notes = shown(None, {"role": "usr", "content": "Well?"}, "Yes")
+    assert "Usr: Well?" in prompt and "unknown role 'usr'" in notes
+
+
 def test_a_note_says_where_tools_cannot_be_written_the_model_s_way():
     messages = (CALLING, {"role": "tool", "content": "2"}, CALLING)
     _, answer, notes = shown(TURNS, *messages, tools=[{"name": "f"}])

@@ -71,7 +71,7 @@ def _compact(entry: dict[str, Any]) -> Any:
 
 def _from_eap(content: Any, path: Path) -> Circuit:
     config = content["cfg"]
-    layers, heads, width = (int(config[key]) for key in ("n_layers", "n_heads", "d_model"))
+    layers, heads, width = (int(float(config[key])) for key in ("n_layers", "n_heads", "d_model"))
     if min(layers, heads) < 1 or 1.5 * (layers * (heads + 1)) ** 2 > MOST_EDGES:
         raise InputError(f"{path}: {layers} layers of {heads} heads is not a graph that wirework can hold.")
     graph = Graph(layers, heads, width, bool(config["parallel_attn_mlp"]))

@@ -1,5 +1,6 @@
 """A conversation and its replies as the model's own chat template writes them."""
 
+import json
 import re
 from collections.abc import Sequence
 from datetime import datetime
@@ -42,7 +43,7 @@ class ChatTemplate:
         if block and not block["closing"]:
             opening = block["opening"]
             return f"{text}\n{opening[0]}/{opening[1:]}\n\n"
-        return text
+        return text if conversation.calls or _has_reasoning(replies) else text + self._lead_in
 
     def replies(self, conversation: Conversation, replies: Sequence[str], where: str) -> tuple[str, ...]:
         """The replies as they follow `prompt`, without the end of their turn."""
@@ -71,14 +72,26 @@ class ChatTemplate:
         return self._joins_reply or reply in conversation.calls or _has_reasoning([reply])
 
     @cached_property
+    def _lead_in(self) -> str:
+        """What a template writes before every reply and leaves out when it asks for one, such as its channel."""
+        asking, answered = self._trial(), self._trial(_MARKED_REPLY)
+        lead_in, marker, _ = answered.removeprefix(asking).partition(_MARKER)
+        if not (marker and asking and answered.startswith(asking)) or asking[-1].isspace() or _has_reasoning([lead_in]):
+            return ""
+        return lead_in.rstrip(" ")
+
+    @cached_property
     def _joins_reply(self) -> bool:
         """Whether a reply follows the prompt with no space, as it does after `<|assistant|>` in some templates."""
-        question = {"role": "user", "content": "a"}
-        try:
-            before, marker, _ = self._render([question, _MARKED_REPLY], (), "", ask=False).partition(_MARKER)
-        except InputError:
-            return False
+        before, marker, _ = self._trial(_MARKED_REPLY).partition(_MARKER)
         return bool(marker) and before.endswith((">", "]"))
+
+    def _trial(self, *reply: Message) -> str:
+        """The shortest conversation, with a reply or asking for one. It is empty if the template refuses it."""
+        try:
+            return self._render([{"role": "user", "content": "a"}, *reply], (), "", ask=not reply)
+        except InputError:
+            return ""
 
     def _asking(self, conversation: Conversation, replies: Sequence[str], where: str) -> str:
         return self._render(conversation.messages, conversation.tools, where, thinking=_has_reasoning(replies))
@@ -135,6 +148,8 @@ class ChatTemplate:
                 date_parts=_DATE_PARTS,
             )
         except Exception as error:  # a template is a program, and may fail in any way
+            if (written := [_with_text_arguments(message) for message in messages]) != list(messages):
+                return self._render(written, tools, where, ask, thinking)
             raise InputError(f"{where}: the model's chat template refuses this row ({error}).") from error
 
 
@@ -144,6 +159,16 @@ def _has_reasoning(replies: Sequence[str]) -> bool:
 
 def _lacks_opening(reply: str) -> bool:
     return _has_reasoning([reply]) and not re.search(_OPENING, reply)
+
+
+def _with_text_arguments(message: Message) -> Message:
+    """Most templates take a call's arguments as an object. DeepSeek's take them only as JSON text."""
+    calls = []
+    for call in message.get("tool_calls", ()):
+        arguments = call["function"]["arguments"]
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
+        calls.append({**call, "function": {**call["function"], "arguments": text}})
+    return {**message, "tool_calls": calls} if calls else message
 
 
 def _without_calls(message: Message) -> Message:

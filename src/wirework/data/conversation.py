@@ -7,6 +7,7 @@ from typing import Any
 
 Message = Mapping[str, Any]
 """A `role` and a `content` that is text, and perhaps `tool_calls`, as `transformers` has them."""
+ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 
 
 @dataclass(frozen=True)

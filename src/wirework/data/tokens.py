@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wirework.data.chat_template import ChatTemplate
-from wirework.data.conversation import Conversation
+from wirework.data.conversation import ROLES, Conversation
 from wirework.data.example import Example
 from wirework.data.pairing import Pairing
 from wirework.errors import InputError
@@ -95,11 +95,13 @@ class Encoder:
     def _remarks(self, example: Example) -> list[str]:
         """What the user should know of how this row reaches the model. Each is followed by a count of rows."""
         conversation = Conversation.of(example.prompt, example.conversation)
+        roles = dict.fromkeys(message["role"] for message in conversation.messages)
+        remarks = [f"Rows with the unknown role {role[:40]!r}, kept as typed" for role in roles if role not in ROLES]
         if self.chat:
-            return self._template.remarks(conversation, example.answers + example.wrong, example.where)
-        if conversation.has_tools:
-            return ["Without --chat, tools and their calls are written out as JSON. Rows that have them"]
-        return []
+            remarks += self._template.remarks(conversation, example.answers + example.wrong, example.where)
+        elif conversation.has_tools:
+            remarks.append("Without --chat, tools and their calls are written out as JSON. Rows that have them")
+        return remarks
 
     def _encode(self, example: Example) -> tuple[Pair, bool]:
         ending, replies = self._replies(example)

@@ -9,7 +9,7 @@ from wirework.data.record import MAX_DEPTH, Number, Record
 
 _ROLES = {
     "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "ai", "model", "function_call"), "assistant"),
     **dict.fromkeys(("observation", "function", "function_response"), "tool"),
 }
 _PASSED_ON = ("name", "tool_call_id", "weight")
@@ -17,8 +17,8 @@ _PASSED_ON = ("name", "tool_call_id", "weight")
 
 def is_messages(value: Any) -> bool:
     """Whether this is a message, or a list of them."""
-    first = value[0] if isinstance(value, list | tuple) and value else value
-    return isinstance(first, Mapping) and not {"role", "from"}.isdisjoint(str(key).lower() for key in first)
+    items = value if isinstance(value, list | tuple) else [value]
+    return any(str(key).lower() in ("role", "from") for item in items if isinstance(item, Mapping) for key in item)
 
 
 class MessageReader:
