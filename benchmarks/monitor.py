@@ -29,6 +29,7 @@ from wirework.training.correlation import correlate
 from wirework.training.events import Rules, events_at
 from wirework.training.milestones import Milestone, Reading
 from wirework.training.probes import make_probe
+from wirework.training.score import Score
 from wirework.training.watcher import Watcher
 
 RUNS, LOOKS, NOISE = 500, 50, 0.05
@@ -38,11 +39,12 @@ WORDS = ["the", "a", "cat", "dog", "ran", "saw", "over", "under", "big", "small"
 def cost(name="gpt2"):
     model, nll, steps = load_model(MODELS.get(name, name)), METRICS["nll"], count()
     probe = make_probe(model.module, "ioi", nll, Options(tokenizer=model.tokenizer))
-    recipe = Recipe(nll, probe.settings["by"])
+    score = Score()
+    recipe = score.recipe(nll, probe.settings["by"])
     scored = score_blocks(model, probe, recipe)
-    with tempfile.TemporaryDirectory() as folder, Watcher({"ioi": probe}, Path(folder)) as watcher:
+    with tempfile.TemporaryDirectory() as folder, Watcher({"ioi": probe}, Path(folder), score=score) as watcher:
         jobs = {
-            "attribute": lambda: attribute(model, probe.pairs, nll),
+            "attribute": lambda: attribute(model, probe.pairs, nll, steps=score.steps),
             "the monitor's scoring": lambda: score_blocks(model, probe, recipe),
             "its error bars": lambda: summarise(model, probe, recipe, scored, []),
             "a whole milestone, stored": lambda: watcher.measure(model, next(steps)),

@@ -74,3 +74,14 @@ def test_the_flag_that_is_named_recovers_the_effect_that_plain_eap_misses(sure):
 
     assert seen("eap") < 0.05
     assert seen("eap-ig") > 0.5
+
+
+def test_skills_and_watch_never_speak_of_it(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("wirework.engine.doubts.TOO_SURE", 0)
+    assert "too sure" in warned(ww.find, tiny_folder, ROWS)[1]
+    few = {"limit": 10, "held_out": 10, "keep_wrong": True, "null": False}
+    skills, said = warned(ww.skills, tiny_folder, "previous-token", method="eap", **few)
+    assert "too sure" not in f"{said} {skills.notes}"
+    history, said = warned(ww.watch, [tiny_folder], probes={"rows": ROWS}, method="eap", out=tmp_path / "run")
+    assert history.milestones[0].probes
+    assert "too sure" not in f"{said} {history.to_json()}"

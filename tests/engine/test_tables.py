@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from tiny import byte_tokenizer, even_pairs, tiny_model, tiny_module
 
 import wirework as ww
@@ -116,3 +117,11 @@ def test_scores_by_position_run_from_the_first_token_to_the_last_and_average_ove
     assert list(found.groups) == [-5, -4, -3, -2, -1]
     assert found.scores.any(1).tolist() == [False, False, False, True, True]
     np.testing.assert_allclose(found.scores.sum(0), ww.attribute(module, rows, **COMMON).scores[0], atol=1e-6)
+
+
+def test_the_early_count_reads_the_base_that_was_named_for_an_adapter(tiny_folder, tmp_path):
+    adapter = get_peft_model(tiny_module(), LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True))
+    adapter.peft_config["default"].base_model_name_or_path = str(tmp_path / "gone")
+    adapter.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    assert ww.attribute(tmp_path / "adapter", ROWS, base=tiny_folder).scores.any()
+    assert ww.stability(tmp_path / "adapter", ROWS, by="part", base=tiny_folder).circuit.scores.any()

@@ -66,7 +66,7 @@ def attribute(
     common, loss, group = Options.of(options), choose_metric(metric), choose(GROUPINGS, per, "grouping")
     steps = scoring.choose_steps(method, loss, steps)
     probe = prepare(model, data, loss, common)
-    if graph := graph_for(model, common.family, common.graph):  # before the weights load
+    if graph := graph_for(common.source(model), common.family, common.graph):  # before the weights load
         require_room(probe.pairs, group, graph.size)
     pairs, loaded = probe.pairs, common.model(model, probe.encoder.tokenizer)
     with bars(common.progress) as progress:
