@@ -204,6 +204,13 @@ def test_weights_that_the_config_has_no_place_for_are_not_dropped(tmp_path):
         measured_loss(tmp_path)
 
 
+def test_a_whole_model_that_was_saved_inside_a_wrapper_is_refused_with_its_names(tmp_path):
+    file = save_tiny(tmp_path, "llama") / "model.safetensors"
+    save_file({f"wrapper.{key}": one.clone() for key, one in load_file(file).items()}, file)
+    with pytest.raises(ww.InputError, match=r"It has wrapper\..*unwrap"):
+        measured_loss(tmp_path)
+
+
 def test_only_a_bare_class_name_counts_as_no_model():
     assert recorded_source({"model": "runs/tiny-LlamaForCausalLM"}).name == "runs/tiny-LlamaForCausalLM"
     with pytest.raises(ww.InputError, match="does not name its model"):

@@ -248,7 +248,10 @@ def _load_weights(saved: Saved, device: str | None, dtype: str | None, family: F
         )
     module, found = loaded
     if missing := sorted(found["missing_keys"]):
-        raise InputError(f"{saved.name} lacks {len(missing)} weights of a language model, such as {missing[0]}.")
+        message = f"{saved.name} lacks {len(missing)} weights of a language model, such as {missing[0]}."
+        if other := sorted(found["unexpected_keys"]):
+            message += f" It has {other[0]} instead. If it was saved inside a wrapper, unwrap it and save it again."
+        raise InputError(message)
     if unused := sorted(key for key in found["unexpected_keys"] if re.search(r"\.\d+\..*(weight$|lora_)", key)):
         raise InputError(
             f"{saved.name} holds {len(unused)} weights that its config.json has no place for, such as {unused[0]}. "
