@@ -13,6 +13,7 @@ from wirework.data.load import Data
 from wirework.discovery import evaluate as evaluator
 from wirework.discovery.evaluation import Evaluation, write_evaluation
 from wirework.discovery.methods import METHODS, SETTINGS
+from wirework.discovery.resampling import RESAMPLE, require_partners
 from wirework.discovery.search import Search
 from wirework.engine.metrics import METRICS, MetricFunction, choose_metric
 from wirework.engine.options import Options
@@ -52,6 +53,8 @@ def find(
         team.lead(lambda: require_replaceable(Path(out), "circuit"))
     probe = prepare(model, data, loss, common)
     probe = replace(probe, pairs=loss.fit(probe.pairs))  # so that accuracy and its chance are of the same answers
+    if column := settings.get("agree_on"):
+        require_partners(probe.task, column, common.seed, "Give more rows, or another column with --agree-on.")
     loaded, resume = common.model(model, probe.encoder.tokenizer), NOWHERE
     if out is not None and probe.resumable:
         resume = Resume.beside(Path(out), {**probe.settings, **identity(loaded), **settings, "method": method})
@@ -82,8 +85,8 @@ def evaluate(
     """Run a circuit on rows that it was not found on, beside random circuits of its size.
 
     The model, the ablation and the way of tokenising are the circuit's own unless given. The metric is
-    `logit-diff` where every row has a wrong answer, and `nll` otherwise. `exact` names edges, or counts
-    the strongest, to cut one at a time.
+    `logit-diff` where every row has a wrong answer, and `nll` otherwise; under `resample` it is the circuit's own.
+    `exact` names edges, or counts the strongest, to cut one at a time.
     """
     given = Options.of(options)
     found = with_model(circuit, None if model is None else given.source(model), given.family)
@@ -91,29 +94,39 @@ def evaluate(
     common = Options.of(as_found(found, data) | options)
     if (graph := graph_for(source, common.family, common.graph)) != found.graph:
         raise InputError(f"The circuit is on {found.graph}, but {name_of(source)} has {graph}.")
-    ablation = ablation or found.made.get("ablation", "interchange")
-    choose(ABLATIONS, ablation, "ablation")
+    ablation = ablation or evaluator.own_ablation(found)
+    choose(dict.fromkeys([*ABLATIONS, RESAMPLE]), ablation, "ablation")
     if isinstance(exact, int) and exact < 0:
         raise InputError(f"exact cannot be negative, and is {exact}.")
     names = [edge.name for edge in found.edges(exact)] if isinstance(exact, int) else exact
     names = [names] if isinstance(names, str) else names
     edges = [found.graph.edge_index(name) for name in names]
 
-    task, held_out = evaluator.unseen_rows(found, data, common)
+    notes: list[str] = []
+    if ablation == RESAMPLE:
+        task, held_out, notes = evaluator.rows_to_resample(found, data, common)
+    else:
+        task, held_out = evaluator.unseen_rows(found, data, common)
     if len(task.examples) < 2:
         raise InputError("One row gives no interval. Evaluate on more.")
     contrasted = all(row.wrong for row in task.examples)
-    loss = choose_metric(metric or ("logit-diff" if contrasted else "nll"))
-    own = METRICS.get(found.made.get("metric", ""), loss)  # exact scores are set beside estimates of the same loss
-    own = own if edges and (contrasted or not own.needs_wrong) else loss
+    own = METRICS.get(found.made.get("metric", ""))
+    if own and own.needs_wrong and not contrasted:
+        own = None
+    if ablation == RESAMPLE:
+        loss = choose_metric(metric or (own.name if own and own.name != "kl" else "nll"))
+        if loss.name == "kl":
+            raise InputError("Resampling scores other rows' prompts against this row's answer, which kl ignores.")
+    else:
+        loss = choose_metric(metric or ("logit-diff" if contrasted else "nll"))
+    exact_metric = own if own and edges else loss  # exact scores are set beside estimates of the same loss
     probe = prepare(source, task, loss, common)
     digest = hashlib.sha256(found.scores.tobytes() + found.kept.tobytes()).hexdigest()[:16]
     with running("evaluate", source, probe, common, {"circuit": digest, "ablation": ablation}, out) as run:
-        notes = []
         if not same_weights(found.made.get("model_fingerprint"), run.model.fingerprint()):
             warn(note := "The model's weights, or their precision, differ from those the circuit was found on.")
             notes.append(note)
         search = Search(run.model, probe, loss, common.seed, common.batch_tokens, run.progress, team=run.team)
-        result = evaluator.evaluate(search, found, ablation, edges, own, held_out, notes)
+        result = evaluator.evaluate(search, found, ablation, edges, exact_metric, held_out, notes)
         run.store(result, write_evaluation)
     return result

@@ -13,7 +13,9 @@ def evaluate(
     data: DataName,
     model: OtherModel = None,
     metric: Annotated[str | None, Option(help="[default: logit-diff if rows have wrong answers, else nll]")] = None,
-    ablation: Annotated[str | None, Option(help="interchange, mean or zero.  [default: the circuit's]")] = None,
+    ablation: Annotated[
+        str | None, Option(help="interchange, mean, zero or resample.  [default: the circuit's]")
+    ] = None,
     exact: Annotated[int, Option(help="Also cut this many of the strongest edges one at a time.")] = 0,
     edge: Annotated[list[str] | None, Option(help="Cut this edge alone instead, such as 'a9.h9->logits'.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the result and its page.")] = None,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 
 from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, is_ranked, strongest_first
@@ -14,10 +13,12 @@ from wirework.circuit.graph import Mask
 from wirework.data.example import Task
 from wirework.data.generated import DEFAULT_ROWS, TASKS
 from wirework.data.load import Data, load_task
+from wirework.data.tokens import Pair
 from wirework.discovery.evaluation import Evaluation
-from wirework.discovery.faithfulness import require_gap
+from wirework.discovery.faithfulness import ratio_interval, require_gap
+from wirework.discovery.resampling import RESAMPLE, classes_of, resample, with_partners
 from wirework.discovery.search import Search
-from wirework.engine.doubts import task_doubts
+from wirework.engine.doubts import chance, task_doubts
 from wirework.engine.metrics import Metric, Readout, kl
 from wirework.engine.options import Options
 from wirework.errors import warn
@@ -25,6 +26,24 @@ from wirework.model.masks import stored_masks
 
 SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]
 DRAWS = 3
+
+
+def own_ablation(circuit: Circuit) -> str:
+    """The ablation that the circuit was found under."""
+    return RESAMPLE if circuit.made.get("agree_on") else circuit.made.get("ablation", "interchange")
+
+
+def agreed_column(circuit: Circuit) -> str:
+    return circuit.made.get("agree_on") or "answer"
+
+
+def rows_to_resample(circuit: Circuit, data: Data, options: Options) -> tuple[Task, bool | None, list[str]]:
+    """As `unseen_rows`, with any note. The limit is applied last, so that every row keeps one that agrees with it."""
+    generated = isinstance(data, str) and data in TASKS
+    pool = max(options.limit or 0, DEFAULT_ROWS) if generated else None
+    task, held_out = unseen_rows(circuit, data, replace(options, limit=pool))
+    task, notes = with_partners(task, agreed_column(circuit), options.limit, options.seed)
+    return task, held_out, notes
 
 
 def unseen_rows(circuit: Circuit, data: Data, options: Options) -> tuple[Task, bool | None]:
@@ -75,10 +94,18 @@ def evaluate(
         wanted |= {(rank, size): [graph.trim(first_of(order, size, graph.size)) for order in own] for size in sizes}
     wanted |= {edge: [np.arange(graph.size) != edge] for edge in exact}
 
-    rows = _run(search, circuit, wanted, ablation, exact_metric)  # (4, P) each: loss, kl, success, exact metric
-    full, empty = rows["full"][0], rows["empty"][0]
+    # Each name gets (4, P) figures: the loss, KL, success and the exact metric.
+    pairs = search.probe.pairs
+    if ablation == RESAMPLE:
+        resampled = resample(search, pairs, classes_of(search.probe.task, agreed_column(circuit), search.seed))
+        rows = _run(search, resampled.pairs, circuit, wanted, "interchange", exact_metric)
+        full = resampled.original  # the whole graph recovers it only if the column decides the answer
+    else:
+        rows = _run(search, pairs, circuit, wanted, ablation, exact_metric)
+        full = rows["full"][0]
+    empty = rows["empty"][0]
     notes = [*notes, *require_gap(full.mean(), empty.mean(), search.metric.name)]
-    notes += task_doubts(search.model, search.probe.pairs, torch.from_numpy(rows["full"][2]), None)
+    notes += task_doubts(search.model, pairs, torch.from_numpy(rows["full"][2]), None)
 
     def figures(name: Any) -> dict[str, float]:
         loss, divergence, accuracy, _ = rows[name].mean(1).tolist()
@@ -98,12 +125,17 @@ def evaluate(
     def area(rank: str, height: Callable[[Scores], Scores]) -> float | None:
         return float(np.trapezoid(height(np.array(curves[rank]["faithfulness"])), SHARES)) if curves else None
 
+    how = {"ablation": ablation}
+    if ablation == RESAMPLE:
+        how["agree_on"] = agreed_column(circuit)
+    if exact:
+        how["exact_metric"] = exact_metric.name
     return Evaluation(
         circuit=circuit,
         rows=len(full),
         held_out=held_out,
         faithfulness=figures("circuit")["faithfulness"],
-        interval=_ratio_interval(rows["circuit"][0] - empty, full - empty),
+        interval=ratio_interval(rows["circuit"][0] - empty, full - empty),
         cpr=area("signed", np.positive),
         cmd=area("magnitude", lambda f: abs(1 - f)),
         random_cpr=area("random", np.positive),
@@ -119,14 +151,13 @@ def evaluate(
             }
             for e in exact
         ],
-        made=search.probe.made(
-            search.model, notes, ablation=ablation, **({"exact_metric": exact_metric.name} if exact else {})
-        ),
+        made=search.probe.made(search.model, notes, **how),
+        chance=chance(pairs),
     )
 
 
 def _run(
-    search: Search, circuit: Circuit, wanted: dict[Any, list[Mask]], ablation: str, more: Metric
+    search: Search, pairs: Sequence[Pair], circuit: Circuit, wanted: dict[Any, list[Mask]], ablation: str, more: Metric
 ) -> dict[Any, Scores]:
     """Run each distinct mask once. Masks over weights belong to the circuit's own run alone."""
     on_weights = stored_masks(search.model, circuit.extras)
@@ -140,13 +171,6 @@ def _run(
 
     distinct = {key(name, mask): mask for name, masks in wanted.items() for mask in masks}
     masks = [on_weights if own else {} for _, own in distinct]
-    values = search.patch(search.probe.pairs, list(distinct.values()), measure, masks=masks, ablation=ablation)
+    values = search.patch(pairs, list(distinct.values()), measure, masks=masks, ablation=ablation)
     found = dict(zip(distinct, values.double().mT.numpy(), strict=True))
     return {name: np.mean([found[key(name, mask)] for mask in masks], 0) for name, masks in wanted.items()}
-
-
-def _ratio_interval(above: Scores, below: Scores) -> tuple[float, float]:
-    """For mean(above) / mean(below), by the delta method."""
-    ratio, rows = above.mean() / below.mean(), len(above)
-    margin = stats.t.ppf(0.975, rows - 1) * stats.sem(above - ratio * below) / abs(below.mean())
-    return float(ratio - margin), float(ratio + margin)

@@ -37,18 +37,39 @@ class Evaluation(ShownAsText):
     exact: list[Mapping[str, Any]]
     """For chosen edges: `edge`, the circuit's `score`, and the `exact` rise in loss when it alone is cut."""
     made: Mapping[str, Any]
+    chance: float | None = None
+    """The accuracy of guessing among each row's answers, which is 0 without wrong ones. Unknown in older files."""
+
+    @property
+    def by_accuracy(self) -> bool:
+        """Whether the circuit is judged by its accuracy and its complement's, as DiscoGP's authors judge theirs."""
+        return self.circuit.made.get("method") == "discogp" and self.made["ablation"] == "zero"
 
     @property
     def finding(self) -> str:
         rows = f"{self.rows} {'held-out ' if self.held_out else ''}rows"
-        rows += f", by {self.made['metric']} under {self.made['ablation']} ablation"
         seen = _SEEN[self.held_out]
+        if self.by_accuracy:
+            circuit, complement, full = (self.runs[name]["accuracy"] for name in ("circuit", "complement", "full"))
+            guess = f", and guessing {self.chance:.2f}" if self.chance else ""
+            return (
+                f"On {rows}, under zero ablation, the circuit's {len(self.circuit):,} edges "
+                f"({self.circuit.kept.mean():.1%} of all) have an accuracy of {circuit:.2f}, and its complement "
+                f"{complement:.2f}. The whole model has {full:.2f}{guess}.{seen}"
+            )
+        rows += f", by {self.made['metric']} under {self.made['ablation']} ablation"
         if self.circuit.kept.all() and self.curves:
             return (
                 f"On {rows}, these edge scores have a CPR of {self.cpr:.2f} (random: {self.random_cpr:.2f}; higher is "
                 f"better) and a CMD of {self.cmd:.2f} (random: {self.random_cmd:.2f}; lower is better).{seen}"
             )
         low, high = self.interval
+        if "agree_on" in self.made:
+            return (
+                f"On {rows}, the circuit's {len(self.circuit):,} edges recover {self.faithfulness:.2f} of the loss "
+                f"(95% interval {low:.2f} to {high:.2f}) from rows that agree on {self.made['agree_on']}; random "
+                f"circuits of that size recover {self.runs['random']['faithfulness']:z.2f}.{seen}"
+            )
         return (
             f"On {rows}, the circuit's {len(self.circuit):,} edges have a faithfulness of {self.faithfulness:.2f} "
             f"(95% interval {low:.2f} to {high:.2f}); random circuits of that size have "

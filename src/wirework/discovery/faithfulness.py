@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import stats
 
-from wirework.circuit.circuit import first_of
+from wirework.circuit.circuit import Scores, first_of
 from wirework.circuit.graph import Indices, Mask
 from wirework.data.tokens import Pair
 from wirework.discovery.search import Search
@@ -32,28 +33,36 @@ def require_gap(full: float, empty: float, metric: str) -> list[str]:
     return [note]
 
 
-def faithfulness_on(search: Search, pairs: Sequence[Pair], full: float | None = None) -> Faithfulness:
-    """A function that runs circuits on these pairs. `full` is the loss to recover, if not the pairs' own."""
+def faithfulness_on(search: Search, pairs: Sequence[Pair]) -> Faithfulness:
+    """A function that runs circuits on these pairs."""
 
     def losses(masks: Sequence[Mask]) -> list[float]:
         return search.patch(pairs, masks, search.metric.loss).mean(1).tolist()
 
     everything = np.ones(search.model.graph.size, bool)
-    own, empty = losses([everything, ~everything])
-    best = own if full is None else full
-    require_gap(best, empty, search.metric.name)
-    return lambda masks: [(loss - empty) / (best - empty) for loss in losses(masks)]
+    full, empty = losses([everything, ~everything])
+    require_gap(full, empty, search.metric.name)
+    return lambda masks: [(loss - empty) / (full - empty) for loss in losses(masks)]
 
 
-def smallest_reaching(faithfulness: Faithfulness, order: Indices, target: float) -> tuple[Mask, float]:
+def ratio_interval(above: Scores, below: Scores) -> tuple[float, float]:
+    """A 95% interval for mean(above) / mean(below), by the delta method."""
+    ratio, rows = above.mean() / below.mean(), len(above)
+    margin = stats.t.ppf(0.975, rows - 1) * stats.sem(above - ratio * below) / abs(below.mean())
+    return float(ratio - margin), float(ratio + margin)
+
+
+def smallest_reaching(
+    faithfulness: Faithfulness, order: Indices, target: float, slack: float = 0
+) -> tuple[Mask, float]:
     """The shortest start of `order` that reaches the target, with its faithfulness.
 
     Faithfulness need not rise with size, so this narrows down on the first rise past the target that a
-    geometric grid sees. The size before the one returned is always known to fall short.
+    geometric grid sees. The size before the one returned, or one within the share `slack`, is known to fall short.
     """
     short, enough, reached = 0, len(order), faithfulness([first_of(order, len(order), len(order))])[0]
     ways = 2 * WAYS
-    while enough - short > 1:
+    while enough - short > max(1, slack * enough):
         sizes = np.unique(np.geomspace(short + 1, enough, ways + 1)[:-1].round().astype(int))
         sizes = sizes[sizes < enough].tolist()
         for size, value in zip(sizes, faithfulness([first_of(order, n, len(order)) for n in sizes]), strict=True):

@@ -9,61 +9,71 @@ from dataclasses import replace
 
 import numpy as np
 
-from wirework.circuit.circuit import Circuit, first_of, strongest_first
-from wirework.data.subtasks import labels
+from wirework.circuit.circuit import Circuit, Scores, first_of, strongest_first
+from wirework.circuit.graph import Mask
 from wirework.data.tokens import Pair
-from wirework.discovery.faithfulness import faithfulness_on, smallest_reaching
+from wirework.discovery.faithfulness import ratio_interval, require_gap, smallest_reaching
+from wirework.discovery.resampling import Classes, can_resample, classes_of, resample, standing_in
 from wirework.discovery.search import Search
 from wirework.engine.attribute import IG_STEPS
-from wirework.engine.record import predict
-from wirework.errors import InputError, warn
+from wirework.errors import warn
 
 RECOVERED = 0.8
+SLACK = 0.05
+"""The size is searched for to within this share of it. The draws decide more than that."""
 
 
 def scrubbing(
     search: Search, edges: int | None = None, faithfulness: float | None = None, agree_on: str = "answer"
 ) -> Circuit:
-    """Edges are ranked by EAP-IG under this resampling, then kept until enough of the loss is recovered."""
-    model = search.model
-    pairs, notes = resampled(search, agree_on)
-    original = predict(model, search.pairs, search.metric.loss, search.budget).mean().item()
-    scored = search.attribute(pairs, IG_STEPS, search.resume)
-    scores = scored.sums[0].numpy() / len(pairs)
-    recovered, order = faithfulness_on(search, pairs, original), strongest_first(scores)
+    """Rank edges by EAP-IG under one resampling, and keep them until enough of the loss is recovered under another.
+
+    It is the low end of the 95% interval that must reach the target, so that other rows reach it too.
+    """
+    model, classes = search.model, classes_of(search.probe.task, agree_on, search.seed)
+    notes = []
+    if agree_on and (alone := sum(len(members) == 1 for members in classes)):
+        notes.append(f"{alone} rows agree with no other on {agree_on}, and stand in for themselves to rank edges.")
+        warn(notes[-1])
+    ranked_on = _drawn(search, classes, bool(agree_on))
+    scores = search.attribute(ranked_on, IG_STEPS, search.resume).sums[0].numpy() / len(ranked_on)
+    order, judged = strongest_first(scores), resample(search, search.pairs, classes)
+
+    def losses(masks: Sequence[Mask]) -> Scores:  # (masks, P)
+        return search.patch(judged.pairs, masks, search.metric.loss).double().numpy()
+
+    (empty,) = losses([np.zeros(len(order), bool)])
+    require_gap(judged.original.mean(), empty.mean(), search.metric.name)
+    gap = judged.original - empty
+
+    def recovered(masks: Sequence[Mask]) -> list[float]:
+        return [float((own - empty).mean() / gap.mean()) for own in losses(masks)]
+
+    def at_least(masks: Sequence[Mask]) -> list[float]:
+        return [ratio_interval(own - empty, gap)[0] for own in losses(masks)]
+
     if edges is None:
-        kept, share = smallest_reaching(recovered, order, faithfulness or RECOVERED)
+        measure = at_least if can_resample(classes) else recovered
+        kept, _ = smallest_reaching(measure, order, faithfulness or RECOVERED, SLACK)
     else:
         kept = first_of(order, edges, len(order))
-        (share,) = recovered([kept])
-    made = search.probe.made(model, notes, loss_recovered=share)
+    made = search.probe.made(model, notes, loss_recovered=recovered([kept])[0])
     return replace(search.probe.circuit(model, scores, made), kept=kept)
 
 
-def resampled(search: Search, column: str) -> tuple[list[Pair], list[str]]:
-    """Each pair with an agreeing example's prompt, and a random other example's as its counterfactual.
-
-    With no column, each row stands in for itself, and keeps its own counterfactual if the draw is its twin.
-    """
+def _drawn(search: Search, classes: Classes, agreeing: bool) -> list[Pair]:
+    """Each pair with a random agreeing row's prompt, and a random other row's as its counterfactual."""
     pairs, random = search.pairs, np.random.default_rng(search.seed)
+    class_of = {row: number for number, members in enumerate(classes) for row in members}
+    members: dict[int, list[Pair]] = {}
+    for pair in pairs:
+        members.setdefault(class_of[pair.row], []).append(pair)
 
     def other_than(pair: Pair, among: Sequence[Pair]) -> Pair:
         drawn = among[int(random.integers(max(len(among) - 1, 1)))]
         return among[-1] if drawn is pair else drawn
 
-    if not column:
-        others = [other_than(pair, pairs).prompt for pair in pairs]
-        drawn_for = zip(pairs, others, strict=True)
-        return [p if other == p.prompt else replace(p, other=other, other_answer=None) for p, other in drawn_for], []
-    values = labels(search.probe.task.examples, f"column:{column}", search.seed)
-    classes: dict[str, list[Pair]] = {}
-    for pair in pairs:
-        classes.setdefault(values[pair.row], []).append(pair)
-    alone = sum(len(members) == 1 for members in classes.values())
-    if alone == len(pairs):
-        raise InputError(f"No two rows agree on {column}, so none can be resampled. Give more rows, or --agree-on.")
-    drawn = [(p, other_than(p, classes[values[p.row]]), other_than(p, pairs)) for p in pairs]
-    notes = [f"{alone} rows agree with no other on {column}, and stand in for themselves."] if alone else []
-    for note in notes:
-        warn(note)
-    return [replace(p, prompt=kept.prompt, other=cut.prompt, other_answer=None) for p, kept, cut in drawn], notes
+    return [
+        standing_in(pair, other_than(pair, members[class_of[pair.row]]) if agreeing else pair, other_than(pair, pairs))
+        for pair in pairs
+    ]

@@ -51,7 +51,18 @@ def figures(result: Evaluation, labels: Labels, edges: int) -> dict[str, Figure]
 
 
 def _facts(result: Evaluation) -> list[Fact]:
+    if result.by_accuracy:
+        circuit, complement, full = (result.runs[name]["accuracy"] for name in ("circuit", "complement", "full"))
+        guess = f" Guessing gives {result.chance:.2f}." if result.chance else ""
+        return [
+            Fact("Accuracy", f"{circuit:.2f}", f"With the circuit's edges alone. The whole model has {full:.2f}."),
+            Fact("Complement's accuracy", f"{complement:.2f}", f"With all the other edges.{guess}"),
+            Fact("Share of edges", f"{result.circuit.kept.mean():.1%}", f"Of {result.circuit.graph.size:,}."),
+        ]
     kept = Fact("Faithfulness", f"{result.faithfulness:z.2f}", "0 is the model with every edge cut, and 1 with none.")
+    if "agree_on" in result.made:
+        meaning = "0 is the model's loss on random rows' prompts, and 1 its loss on each row's own."
+        kept = Fact("Loss recovered", f"{result.faithfulness:z.2f}", meaning)
     if not result.curves:
         return [kept]
     return [
