@@ -1,5 +1,10 @@
-"""Every pruning method on the same work: GPT-2, and ten rows of `ioi`. Name methods to run only those."""
+"""The pruning methods on GPT-2 and `ioi`. Name methods to run only those.
 
+Four run on the same ten rows. `discogp` and `scrubbing` need more, so they run with their defaults, once for each of
+`--seeds`, and are judged in their own ways.
+"""
+
+import argparse
 import sys
 import time
 from dataclasses import replace
@@ -17,8 +22,6 @@ SETTINGS = {
     "eap-ig": {"edges": EDGES, "metric": "logit-diff"},
     "acdc": {},
     "edge-pruning": {"edges": EDGES},
-    "discogp": {"edges": EDGES, "steps": 150},
-    "scrubbing": {"edges": EDGES, "metric": "logit-diff"},
 }
 WANG = (  # the 26 heads of Wang et al. (2022)
     "2.2 4.11 0.1 0.10 3.0 5.5 5.8 5.9 6.9 7.3 7.9 8.6 8.10 9.6 9.9 10.0 9.0 9.7 10.1 10.2 10.6 10.10 11.2 11.9 "
@@ -33,29 +36,69 @@ def known_heads(circuit):
     return len(KNOWN.intersection([name for name in sent if name.startswith("a")][: len(KNOWN)]))
 
 
-def main(methods):
-    model, rows = load_model(MODELS["gpt2"]), load_task("ioi", limit=ROWS)
-    fresh = load_task("ioi", limit=HELD_OUT, seed=1)
+def on_the_same_rows(module, methods):
+    rows, fresh = load_task("ioi", limit=ROWS), load_task("ioi", limit=HELD_OUT, seed=1)
     assert not {row.prompt for row in rows.examples} & {row.prompt for row in fresh.examples}
 
-    def loss(circuit, ablation):
-        return ww.patch(model.module, fresh, circuit, metric="logit-diff", ablation=ablation).mean().item()
+    def loss(circuit):
+        return ww.patch(module, fresh, circuit, metric="logit-diff").mean().item()
 
-    lines, ends = [], {}
-    ww.find(model.module, rows)  # so that the first method's time holds no imports
+    lines, first = [], ww.find(module, rows)  # so that the first method's time holds no imports
+    full, empty = loss(first), loss(first.top(0))
     for method in methods:
         start = time.perf_counter()
-        circuit = ww.find(model.module, rows, method=method, out=f"runs/methods/{method}.circuit", **SETTINGS[method])
-        seconds, ablation = time.perf_counter() - start, circuit.made.get("ablation", "interchange")
-        if ablation not in ends:
-            ends[ablation] = [loss(replace(circuit, kept=np.full_like(circuit.kept, x)), ablation) for x in (1, 0)]
-        full, empty = ends[ablation]
-        faithfulness = (loss(circuit, ablation) - empty) / (full - empty)
+        circuit = ww.find(module, rows, method=method, out=f"runs/methods/{method}.circuit", **SETTINGS[method])
+        seconds, faithfulness = time.perf_counter() - start, (loss(circuit) - empty) / (full - empty)
         lines.append([method, f"{len(circuit):,}", f"{faithfulness:.2f}", known_heads(circuit), f"{seconds:.0f}"])
         print(*lines[-1], file=sys.stderr)
     print(markdown(["Method", "Edges", "Held-out faithfulness", "Known heads", "Seconds"], lines))
+
+
+def accuracies(result):
+    runs = {"Circuit's accuracy": "circuit", "Complement's": "complement", "Random circuits'": "random"}
+    return {header: result.runs[name]["accuracy"] for header, name in (runs | {"Whole model's": "full"}).items()}
+
+
+def recovered(result):
+    return {
+        "Recovered on its own rows": result.circuit.made["loss_recovered"],
+        "On held-out rows": result.faithfulness,
+        "Low end of the interval": result.interval[0],
+        "Random circuits": result.runs["random"]["faithfulness"],
+    }
+
+
+JUDGES = {"discogp": accuracies, "scrubbing": recovered}
+
+
+def in_its_own_way(module, method, seeds):
+    lines = []
+    for seed in seeds:
+        start = time.process_time()
+        circuit = ww.find(module, "ioi", method=method, seed=seed, out=f"runs/methods/{method}-{seed}.circuit")
+        seconds = time.process_time() - start
+        print(repr(circuit), file=sys.stderr)
+        unranked = replace(circuit, scores=circuit.kept.astype(np.float32))  # which spares the curves
+        result = ww.evaluate(unranked, "ioi", model=module, seed=seed)
+        print(result, file=sys.stderr)
+        figures = JUDGES[method](result)
+        cells = [f"{figure:.2f}" for figure in figures.values()]
+        lines.append([seed, f"{len(circuit):,}", *cells, known_heads(circuit), f"{seconds:.0f}"])
+    print(markdown([f"`{method}`, seed", "Edges", *figures, "Known heads", "CPU seconds"], lines))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("methods", nargs="*", default=[*SETTINGS, *JUDGES])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
+    asked, module = parser.parse_args(), load_model(MODELS["gpt2"]).module
+    if compared := [method for method in asked.methods if method not in JUDGES]:
+        on_the_same_rows(module, compared)
+    for method in JUDGES:
+        if method in asked.methods:
+            in_its_own_way(module, method, asked.seeds)
     print(f"By chance, {len(KNOWN) ** 2 / 144:.1f} heads would be known.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or SETTINGS)
+    main()

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,3 +96,13 @@ def test_too_few_rows_to_resample_are_refused(answers, cause):
         ww.find(tiny_module(), rows_answering(answers), method="scrubbing", **COMMON)
     with pytest.raises(ww.InputError, match=f"{cause}.*--ablation interchange"):
         ww.evaluate(["0.1"], rows_answering(answers), model=tiny_module(), ablation="resample", **COMMON)
+
+
+def test_edges_are_ranked_as_in_the_first_release_so_its_unfinished_sums_are_still_good():
+    stored = ww.load(Path(__file__).parents[1] / "stored" / "searches-1" / "scrubbing.circuit")
+    module = tiny_module()
+    for weight in module.parameters():
+        weight.data = (weight.data * 16).round() / 16
+    found = ww.find(module, planted_rows(12), method="scrubbing", edges=4, **COMMON)
+    np.testing.assert_allclose(found.scores, stored.scores, atol=1e-5)
+    assert ww.evaluate(stored, planted_rows(16, 1), model=module, **COMMON).made["ablation"] == "resample"

@@ -12,13 +12,13 @@ from wirework.circuit.circuit import Circuit
 from wirework.data.load import Data
 from wirework.discovery import evaluate as evaluator
 from wirework.discovery.evaluation import Evaluation, write_evaluation
-from wirework.discovery.methods import METHODS, SETTINGS
+from wirework.discovery.methods import METHODS, SETTINGS, Method
 from wirework.discovery.resampling import RESAMPLE, require_partners
 from wirework.discovery.search import Search
-from wirework.engine.metrics import METRICS, MetricFunction, choose_metric
+from wirework.engine.metrics import METRICS, Metric, MetricFunction, choose_metric
 from wirework.engine.options import Options
 from wirework.engine.patch import ABLATIONS
-from wirework.engine.probe import identity, prepare
+from wirework.engine.probe import Probe, identity, prepare
 from wirework.errors import InputError, choose, warn
 from wirework.model.load import Source, name_of, recorded_source
 from wirework.progress import bars
@@ -44,20 +44,31 @@ def find(
     """
     chosen = choose(METHODS, method, "method")
     common = Options.of({name: value for name, value in options.items() if name not in SETTINGS})
-    loss = choose_metric(metric or chosen.metric)
-    settings = chosen.settings({k: v for k, v in options.items() if k in SETTINGS and v is not None}, loss)
+    given = {name: value for name, value in options.items() if name in SETTINGS and value is not None}
+    settings = chosen.settings(given, choose_metric(metric or chosen.metric))
     team = common.team()
     if team.size > 1 and not chosen.shared:
         raise InputError(f"{method} takes one step after another, so it runs in one process. Launch only one.")
     if out is not None:
         team.lead(lambda: require_replaceable(Path(out), "circuit"))
-    probe = prepare(model, data, loss, common)
-    probe = replace(probe, pairs=loss.fit(probe.pairs))  # so that accuracy and its chance are of the same answers
+    if not evaluator.is_built_in(data):
+        data = common.task(data)  # which may be an iterator, and is read once
+    probe, loss = _prepared(chosen, model, data, metric, common)
     if column := settings.get("agree_on"):
         require_partners(probe.task, column, common.seed, "Give more rows, or another column with --agree-on.")
     loaded, resume = common.model(model, probe.encoder.tokenizer), NOWHERE
     if out is not None and probe.resumable:
-        resume = Resume.beside(Path(out), {**probe.settings, **identity(loaded), **settings, "method": method})
+        about = {**identity(loaded), "method": method}
+        revised = {"recipe": 2} if chosen.first_release else {}
+        resume = Resume.beside(Path(out), {**probe.settings, **about, **settings, **revised})
+        if (first := chosen.first_release) and resume.path and resume.path.exists() and not resume.load():
+            first_probe, first_loss = _prepared(first, model, data, metric, common)
+            first_settings = first.settings(given, first_loss)
+            begun = Resume.beside(Path(out), {**first_probe.settings, **about, **first_settings})
+            if begun.load():
+                warn(note := f"This search was begun by wirework 0.1.0, and is finished with its recipe for {method}.")
+                probe = replace(first_probe, notes=[*first_probe.notes, note])
+                chosen, loss, settings, resume = first, first_loss, first_settings, begun
     with bars(common.progress and team.leads) as progress:
         search = Search(loaded, probe, loss, common.seed, common.batch_tokens, progress, resume, team)
         if method not in ("eap", "eap-ig"):  # which see the same in their own pass
@@ -69,6 +80,20 @@ def find(
         circuit.save(out)
         resume.clear()
     return circuit
+
+
+def _prepared(
+    method: Method, model: Source, data: Data, metric: str | MetricFunction | None, options: Options
+) -> tuple[Probe, Metric]:
+    """Make the rows ready, with the method's own number of rows and metric where none is given."""
+    if evaluator.is_built_in(data) and options.limit is None:
+        options = replace(options, limit=method.rows)
+    task = options.task(data)
+    if metric is None and all(row.wrong for row in task.examples):
+        metric = method.contrast_metric
+    loss = choose_metric(metric or method.metric)
+    probe = prepare(model, task, loss, options)
+    return replace(probe, pairs=loss.fit(probe.pairs)), loss  # so that accuracy and chance are of the same answers
 
 
 def evaluate(

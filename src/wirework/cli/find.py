@@ -15,7 +15,7 @@ def find(
     method: Annotated[str, Option(help="eap, eap-ig, acdc, edge-pruning, discogp or scrubbing.")] = "eap",
     metric: Annotated[
         str | None,
-        Option(help="nll, logit-diff, prob-diff or kl.  [default: nll; kl for acdc and edge-pruning]"),
+        Option(help="nll, logit-diff, prob-diff or kl.  [default: the method's own]"),
     ] = None,
     edges: Annotated[int | None, Option(help="Keep this many edges.")] = None,
     faithfulness: Annotated[float | None, Option(help="Keep the fewest edges that reach this.")] = None,
@@ -25,7 +25,7 @@ def find(
     steps: Annotated[int | None, Option(help="Steps of eap-ig (5), or of learning masks (300).")] = None,
     threshold: Annotated[float | None, Option(help="acdc: the rise in loss that keeps an edge.")] = None,
     one_at_a_time: Annotated[bool | None, Option("--one-at-a-time", help="acdc: try no blocks.")] = None,
-    sparsity: Annotated[float | None, Option(help="discogp: the weight of the sparsity loss (20).")] = None,
+    sparsity: Annotated[float | None, Option(help="discogp: the peak weight of the sparsity loss.")] = None,
     completeness: Annotated[float | None, Option(help="discogp: the weight of the complement's loss (1).")] = None,
     mask_weights: Annotated[bool | None, Option("--mask-weights", help="discogp: mask weights too.")] = None,
     agree_on: Annotated[str | None, Option(help="scrubbing: the column that rows agree on (answer).")] = None,

@@ -1,9 +1,9 @@
 """DiscoGP (Yu et al. 2024): binary masks on edges, and on weights if asked, under zero ablation.
 
-The circuit alone should do the task, and its complement should be at chance.
+The circuit alone should choose the right answer, and its complement should be at chance.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,14 +14,79 @@ from wirework.discovery.learning import learn, logistic_noise
 from wirework.discovery.search import Search
 from wirework.engine.metrics import Readout
 from wirework.engine.patch import Patch
+from wirework.errors import warn
 from wirework.model.masks import MASK_PREFIX, maskable, masked
 
-ROWS = 8
-START = 4.0
-WARM_UP = 0.5
+FEW_ROWS = 100
+SPARSITY, EDGE_COST = 300.0, 0.01
+"""The default peak weight of the share of open masks. In a small graph it is less: no edge costs over `EDGE_COST`."""
+
+
+@dataclass(frozen=True)
+class MaskSettings:
+    start: float
+    """Every mask's first logit."""
+    learning_rate: float
+    betas: tuple[float, float] = (0.9, 0.999)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    rows: int
+    """The rows of one step."""
+    edges: MaskSettings
+    weights: MaskSettings
+    schedule: dict[float, float]
+    """From the share of training that is done to the share of `sparsity` that then applies, with lines between."""
+    two_way: bool
+    """Whether a logit difference is turned into the cross-entropy between the right and the wrong answers."""
+    complement_every: int
+    """The complement is run at one step in so many."""
+    clip: float | None
+    """The largest norm that the gradient of the task's losses may have."""
+
+
+# The authors take 1,300 steps of 64 rows. With far fewer, one draw that breaks the circuit has a gradient thousands
+# of times the usual one, and would stall Adam for the rest of the run. Hence the clipping.
+RECIPE = Recipe(
+    rows=4,
+    edges=MaskSettings(3.0, 0.4, (0.9, 0.99)),
+    weights=MaskSettings(3.0, 0.05),
+    schedule={0: 0.01, 0.4: 1, 0.8: 0.01},
+    two_way=True,
+    complement_every=4,
+    clip=1.0,
+)
+FIRST_RECIPE = Recipe(
+    rows=8,
+    edges=MaskSettings(4.0, 0.2),
+    weights=MaskSettings(8.0, 0.2),
+    schedule={0: 0, 0.5: 1},
+    two_way=False,
+    complement_every=1,
+    clip=None,
+)
+"""That of release 0.1.0, for a search that it began."""
 
 
 def discogp(
+    search: Search,
+    edges: int | None = None,
+    steps: int = 300,
+    sparsity: float | None = None,
+    completeness: float = 1.0,
+    mask_weights: bool = False,
+) -> Circuit:
+    """An edge's score is the chance that its mask is open. The user's weights are never changed."""
+    if len(search.pairs) < FEW_ROWS:
+        warn(note := f"Masks can be fitted to {len(search.pairs)} rows and fail on others. discogp wants hundreds.")
+        search = replace(search, probe=replace(search.probe, notes=[*search.probe.notes, note]))
+    if sparsity is None:
+        sparsity = min(SPARSITY, EDGE_COST * search.model.graph.size)
+    return _learn_masks(search, RECIPE, edges, steps, sparsity, completeness, mask_weights)
+
+
+def first_discogp(
     search: Search,
     edges: int | None = None,
     steps: int = 300,
@@ -29,26 +94,49 @@ def discogp(
     completeness: float = 1.0,
     mask_weights: bool = False,
 ) -> Circuit:
-    """An edge's score is the chance that its mask is open. The user's weights are never changed."""
-    model, graph = search.model, search.model.graph
-    on_edges = torch.full((graph.size,), START, requires_grad=True)
-    names = maskable(model) if mask_weights else {}
-    on_weights = {name: torch.full(weight.shape, 2 * START, requires_grad=True) for name, weight in names.items()}
+    """`discogp` with the recipe and the defaults of release 0.1.0."""
+    return _learn_masks(search, FIRST_RECIPE, edges, steps, sparsity, completeness, mask_weights)
 
-    def objective(batch: Patch, step: int, noise: torch.Generator) -> Tensor:
+
+def _learn_masks(
+    search: Search,
+    recipe: Recipe,
+    edges: int | None,
+    steps: int,
+    sparsity: float,
+    completeness: float,
+    mask_weights: bool,
+) -> Circuit:
+    model, graph = search.model, search.model.graph
+    on_edges = torch.full((graph.size,), recipe.edges.start, requires_grad=True)
+    names = maskable(model) if mask_weights else {}
+    on_weights = {name: torch.full(w.shape, recipe.weights.start, requires_grad=True) for name, w in names.items()}
+
+    def task_loss(batch: Patch, step: int, noise: torch.Generator) -> Tensor:
         weights = straight_through(on_edges, noise)
         with masked(model, {name: straight_through(x, noise) for name, x in on_weights.items()}):
-            loss = search.metric.loss(batch(weights, changed=mask_weights)).mean()
-        if completeness:
-            loss = loss + completeness * from_chance(batch(1 - weights)).mean()
+            losses = search.metric.loss(batch(weights, changed=mask_weights))
+        if recipe.two_way and search.metric.name == "logit-diff":
+            losses = torch.nn.functional.softplus(losses)
+        if completeness and step % recipe.complement_every == 0:
+            losses = losses + completeness * from_chance(batch(1 - weights))
+        return losses.mean().cpu()
+
+    def clip_and_add_sparsity(step: int) -> None:
+        if recipe.clip:
+            torch.nn.utils.clip_grad_norm_([on_edges, *on_weights.values()], recipe.clip)
         density = on_edges.sigmoid().mean()
         if on_weights:
             opened = torch.stack([x.sigmoid().sum() for x in on_weights.values()]).sum()
             density = density + opened / sum(x.numel() for x in on_weights.values())
-        return loss.cpu() + sparsity * min(step / steps / WARM_UP, 1) * density
+        share = float(np.interp(step / steps, list(recipe.schedule), list(recipe.schedule.values())))
+        torch.autograd.backward(sparsity * share * density)
 
-    optimiser = torch.optim.Adam([on_edges, *on_weights.values()], lr=0.2, eps=1e-12)
-    learn(search, optimiser, objective, steps, ROWS, "zero")
+    groups = [([on_edges], recipe.edges), (list(on_weights.values()), recipe.weights)]
+    optimiser = torch.optim.Adam(
+        [{"params": logits, "lr": own.learning_rate, "betas": own.betas} for logits, own in groups], eps=1e-12
+    )
+    learn(search, optimiser, task_loss, steps, recipe.rows, "zero", before_step=clip_and_add_sparsity)
     logits = on_edges.detach()
     kept = (
         (logits > 0).numpy()
@@ -56,7 +144,7 @@ def discogp(
         else first_of(strongest_first(logits.numpy(), "signed"), edges, graph.size)
     )
     masks = {name: (x.detach() > 0).numpy() for name, x in on_weights.items()}
-    made = search.probe.made(model, ablation="zero")
+    made = search.probe.made(model, ablation="zero", sparsity=sparsity)
     if masks:
         made["weights_kept"] = sum(int(m.sum()) for m in masks.values()) / sum(m.size for m in masks.values())
     circuit = search.probe.circuit(model, logits.sigmoid().numpy(), made)
@@ -71,10 +159,16 @@ def straight_through(logits: Tensor, noise: torch.Generator) -> Tensor:
 
 
 def from_chance(out: Readout) -> Tensor:
-    """KL from a guess: among a row's answers, or without wrong ones, among all tokens. (P,)"""
-    if out.wrong.any(1).all():
-        listed = out.answers.lengths > 0
-        log_probs = out.answer_logits.masked_fill(~listed, -torch.inf).log_softmax(1).masked_fill(~listed, 0)
-        return -log_probs.sum(1) / listed.sum(1) - listed.sum(1).log()
+    """KL from a guess: among a row's answers, or if it has no wrong one, among all tokens. (P,)"""
+    contrasted = out.wrong.any(1)
+    if contrasted.all():
+        return _from_even_choice(out)
     divergence = -out.log_probs.mean(-1) - np.log(out.log_probs.shape[-1])
-    return out.per_answer(divergence[out.answers.read])[:, 0] / out.answers.lengths[:, 0]
+    among_tokens = out.per_answer(divergence[out.answers.read])[:, 0] / out.answers.lengths[:, 0]
+    return torch.where(contrasted, _from_even_choice(out), among_tokens)
+
+
+def _from_even_choice(out: Readout) -> Tensor:
+    listed = out.answers.lengths > 0
+    log_probs = out.answer_logits.masked_fill(~listed, -torch.inf).log_softmax(1).masked_fill(~listed, 0)
+    return -log_probs.sum(1) / listed.sum(1) - listed.sum(1).log()

@@ -28,6 +28,11 @@ SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]
 DRAWS = 3
 
 
+def is_built_in(data: Data) -> bool:
+    """Whether the data is a task that makes as many rows as are asked for."""
+    return isinstance(data, str) and data in TASKS
+
+
 def own_ablation(circuit: Circuit) -> str:
     """The ablation that the circuit was found under."""
     return RESAMPLE if circuit.made.get("agree_on") else circuit.made.get("ablation", "interchange")
@@ -39,8 +44,7 @@ def agreed_column(circuit: Circuit) -> str:
 
 def rows_to_resample(circuit: Circuit, data: Data, options: Options) -> tuple[Task, bool | None, list[str]]:
     """As `unseen_rows`, with any note. The limit is applied last, so that every row keeps one that agrees with it."""
-    generated = isinstance(data, str) and data in TASKS
-    pool = max(options.limit or 0, DEFAULT_ROWS) if generated else None
+    pool = max(options.limit or 0, DEFAULT_ROWS) if is_built_in(data) else None
     task, held_out = unseen_rows(circuit, data, replace(options, limit=pool))
     task, notes = with_partners(task, agreed_column(circuit), options.limit, options.seed)
     return task, held_out, notes
@@ -51,7 +55,7 @@ def unseen_rows(circuit: Circuit, data: Data, options: Options) -> tuple[Task, b
     if "seen" not in circuit.extras:
         return options.task(data), None
     seen = set(circuit.extras["seen"].tolist())
-    if isinstance(data, str) and data in TASKS:
+    if is_built_in(data):
         options = replace(options, limit=(limit := options.limit or DEFAULT_ROWS))
         whole = replace(options, limit=limit + len(seen)).task(data)
     else:

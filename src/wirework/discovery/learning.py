@@ -17,11 +17,18 @@ Objective = Callable[[Patch, int, torch.Generator], Tensor]
 
 
 def learn(
-    search: Search, optimiser: torch.optim.Adam, objective: Objective, steps: int, rows: int, ablation: str
+    search: Search,
+    optimiser: torch.optim.Adam,
+    objective: Objective,
+    steps: int,
+    rows: int,
+    ablation: str,
+    before_step: Callable[[int], None] | None = None,
 ) -> None:
     """Take `steps` steps of `rows` pairs. Each step's noise depends on the seed and the step alone.
 
     A step whose rows do not fit in one batch is made of several under the same noise, and has the same gradient.
+    `before_step` is given the step's number once that gradient is whole, and may change it.
     """
     pairs, parameters = search.pairs, [p for group in optimiser.param_groups for p in group["params"]]
     prepared = PreparedBatches(search, ablation)
@@ -51,6 +58,8 @@ def learn(
                 for parameter, gradient in zip(parameters, found, strict=True):
                     assert parameter.grad is not None
                     parameter.grad.add_(gradient, alpha=len(part) / len(own))
+            if before_step:
+                before_step(step)
             optimiser.step()
             if small or step % 20 == 19:
                 state = {"step": np.array(step + 1)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from wirework.circuit.circuit import RANKINGS, Circuit
 from wirework.discovery.acdc import acdc
-from wirework.discovery.discogp import discogp
+from wirework.discovery.discogp import discogp, first_discogp
 from wirework.discovery.eap import eap, eap_ig
 from wirework.discovery.edge_pruning import edge_pruning
 from wirework.discovery.scrubbing import scrubbing
@@ -26,6 +26,12 @@ class Method:
     """The metric used when none is named."""
     shared: bool = True
     """Whether a team of processes can share its work."""
+    contrast_metric: str | None = None
+    """The metric used in place of `metric` where every row has a wrong answer."""
+    rows: int | None = None
+    """How many rows of a built-in task it takes without a limit, if not the usual number."""
+    first_release: "Method | None" = None
+    """The method as release 0.1.0 had it, if that differs. It finishes the searches that it began."""
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -69,7 +75,15 @@ METHODS = {
         Method("eap-ig", eap_ig, "nll"),
         Method("acdc", acdc, "kl", shared=False),
         Method("edge-pruning", edge_pruning, "kl", shared=False),
-        Method("discogp", discogp, "nll", shared=False),
+        Method(
+            "discogp",
+            discogp,
+            "nll",
+            shared=False,
+            contrast_metric="logit-diff",
+            rows=512,
+            first_release=Method("discogp", first_discogp, "nll", shared=False),
+        ),
         Method("scrubbing", scrubbing, "nll"),
     )
 }

@@ -21,6 +21,9 @@ from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.store.resume import NOWHERE, Resume
 
+DOUBTED_ROWS = 128
+"""So many rows, which come in a random order, show whether the model can do the task."""
+
 
 @dataclass(frozen=True)
 class Search:
@@ -52,8 +55,9 @@ class Search:
     def doubts(self) -> list[str]:
         """Warn, before a long search, of what would make its circuit mean little."""
         ends = [np.full(self.model.graph.size, kept) for kept in (True, False)]
-        full, empty = self.patch(self.pairs, ends, lambda out: torch.stack([self.metric.loss(out), out.correct], 1))
-        return task_doubts(self.model, self.pairs, full[:, 1], (empty - full)[:, 0].mean().item())
+        pairs = self.pairs[:DOUBTED_ROWS]
+        full, empty = self.patch(pairs, ends, lambda out: torch.stack([self.metric.loss(out), out.correct], 1))
+        return task_doubts(self.model, pairs, full[:, 1], (empty - full)[:, 0].mean().item())
 
     def patch(self, pairs: Sequence[Pair], kept: Sequence[Mask], measure: Measure, **more: Any) -> Tensor:
         weights = [torch.from_numpy(mask) for mask in kept]
