@@ -156,7 +156,7 @@ def test_settings_that_make_no_sense_are_refused_before_anything_loads(settings,
         (lambda row: {**row, "counterfactual": row["prompt"][:3] + "?("}, "counterfactuals"),
     ],
 )
-@pytest.mark.parametrize("method", ["eap", "acdc"])
+@pytest.mark.parametrize("method", ["eap-ig", "acdc"])
 def test_a_circuit_that_means_little_comes_with_a_warning(change, doubt, method):
     assert not ww.find(planted_module(), planted_rows(), method=method, **COMMON).made["notes"]
     with pytest.warns(ww.WireworkWarning, match=doubt), contextlib.suppress(ww.InputError):  # acdc may then stop
