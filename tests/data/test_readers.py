@@ -151,6 +151,7 @@ BAD = {
     "long.csv": ("prompt,answer\n" + "a" * 200_000 + ",b\n", "line 2: .*limit"),
     "many.csv": ("prompt,answer\n" + "a,b\n" * 1_000_001, "limit of 1,000,000"),
     "cut.csv": ("prompt,answer\nThé,café".encode()[:-1], "line 2: .*Save the file as UTF-8"),
+    "stray.csv": ("prompt,answer\nLe café est très,bon\n".encode() + b"It\x92s,x\n", "partly UTF-8"),
     "mixed.csv": ("prompt,answer\n法国的首都是,巴黎\n".encode() + b"caf\xe9,x\n", "line 2: .*Save the file as UTF-8"),
     "nul.csv": ("prompt,answer\na,b\0\n", "line 2: has a NUL"),
     "error.xlsx": (workbook(rows=[["prompt", "answer"], ["a", "#N/A"]]), "row 2: 'answer' is the spreadsheet error"),

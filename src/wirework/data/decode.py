@@ -60,6 +60,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         where = f"{path}, line {line}"
         if found["confidence"] < (_LEAST_FOR_1252 if encoding == "cp1252" else _LEAST_CONFIDENCE):
             raise InputError(f"{where}: is not UTF-8, and its encoding is in doubt. Save the file as UTF-8.")
+        if encoding.startswith("cp125") and not content.decode("utf-8", "ignore").isascii():
+            raise InputError(f"{path}: is partly UTF-8 and partly not, so it is damaged. Save the file as UTF-8.")
         sample = text[max(odd.start() - 30, 0) : odd.end()].rpartition("\n")[2]
         name = encoding.replace("cp", "Windows-")
         warn(f"{where}: is not UTF-8, so the file was read as {name}. If {sample!r} is wrong, save it as UTF-8.")
