@@ -142,7 +142,9 @@ def test_hub_revisions_are_matched_and_read_in_step_order(tmp_path, monkeypatch)
     monkeypatch.setattr(saved, "huggingface_hub", hub)
     history = ww.watch("some/model@step*", probes=ROWS, out=tmp_path / "out")
     assert [one.checkpoint for one in history.milestones] == [f"some/model@step{step}" for step in (0, 512, 1000)]
-    np.testing.assert_allclose(history.circuit_at(512).scores, ww.stability(folders["step512"], ROWS).circuit.scores)
+    np.testing.assert_allclose(
+        history.circuit_at(512).scores, ww.stability(folders["step512"], ROWS, method="eap-ig", steps=2).circuit.scores
+    )
     with pytest.raises(ww.InputError, match="no revision like epoch"):
         ww.watch("some/model@epoch*", out=tmp_path / "none")
 
@@ -162,7 +164,7 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, tiny_folder):
         (tiny_folder, {"probes": ["a=ioi", "a=facts"]}, "Two probes are called 'a'"),
         (tiny_folder, {"probes": ["fact"]}, "Did you mean 'facts'"),
         (tiny_folder, {"base": save_tiny(tmp_path / "llama", "llama")}, "is a gpt2 of 2 layers"),
-        (tiny_folder, {"metric": "kl"}, "zero gradient"),
+        (tiny_folder, {"metric": "kl"}, "cannot be watched with kl"),
     ]:
         with pytest.raises(ww.InputError, match=cause):
             ww.watch(given, out=tmp_path / "out", **options)

@@ -109,9 +109,8 @@ def prepare(source: Source, data: Data | Task, metric: Metric, options: Options,
     }
     for note in notes:
         warn(note)
-    return Probe(
-        task, encoder, pairs, settings, notes, pairing, source.tokenizer if isinstance(source, Saved) else None
-    )
+    tokenizer_name = source.tokenizer if isinstance(source, Saved) else None
+    return Probe(task, encoder, pairs, settings, [*task.notes, *notes], pairing, tokenizer_name)
 
 
 def _require_known(pairs: Sequence[Pair], encoder: Encoder, vocabulary: int) -> None:

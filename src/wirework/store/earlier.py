@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-ADDED = ("token_fingerprint", "model_fingerprint")
+ADDED = ("token_fingerprint", "model_fingerprint", "subtask_fingerprint")
 """Settings that an earlier run of some job did not record."""
 
 

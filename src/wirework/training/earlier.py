@@ -25,8 +25,6 @@ IMPLIED = {
     "data.largest_number": 99,
 }
 """The settings that it did not record, since they could have only this value."""
-UNRECORDED = ("subtasks", "model_fingerprint")
-"""Those that it should have recorded. Nothing shows whether they have changed."""
 
 
 def is_earlier(folder: Path) -> bool:
@@ -42,7 +40,7 @@ def comparable(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
 def _without_newer(settings: Mapping[str, Any], held: Mapping[str, Any]) -> dict[str, Any]:
     kept = {}
     for key, value in settings.items():
-        if key not in held and (key in UNRECORDED or (key, value) in IMPLIED.items()):
+        if key not in held and (key, value) in IMPLIED.items():
             continue
         if isinstance(value, dict) and isinstance(held.get(key), dict):
             kept[key] = _without_newer(value, held[key])

@@ -19,6 +19,7 @@ from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.similarity.kernels import retention
 from wirework.similarity.measure import score_blocks, summarise
+from wirework.store.earlier import same_setting
 from wirework.store.run import open_run
 from wirework.training.accuracy import majority
 from wirework.training.earlier import comparable
@@ -80,7 +81,7 @@ class Watcher:
             with ExitStack() as held:
                 held.enter_context(open_run(folder, self.job, comparable(folder, self.settings)))
                 milestones = read_history(folder).milestones if (folder / FILE).exists() else ()
-                self._require_same_subtasks(milestones)
+                self._require_same_rows(milestones)
                 self._held = held.pop_all()
             return milestones
 
@@ -147,20 +148,23 @@ class Watcher:
             survive("write its page", lambda: self.publish(self.history, False))
         return new[0]
 
-    def _require_same_subtasks(self, milestones: Sequence[Milestone]) -> None:
-        """A column's values or a function's results can change under the same name. Each circuit records them."""
+    def _require_same_rows(self, milestones: Sequence[Milestone]) -> None:
+        """A column's values, a function or a tokenizer can change under the same name. Each circuit records them."""
         for name, probe in self.probes.items():
             steps = series(milestones, name)[0]
             if not steps or not (path := self.history.circuit_path(steps[0], name)).exists():
                 continue
-            if (
-                read_circuit(path).made["subtask_fingerprint"]
-                != self.recipes[name].settings(probe)["subtask_fingerprint"]
-            ):
-                raise InputError(
-                    f"The rows of {name} fall into other subtasks (by {probe.settings['by']}) than when "
-                    f"{self.history.folder} measured them. Give another folder."
-                )
+            held, now = read_circuit(path).made, {**probe.settings, **self.recipes[name].settings(probe)}
+            changes = {
+                "subtask_fingerprint": f"fall into other subtasks (by {now['by']})",
+                "token_fingerprint": "come to other tokens",
+            }
+            for key, change in changes.items():
+                if not same_setting(key, held, now[key]):
+                    raise InputError(
+                        f"The rows of {name} {change} than when {self.history.folder} measured them. "
+                        "Give another folder."
+                    )
 
     def _read(self, model: Model, name: str, step: int, checkpoint: str | None) -> Reading:
         probe, recipe, model = self.probes[name], self.recipes[name], as_now(model, model.module)

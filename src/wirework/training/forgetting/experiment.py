@@ -52,7 +52,7 @@ def run_plan(
         subjects = [_subject(one, 0 if one.plan.known else next(numbers), source, plan, options) for one in splits]
     notes = [note for one in splits for note in one.notes]
     notes += [note for one in subjects for note in one.lesson.notes]
-    settings = _settings(plan, splits) | {"subtasks": _subtasks(subjects)}
+    settings = _settings(plan, splits) | _fingerprints(subjects)
     team.lead(lambda: require_free(folder, JOB, comparable(folder, settings)))
 
     module, model, weights = _fresh(plan, options, plan.seeds[0])
@@ -137,10 +137,13 @@ def _settings(plan: Plan, splits: list[Split]) -> dict[str, Any]:
     return {"model": plan.model.name, **shape, "order": list(tasks), "tasks": tasks, **rest, **plan.score.settings}
 
 
-def _subtasks(subjects: list[Subject]) -> str:
-    """A hash that changes with the column that a task's rows are grouped by."""
-    groups = [[(pair.row, pair.subtask) for pair in subject.probe.pairs] for subject in subjects]
-    return hashlib.sha256(repr(groups).encode()).hexdigest()[:16]
+def _fingerprints(subjects: list[Subject]) -> dict[str, str]:
+    """Hashes that change with the column that rows are grouped by, and with the tokenizer or chat template."""
+    found = {
+        "subtask_fingerprint": [[(pair.row, pair.subtask) for pair in one.probe.pairs] for one in subjects],
+        "token_fingerprint": [one.lesson.probe.settings["token_fingerprint"] for one in subjects],
+    }
+    return {name: hashlib.sha256(repr(value).encode()).hexdigest()[:16] for name, value in found.items()}
 
 
 @contextmanager
