@@ -25,6 +25,7 @@ from wirework.training import callback, probes
 pytestmark = pytest.mark.usefixtures("no_page")
 SCRIPT = Path(__file__).with_name("monitored.py")
 TOKENS = {"tokenizer": byte_tokenizer()}
+SCORE = {"method": "eap-ig", "steps": 2}
 
 
 def script(*arguments, **variables):
@@ -70,7 +71,7 @@ def test_monitored_training_gives_the_same_weights_and_logs_bit_for_bit(tmp_path
     # Under autocast and with its adapter unmerged, it read what the merged float32 model gives.
     merged = tiny_module(family)
     merged.load_state_dict((trainer.model.merge_and_unload() if lora else trainer.model).state_dict())
-    expected, last = ww.stability(merged, ROWS, **TOKENS), monitor.history.milestones[-1].probes["rows"]
+    expected, last = ww.stability(merged, ROWS, **TOKENS, **SCORE), monitor.history.milestones[-1].probes["rows"]
     np.testing.assert_allclose(monitor.history.circuit_at(6).scores, expected.circuit.scores, atol=2e-5)
     ours = (last.stability, *last.interval, last.ceiling, last.loss, last.accuracy)
     theirs = (
@@ -161,7 +162,7 @@ def test_two_processes_measure_what_one_does_and_survive_a_failure_in_one(tmp_pa
             process.kill()
     history = ww.load(tmp_path / "monitored" / "wirework")
     assert [(one.step, list(one.missing)) for one in history.milestones] == [(0, []), (2, ["probe"]), (4, []), (6, [])]
-    alone = ww.stability(tmp_path / "final", ROWS)
+    alone = ww.stability(tmp_path / "final", ROWS, **SCORE)
     np.testing.assert_allclose(history.circuit_at(6).scores, alone.circuit.scores, atol=1e-5)
     assert history.milestones[-1].probes["probe"].stability == pytest.approx(alone.stability, abs=1e-3)
 
@@ -225,7 +226,7 @@ def test_a_share_holds_measuring_to_that_part_of_training_time(tmp_path, monkeyp
         return logits.sum()
 
     monkeypatch.setattr(callback, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    with ww.Monitor(ROWS, every=10, share=0.1, metric=loss, out=tmp_path, **TOKENS) as monitor:
+    with ww.Monitor(ROWS, every=10, share=0.1, metric=loss, method="eap", out=tmp_path, **TOKENS) as monitor:
         for step in range(200):  # a step takes a second, and a milestone five
             monitor.step(module, step)
             clock[0] += 1
@@ -278,7 +279,7 @@ def test_it_reads_the_model_as_it_is_now_when_an_adapter_arrives_or_the_model_is
         adapted = get_peft_model(module, LoraConfig(target_modules="all-linear", init_lora_weights=False))
         for step, model in enumerate([adapted, tiny_module("llama", seed=1)], 1):
             monitor.step(model, step)
-            expected = ww.stability(model, ROWS, **TOKENS).circuit.scores
+            expected = ww.stability(model, ROWS, **TOKENS, **SCORE).circuit.scores
             np.testing.assert_allclose(monitor.history.circuit_at(step).scores, expected, atol=1e-6)
 
 

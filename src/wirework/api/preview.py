@@ -120,7 +120,7 @@ def preview(
             "seconds": cost.operations / operations_per_second(device, shape.dtype),
             "free_bytes": free_bytes(device),
         },
-        notes=list(dict.fromkeys([*task.notes, *probe.notes, *notes])),
+        notes=list(dict.fromkeys([*probe.notes, *notes])),
     )
 
 
