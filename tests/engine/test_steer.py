@@ -4,8 +4,8 @@ from tiny import awkward_pairs, even_pairs, tiny_model
 
 from wirework.engine import steer as steering
 from wirework.engine.metrics import nll
-from wirework.engine.record import last_token
-from wirework.engine.steer import AddVector, SetHead, holding, steer
+from wirework.engine.record import last_token, predict_alike
+from wirework.engine.steer import AddVector, SetHead, estimate_heads, holding, steer
 from wirework.store.resume import Resume
 
 FAMILIES = ["gpt2", "llama-3.2", "gpt_neox", "gemma2"]
@@ -45,6 +45,30 @@ def test_changes_tried_side_by_side_equal_plain_passes_one_at_a_time(family, tok
     expected = torch.tensor([[plain_log_prob(model, pair, change) for pair in pairs] for change in changes])
     torch.testing.assert_close(found, expected, atol=1e-8, rtol=0)
     assert (found[1:] != found[0]).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_heads_first_order_estimate_is_the_slope_of_plain_passes(family, float64):
+    model, pairs, step = tiny_model(family), awkward_pairs(), 1e-6
+    values = torch.randn(2, 4, model.head_width, generator=torch.Generator().manual_seed(0)).double()
+    found = estimate_heads(model, pairs, values, lambda out: out.answer_log_probs[:, 0])
+    actual = last_token(model, pairs).heads
+    for place, pair in enumerate(pairs):
+        untouched = plain_log_prob(model, pair, None)
+        torch.testing.assert_close(found[0, place], untouched)
+        for layer, head in [(0, 1), (1, 2)]:
+            nudged = actual[place, layer, head].lerp(values[layer, head], step)
+            slope = (plain_log_prob(model, pair, SetHead(layer, head, nudged)) - untouched) / step
+            torch.testing.assert_close(found[1 + 4 * layer + head, place] - untouched, slope, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_prompts_that_begin_alike_get_their_own_answers_and_run_their_beginning_once(family, float64):
+    model, pairs, tokens = tiny_model(family), awkward_pairs()[:3], []
+    with model.layers[0].block.register_forward_pre_hook(lambda _, args: tokens.append(args[0].shape[:2].numel())):
+        found = predict_alike(model, pairs, lambda out: out.answer_log_probs[:, 0])
+    torch.testing.assert_close(found, torch.stack([plain_log_prob(model, pair, None) for pair in pairs]))
+    assert tokens[0] == len({pair.prompt[:end] for pair in pairs for end in range(1, len(pair.prompt))})
 
 
 def test_stopped_steering_carries_on_from_its_last_batch(tmp_path):

@@ -15,7 +15,8 @@ from wirework.data.tokens import Encoder, Pair
 from wirework.engine.record import last_token
 from wirework.model.load import load_model
 from wirework.store.resume import Resume
-from wirework.vectors.extract import rank_heads
+from wirework.vectors import measure
+from wirework.vectors.extract import rank_heads, rank_shortlist
 from wirework.vectors.measure import Trial
 from wirework.vectors.screening import can_do
 
@@ -83,7 +84,7 @@ def test_heads_are_ranked_on_the_prompts_that_the_model_gets_right(module, able)
 
 def test_accuracy_is_given_on_all_held_out_rows_and_on_those_solved_in_context(module, able, tmp_path):
     found, trial, _ = able
-    solves = np.array([is_right(module, pair) for pair in trial.held_out_in_context])
+    solves = np.array([is_right(module, pair) for group in trial.held_out_in_context for pair in group])
     without = np.array([is_right(module, pair) for pair in trial.held_out])
     with found.inject(module):
         steered = np.array([is_right(module, pair) for pair in trial.held_out])
@@ -130,25 +131,44 @@ def test_giving_the_commonest_answer_is_not_doing_the_task():
     assert [can_do(accuracy, varied) for accuracy in (0.2, 0.3)] == [False, True]
 
 
-@pytest.mark.parametrize("stage", ["Asking in context", "Ranking heads", "Choosing the layer"])
-def test_a_stopped_run_resumes_and_leaves_no_state_behind(module, able, stage, tmp_path, monkeypatch):
+def test_a_shortlist_has_exact_gains_and_holds_the_best_heads(module, able):
+    model, prompts = load_model(module, TOKENIZER), able[2]
+    arguments = (model, prompts.shuffled, last_token(model, prompts.solved).heads.mean(0), 1)
+    exact, screened = rank_heads(*arguments), rank_shortlist(*arguments)
+    assert torch.equal(screened.senders, exact.senders)
+    assert torch.isclose(screened.gains, exact.gains, atol=1e-9, rtol=1e-3).sum() >= 5
+    assert not torch.allclose(screened.gains, exact.gains, atol=1e-9, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stage", "stop"),
+    [
+        ("Asking in context", 2),
+        ("Taking means", 2),
+        ("Screening heads", 3),
+        ("Ranking heads", 3),
+        ("Choosing the layer", 3),
+    ],
+)
+def test_a_stopped_run_resumes_and_leaves_no_state_behind(module, able, stage, stop, tmp_path, monkeypatch):
     rows, reports = rows_for(module, 0.85), []
 
     def report(label, done, total):
         if label == stage:
             reports.append(done / total)
-            if len(reports) == 3:
+            if len(reports) == stop:
                 raise KeyboardInterrupt
 
     @contextmanager
     def bars(show):
         yield report
 
+    monkeypatch.setattr(measure, "MANY_HEADS", 0)
     monkeypatch.setattr("wirework.api.vector.bars", bars)
     with pytest.raises(KeyboardInterrupt):
         extract(module, rows, out=tmp_path / "v", batch_tokens=1)
     found = extract(module, rows, out=tmp_path / "v", batch_tokens=1)
-    assert reports[3] == reports[2] > reports[0]
+    assert reports[stop] >= reports[stop - 1] > reports[0]
     np.testing.assert_allclose(found.values, able[0].values, atol=1e-5)
     assert (found.layer, found.accuracy) == (able[0].layer, able[0].accuracy)
     assert [file.name for file in tmp_path.iterdir()] == ["v"]

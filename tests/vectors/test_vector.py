@@ -1,4 +1,5 @@
 import json
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def test_shuffled_prompts_differ_only_in_their_labels_and_show_no_held_out_row()
     trial = Trial.of(load_task(rows), Encoder(tokenizer), 3, 20, 0)
     hidden = {tokenizer.decode(pair.prompt[1:]).split()[0] for pair in trial.held_out}
     assert len(hidden) == 12
-    for bare, shown in zip(trial.held_out, trial.held_out_in_context, strict=True):
+    for bare, shown in zip(trial.held_out, chain(*trial.held_out_in_context), strict=True):
         words = tokenizer.decode(shown.prompt[1:]).split()
         assert len(words) == 11 and hidden.isdisjoint(words[:-2]) and shown.prompt[-5:] == bare.prompt[-5:]
     for both in zip(trial.candidates.solved, trial.candidates.shuffled, strict=True):

@@ -10,10 +10,13 @@ from wirework.data.tokens import Pair
 from wirework.engine.batch import pack
 from wirework.engine.budget import each_batch
 from wirework.engine.metrics import Readout
-from wirework.engine.passes import run, run_recorded, sender_rows, tap_states, write_outputs
+from wirework.engine.passes import run, run_recorded, run_still, sender_rows, tap_states, write_outputs
 from wirework.model.hooks import Hooks, probing
 from wirework.model.model import Model
 from wirework.model.weights import head_weights
+
+ONE_LANE = 2**62
+"""In a stream this wide attention would cost nothing, so `pack` puts every pair in one lane."""
 
 
 def predict(
@@ -27,6 +30,21 @@ def predict(
             return measure(Readout(model, batch.answers, run(model, batch.live, None, batch.answers.reads))).cpu()
 
     return torch.cat([values for _, values in each_batch(model, pairs, job, budget, "all")])
+
+
+def predict_alike(
+    model: Model, pairs: Sequence[Pair], measure: Callable[[Readout], Tensor], budget: int | None = None
+) -> Tensor:
+    """As `predict`, for prompts with a long beginning in common, which runs once a batch. -> (P, ...)"""
+    weights = head_weights(model)
+
+    def job(part: list[Pair]) -> Tensor:
+        batch = pack(part, ONE_LANE, model.device, "last")
+        with torch.no_grad(), probing(model):
+            prefix = run_still(model, weights, batch)[0]
+            return measure(Readout(model, batch.answers, run(model, batch.live, prefix, batch.answers.reads))).cpu()
+
+    return torch.cat([values for _, values in each_batch(model, pairs, job, budget, "last")])
 
 
 def mean_states(model: Model, pairs: Sequence[Pair], budget: int | None = None) -> list[Tensor]:

@@ -95,6 +95,48 @@ def steer(
     return torch.cat(found, 1)
 
 
+def estimate_heads(
+    model: Model,
+    pairs: Sequence[Pair],
+    values: Tensor,
+    measure: Callable[[Readout], Tensor],
+    budget: int | None = None,
+    progress: Progress = silent,
+    resume: Resume = NOWHERE,
+) -> Tensor:
+    """To first order, what `steer` gives for no change and then for each head set to its value, in one backward pass.
+
+    `values` is (L, H, Z). -> (1 + L * H, P)
+    """
+    weights, found = head_weights(model), [torch.from_numpy(done) for done in resume.load().values()]
+
+    def job(part: list[Pair]) -> Tensor:
+        attended = list[Tensor]()
+        with torch.inference_mode(False), torch.no_grad(), probing(model):
+            batch = pack(part, model.graph.width, model.device, "last")
+            prefix = run_still(model, weights, batch)[0]
+            with Hooks() as hooks, torch.enable_grad():
+                hooks.before(model.layers[0].block, lambda stream: stream.detach().requires_grad_())
+                for layer in model.layers:
+                    hooks.before(layer.out, attended.append)
+                untouched = measure(Readout(model, batch.answers, run(model, batch.live, prefix, batch.answers.reads)))
+                slopes = torch.autograd.grad(untouched.sum(), attended)
+
+        def at_ends(layers: Sequence[Tensor]) -> Tensor:  # -> (P, L, H, Z)
+            ends = [own.detach().flatten(0, 1)[batch.ends.to(own.device)].to("cpu", values.dtype) for own in layers]
+            return torch.stack(ends, 1).unflatten(2, (model.heads, -1))
+
+        changes = ((values - at_ends(attended)) * at_ends(slopes)).sum(-1).flatten(1).T
+        return untouched.detach().cpu() + torch.cat([torch.zeros_like(changes[:1]), changes])
+
+    with resume.saving() as keep:
+        for _, part in each_batch(model, pairs[found[0].shape[1] if found else 0 :], job, budget, "last"):
+            found.append(part)
+            keep({"measures": torch.cat(found, 1).numpy()})
+            progress("Screening heads", sum(own.shape[1] for own in found), len(pairs))
+    return torch.cat(found, 1)
+
+
 def holding(model: Model, heads: Sequence[SetHead]) -> Hooks:
     """Until the block ends, these heads give their value at every token of every pass, in training too."""
 

@@ -9,13 +9,17 @@ from torch import Tensor
 from wirework.circuit.graph import Graph
 from wirework.data.tokens import Pair
 from wirework.engine.metrics import Readout, nll
-from wirework.engine.steer import SetHead, steer
+from wirework.engine.steer import SetHead, estimate_heads, steer
 from wirework.errors import InputError
 from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.store.resume import NOWHERE, Resume
 
 HEADS = 10
+MANY_HEADS = 256
+"""With more heads than this, a first-order screen saves more than its extra pass over the prompts costs."""
+SHORTLIST = 5
+"""How many heads pass that screen for each one wanted."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,47 @@ def rank_heads(
     """`means` (L, H, Z) are over the solved prompts."""
     require_heads(model.graph, count)
     heads = [SetHead(layer, head, mean) for layer, own in enumerate(means) for head, mean in enumerate(own)]
-    chances = steer(model, shuffled, [None, *heads], answer_chance, budget, progress, resume, "Ranking heads").mean(1)
-    gains = chances[1:] - chances[0]
+    gains = _gains(model, shuffled, heads, budget, progress, resume)
     order = gains.argsort(descending=True, stable=True)
+    return Ranking(gains.view(means.shape[:2]), [heads[place] for place in order[:count]])
+
+
+def rank_shortlist(
+    model: Model,
+    shuffled: Sequence[Pair],
+    means: Tensor,
+    count: int,
+    budget: int | None = None,
+    progress: Progress = silent,
+    resume: Resume = NOWHERE,
+) -> Ranking:
+    """As `rank_heads`, but only the heads with the best first-order gains are tried. The others keep that estimate."""
+    require_heads(model.graph, count)
+    # The loss is nearer to linear in a head's output than the probability is.
+    losses = estimate_heads(model, shuffled, means, nll, budget, progress, resume.stage("screen"))
+    estimates = (-losses.clamp(min=0)).exp().mean(1)
+    gains = estimates[1:] - estimates[0]
+    # In order of layer, since heads that are tried side by side skip the layers below them all.
+    places = gains.argsort(descending=True, stable=True)[: SHORTLIST * count].sort().values
+    heads = [SetHead(*divmod(place, model.heads), means.flatten(0, 1)[place]) for place in places.tolist()]
+    exact = _gains(model, shuffled, heads, budget, progress, resume.stage(f"best-{len(heads)}"))
+    gains[places] = exact
+    order = exact.argsort(descending=True, stable=True)
     return Ranking(gains.view(means.shape[:2]), [heads[place] for place in order[:count]])
 
 
 def function_vector(outputs: Tensor, senders: Tensor) -> Tensor:
     """The chosen senders' mean outputs, summed. (P, S, D) -> (D,)"""
     return outputs[:, senders].mean(0).sum(0)
+
+
+def _gains(
+    model: Model,
+    shuffled: Sequence[Pair],
+    heads: Sequence[SetHead],
+    budget: int | None,
+    progress: Progress,
+    resume: Resume,
+) -> Tensor:
+    chances = steer(model, shuffled, [None, *heads], answer_chance, budget, progress, resume, "Ranking heads").mean(1)
+    return chances[1:] - chances[0]

@@ -12,14 +12,13 @@ from torch import Tensor
 from wirework.data.example import Task
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.metrics import Readout
-from wirework.engine.record import last_token
 from wirework.engine.steer import AddVector, steer
 from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.store.resume import NOWHERE, Resume
-from wirework.vectors.extract import answer_chance, function_vector, rank_heads
+from wirework.vectors.extract import MANY_HEADS, Ranking, answer_chance, rank_heads, rank_shortlist
 from wirework.vectors.prompts import Prompts, after_shots, in_context, numbered
-from wirework.vectors.screening import answered_right, can_do, guessing, right_prompts
+from wirework.vectors.screening import Means, all_means, answered_right, can_do, guessing, right_means
 from wirework.vectors.vector import Vector
 
 HELD_OUT, MOST_HELD_OUT = 0.3, 100
@@ -37,8 +36,8 @@ class Trial:
     candidates: Prompts
     held_out: Sequence[Pair]
     """Bare prompts, which no candidate shows or asks."""
-    held_out_in_context: Sequence[Pair]
-    """The same, each after solved rows of the other part."""
+    held_out_in_context: Sequence[Sequence[Pair]]
+    """The same in groups, each after solved rows of the other part."""
 
     @classmethod
     def of(cls, task: Task, encoder: Encoder, shots: int, prompts: int, seed: int) -> "Trial":
@@ -69,19 +68,15 @@ def measure_vector(
     solves = answered_right(model, trial.held_out_in_context, budget, progress, resume.stage("held-out"))
     in_context_accuracy = float(solves.double().mean())
     able = can_do(in_context_accuracy, trial.held_out)
-    prompts, ranking_resume = trial.prompts, resume
-    if able:
-        prompts, ranking_resume = _screened(model, trial, notes, budget, progress, resume)
-    else:
+    if not able:
         notes.append(
             f"The model is right on {in_context_accuracy:.0%} of {len(solves)} rows in context, and guessing gives "
             f"{guessing(trial.held_out):.0%}. So every prompt is used, right or wrong, and the vector may mean little. "
             "Try more shots, more rows or a stronger model."
         )
 
-    seen = last_token(model, prompts.solved, budget)
-    ranking = rank_heads(model, prompts.shuffled, seen.heads.mean(0), heads, budget, progress, ranking_resume)
-    vector = function_vector(seen.outputs, ranking.senders)
+    means, ranking = _extract(model, trial, heads, able, notes, budget, progress, resume)
+    prompts, vector = means.prompts, means.outputs[ranking.senders].sum(0)
     layer_rows = list[Pair]()
     if layer is None:
         layer_rows = numbered({pair.prompt: pair for pair in prompts.queries}.values())
@@ -128,21 +123,33 @@ def best_layer(
     return max(range(len(scores)), key=lambda layer: scores[layer])
 
 
-def _screened(
-    model: Model, trial: Trial, notes: list[str], budget: int | None, progress: Progress, resume: Resume
-) -> tuple[Prompts, Resume]:
-    """The prompts to make the vector from, and where the ranking of heads on them keeps its state."""
-    if resume.load():
+def _extract(
+    model: Model,
+    trial: Trial,
+    heads: int,
+    able: bool,
+    notes: list[str],
+    budget: int | None,
+    progress: Progress,
+    resume: Resume,
+) -> tuple[Means, Ranking]:
+    """The heads' means, over the prompts that the model gets right if it is able, and the heads' ranking."""
+    if resume.load():  # state with no stage's name is that of every head on every prompt
         notes.append("This run had begun to rank heads on all its prompts, right or wrong, and was finished on them.")
-        return trial.prompts, resume
-    wanted, drawn = len(trial.prompts.solved), len(trial.candidates.solved)
-    right = right_prompts(model, trial.candidates, wanted, budget, progress, resume)
-    if not right.solved:
-        notes.append(f"The model is right on none of {drawn} prompts, so wrong ones make the vector. Raise --prompts.")
-        return trial.prompts, resume
-    if len(right.solved) < wanted:
-        notes.append(f"The model is right on {len(right.solved)} of {drawn} prompts, so only those make the vector.")
-    return right, resume.stage("gains")
+        begun = all_means(model, trial.prompts, budget)
+        return begun, rank_heads(model, trial.prompts.shuffled, begun.heads, heads, budget, progress, resume)
+
+    wanted, drawn, means = len(trial.prompts.solved), len(trial.candidates.solved), None
+    if able:
+        means = right_means(model, trial.candidates, wanted, budget, progress, resume.stage("means"))
+        if means is None:
+            notes.append(f"The model is right on none of {drawn} prompts, so wrong ones make the vector.")
+        elif (used := len(means.prompts.solved)) < wanted:
+            notes.append(f"The model is right on {used} of {drawn} prompts, so only those make the vector.")
+    if means is None:
+        means = all_means(model, trial.prompts, budget)
+    rank = rank_shortlist if len(model.layers) * model.heads > MANY_HEADS else rank_heads
+    return means, rank(model, means.prompts.shuffled, means.heads, heads, budget, progress, resume.stage("gains"))
 
 
 def _sign_test(gains: Tensor) -> float:

@@ -10,6 +10,8 @@ from wirework.errors import InputError
 
 SHOTS = 10
 PROMPTS = 32
+QUERIES_PER_DRAW = 10
+"""How many queries follow the same solved rows in `after_shots`."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,15 @@ def in_context(encoder: Encoder, rows: Sequence[Example], shots: int, count: int
 
 def after_shots(
     encoder: Encoder, queries: Sequence[Example], rows: Sequence[Example], shots: int, seed: int
-) -> list[Pair]:
-    """Each of the given queries, after its own draw of solved rows."""
-    random, pairs = Random(f"after shots {seed}"), list[Pair]()
-    for query in queries:
+) -> list[list[Pair]]:
+    """The given queries in groups, each group after its own draw of solved rows, which then run only once."""
+    random, groups = Random(f"after shots {seed}"), []
+    for start in range(0, len(queries), QUERIES_PER_DRAW):
         shown = random.sample(rows, shots)
-        pairs.append(encoder.alone(_after(shown, [row.answers[0] for row in shown], query)))
-    return numbered(pairs)
+        answers = [row.answers[0] for row in shown]
+        own = queries[start : start + QUERIES_PER_DRAW]
+        groups.append(numbered(encoder.alone(_after(shown, answers, query)) for query in own))
+    return groups
 
 
 def numbered(pairs: Iterable[Pair]) -> list[Pair]:

@@ -2,46 +2,86 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from wirework.data.tokens import Pair
 from wirework.engine.doubts import chance, within_guessing
-from wirework.engine.steer import steer
+from wirework.engine.record import last_token, predict_alike
 from wirework.model.model import Model
 from wirework.progress import Progress, silent
 from wirework.store.resume import NOWHERE, Resume
 from wirework.vectors.prompts import Prompts
 from wirework.vectors.vector import LEAST_IN_CONTEXT
 
+AT_A_TIME = 8
+"""How many prompts are run between reports of progress."""
+
+
+@dataclass(frozen=True)
+class Means:
+    """Some prompts, and the model's mean state at the last token of their solved forms."""
+
+    prompts: Prompts
+    heads: Tensor  # (L, H, Z)
+    outputs: Tensor  # (S, D)
+
 
 def answered_right(
     model: Model,
-    pairs: Sequence[Pair],
+    groups: Sequence[Sequence[Pair]],
     budget: int | None = None,
     progress: Progress = silent,
     resume: Resume = NOWHERE,
 ) -> Tensor:
-    """Whether the untouched model is right on each prompt. (P,)"""
-    return steer(model, pairs, [None], lambda out: out.correct, budget, progress, resume, "Asking in context")[0]
+    """Whether the untouched model is right on each prompt. The prompts of a group begin alike. (P,)"""
+    found = resume.load()
+    with resume.saving() as keep:
+        for number in range(len(found), len(groups)):
+            right = predict_alike(model, groups[number], lambda out: out.correct, budget)
+            found = found | {str(number): right.numpy()}
+            keep(found)
+            progress("Asking in context", len(found), len(groups))
+    return torch.cat([torch.from_numpy(found[str(number)]) for number in range(len(groups))])
 
 
-def right_prompts(
+def right_means(
     model: Model,
     candidates: Prompts,
     count: int,
     budget: int | None = None,
     progress: Progress = silent,
     resume: Resume = NOWHERE,
-) -> Prompts:
-    """The first `count` candidates that the model gets right. There may be fewer, or none."""
-    places, tried = list[int](), 0
-    while len(places) < count and tried < len(candidates.solved):
-        pairs = candidates.solved[tried : tried + count - len(places)]
-        right = answered_right(model, pairs, budget, progress, resume.stage(f"from-{tried}"))
-        places += [tried + place for place in right.nonzero().flatten().tolist()]
-        tried += len(pairs)
-    return candidates.take(places)
+) -> Means | None:
+    """The means over the first `count` candidates that the model gets right, or over fewer. None if it gets none."""
+    state = {name: torch.from_numpy(array) for name, array in resume.load().items()} or {
+        "right": torch.zeros(0, dtype=torch.bool),
+        "heads": torch.zeros(()),
+        "outputs": torch.zeros(()),
+    }
+    with resume.saving() as keep:
+        while (found := int(state["right"].sum())) < count and (tried := len(state["right"])) < len(candidates.solved):
+            progress("Taking means", found, count)
+            seen = last_token(model, candidates.solved[tried : tried + min(count - found, AT_A_TIME)], budget)
+            state = {
+                "right": torch.cat([state["right"], seen.correct]),
+                "heads": state["heads"] + seen.heads[seen.correct].sum(0),
+                "outputs": state["outputs"] + seen.outputs[seen.correct].sum(0),
+            }
+            keep({name: value.numpy() for name, value in state.items()})
+    progress("Taking means", count, count)
+    if not found:
+        return None
+    places = state["right"].nonzero().flatten().tolist()
+    return Means(candidates.take(places), state["heads"] / found, state["outputs"] / found)
+
+
+def all_means(model: Model, prompts: Prompts, budget: int | None = None) -> Means:
+    """The means over every prompt, right or wrong."""
+    seen = last_token(model, prompts.solved, budget)
+    return Means(prompts, seen.heads.mean(0), seen.outputs.mean(0))
 
 
 def guessing(pairs: Sequence[Pair]) -> float:

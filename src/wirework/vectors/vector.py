@@ -37,7 +37,10 @@ class Vector:
     heads: Sequence[str]
     """Those that it sums, best first."""
     gains: Scores
-    """How much likelier each head's mean makes the answer of a shuffled-label prompt. (L, H)"""
+    """How much likelier each head's mean makes the answer of a shuffled-label prompt. (L, H)
+
+    In a model of many heads, all but the best are first-order estimates.
+    """
     accuracy: Mapping[str, float]
     by_layer: Sequence[float]
     """Zero-shot accuracy with it added at each layer instead."""

@@ -34,8 +34,9 @@ def plot_gains(vector: Vector) -> Canvas:
     figure, axes = column(float(np.clip(0.9 + 0.14 * layers, 1.6, 3.4)), "head", "layer")
     colours = LinearSegmentedColormap.from_list("signed", [NEGATIVE, "#f7f7f7", POSITIVE], N=255)
     mesh = axes.pcolormesh(range(heads), range(layers), vector.gains, cmap=colours, norm=CenteredNorm())
-    for place in np.argsort(-vector.gains, axis=None, kind="stable")[: len(vector.heads)].tolist():
-        axes.add_artist(Rectangle((place % heads - 0.5, place // heads - 0.5), 1, 1, fill=False, ec=INK, lw=0.7))
+    for layer, head in np.ndindex(layers, heads):
+        if f"a{layer}.h{head}" in vector.heads:
+            axes.add_artist(Rectangle((head - 0.5, layer - 0.5), 1, 1, fill=False, ec=INK, lw=0.7))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(16, integer=True))
     add_scale(figure, axes, mesh, "gain in the answer's probability").locator = MaxNLocator(5)
