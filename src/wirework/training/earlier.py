@@ -14,6 +14,15 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
 PRESETS: Mapping[str, Mapping[str, Any]] = {
     "forget/quick": {"defence.share": 0.125, "defence.penalty_lambda": 1, "defence.penalty_rows": 16},
     "forget/paper": {"defence.penalty_lambda": 10},
+    "grok/word-problems": {
+        "data.held_out": "numbers",
+        "data.largest_number": 99,
+        "data.rows": 432,
+        "data.train_share": 0.6667,
+        "training.steps": 2000,
+        "training.schedule": "constant",
+        "monitor.rows": 144,
+    },
 }
 """The values that its presets had, where today's differ."""
 IMPLIED = {
