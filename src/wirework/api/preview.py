@@ -95,10 +95,10 @@ def preview(
     pairs, device = probe.pairs, choose_device(None if common.device == "spread" else common.device)
     cost, lengths = cost_of(shape, pairs, loss, steps, device, common.batch_tokens), [len(p.prompt) for p in pairs]
     edges, itemsize, grouped = shape.graph.size, shape.exact_dtype.itemsize, not notes
-    tables = stability_bytes(pairs, edges, itemsize, saved=True)
+    tables = stability_bytes(pairs, edges, itemsize)
     if device.type == "cpu":
         cost = replace(cost, work_bytes=cost.work_bytes + tables)
-    if grouped and (problem := stability_shortage(pairs, edges, itemsize, saved=True)):
+    if grouped and (problem := stability_shortage(pairs, edges, itemsize)):
         notes.append(f"stability would stop: {problem}")
         warn(notes[-1])
     return Preview(

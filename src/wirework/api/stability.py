@@ -40,7 +40,7 @@ def stability(
     recipe = Recipe(choose_metric(metric), by, method, steps, kernel, top, include_self)
     probe = prepare(model, data, recipe.metric, common, by)
     if graph := graph_for(common.source(model), common.family, common.graph):  # before the weights load
-        common.team().each(lambda: require_room(probe.pairs, graph.size, saved=out is not None))
+        common.team().each(lambda: require_room(probe.pairs, graph.size))
     with running("stability", model, probe, common, recipe.settings(probe), out) as run:
         scored = score_blocks(run.model, probe, recipe, common.batch_tokens, run.progress, run.resume, run.team)
         notes = doubts(run.model, probe.pairs, recipe.metric, choose_steps(method, recipe.metric, steps), scored)

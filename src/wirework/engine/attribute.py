@@ -82,7 +82,7 @@ def attribute(
     A team shares out the chunks. Every process gets the whole result, and the leader alone keeps the state.
     """
     count, edges, dtype = count_groups(pairs, group), model.graph.size, model.exact_dtype
-    team.each(lambda: require_room(pairs, group, edges, dtype.itemsize, saved=resume.path is not None))
+    team.each(lambda: require_room(pairs, group, edges, dtype.itemsize))
     state = {name: torch.from_numpy(array) for name, array in team.lead(resume.load).items()} or {
         "sums": torch.zeros(count, edges, dtype=dtype),
         "losses": torch.zeros(0, dtype=dtype),

@@ -13,8 +13,6 @@ Grouping = Callable[[Pair], int] | None
 
 BATCH_TABLE_BYTES = 200e6
 """About the most that one batch's own table may take."""
-SAVING_COPIES = 2
-"""How many copies of the table are made while the state of unfinished work is written."""
 
 
 def count_groups(pairs: Sequence[Pair], group: Grouping) -> int:
@@ -31,11 +29,11 @@ def rows_per_batch(pairs: Sequence[Pair], group: Grouping, line_bytes: int) -> i
     return None if groups <= lines else lines * len(pairs) // groups
 
 
-def table_bytes(pairs: Sequence[Pair], group: Grouping, line_bytes: int, saved: bool = False) -> int:
-    """The most that tables take while rows are scored: the whole one, a batch's, and the copies being saved."""
+def table_bytes(pairs: Sequence[Pair], group: Grouping, line_bytes: int) -> int:
+    """The most that tables take while rows are scored: the whole one, and a batch's."""
     whole = count_groups(pairs, group) * line_bytes
     of_batch = whole if group is None else min(whole, max(int(BATCH_TABLE_BYTES), line_bytes))
-    return whole + of_batch + (SAVING_COPIES * whole if saved else 0)
+    return whole + of_batch
 
 
 def shortage(needed: int, what: str, advice: str) -> str | None:
@@ -46,10 +44,10 @@ def shortage(needed: int, what: str, advice: str) -> str | None:
     return f"{what} need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {advice}"
 
 
-def require_room(pairs: Sequence[Pair], group: Grouping, edges: int, itemsize: int = 4, saved: bool = False) -> None:
+def require_room(pairs: Sequence[Pair], group: Grouping, edges: int, itemsize: int = 4) -> None:
     """A CPU that runs out of memory kills the process rather than raise, so this is said beforehand."""
     groups = count_groups(pairs, group)
     what = f"Scores of {edges:,} edges for each of {groups:,} {'groups of rows' if group else 'positions'}"
     advice = "Score fewer rows (limit), or sum them by chunk or by set." if group else "Lower max_tokens."
-    if problem := shortage(table_bytes(pairs, group, edges * itemsize, saved), what, advice):
+    if problem := shortage(table_bytes(pairs, group, edges * itemsize), what, advice):
         raise InputError(problem)

@@ -59,8 +59,8 @@ def score_blocks(
     team: Team = ALONE,
 ) -> Scored:
     """All the model passes that stability needs."""
-    itemsize, saved = model.exact_dtype.itemsize, resume.path is not None
-    team.each(lambda: require_room(probe.pairs, model.graph.size, itemsize, saved))
+    itemsize = model.exact_dtype.itemsize
+    team.each(lambda: require_room(probe.pairs, model.graph.size, itemsize))
     of_chunk = Blocks.of(probe.pairs).of_chunk
     return attribute(
         model,

@@ -14,21 +14,21 @@ SORTING_BYTES = 64
 """For each edge, while one circuit is ranked."""
 
 
-def stability_bytes(pairs: Sequence[Pair], edges: int, itemsize: int = 4, saved: bool = False) -> int:
+def stability_bytes(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> int:
     """The most that tables take, while the rows are scored or while their blocks are compared."""
     blocks, line = Blocks.of(pairs), edges * itemsize
-    scoring = table_bytes(pairs, lambda pair: blocks.of_chunk[pair.chunk], line, saved)
+    scoring = table_bytes(pairs, lambda pair: blocks.of_chunk[pair.chunk], line)
     each_subtask = line + edges * SUBTASK_BYTES
     return max(scoring, len(blocks.rows) * line + len(blocks.names) * each_subtask + edges * SORTING_BYTES)
 
 
-def stability_shortage(pairs: Sequence[Pair], edges: int, itemsize: int = 4, saved: bool = False) -> str | None:
+def stability_shortage(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> str | None:
     """Why stability cannot be measured in the memory that is free, if it cannot."""
     what = f"Scores of {edges:,} edges for {len(pairs):,} rows in {len({pair.subtask for pair in pairs})} subtasks"
     advice = f"Use fewer subtasks (--by), or fewer rows (--limit) than {min(len(pairs), CHUNK * BLOCKS)}."
-    return shortage(stability_bytes(pairs, edges, itemsize, saved), what, advice)
+    return shortage(stability_bytes(pairs, edges, itemsize), what, advice)
 
 
-def require_room(pairs: Sequence[Pair], edges: int, itemsize: int = 4, saved: bool = False) -> None:
-    if problem := stability_shortage(pairs, edges, itemsize, saved):
+def require_room(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> None:
+    if problem := stability_shortage(pairs, edges, itemsize):
         raise InputError(problem)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from wirework.errors import InputError
-from wirework.store.atomic import write_bytes
+from wirework.store.atomic import replacing
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -18,7 +18,11 @@ Arrays = dict[str, NDArray[Any]]
 def write_arrays(path: Path, kind: str, version: int, header: dict[str, Any], arrays: Arrays) -> None:
     stamped = json.dumps({"kind": kind, "format": version, **header})
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    write_bytes(path, save(contiguous, metadata={"wirework": stamped}))
+    with replacing(path) as temporary:
+        try:  # straight to the file: building its bytes first would copy the arrays twice
+            save_file(contiguous, temporary, metadata={"wirework": stamped})
+        except SafetensorError as error:
+            raise InputError(f"Cannot write {path}: {error}.") from error
 
 
 def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:
