@@ -8,12 +8,12 @@ import sys
 import torch
 from workloads import MODELS, random_pairs, timed
 
+from wirework.defences.ewc import fisher
+from wirework.defences.sgr import sample_stability
+from wirework.engine.answer_loss import answer_losses, collate
+from wirework.engine.score import Score
 from wirework.model.load import load_model
 from wirework.text import table
-from wirework.training.defences.ewc import fisher
-from wirework.training.defences.sgr import sample_stability
-from wirework.training.score import Score
-from wirework.training.trainer import answer_losses, collate
 
 BATCH = 4
 

@@ -21,16 +21,16 @@ from workloads import MODELS, markdown, timed
 
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
+from wirework.engine.score import Score
+from wirework.inputs.options import Options
+from wirework.inputs.watched_probes import make_probe
 from wirework.model.load import load_model
+from wirework.monitor.correlation import correlate
+from wirework.monitor.events import Rules, events_at
+from wirework.monitor.milestones import Measurement, Milestone
+from wirework.monitor.recorder import Recorder
 from wirework.similarity.measure import Recipe, score_blocks, summarise
 from wirework.text import table
-from wirework.training.correlation import correlate
-from wirework.training.events import Rules, events_at
-from wirework.training.milestones import Milestone, Reading
-from wirework.training.probes import make_probe
-from wirework.training.score import Score
-from wirework.training.watcher import Watcher
 
 RUNS, LOOKS, NOISE = 500, 50, 0.05
 WORDS = ["the", "a", "cat", "dog", "ran", "saw", "over", "under", "big", "small", "house", "tree", "river", "and"]
@@ -42,12 +42,12 @@ def cost(name="gpt2"):
     score = Score()
     recipe = score.recipe(nll, probe.settings["by"])
     scored = score_blocks(model, probe, recipe)
-    with tempfile.TemporaryDirectory() as folder, Watcher({"ioi": probe}, Path(folder), score=score) as watcher:
+    with tempfile.TemporaryDirectory() as folder, Recorder({"ioi": probe}, Path(folder), score=score) as recorder:
         jobs = {
             "attribute": lambda: attribute(model, probe.pairs, nll, steps=score.steps),
             "the monitor's scoring": lambda: score_blocks(model, probe, recipe),
             "its error bars": lambda: summarise(model, probe, recipe, scored, []),
-            "a whole milestone, stored": lambda: watcher.measure(model, next(steps)),
+            "a whole milestone, stored": lambda: recorder.measure(model, next(steps)),
         }
         times = timed(*jobs.values(), repeats=5)
     rows = [[job, f"{seconds:.2f}", f"{seconds / times[0]:.2f}"] for job, seconds in zip(jobs, times, strict=True)]
@@ -96,7 +96,7 @@ def noise(random, rho):
 def fires(values, error):
     milestones = []
     for step, value in enumerate(values):
-        milestones.append(Milestone(step, {"flat": Reading(value, (0, 1), error, None, None, (0,), (True,), 1)}))
+        milestones.append(Milestone(step, {"flat": Measurement(value, (0, 1), error, None, None, (0,), (True,), 1)}))
         milestones[-1] = replace(milestones[-1], events=events_at(milestones, Rules()))
     return any(milestone.events for milestone in milestones)
 

@@ -14,14 +14,14 @@ import torch
 from workloads import markdown
 
 import wirework as ww
+from wirework.defences import STRATEGIES
+from wirework.defences.sgr import sample_stability
+from wirework.defences.train_task import NLL
+from wirework.defences.uniform import Uniform
 from wirework.engine.attribute import attribute
+from wirework.experiments.forgetting.scores import spread
+from wirework.experiments.forgetting.tables import cell
 from wirework.similarity.kernels import retention
-from wirework.training.defences import STRATEGIES
-from wirework.training.defences.lesson import NLL
-from wirework.training.defences.sgr import sample_stability
-from wirework.training.defences.uniform import Uniform
-from wirework.training.forgetting.scores import spread
-from wirework.training.forgetting.tables import cell
 
 BASELINE, EVERY, WATCHED = "uniform-interleaved", 10, 32
 

@@ -17,10 +17,10 @@ from wirework.circuit.circuit import first_of, strongest_first
 from wirework.data.tokens import Pair
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
 from wirework.engine.patch import patch
-from wirework.engine.probe import prepare
-from wirework.engine.record import predict
+from wirework.engine.predict import predict
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
 from wirework.model.load import load_model, load_tokenizer
 from wirework.similarity.kernels import retention
 
@@ -77,7 +77,7 @@ def judged(model, pairs, held_out, metric, steps, share=0.2):
     kept = [torch.from_numpy(first_of(order, count, size)) for count in (size, 0, int(share * size))]
     full, empty, circuit = patch(model, held_out, kept, METRICS["logit-diff"].loss).mean(1).tolist()
     clean, cut = patch(model, pairs, kept[:2], METRICS[metric].loss).sum(1).tolist()
-    seen = halves[:, model.graph.offsets[-2] :].sum() / (cut - clean)
+    seen = halves[:, model.graph.into_logits].sum() / (cut - clean)
     return seen, retention(*halves), (circuit - empty) / (full - empty)
 
 

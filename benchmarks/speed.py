@@ -23,12 +23,13 @@ from wirework.circuit.circuit import strongest_first
 from wirework.engine.attribute import attribute
 from wirework.engine.cost import cost_of, operations_per_second
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
 from wirework.engine.patch import patches
-from wirework.engine.probe import prepare
 from wirework.engine.tables import table_bytes
-from wirework.engine.team import Team
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
 from wirework.model.load import load_model, load_shape, load_tokenizer
+from wirework.runtime.process_group import ProcessGroup
+from wirework.runtime.runtime import Runtime
 
 METRIC = METRICS["logit-diff"]
 PEER = Path(__file__).resolve().parents[1] / ".venv-peer" / "bin" / "python"
@@ -143,11 +144,11 @@ def with_two_processes():
 
 
 def member():
-    team, model = Team.launched("cpu"), load_model(MODELS["gpt2"], device="cpu")
+    team, model = ProcessGroup.launched("cpu"), load_model(MODELS["gpt2"], device="cpu")
     pairs = random_pairs(model, 96, 16)
     attribute(model, pairs[:8], METRIC, team=team)
     (seconds,) = timed(partial(attribute, model, pairs, METRIC, team=team), repeats=1)
-    if team.leads:
+    if team.is_main:
         print(seconds)
 
 
@@ -165,7 +166,9 @@ def at_the_papers_size():
     tokenizer, lines = load_tokenizer(MODELS["gpt2"]), []
     for size in SHAPES:
         shape = load_shape(llama(size), tokenizer, None, None, "heads")
-        cost = cost_of(shape, random_pairs(shape, 1, 512), METRIC, 0, torch.device("cpu"), budget=512)
+        cost = cost_of(
+            shape, random_pairs(shape, 1, 512), METRIC, 0, torch.device("cpu"), runtime=Runtime(batch_tokens=512)
+        )
         numbers = (cost.operations / 1e12, cost.weight_bytes / 1e9, cost.work_bytes / 1e9)
         lines.append([size, f"{shape.graph.size:,}", *(f"{number:.1f}" for number in numbers)])
     table = markdown(["Shape", "Edges", "Predicted TFLOP", "Weights, GB", "Predicted GB beside them"], lines)

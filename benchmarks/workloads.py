@@ -17,7 +17,7 @@ import torch
 from wirework.data.load import load_task
 from wirework.data.pairing import pair_up
 from wirework.data.tokens import Encoder, Pair
-from wirework.model.hooks import undisturbed
+from wirework.model.modes import eval_mode
 
 MODELS = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M", "pythia": "EleutherAI/pythia-70m"}
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "ioi_pairs.jsonl"
@@ -49,7 +49,7 @@ def random_pairs(model, count, length, chunked=False):
 def plain(model, texts, backward=False, tokens=640):
     """The plain decoder over texts batched by length: no unembedding, no weight gradients, no padding."""
     lengths = sorted({len(text) for text in texts})
-    with undisturbed(model), torch.set_grad_enabled(backward):
+    with eval_mode(model), torch.set_grad_enabled(backward):
         for length in lengths:
             ids = torch.tensor([text for text in texts if len(text) == length], device=model.device)
             for part in ids.split(max(tokens // length, 1)):

@@ -41,3 +41,9 @@ def tiny_folder(tmp_path_factory):
     from tiny import save_tiny
 
     return save_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """Drawing takes longer than training a tiny model."""
+    monkeypatch.setattr("wirework.api.reports.report", lambda *_, **__: None)

@@ -18,7 +18,7 @@ import wirework as ww
 EAGER = """
 import signal
 from wirework.cli.main import main
-from wirework.store import resume
+from wirework.runtime import resume
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 resume.SAVE_SECONDS = 0

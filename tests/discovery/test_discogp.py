@@ -10,9 +10,9 @@ from tiny import byte_tokenizer, tiny_module
 import wirework as ww
 from wirework.discovery import discogp
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
-from wirework.engine.probe import prepare
-from wirework.engine.record import predict
+from wirework.engine.predict import predict
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 STORED = Path(__file__).parents[1] / "stored" / "searches-1"

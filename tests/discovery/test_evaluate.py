@@ -9,8 +9,8 @@ from tiny import byte_tokenizer, tiny_module
 
 import wirework as ww
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
-from wirework.engine.probe import prepare
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 

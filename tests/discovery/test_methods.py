@@ -12,9 +12,9 @@ from wirework.discovery.eap import from_the_logits
 from wirework.discovery.methods import METHODS
 from wirework.discovery.search import Search
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
-from wirework.engine.probe import prepare
-from wirework.store.resume import Resume
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
+from wirework.runtime.resume import Resume
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 

@@ -12,8 +12,8 @@ from wirework.data.load import load_task
 from wirework.discovery.resampling import classes_of, resample, with_partners
 from wirework.discovery.search import Search
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
-from wirework.engine.probe import prepare
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 

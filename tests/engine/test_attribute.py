@@ -8,11 +8,13 @@ from tiny import CONFIGS, awkward_pairs, byte_tokenizer, even_pairs, tiny_model,
 
 from wirework.data.tokens import Pair
 from wirework.engine import attribute as module
-from wirework.engine.attribute import attribute, choose_steps
+from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS, choose_metric
+from wirework.engine.score import Score
 from wirework.errors import InputError
 from wirework.model.load import load_model
-from wirework.store.resume import Resume
+from wirework.runtime.resume import Resume
+from wirework.runtime.runtime import Runtime
 
 NLL = METRICS["nll"]
 
@@ -72,10 +74,10 @@ def test_a_function_that_ignores_the_logits_is_refused():
 def test_scores_do_not_depend_on_the_batch_or_the_tile(budget, float64, monkeypatch):
     model = tiny_model("mistral")
     pairs = [replace(p, row=8 * s + p.row, chunk=8 * s + p.chunk) for s in range(4) for p in awkward_pairs(s)]
-    whole = attribute(model, pairs, NLL, group=by_row, budget=10_000).sums
-    assert_same(attribute(model, pairs, NLL, group=by_row, budget=budget).sums, whole)
+    whole = attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=10_000)).sums
+    assert_same(attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=budget)).sums, whole)
     monkeypatch.setitem(module.TILE_BYTES, "cpu", 1)
-    assert_same(attribute(model, pairs, NLL, group=by_row, budget=10_000).sums, whole)
+    assert_same(attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=10_000)).sums, whole)
 
 
 def test_scores_by_position_sum_to_the_whole_and_are_zero_on_the_shared_prefix():
@@ -141,7 +143,7 @@ def test_tokens_without_a_partner_are_run_once_however_many_steps_there_are():
 
 def test_eap_with_kl_is_refused_with_the_reason():
     with pytest.raises(InputError, match="zero gradient"):
-        choose_steps("eap", METRICS["kl"])
+        Score.for_metric(METRICS["kl"], "eap")
 
 
 def test_half_precision_is_summed_in_float32():
@@ -182,9 +184,9 @@ def test_interrupted_scoring_resumes_without_redoing_rows(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        attribute(model, pairs, NLL, budget=1, progress=stop, resume=resume)
+        attribute(model, pairs, NLL, Runtime(batch_tokens=1, progress=stop, resume=resume))
     seen = []
-    resumed = attribute(model, pairs, NLL, progress=lambda _, done, __: seen.append(done), resume=resume)
+    resumed = attribute(model, pairs, NLL, Runtime(progress=lambda _, done, __: seen.append(done), resume=resume))
     assert seen[0] == 3
     assert_same(resumed.sums, attribute(model, pairs, NLL).sums)
 
@@ -194,7 +196,7 @@ def assert_gradient_matches_finite_differences(model, metric, steps):
     probe = torch.randn(model.graph.size, generator=generator, dtype=torch.float64)
     weights = [weight for weight in model.module.parameters() if weight.requires_grad]
     moves = [torch.randn(w.shape, generator=generator, dtype=torch.float64) for w in weights]
-    scores = attribute(model, pairs, metric, steps=steps, budget=30, differentiable=True).sums[0]
+    scores = attribute(model, pairs, metric, steps=steps, runtime=Runtime(batch_tokens=30), differentiable=True).sums[0]
     gradients = torch.autograd.grad(scores @ probe, weights)
 
     def after(size):

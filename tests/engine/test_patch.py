@@ -7,7 +7,8 @@ from tiny import CONFIGS, awkward_pairs, even_pairs, tiny_model
 
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS, nll
-from wirework.engine.patch import patch, patches
+from wirework.engine.patch import patch, preparer
+from wirework.runtime.runtime import Runtime
 
 
 def random_weights(model, seed=0):
@@ -75,9 +76,9 @@ def test_a_late_cut_skips_the_layers_before_it_and_nothing_goes_stale(edge, floa
     model, pairs, calls = tiny_model("llama"), awkward_pairs(), []
     weights = torch.ones(model.graph.size, dtype=torch.float64)
     weights[model.graph.edge_index(edge)] = 0
-    (prepared,) = patches(model, pairs)
+    prepared = preparer(model, pairs, "interchange")(pairs)
     prepared(random_weights(model))
-    with model.layers[0].mlp.register_forward_hook(lambda *_: calls.append(1)):
+    with model.layers[0].mlp.module.register_forward_hook(lambda *_: calls.append(1)):
         ours = METRICS["kl"].loss(prepared(weights))
     assert bool(calls) == (edge == "input->m0")
     torch.testing.assert_close(ours, by_oracle(model, pairs, weights, "kl"), rtol=1e-6, atol=1e-12)
@@ -86,4 +87,6 @@ def test_a_late_cut_skips_the_layers_before_it_and_nothing_goes_stale(edge, floa
 def test_losses_do_not_depend_on_the_batch():
     model, pairs = tiny_model(), [replace(pair, chunk=0) for pair in awkward_pairs()]
     weights = [random_weights(model)]
-    torch.testing.assert_close(patch(model, pairs, weights, nll, budget=1), patch(model, pairs, weights, nll))
+    torch.testing.assert_close(
+        patch(model, pairs, weights, nll, runtime=Runtime(batch_tokens=1)), patch(model, pairs, weights, nll)
+    )

@@ -4,9 +4,10 @@ from tiny import awkward_pairs, even_pairs, tiny_model
 
 from wirework.engine import steer as steering
 from wirework.engine.metrics import nll
-from wirework.engine.record import last_token, predict_alike
+from wirework.engine.predict import predict_alike
+from wirework.engine.record import last_token
 from wirework.engine.steer import AddVector, SetHead, estimate_heads, holding, steer
-from wirework.store.resume import Resume
+from wirework.runtime.resume import Resume
 
 FAMILIES = ["gpt2", "llama-3.2", "gpt_neox", "gemma2"]
 
@@ -22,7 +23,7 @@ def plain_log_prob(model, pair, change):
         (output[0] if isinstance(output, tuple) else output)[0, end:] += change.vector
 
     if isinstance(change, SetHead):
-        handles.append(model.layers[change.layer].out.register_forward_pre_hook(set_head))
+        handles.append(model.heads_of(change.layer).out.register_forward_pre_hook(set_head))
     elif change:
         handles.append(model.layers[change.layer].block.register_forward_hook(add))
     with torch.no_grad():
@@ -93,7 +94,7 @@ def test_the_senders_at_the_last_token_sum_to_the_final_stream(family, float64):
     with model.final_norm.register_forward_pre_hook(lambda _, args: streams.append(args[0][0, -1])):
         for pair in pairs:
             model.module(torch.tensor([pair.prompt]))
-    biases = sum(layer.out.bias for layer in model.layers if layer.out.bias is not None)
+    biases = sum(heads.out.bias for _, heads in model.attention if heads.out.bias is not None)
     torch.testing.assert_close(outputs.sum(1) + biases, torch.stack(streams))
 
 

@@ -11,12 +11,13 @@ from wirework.data.tokens import Pair
 from wirework.engine import tables
 from wirework.engine.attribute import attribute, scored_batches
 from wirework.engine.metrics import METRICS
-from wirework.engine.options import Options
 from wirework.errors import InputError
+from wirework.inputs.options import Options
+from wirework.runtime.resume import Resume
+from wirework.runtime.runtime import Runtime
 from wirework.similarity.kernels import choose_kernel
 from wirework.similarity.memory import stability_bytes
 from wirework.similarity.statistics import Blocks, estimate
-from wirework.store.resume import Resume
 
 NLL = METRICS["nll"]
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
@@ -76,9 +77,13 @@ def test_a_batch_holds_no_more_lines_than_its_table_may(monkeypatch):
 
 def test_the_table_that_is_saved_is_the_one_that_is_summed_into(tmp_path, monkeypatch):
     places = []
-    monkeypatch.setattr("wirework.store.resume.SAVE_SECONDS", 0)
-    monkeypatch.setattr("wirework.store.resume.write_arrays", lambda *args: places.append(args[-1]["sums"].ctypes.data))
-    scored = attribute(tiny_model(), even_pairs(4), NLL, budget=1, resume=Resume.of(tmp_path / "state", {}))
+    monkeypatch.setattr("wirework.runtime.resume.SAVE_SECONDS", 0)
+    monkeypatch.setattr(
+        "wirework.runtime.resume.write_arrays", lambda *args: places.append(args[-1]["sums"].ctypes.data)
+    )
+    scored = attribute(
+        tiny_model(), even_pairs(4), NLL, Runtime(batch_tokens=1, resume=Resume.of(tmp_path / "state", {}))
+    )
     assert len(places) >= 4
     assert set(places) == {scored.sums.data_ptr()}
 
@@ -94,8 +99,10 @@ def test_a_stop_in_the_middle_of_adding_a_batch_never_counts_that_batch_twice(tm
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(torch, "cat", stop_once_the_third_is_added)
-        attribute(model, pairs, NLL, budget=1, resume=resume)
-    torch.testing.assert_close(attribute(model, pairs, NLL, resume=resume).sums, attribute(model, pairs, NLL).sums)
+        attribute(model, pairs, NLL, Runtime(batch_tokens=1, resume=resume))
+    torch.testing.assert_close(
+        attribute(model, pairs, NLL, Runtime(resume=resume)).sums, attribute(model, pairs, NLL).sums
+    )
 
 
 @pytest.mark.parametrize("kernel", ["spearman", "cosine", "overlap"])

@@ -11,8 +11,8 @@ from tiny import byte_tokenizer, save_tiny, tiny_module
 
 import wirework as ww
 from wirework.model import fingerprint
+from wirework.runtime.resume import Resume
 from wirework.store.arrays import write_arrays
-from wirework.store.resume import Resume
 
 
 def test_any_one_weight_changes_the_fingerprint_and_the_stamp(tmp_path, monkeypatch):

@@ -15,8 +15,8 @@ from tiny import CONFIGS, byte_tokenizer, save_tiny, tiny_model, tiny_module
 
 import wirework as ww
 from wirework.engine.check import check
+from wirework.model.configs import window_of
 from wirework.model.families import FAMILIES
-from wirework.model.model import window_of
 from wirework.model.weights import effective
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
@@ -103,7 +103,7 @@ def test_gemma_2_keeps_its_attention_soft_cap_whatever_kernel_it_was_loaded_with
 def test_the_self_check_finds_a_wrong_window_of_any_length(family, window):
     model = tiny_model(family, torch.float32, sliding_window=window)
     assert check(model, slopes=False).passed
-    assert (model.config.sliding_window, model.layers[0].window) == (window, window)
+    assert (model.config.sliding_window, model.layers[0].heads.window) == (window, window)
     right = model.layers[0]
     for wrong in (None, window + 1):
         model.layers[0] = replace(right, window=wrong)
@@ -117,7 +117,7 @@ def test_windows_follow_layer_types_and_a_setting_that_the_model_ignores_is_igno
     config = transformers.Cohere2Config(**sizes, **kinds)
     assert [window_of(config, layer) for layer in range(2)] == [None, 20]
     stray = tiny_model("llama", torch.float32, sliding_window=20)
-    assert [layer.window for layer in stray.layers] == [None, None]
+    assert [layer.heads.window for layer in stray.layers] == [None, None]
     assert check(stray, slopes=False).passed
 
 

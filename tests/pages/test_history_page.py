@@ -5,10 +5,10 @@ import pytest
 from tiny import byte_tokenizer, tiny_module
 
 import wirework as ww
+from wirework.monitor.events import Rules
+from wirework.monitor.history import History
+from wirework.monitor.milestones import Event, Measurement, Milestone
 from wirework.pages.page import render
-from wirework.training.events import Rules
-from wirework.training.history import History
-from wirework.training.milestones import Event, Milestone, Reading
 
 HOSTILE = "<b>$\\x$ {{7*7}}"
 
@@ -20,7 +20,7 @@ def course(tmp_path, planted):
     def build(names, count):
         def reading(n):
             right = (True, n >= 4)
-            return Reading(n / 50, (n / 50 - 0.1, n / 50 + 0.1), 0.04, 0.6, 0.5, (1.0, 2.0), right, 0.5, 1 - n / 50)
+            return Measurement(n / 50, (n / 50 - 0.1, n / 50 + 0.1), 0.04, 0.6, 0.5, (1.0, 2.0), right, 0.5, 1 - n / 50)
 
         events = (Event("grokking", 40, names[-1], 0.001, "It rose."),)
         milestones = [Milestone(10 * n, dict.fromkeys(names, reading(n)), {}, events * (n == 4)) for n in range(count)]

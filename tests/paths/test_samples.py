@@ -7,8 +7,8 @@ from tiny import byte_tokenizer
 
 from wirework.data.tokens import Encoder
 from wirework.errors import InputError
-from wirework.paths.samples import Supply
-from wirework.paths.screening import Wanted, candidates
+from wirework.paths.samples import SampleSource
+from wirework.paths.screening import SampleCounts, candidates
 from wirework.paths.skills import SKILLS, choose_skills
 
 TOKENIZER = byte_tokenizer()
@@ -16,7 +16,7 @@ IOI = [{"prompt": "When Ann and Bob went out, Bob gave a pen to", "answer": "Ann
 
 
 def source(name, data=None, max_tokens=1024, **columns):
-    return Supply(name, data, Encoder(TOKENIZER, 2**31), max_tokens, Random(0), columns)
+    return SampleSource(name, data, Encoder(TOKENIZER, 2**31), max_tokens, Random(0), columns)
 
 
 def texts(name, data=None, count=20, **more):
@@ -48,7 +48,7 @@ def test_induction_takes_a_repeat_from_a_corpus_and_replaces_only_its_first_half
 def test_pieces_of_words_are_no_samples(gpt2):
     corpus = ["a cameraman, then a cameraman", "one red fox saw a red fox. Then a red foxglove"]
     for name, expected in {"induction": {" one red fox saw a red"}, "previous-token": {" then a", " one red"}}.items():
-        read = Supply(name, corpus, Encoder(gpt2.tokenizer), 1024, Random(0))
+        read = SampleSource(name, corpus, Encoder(gpt2.tokenizer), 1024, Random(0))
         found = {gpt2.tokenizer.decode(sample.original[1:]) for sample in SKILLS[name].draw(read)}
         assert expected <= found and not any("camer" in text or "gl" in text for text in found)
 
@@ -137,8 +137,8 @@ def test_samples_that_are_left_out_are_counted():
     rows = [{"original": f"a{n % 12}", "background": "b"} for n in range(14)]
     rows += [{"original": "same", "background": "same"}, {"original": "too long a text", "background": "b"}]
     ((skill, _),), read = choose_skills({"mine": rows}).values(), source("mine", rows, max_tokens=8)
-    assert len(candidates(skill, read, Wanted(10, 0, False)).samples) == 12
+    assert len(candidates(skill, read, SampleCounts(10, 0, False)).samples) == 12
     for count in ("repeats: 2", "longer than --max-tokens 8: 1", "the same as their background: 1"):
         assert count in read.notes[0]
     with pytest.raises(InputError, match=r"at least 20 samples are needed, and rows gives 12.*--held-out 0"):
-        candidates(skill, read, Wanted(10, 10, False))
+        candidates(skill, read, SampleCounts(10, 10, False))

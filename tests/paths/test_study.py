@@ -18,7 +18,7 @@ from wirework.cli.main import main
 from wirework.data.tokens import Encoder
 from wirework.model.load import load_model
 from wirework.paths import backgrounds, pruning, screening
-from wirework.paths.lab import Lab
+from wirework.paths.job_cache import JobCache
 from wirework.paths.removal import run_with
 from wirework.paths.samples import Sample
 from wirework.paths.skills import SKILLS
@@ -41,7 +41,7 @@ def ids(text):
 
 @pytest.fixture(scope="module")
 def lab():
-    return Lab(load_model(tiny_module(), TOKENIZER), Encoder(TOKENIZER))
+    return JobCache(load_model(tiny_module(), TOKENIZER), Encoder(TOKENIZER))
 
 
 def test_a_groups_circuit_is_what_find_gives_for_the_models_own_predictions(lab):
@@ -241,7 +241,7 @@ def test_induction_leaves_out_what_the_model_would_say_anyway(lab, monkeypatch):
         screening, "successes", lambda _, own: [x.answers[0][0] > (x.original == x.background) for x in own]
     )
     pool = screening.Candidates("induction", SKILLS["induction"], "rows", samples)
-    drawn = screening.screen(lab, pool, screening.Wanted(30, 0, False), [])
+    drawn = screening.screen(lab, pool, screening.SampleCounts(30, 0, False), [])
     assert drawn.samples == samples[1::4] and drawn.about["accuracy"] == 0.75
 
 

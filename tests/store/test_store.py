@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from wirework.errors import InputError
+from wirework.runtime.resume import Resume
 from wirework.store.atomic import write_text
-from wirework.store.resume import Resume
 from wirework.store.run import open_run
 
 

@@ -14,10 +14,10 @@ from wirework.data.load import load_task
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.record import last_token
 from wirework.model.load import load_model
-from wirework.store.resume import Resume
+from wirework.runtime.resume import Resume
 from wirework.vectors import measure
 from wirework.vectors.extract import rank_heads, rank_shortlist
-from wirework.vectors.measure import Trial
+from wirework.vectors.measure import VectorRows
 from wirework.vectors.screening import can_do
 
 SHOTS, PROMPTS = 3, 12
@@ -57,7 +57,7 @@ def extract(module, rows, **changes):
 
 
 def trial_of(rows):
-    return Trial.of(load_task(rows), Encoder(TOKENIZER), SHOTS, PROMPTS, 0)
+    return VectorRows.of(load_task(rows), Encoder(TOKENIZER), SHOTS, PROMPTS, 0)
 
 
 def gains_on(module, prompts):

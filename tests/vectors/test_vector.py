@@ -12,7 +12,7 @@ from wirework.cli.main import main
 from wirework.data.load import load_task
 from wirework.data.tokens import Encoder
 from wirework.store.arrays import read_arrays, write_arrays
-from wirework.vectors.measure import Trial
+from wirework.vectors.measure import VectorRows
 from wirework.vectors.prompts import in_context
 
 ROWS = [{"prompt": f"w{n}\n", "answer": "abcdefg"[n % 7], "wrong": "vwxyz"[n % 5]} for n in range(40)]
@@ -22,7 +22,7 @@ SMALL = {"shots": 3, "prompts": 4, "heads": 3, "progress": False}
 
 def test_shuffled_prompts_differ_only_in_their_labels_and_show_no_held_out_row():
     tokenizer, rows = byte_tokenizer(), [{"prompt": f"w{n} is", "answer": f"a{n}"} for n in range(40)]
-    trial = Trial.of(load_task(rows), Encoder(tokenizer), 3, 20, 0)
+    trial = VectorRows.of(load_task(rows), Encoder(tokenizer), 3, 20, 0)
     hidden = {tokenizer.decode(pair.prompt[1:]).split()[0] for pair in trial.held_out}
     assert len(hidden) == 12
     for bare, shown in zip(trial.held_out, chain(*trial.held_out_in_context), strict=True):
@@ -44,7 +44,7 @@ def test_a_long_in_context_prompt_loses_its_first_shots_and_keeps_its_query():
 def test_the_vector_and_its_heads_equal_those_from_plain_passes(float64):
     model = tiny_model("llama")
     found = ww.vector(model.module, ROWS, tokenizer=model.tokenizer, **SMALL)
-    prompts = Trial.of(load_task(ROWS), Encoder(model.tokenizer), 3, 4, 0).prompts
+    prompts = VectorRows.of(load_task(ROWS), Encoder(model.tokenizer), 3, 4, 0).prompts
     outs = [layer.self_attn.o_proj for layer in model.module.model.layers]
 
     @torch.no_grad()
@@ -69,7 +69,7 @@ def test_the_vector_and_its_heads_equal_those_from_plain_passes(float64):
 def test_injecting_a_stored_vector_gives_the_accuracy_that_was_reported(tmp_path):
     module, tokenizer = tiny_module("llama"), byte_tokenizer()
     ww.vector(module, ROWS, tokenizer=tokenizer, out=tmp_path / "v", **{**SMALL, "heads": 8})
-    stored, pairs = ww.load(tmp_path / "v"), Trial.of(load_task(ROWS), Encoder(tokenizer), 3, 4, 0).held_out
+    stored, pairs = ww.load(tmp_path / "v"), VectorRows.of(load_task(ROWS), Encoder(tokenizer), 3, 4, 0).held_out
 
     def accuracy():
         logits = [module(torch.tensor([pair.prompt])).logits[0, -1] for pair in pairs]

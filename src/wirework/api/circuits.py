@@ -1,11 +1,12 @@
 """What can be done with circuits without a model."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from wirework.api.stored import CircuitLike, PathLike, as_circuit, graph_for
+from wirework.api.stored import CircuitLike, as_circuit, graph_for
 from wirework.circuit import exports
 from wirework.circuit.imports import NeedsGraphError
+from wirework.inputs.declared import PathLike
 from wirework.similarity import comparison
 from wirework.similarity.kernels import TOP
 
@@ -22,7 +23,7 @@ def compare(first: CircuitLike, second: CircuitLike, *, top: int = TOP, model: A
 
 def export(
     circuit: CircuitLike,
-    to: str,
+    to: Literal["eap-json", "eap-pt", "mib", "csv", "dot"] | str,
     out: PathLike,
     *,
     edges: int | None = None,

@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import wraps
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from torch import nn
 from transformers import Trainer
 
 from wirework.data.load import Data
-from wirework.engine.options import Options
-from wirework.errors import InputError, choose, warn
-from wirework.model.model import Model
-from wirework.progress import bars, silent
-from wirework.training.callback import same_random_state
-from wirework.training.config import read_config
-from wirework.training.defences import STRATEGIES
-from wirework.training.defences.callback import Defending
-from wirework.training.defences.lesson import Lesson, default_lessons
-from wirework.training.defences.strategy import Settings
+from wirework.defences import STRATEGIES, StrategyName
+from wirework.defences.callback import DefenceCallback
+from wirework.defences.strategy import DefenceSettings, Settings
+from wirework.defences.train_task import TrainTask, default_tasks
+from wirework.errors import InputError, choose
+from wirework.inputs.config import validated
+from wirework.inputs.declared import CommonOptions
+from wirework.inputs.options import COMMON, Options, warn_of_ignored
+from wirework.model.language_model import LanguageModel
+from wirework.monitor.callback import same_random_state
+
+
+class DefenceOptions(CommonOptions, DefenceSettings, total=False):
+    """The common options, and the keys of a config's `[defence]` table."""
 
 
 class Defence:
@@ -30,14 +34,20 @@ class Defence:
     """
 
     def __init__(
-        self, strategy: str = "uniform-interleaved", protect: Data | Mapping[str, Data] | None = None, **settings: Any
+        self,
+        strategy: StrategyName = "uniform-interleaved",
+        protect: Data | Mapping[str, Data] | None = None,
+        **settings: Unpack[DefenceOptions],
     ) -> None:
-        common = {field.name for field in fields(Options)}
-        self._options = Options.of({name: value for name, value in settings.items() if name in common})
-        choose({"heads": None}, self._options.graph, "graph for a defence")
-        own = read_config({name: value for name, value in settings.items() if name not in common}, "forget", Settings)
-        build = choose(STRATEGIES, strategy, "strategy")
-        self._strategy = build(own, self._options.seed, budget=self._options.batch_tokens)
+        common = {name: value for name, value in settings.items() if name in COMMON}
+        own = {name: value for name, value in settings.items() if name not in COMMON}
+        options, checked = Options.of(common), validated(own, Settings)
+        choose({"heads": None}, options.graph, "graph for a defence")
+        self._strategy = choose(STRATEGIES, strategy, "strategy")(checked, options.seed, options.runtime)
+        self._options = replace(options, needs_anatomy=self._strategy.needs_anatomy)
+        warn_of_ignored(own, [name for name in own if name not in self._strategy.reads], strategy)
+        if protect is None:
+            warn_of_ignored(common, ["columns"], "the default tasks")
         self._protect = protect if protect is None or isinstance(protect, Mapping) else {"protected": protect}
         if self._protect == {}:
             raise InputError("protect names no data. Leave it out to defend the built-in tasks.")
@@ -54,14 +64,15 @@ class Defence:
         if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
             raise InputError("wirework cannot defend a model under FSDP or DeepSpeed. Use DDP.")
         if any(
-            isinstance(one, Defending) and one.strategy is self._strategy for one in trainer.callback_handler.callbacks
+            isinstance(one, DefenceCallback) and one.strategy is self._strategy
+            for one in trainer.callback_handler.callbacks
         ):
             raise InputError("This defence is attached to this Trainer already.")
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         self._options = replace(self._options, tokenizer=self._options.tokenizer or tokenizer)
         model, train = self._begin(trainer.model), trainer.train
         self._strategy.require(model)
-        trainer.add_callback(Defending(trainer, model, self._strategy))
+        trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
 
         # Callbacks are not told of an exception, and hooks must come off after Ctrl-C too.
         @wraps(train)
@@ -78,52 +89,50 @@ class Defence:
 
     def remember(self, model: nn.Module, data: Data, name: str | None = None) -> Self:
         """Defend from now on one more task, which the model has just learned."""
-        loaded = self._begin(model) if self._protect else self._options.model(model)
-        self._remember(loaded, name or f"task {len(self._strategy.lessons) + 1}", data)
+        loaded = self._begin(model) if self._protect else self._options.language_model(model)
+        self._remember(loaded, name or f"task {len(self._strategy.tasks) + 1}", data)
         return self
 
     @contextmanager
     def holding(self, model: nn.Module) -> Iterator[None]:
         """`fixed-fv` trains with heads held by hooks, which no checkpoint stores. Use the model within this block."""
-        with self._strategy.holding(self._options.model(model)):
+        with self._strategy.holding(self._options.language_model(model)):
             yield
 
     @property
     def kept(self) -> dict[str, Any]:
         """The tasks defended; for replay, the rows of each and the batches so far; for `fixed-fv`, the heads."""
-        return {"tasks": [lesson.name for lesson in self._strategy.lessons], **self._strategy.tally()}
+        return {"tasks": [task.name for task in self._strategy.tasks], **self._strategy.tally()}
 
     def __repr__(self) -> str:
         return f"Defence({self.kept})"
 
-    def _begin(self, module: Any) -> Model:
-        model = self._options.model(module)
-        if self._strategy.lessons:
+    def _begin(self, module: Any) -> LanguageModel:
+        model = self._options.language_model(module)
+        if self._strategy.tasks:
             return model
         for name, data in (self._protect or {}).items():
             self._remember(model, name, data)
         if self._protect is None:
             with self._working(model):
-                lessons, self._strategy.notes = default_lessons(model, self._options)
-                for lesson, _ in lessons:
-                    self._strategy.remember(model, lesson)
+                tasks, self._strategy.notes = default_tasks(model, self._options)
+                for task, _ in tasks:
+                    self._strategy.remember(model, task)
         return model
 
-    def _remember(self, model: Model, name: str, data: Data) -> None:
+    def _remember(self, model: LanguageModel, name: str, data: Data) -> None:
         if name in self.kept["tasks"]:
             raise InputError(f"A task named {name!r} is defended already. Give this one another name.")
         options = replace(self._options, tokenizer=model.tokenizer)
         with self._working(model):
-            lesson = Lesson.of(name, model.module, options.task(data), options, ended=False)
-            self._strategy.notes += lesson.notes
-            self._strategy.remember(model, lesson)
+            task = TrainTask.of(name, model.module, options.task(data), options, ended=False)
+            self._strategy.notes += task.notes
+            self._strategy.remember(model, task)
 
     @contextmanager
-    def _working(self, model: Model) -> Iterator[None]:
+    def _working(self, model: LanguageModel) -> Iterator[None]:
         strategy = self._strategy
-        strategy.team = self._options.team()
-        with bars(self._options.progress and strategy.team.leads) as strategy.progress, same_random_state(model.device):
+        with self._options.running() as strategy.runtime, same_random_state(model.device):
             yield
-        notes, strategy.notes, strategy.progress = strategy.notes, [], silent
-        for note in notes if strategy.team.leads else ():
-            warn(note)
+        notes, strategy.notes, strategy.runtime = strategy.notes, [], strategy.runtime.quiet()
+        strategy.runtime.announce(notes)

@@ -4,28 +4,29 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wirework.api.stored import CircuitLike, as_found, graph_for, with_model
-from wirework.circuit.circuit import Scores, complement_of
+from wirework.circuit.circuit import Scores, complement_of, provenance
 from wirework.circuit.graph import Graph
 from wirework.data.load import Data
 from wirework.engine import attribute as scoring
 from wirework.engine import check as checking
 from wirework.engine import patch as patching
-from wirework.engine.doubts import saturation
+from wirework.engine.diagnostics import saturation
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.engine.options import Options
-from wirework.engine.probe import prepare
+from wirework.engine.score import IG_STEPS, Score
 from wirework.engine.tables import Grouping, require_room
 from wirework.errors import InputError, choose, warn
-from wirework.model.load import Source, load_model
+from wirework.inputs.declared import CommonOptions, MetricName, ScoreName
+from wirework.inputs.options import Options, warn_of_ignored
+from wirework.inputs.probe import prepare
+from wirework.model.load import Source
 from wirework.model.masks import stored_masks
-from wirework.progress import bars
 
 GROUPINGS: dict[str, Grouping] = {
     "set": lambda pair: 0,
@@ -56,23 +57,21 @@ def attribute(
     model: Source,
     data: Data,
     *,
-    method: str = "eap",
-    metric: str | MetricFunction = "nll",
-    steps: int = scoring.IG_STEPS,
-    per: str = "set",
-    **options: Any,
+    method: ScoreName = "eap",
+    metric: MetricName | MetricFunction = "nll",
+    steps: int = IG_STEPS,
+    per: Literal["set", "chunk", "example", "position"] | str = "set",
+    **options: Unpack[CommonOptions],
 ) -> EdgeScores:
     """Every edge's score for the whole `set`, or per `chunk`, `example` or `position`."""
     common, loss, group = Options.of(options), choose_metric(metric), choose(GROUPINGS, per, "grouping")
-    steps = scoring.choose_steps(method, loss, steps)
+    steps = Score.for_metric(loss, method, steps).ig_steps
     probe = prepare(model, data, loss, common)
     if graph := graph_for(common.source(model), common.family, common.graph):  # before the weights load
         require_room(probe.pairs, group, graph.size)
     pairs, loaded = probe.pairs, common.model(model, probe.encoder.tokenizer)
-    with bars(common.progress) as progress:
-        scored = scoring.attribute(
-            loaded, pairs, loss, steps=steps, group=group, budget=common.batch_tokens, progress=progress
-        )
+    with common.alone().running() as runtime:
+        scored = scoring.attribute(loaded, pairs, loss, runtime, steps=steps, group=group)
     saturation(loss, steps, scored.losses)
     sums = scored.sums.numpy()  # changed in place from here on, since a copy may not fit
     if group is None:
@@ -94,10 +93,10 @@ def patch(
     data: Data,
     circuit: CircuitLike | Tensor,
     *,
-    metric: str | MetricFunction = "nll",
-    ablation: str | None = None,
+    metric: MetricName | MetricFunction = "nll",
+    ablation: Literal["interchange", "mean", "zero"] | str | None = None,
     complement: bool = False,
-    **options: Any,
+    **options: Unpack[CommonOptions],
 ) -> Tensor:
     """Each row's loss with only a circuit's edges kept, or only its complement's.
 
@@ -105,14 +104,15 @@ def patch(
     The ablation and the way of tokenising are the circuit's own unless given.
     In place of a circuit, give a weight per edge: 1 keeps it, 0 cuts it, and the losses are differentiable.
     """
+    common = Options.of(options)
     if not isinstance(circuit, Tensor):
-        given = Options.of(options)
-        circuit = with_model(circuit, given.source(model), given.family)
-        options, ablation = as_found(circuit, data) | options, ablation or circuit.made.get("ablation")
+        circuit = with_model(circuit, common.source(model), common.family)
+        common = Options.of({**as_found(circuit, data), **options})
+        ablation = ablation or provenance(circuit).ablation
     elif circuit.ndim != 1 or not circuit.isfinite().all():
         raise InputError(f"Give one finite weight for each edge, in one dimension. These have shape {circuit.shape}.")
     ablation = ablation or "interchange"
-    common, loss = Options.of(options), choose_metric(metric)
+    loss = choose_metric(metric)
     choose(patching.ABLATIONS, ablation, "ablation")
     probe = prepare(model, data, loss, common)
     loaded, masks = common.model(model, probe.encoder.tokenizer), {}
@@ -124,24 +124,14 @@ def patch(
         masks = {} if complement else stored_masks(loaded, circuit.extras)
     if weights.shape != (loaded.graph.size,):
         raise InputError(f"{loaded.name} has {loaded.graph.size:,} edges, and the circuit has {weights.numel():,}.")
-    with bars(common.progress) as progress:
-        (losses,) = patching.patch(
-            loaded,
-            loss.fit(probe.pairs),
-            [weights],
-            loss.loss,
-            masks=[masks],
-            ablation=ablation,
-            budget=common.batch_tokens,
-            progress=progress,
-        )
+    with common.alone().running() as runtime:
+        pairs = loss.fit(probe.pairs)
+        (losses,) = patching.patch(loaded, pairs, [weights], loss.loss, runtime, masks=[masks], ablation=ablation)
     return losses[torch.tensor([pair.row for pair in probe.pairs]).argsort()]
 
 
-def check(model: Source, **options: Any) -> checking.Check:
+def check(model: Source, **options: Unpack[CommonOptions]) -> checking.Check:
     """Test, on random tokens, that wirework reads this model exactly."""
     common = Options.of(options)
-    loaded = load_model(
-        common.source(model), common.tokenizer, common.device, common.dtype, common.family, common.graph
-    )
-    return checking.check(loaded, common.seed)
+    warn_of_ignored(options, ("limit", "columns", "bos", "chat", "max_tokens", "batch_tokens"), "check")
+    return checking.check(common.unchecked_model(model), common.seed)

@@ -2,33 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from wirework.api.stored import PathLike
-from wirework.engine.options import Options
-from wirework.errors import choose
-from wirework.model.load import DTYPES, choose_device
-from wirework.progress import bars
-from wirework.store.run import PAGE
-from wirework.training.config import Config, read_config
-from wirework.training.defences import STRATEGIES
-from wirework.training.forgetting.experiment import run_plan
-from wirework.training.forgetting.plan import Plan
-from wirework.training.forgetting.result import Forgetting
+from wirework.api.runs import run_folder
+from wirework.defences import STRATEGIES, StrategyName
+from wirework.errors import choose, spelt_as_keys
+from wirework.experiments.config import Config, read_config
+from wirework.experiments.forgetting.experiment import run_plan
+from wirework.experiments.forgetting.plan import Plan
+from wirework.experiments.forgetting.result import Forgetting
+from wirework.inputs.declared import MachineOptions, PathLike, ScoreName
+from wirework.inputs.options import Options
+from wirework.model.load import DTYPES
+from wirework.runtime.devices import choose_device
 
-OPTIONS = dict.fromkeys(["batch_tokens", "device", "dtype", "family", "progress", "tokenizer"])
+OPTIONS = dict.fromkeys(MachineOptions.__annotations__)
+KEYS = {"by": "tasks.by", "columns": "tasks.columns", "max_tokens": "max_tokens", "chat": "chat"}
+"""The options of other jobs that are keys of the config here."""
 
 
 def forget(
     config: Config,
     *,
     out: PathLike,
-    strategies: str | Sequence[str] | None = None,
+    strategies: StrategyName | Sequence[StrategyName] | None = None,
     seeds: Sequence[int] | None = None,
     changes: Mapping[str, Any] | None = None,
-    method: str | None = None,
+    method: ScoreName | None = None,
     steps: int | None = None,
-    **options: Any,
+    **options: Unpack[MachineOptions],
 ) -> Forgetting:
     """Run a TOML file, a preset or a dict of the same tables, for each strategy and seed. A stopped run resumes.
 
@@ -39,7 +41,7 @@ def forget(
         choose(OPTIONS, name, "option")
     common, changes = Options.of(options), dict(changes or {})
     choose(DTYPES, common.dtype or "float32", "dtype")
-    choose_device(common.device)
+    choose_device(common.runtime.device)
     if strategies is not None:
         names = [strategies] if isinstance(strategies, str) else list(strategies)
         changes["strategies"] = list(STRATEGIES) if "all" in names else names
@@ -50,11 +52,5 @@ def forget(
     if steps is not None:
         changes["measure.steps"] = steps
     plan = read_config(config, "forget", Plan, changes, Path(out))
-    with bars(common.progress and common.team().leads) as progress:
-        return run_plan(plan, Path(out), common, progress, _write_page)
-
-
-def _write_page(result: Forgetting) -> None:
-    from wirework.api.reports import report  # matplotlib is slow to import
-
-    report(result, out=result.folder / PAGE)
+    with common.running() as runtime, spelt_as_keys(KEYS):
+        return run_plan(plan, run_folder("forget", out, runtime), common, runtime)

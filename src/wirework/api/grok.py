@@ -4,17 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wirework.api.live_page import LivePage
-from wirework.api.stored import PathLike
-from wirework.engine.options import Options
-from wirework.engine.team import Team
+from wirework.api.runs import run_folder
 from wirework.errors import InputError
-from wirework.model.load import choose_device
-from wirework.progress import bars
-from wirework.training.config import Config, read_config
-from wirework.training.grok_config import Grok
-from wirework.training.grokking import run_grok
-from wirework.training.history import History
+from wirework.experiments.config import Config, read_config
+from wirework.experiments.grok_config import Grok
+from wirework.experiments.grokking import run_grok
+from wirework.inputs.declared import PathLike, ScoreName
+from wirework.inputs.options import Options
+from wirework.monitor.history import History
+from wirework.runtime.devices import choose_device
 
 
 def grok(
@@ -23,7 +21,7 @@ def grok(
     out: PathLike,
     changes: Mapping[str, Any] | None = None,
     seed: int | None = None,
-    method: str | None = None,
+    method: ScoreName | None = None,
     steps: int | None = None,
     tokenizer: Any = None,
     device: str | None = None,
@@ -38,8 +36,7 @@ def grok(
     settings = read_config(config, "grok", Grok, changes, Path(out))
     if tokenizer is not None and not settings.model.name:
         raise InputError("A new model gets a tokenizer made from its data. Give a tokenizer only with model.name.")
-    options = Options.of({"device": device, "tokenizer": tokenizer})
-    team = Team.launched(device)
-    choose_device(device)
-    with bars(progress and team.leads) as shown:
-        return run_grok(settings, Path(out), options, team, shown, LivePage())
+    options = Options.of({"device": device, "tokenizer": tokenizer, "progress": progress})
+    with options.running() as runtime:
+        choose_device(device)
+        return run_grok(settings, run_folder("grok", out, runtime), options, runtime)

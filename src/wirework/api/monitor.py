@@ -4,25 +4,27 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from torch import nn
 
-from wirework.api.live_page import LivePage
-from wirework.api.stored import PathLike
+from wirework.api.runs import run_folder
 from wirework.engine.check import check
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.engine.options import Options
+from wirework.engine.score import Score
 from wirework.errors import InputError, warn
-from wirework.model.load import unwrap
-from wirework.model.model import Model
-from wirework.training.callback import Pace, Watching, event_kinds, install, same_random_state
-from wirework.training.events import Rules
-from wirework.training.history import History
-from wirework.training.milestones import TRAIN, VALIDATION, Event
-from wirework.training.probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
-from wirework.training.score import Score, require_loss
-from wirework.training.watcher import Watcher, as_now, cause_of
+from wirework.inputs.declared import CommonOptions, MetricName, PathLike, ScoreName
+from wirework.inputs.options import Options
+from wirework.inputs.watched_probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
+from wirework.model.anatomy import HookedModel
+from wirework.model.load import reload, unwrap
+from wirework.monitor.callback import MonitorCallback, Schedule, event_kinds, install, same_random_state
+from wirework.monitor.events import Rules
+from wirework.monitor.history import History
+from wirework.monitor.milestones import TRAIN, VALIDATION, Event
+from wirework.monitor.readings import CircuitReading
+from wirework.monitor.recorder import Recorder, cause_of
+from wirework.monitor.score import require_loss, score_of_run
 
 GROSS = 0.1
 """An error of the self-check that no choice of precision explains."""
@@ -43,25 +45,25 @@ class Monitor:
         every: int = 200,
         out: PathLike | None = None,
         by: Grouping = None,
-        metric: str | MetricFunction = "nll",
-        method: str | None = None,
+        metric: MetricName | MetricFunction = "nll",
+        method: ScoreName | None = None,
         steps: int | None = None,
         reference: int | None = None,
         share: float | None = None,
         alpha: float = Rules.alpha,
         drop: float = Rules.drop,
-        **options: Any,
+        **options: Unpack[CommonOptions],
     ) -> None:
         self._probes, self._out, self._by = probes, out, by
         self._options, self._metric = Options.of(options), choose_metric(metric)
         self._method, self._steps = method, steps
         Score.of(method, steps)
         require_loss(self._metric)
-        require_named(probes, by)
-        self._pace, self._rules = Pace(every, share), Rules(alpha, drop, reference)
+        require_named(probes, by, options)
+        self._schedule, self._rules = Schedule(every, share), Rules(alpha, drop, reference)
         self._held = ExitStack()
-        self._watcher: Watcher | None = None
-        self._model: Model | None = None
+        self._recorder: Recorder | None = None
+        self._model: HookedModel | None = None
         self._step = 0
 
     def attach(self, trainer: Any, *, stop_on: str | Collection[str] = (), save_on: str | Collection[str] = ()) -> Self:
@@ -76,11 +78,11 @@ class Monitor:
             raise InputError("wirework cannot read Liger's fused layers exactly. Use `wirework watch` on checkpoints.")
         folder = Path(trainer.args.output_dir) / "wirework"
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
-        watcher, model = self._prepare(trainer.model, tokenizer, folder)
-        if "grokking" in stop | save and not {TRAIN, VALIDATION} <= watcher.probes.keys():
+        recorder, model = self._prepare(trainer.model, tokenizer, folder)
+        if "grokking" in stop | save and not {TRAIN, VALIDATION} <= recorder.probes.keys():
             raise InputError("A grokking event needs two probes named train and validation.")
-        watcher.saves_in = Path(trainer.args.output_dir)
-        install(trainer, Watching(trainer, watcher, self._pace, stop, save, model))
+        recorder.saves_in = Path(trainer.args.output_dir)
+        install(trainer, MonitorCallback(trainer, recorder, self._schedule, model, stop, save))
         return self
 
     def step(self, model: nn.Module, step: int, *, last: bool = False) -> tuple[Event, ...]:
@@ -88,17 +90,17 @@ class Monitor:
 
         It measures at the first call, every `every` steps and if `last`, and returns that step's events.
         """
-        if self._watcher is None or self._model is None:
-            watcher, loaded = self._prepare(model, None, Path("wirework-monitor"))
-            self._watcher, self._model = self._held.enter_context(watcher), loaded
-            self._pace.begin()
-            watcher.rewind(step)
+        if self._recorder is None or self._model is None:
+            recorder, loaded = self._prepare(model, None, Path("wirework-monitor"))
+            self._recorder, self._model = self._held.enter_context(recorder), loaded
+            self._schedule.begin()
+            recorder.rewind(step)
         elif step < self._step:
             warn("The monitor's step went back, and it measures only new steps. Count updates across epochs.")
         if unwrap(model) is not self._model.module:
-            self._model = as_now(self._model, model)
+            self._model = reload(self._model, model)
         self._step = step
-        milestone = self._pace.look(self._watcher, self._model, step, last)
+        milestone = self._schedule.measure_if_due(self._recorder, self._model, step, last)
         if last:
             self.close()
         return milestone.events if milestone else ()
@@ -117,39 +119,39 @@ class Monitor:
     @property
     def history(self) -> History:
         """The milestones so far."""
-        if self._watcher is None:
+        if self._recorder is None:
             raise InputError("This monitor has measured nothing yet. Attach it to a Trainer, or call its step.")
-        return self._watcher.history
+        return self._recorder.history
 
-    def _prepare(self, module: nn.Module, tokenizer: Any, folder: Path) -> tuple[Watcher, Model]:
+    def _prepare(self, module: nn.Module, tokenizer: Any, folder: Path) -> tuple[Recorder, HookedModel]:
         """Everything that can be refused is refused here, before the first step."""
-        folder, team = Path(self._out or folder), self._options.team()
-        score = team.lead(lambda: Score.for_run(folder, self._method, self._steps))
+        path, runtime = Path(self._out or folder), self._options.launch()
+        held = run_folder("monitor", path, runtime)
+        score = score_of_run(held, self._method, self._steps)
         model = self._options.model(module, self._options.tokenizer or tokenizer)
         options = replace(self._options, tokenizer=model.tokenizer)
         with same_random_state(model.device):
             _require_exact(model)
             if self._probes is None:
-                chosen = team.lead(lambda: chosen_before(folder) or list(default_probes(model, self._metric, options)))
+                chosen = runtime.processes.on_main(
+                    lambda: chosen_before(path) or list(default_probes(model, self._metric, options))
+                )
                 probes = default_probes(model, self._metric, options, chosen)
             else:
                 probes = own_probes(model.module, self._probes, self._metric, options, self._by)
-        self._watcher = Watcher(
+        self._recorder = Recorder(
             probes,
-            folder,
-            score=score,
+            [CircuitReading(score, self._metric)],
+            held,
+            runtime,
             settings={"graph": str(model.graph), "default_probes": self._probes is None},
-            made={"model": model.name, "every": self._pace.every, "share": self._pace.share},
+            made={"model": model.name, "every": self._schedule.every, "share": self._schedule.share},
             rules=self._rules,
-            metric=self._metric,
-            budget=options.batch_tokens,
-            team=team,
-            publish=LivePage(),
         )
-        return self._watcher, model
+        return self._recorder, model
 
 
-def _require_exact(model: Model) -> None:
+def _require_exact(model: HookedModel) -> None:
     """Libraries that fuse layers for speed leave the modules in place, and compute without calling them."""
     try:
         failed = [one.name for one in check(model, slopes=False).checks if not one.error <= GROSS]

@@ -4,20 +4,21 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Unpack
 
 from wirework.data.load import Data
 from wirework.data.subtasks import By
 from wirework.data.tokens import Pair
-from wirework.engine.attribute import IG_STEPS, choose_steps
-from wirework.engine.batch import shared_prefix
-from wirework.engine.budget import free_bytes
 from wirework.engine.cost import cost_of, operations_per_second
+from wirework.engine.layouts.batch import shared_prefix
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.engine.options import Options
-from wirework.engine.probe import Probe, prepare
+from wirework.engine.score import IG_STEPS, Score
 from wirework.errors import InputError, warn
-from wirework.model.load import Source, choose_device, load_shape
+from wirework.inputs.declared import CommonOptions, MetricName, ScoreName
+from wirework.inputs.options import Options
+from wirework.inputs.probe import Probe, prepare
+from wirework.model.load import Source, load_shape
+from wirework.runtime.devices import choose_device, free_bytes
 from wirework.similarity.memory import stability_bytes, stability_shortage
 from wirework.text import ShownAsText, printable
 
@@ -78,29 +79,28 @@ def preview(
     data: Data,
     *,
     by: By | None = None,
-    method: str = "eap",
-    metric: str | MetricFunction = "nll",
+    method: ScoreName = "eap",
+    metric: MetricName | MetricFunction = "nll",
     steps: int = IG_STEPS,
-    **options: Any,
+    **options: Unpack[CommonOptions],
 ) -> Preview:
     """What `stability` would do with these rows. Rows that cannot be grouped are shown ungrouped."""
     common, loss, notes = Options.of(options), choose_metric(metric), list[str]()
-    steps, task = choose_steps(method, loss, steps), common.task(data)
+    steps, task = Score.for_metric(loss, method, steps).ig_steps, common.task(data)
     try:
         probe = prepare(model, task, loss, common, by or "first-letter")
     except InputError as error:
         probe, notes = prepare(model, task, loss, common), [f"stability would stop: {error}"]
         warn(notes[0])
     shape = load_shape(common.source(model), probe.encoder.tokenizer, common.dtype, common.family, common.graph)
-    pairs, device = probe.pairs, choose_device(None if common.device == "spread" else common.device)
-    cost, lengths = cost_of(shape, pairs, loss, steps, device, common.batch_tokens), [len(p.prompt) for p in pairs]
+    pairs, device = probe.pairs, choose_device(None if common.runtime.device == "spread" else common.runtime.device)
+    cost, lengths = cost_of(shape, pairs, loss, steps, device, common.runtime), [len(p.prompt) for p in pairs]
     edges, itemsize, grouped = shape.graph.size, shape.exact_dtype.itemsize, not notes
     tables = stability_bytes(pairs, edges, itemsize)
     if device.type == "cpu":
         cost = replace(cost, work_bytes=cost.work_bytes + tables)
     if grouped and (problem := stability_shortage(pairs, edges, itemsize)):
-        notes.append(f"stability would stop: {problem}")
-        warn(notes[-1])
+        notes.append(warn(f"stability would stop: {problem}"))
     return Preview(
         data=task.name,
         rows=len(pairs),

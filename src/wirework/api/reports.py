@@ -6,8 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from wirework.api.stored import PathLike, load
+from wirework.api.stored import load
 from wirework.circuit.circuit import Circuit
+from wirework.inputs.declared import PathLike
 from wirework.pages import figures as drawing
 from wirework.pages.groups import Labels
 from wirework.pages.page import MARK, render

@@ -6,14 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from wirework.circuit.circuit import Circuit
+from wirework.circuit.circuit import Circuit, provenance
 from wirework.circuit.graph import Graph
 from wirework.circuit.imports import NeedsGraphError, from_heads, open_circuit
 from wirework.errors import InputError, choose
+from wirework.inputs.declared import PathLike
 from wirework.store.arrays import kind_of
 from wirework.store.run import read_run
 
-PathLike = str | os.PathLike[str]
 CircuitLike = Circuit | PathLike | Sequence[str]
 """A circuit, its file, an `eap-json` file, or a list of heads or its file."""
 
@@ -21,10 +21,10 @@ CircuitLike = Circuit | PathLike | Sequence[str]
 READERS = {
     "stability": "similarity.result:read_stability",
     "evaluate": "discovery.evaluation:read_evaluation",
-    "monitor": "training.history:read_history",
-    "watch": "training.history:read_history",
-    "grok": "training.history:read_history",
-    "forget": "training.forgetting.result:read_forgetting",
+    "monitor": "monitor.history:read_history",
+    "watch": "monitor.history:read_history",
+    "grok": "monitor.history:read_history",
+    "forget": "experiments.forgetting.result:read_forgetting",
     "skills": "paths.stored:read_skills",
 }
 
@@ -60,15 +60,16 @@ def with_model(source: CircuitLike, model: Any, family: Any) -> Circuit:
 
 def as_found(circuit: Circuit, data: object) -> dict[str, Any]:
     """The options that run a circuit the way it was found. Columns carry over only to the same data."""
-    same = isinstance(data, str | os.PathLike) and os.fspath(data) == circuit.made.get("data")
-    names = ("bos", "chat", "max_tokens", "family", *["columns"] * same)
+    names = ["bos", "chat", "max_tokens", "family"]
+    if isinstance(data, str | os.PathLike) and os.fspath(data) == provenance(circuit).data:
+        names.append("columns")
     return {"graph": circuit.graph.kind} | {name: circuit.made[name] for name in names if name in circuit.made}
 
 
 def graph_for(model: Any, family: Any = None, kind: str = "heads") -> Graph | None:
     if model is None:
         return None
+    from wirework.model.anatomy import graph_of
     from wirework.model.load import load_config
-    from wirework.model.model import graph_of
 
     return graph_of(load_config(model, family), family, kind)

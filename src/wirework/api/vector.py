@@ -1,19 +1,18 @@
 """Extract a function vector."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from wirework.api.stored import PathLike, graph_for
+from wirework.api.stored import graph_for
 from wirework.data.load import Data
-from wirework.engine.options import Options
-from wirework.engine.probe import identity
 from wirework.errors import InputError, choose, warn
+from wirework.inputs.declared import CommonOptions, PathLike
+from wirework.inputs.options import Options
 from wirework.model.load import Source, name_of, origin_of
-from wirework.progress import bars
+from wirework.runtime.resume import Resume
 from wirework.store.outputs import require_replaceable
-from wirework.store.resume import NOWHERE, Resume
 from wirework.vectors.extract import HEADS, require_heads
-from wirework.vectors.measure import Trial, measure_vector
+from wirework.vectors.measure import VectorRows, measure_vector
 from wirework.vectors.prompts import PROMPTS, SHOTS
 from wirework.vectors.vector import Vector
 
@@ -27,7 +26,7 @@ def vector(
     heads: int = HEADS,
     layer: int | None = None,
     out: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[CommonOptions],
 ) -> Vector:
     """Extract a task's function vector from in-context prompts, and try it zero-shot on held-out rows.
 
@@ -45,19 +44,20 @@ def vector(
     if layer is not None and not 0 <= layer < graph.layers:
         raise InputError(f"layer must be between 0 and {graph.layers - 1}, and is {layer}.")
     encoder = common.encoder(model)
-    trial = Trial.of(task, encoder, shots, prompts, common.seed)
-    if trial.prompts.solved == trial.prompts.shuffled:
+    split = VectorRows.of(task, encoder, shots, prompts, common.seed)
+    if split.prompts.solved == split.prompts.shuffled:
         raise InputError("Shuffling the labels changes no prompt: the shots are cut away, or all share one answer.")
     notes = common.notes(model, encoder.tokenizer)
     for note in notes:
         warn(note)
-    if full := sum(len(pair.prompt) + len(pair.answers[0]) > encoder.max_tokens for pair in trial.prompts.solved):
-        notes.append(f"{full} in-context prompts reach {encoder.max_tokens} tokens, and lose any shots beyond that.")
-        warn(notes[-1])
-    team, loaded = common.team(), common.model(model, encoder.tokenizer)
+    if full := sum(len(pair.prompt) + len(pair.answers[0]) > encoder.max_tokens for pair in split.prompts.solved):
+        notes.append(
+            warn(f"{full} in-context prompts reach {encoder.max_tokens} tokens, and lose any shots beyond that.")
+        )
+    loaded = common.model(model, encoder.tokenizer)
     made = {
         "model": name_of(model),
-        **identity(loaded),
+        **loaded.identity(),
         **origin_of(loaded.module),
         "data": task.name,
         "data_fingerprint": task.fingerprint,
@@ -70,12 +70,13 @@ def vector(
         "max_tokens": encoder.max_tokens,
         "notes": notes,
     }
-    resume = Resume.beside(Path(out), made) if out and team.leads else NOWHERE
-    with bars(common.progress and team.leads) as progress:
-        found = measure_vector(loaded, trial, heads, layer, made, common.batch_tokens, progress, resume)
+    with common.running() as runtime:
+        if out is not None:
+            runtime = runtime.resuming(Resume.beside(Path(out), made))
+        found = measure_vector(loaded, split, heads, layer, made, runtime)
     for note in found.made["notes"][len(notes) :]:
         warn(note)
     if out is not None:
-        team.lead(lambda: found.save(out))
-        resume.clear()
+        runtime.processes.on_main(lambda: found.save(out))
+        runtime.resume.clear()
     return found

@@ -2,29 +2,28 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from wirework.api.live_page import LivePage
-from wirework.api.stored import PathLike
+from wirework.api.runs import run_folder
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.engine.options import Options
 from wirework.errors import InputError
+from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
+from wirework.inputs.options import Options
+from wirework.inputs.watched_probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
-from wirework.progress import bars
-from wirework.store.run import require_free
-from wirework.training.events import Rules
-from wirework.training.following import accept_move, catch_up, in_order, listings
-from wirework.training.history import History
-from wirework.training.probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
-from wirework.training.saved_run import SavedRun
-from wirework.training.score import Score, require_loss
-from wirework.training.watcher import Watcher
+from wirework.monitor.events import Rules
+from wirework.monitor.following import accept_move, catch_up, in_order, listings
+from wirework.monitor.history import History
+from wirework.monitor.readings import CircuitReading
+from wirework.monitor.recorder import Recorder
+from wirework.monitor.saved_run import SavedRun
+from wirework.monitor.score import require_loss, score_of_run
 
 
 def watch(
@@ -34,14 +33,14 @@ def watch(
     base: PathLike | None = None,
     probes: Probes | None = None,
     by: Grouping = None,
-    metric: str | MetricFunction = "nll",
-    method: str | None = None,
+    metric: MetricName | MetricFunction = "nll",
+    method: ScoreName | None = None,
     steps: int | None = None,
     reference: int | None = None,
     alpha: float = Rules.alpha,
     drop: float = Rules.drop,
     follow: bool = False,
-    **options: Any,
+    **options: Unpack[SeriesOptions],
 ) -> History:
     """Measure checkpoints, LoRA adapters or hub revisions in step order, after the model that they came from.
 
@@ -49,53 +48,46 @@ def watch(
     a later one measures only what is new. `follow` waits for more, until a Trainer's last or Ctrl-C.
     `method` is `eap-ig`, with two `steps` unless told otherwise, or `eap`. A resumed run keeps its own.
     """
-    common, loss, rules, folder = Options.of(options), choose_metric(metric), Rules(alpha, drop, reference), Path(out)
+    common, loss, rules = Options.of(options).alone(), choose_metric(metric), Rules(alpha, drop, reference)
     require_loss(loss)
-    require_named(probes, by)
+    require_named(probes, by, options)
+    given = None if base is None else os.fspath(base)
     names = [os.fspath(one) for one in ([checkpoints] if isinstance(checkpoints, str | os.PathLike) else checkpoints)]
-    require_free(folder, "watch", {})
-    score = Score.for_run(folder, method, steps)
+    folder = run_folder("watch", out, common.runtime)
+    folder.check({})
+    score = score_of_run(folder, method, steps)
     batches = listings(names, follow)
     found = next(batches)
-    given = None if base is None else os.fspath(base)
     origin = _origin(found[0], given)
-    accept_move(folder, found, origin)
+    accept_move(Path(out), found, origin)
     settings = {
         "base": origin,
         "run": found[0].run,
         "dtype": common.dtype or "float32",
         "default_probes": probes is None,
     }
-    require_free(folder, "watch", settings)
+    folder.check(settings)
+
     run = SavedRun(in_order(found, origin), given, common)
     if probes is None:
-        made = default_probes(run.load(run.first), loss, run.options, chosen_before(folder))
+        ready = default_probes(run.load(run.first), loss, run.options, chosen_before(Path(out)))
     else:
-        made = own_probes(run.first.on(given), probes, loss, run.options, by)
-    made = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in made.items()}
-    settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in made.values())
-    shown = {"model": run.first.name, "checkpoints": names}
+        ready = own_probes(run.first.on(given), probes, loss, run.options, by)
+    ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in ready.items()}
+    settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
+    readings, made = [CircuitReading(score, loss)], {"model": run.first.name, "checkpoints": names}
     with (
-        bars(common.progress) as progress,
-        Watcher(
-            made,
-            folder,
-            score=score,
-            job="watch",
-            settings=settings,
-            made=shown,
-            rules=rules,
-            metric=loss,
-            budget=common.batch_tokens,
-            progress=progress,
-            publish=LivePage(),
-        ) as watcher,
-        suppress(KeyboardInterrupt) if follow else nullcontext(),  # that is how following ends
+        common.running() as runtime,
+        Recorder(ready, readings, folder, runtime, settings=settings, made=made, rules=rules) as recorder,
     ):
         tried: set[str] = set()
-        for batch in chain([found], batches):
-            catch_up(watcher, in_order(batch, origin), run, tried, progress, follow)
-    return watcher.history
+        try:
+            for batch in chain([found], batches):
+                catch_up(recorder, in_order(batch, origin), run, tried, follow)
+        except KeyboardInterrupt:
+            if not follow:  # otherwise that is how following ends
+                raise
+    return recorder.history
 
 
 def _origin(checkpoint: Checkpoint, base: str | None) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wirework.circuit.graph import Graph, Indices, Mask
+from wirework.circuit.provenance import Provenance
 from wirework.errors import InputError, choose
 from wirework.store.arrays import read_arrays, write_arrays
 from wirework.text import html_table, printable, table
@@ -81,7 +82,7 @@ class Circuit:
         return {self.graph.senders[s]: float(totals[s]) for s in strongest_first(totals) if s in present}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        header = {"graph": asdict(self.graph), "made": dict(self.made)}
+        header = {"graph": self.graph.to_header(), "made": dict(self.made)}
         arrays = {"scores": self.scores.astype(np.float32), "kept": self.kept}
         write_arrays(Path(path), "circuit", FORMAT, header, {**self.extras, **arrays})
 
@@ -125,9 +126,8 @@ def is_ranked(circuit: Circuit) -> bool:
     return not np.array_equal(circuit.scores, circuit.kept)
 
 
-def is_learned(circuit: Circuit) -> bool:
-    """Whether the scores are the chances that masks are open, rather than changes in a loss."""
-    return circuit.made.get("method") in ("edge-pruning", "discogp")
+def provenance(circuit: Circuit) -> Provenance:
+    return Provenance.of(circuit.made)
 
 
 def complement_of(circuit: Circuit) -> Mask:
@@ -136,16 +136,16 @@ def complement_of(circuit: Circuit) -> Mask:
     A list of heads stands on the input, the MLPs and the logits, but does not claim them: only its heads go.
     """
     graph = circuit.graph
-    if circuit.made.get("method") != "listed heads":
+    if not provenance(circuit).is_head_list:
         return ~circuit.kept
-    listed = graph.touched(circuit.kept) & np.array([name.startswith("a") for name in graph.nodes])
+    listed = graph.touched(circuit.kept) & graph.having("head")
     return ~(listed[graph.edge_senders] | listed[graph.edge_targets])
 
 
 def read_circuit(path: Path) -> Circuit:
     header, arrays = read_arrays(path, "circuit", FORMAT)
     try:
-        graph, made = Graph(**header["graph"]), dict(header["made"])
+        graph, made = Graph.from_header(header["graph"]), dict(header["made"])
         scores, kept = arrays.pop("scores"), arrays.pop("kept")
         fits = graph.fits(scores.size) and scores.shape == kept.shape == (graph.size,)
     except (KeyError, TypeError, ValueError) as error:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from wirework.circuit.circuit import Circuit
+from wirework.circuit.circuit import Circuit, provenance
 from wirework.circuit.graph import Graph
-from wirework.errors import InputError, choose, warn
+from wirework.errors import InputError, choose, option, warn
 from wirework.store.atomic import write_bytes
 from wirework.store.outputs import require_marked
 
@@ -83,7 +83,9 @@ def csv(circuit: Circuit) -> bytes:
 def dot(circuit: Circuit) -> bytes:
     """The kept edges for Graphviz: thick if strong, blue if they help."""
     if len(circuit) > MOST_DRAWN:
-        raise InputError(f"{len(circuit):,} edges are too many to draw. Keep at most {MOST_DRAWN:,} with --edges.")
+        raise InputError(
+            f"{len(circuit):,} edges are too many to draw. Keep at most {MOST_DRAWN:,} with {option('edges')}."
+        )
     edges = circuit.edges()
     largest = max((abs(edge.score) for edge in edges), default=0) or 1
     lines = ["digraph circuit {", "  rankdir=BT;", "  node [shape=box, style=rounded];"]
@@ -112,20 +114,24 @@ def export(circuit: Circuit, to: str, out: Path, name: str | None = None, source
         raise InputError("A name applies only to the mib format.")
     require_marked(out, mark, source)
     write_bytes(out, write(circuit))
-    if circuit.made.get("ablation") == "zero":
-        masks = " and with masks on weights" if "weights_kept" in circuit.made else ""
+    made = provenance(circuit)
+    if made.ablation == "zero":
+        masks = "" if made.weights_kept is None else " and with masks on weights"
         warn(f"This circuit was found under zero ablation{masks}, which the exported file does not record.")
     return out
 
 
 def _mib_name(circuit: Circuit) -> str:
-    model, data = (str(circuit.made.get(key, "")).lower() for key in ("model", "data"))
+    made = provenance(circuit)
+    model, data = str(made.model or "").lower(), str(made.data or "").lower()
     shape = circuit.graph.layers, circuit.graph.heads
     short = next((s for key, s in MIB_MODELS.items() if key[0] in Path(model).name and key[1:] == shape), None)
     # The hub's names are such as mib-bench/copycolors_mcqa:4_answer_choices:train and mib-bench/arc_easy.
     tasks = re.findall(rf"(?<![a-z])({'|'.join(MIB_TASKS)})(?![a-z])", re.sub("[_ .]", "-", data))
     if not (short and tasks):
-        raise InputError("Cannot tell this circuit's MIB task and model. Name its folder, as in --name ioi_gpt2.")
+        raise InputError(
+            f"Cannot tell this circuit's MIB task and model. Name its folder, as in {option('name', 'ioi_gpt2')}."
+        )
     task = tasks[-1]
     if short not in MIB_TASKS[task]:
         warn(f"MIB scores {task} only on {', '.join(MIB_TASKS[task])}, so it will pass over this folder.")
@@ -133,7 +139,7 @@ def _mib_name(circuit: Circuit) -> str:
 
 
 def _config(graph: Graph) -> dict[str, Any]:
-    if graph.of_components:
+    if graph.opaque or not graph.traits.exportable:
         raise InputError("Other tools' graph files hold only the head graph. Export this circuit as csv or dot.")
     return {
         "n_layers": graph.layers,

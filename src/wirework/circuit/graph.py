@@ -1,25 +1,26 @@
 """The graph of a model: who writes to the residual stream, who reads it, and the edges between."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wirework.circuit.groups import KINDS, GraphKind, Group, Node, Receiver, Role, Shape
 from wirework.errors import InputError
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-KINDS = {"heads": "head graph", "paper": "component graph (paper split)", "gated": "component graph (gated split)"}
 
 
 @dataclass(frozen=True)
 class Graph:
-    """The head graph, or the component graph under one of its two splits.
+    """An ordered table of groups, one for each sublayer, and the lookups that follow from it.
 
-    Senders are in the order they write, so each receiver reads one run of them. Edges are numbered receiver
-    by receiver. The component graph has the MLP on the layer's input (`m4`) and on each head (`m4.h11`), one
-    receiver per node, and edges only between layers: what leaves the input or reaches the logits is never cut.
+    Senders are in the order in which they write, so each receiver reads one run of them. Edges are numbered
+    receiver by receiver. The nodes are the senders, and then the logits.
     """
 
     layers: int
@@ -28,106 +29,141 @@ class Graph:
     parallel: bool = False
     """Whether a layer's MLP reads the stream beside its attention, rather than after it."""
     kind: str = "heads"
+    opaque: tuple[int, ...] = ()
+    """The layers that have one node in the place of their heads."""
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> "Graph":
+        return cls(**{**header, "opaque": tuple(header.get("opaque", ()))})
+
+    def to_header(self) -> dict[str, Any]:
+        """Return what a file stores of the graph."""
+        header = asdict(self)
+        if not self.opaque:
+            del header["opaque"]
+        return header
 
     @property
-    def of_components(self) -> bool:
-        return self.kind != "heads"
+    def traits(self) -> GraphKind:
+        return KINDS[self.kind]
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        return tuple(self.traits.build(Shape(self.layers, self.heads, self.parallel, self.opaque)))
 
     @property
-    def per_layer(self) -> int:
-        """How many senders a layer has."""
-        return self.heads + 1 + self.heads * self.of_components
+    def size(self) -> int:
+        """The number of edges."""
+        return self.groups[-1].edges.stop
 
-    @cached_property
-    def senders(self) -> tuple[str, ...]:
-        names = ["input"]
-        for layer in range(self.layers):
-            names += [*(f"a{layer}.h{head}" for head in range(self.heads)), f"m{layer}"]
-            names += [f"m{layer}.h{head}" for head in range(self.heads) if self.of_components]
-        return tuple(names)
+    @property
+    def into_logits(self) -> slice:
+        """The edges into the logits."""
+        return self.groups[-1].edges
 
-    @cached_property
-    def receivers(self) -> tuple[str, ...]:
-        if self.of_components:
-            return self.nodes[1:]
-        names: list[str] = []
-        for layer in range(self.layers):
-            names += [*(f"a{layer}.h{h}<{role}>" for role in "qkv" for h in range(self.heads)), f"m{layer}"]
-        return (*names, "logits")
+    @property
+    def cuts_every_route(self) -> bool:
+        """Whether every route from the input to the logits is made of edges. If not, each node has its own."""
+        return self.groups[-1].size > 0
 
-    @cached_property
-    def reach(self) -> Indices:
-        """How many edges each receiver has. (R,)"""
-        if self.of_components:
-            return np.append(np.repeat(np.arange(self.layers) * self.per_layer, self.per_layer), 0)
-        counts: list[int] = []
-        for layer in range(self.layers):
-            before = 1 + layer * self.per_layer
-            counts += [before] * (3 * self.heads) + [before if self.parallel else before + self.heads]
-        return np.array([*counts, len(self.senders)])
+    # Nodes
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
-        return (*self.senders, "logits")
+        return tuple(node.name for node in self._nodes)
+
+    @property
+    def senders(self) -> tuple[str, ...]:
+        return self.nodes[:-1]
+
+    @property
+    def logits_node(self) -> int:
+        return len(self.nodes) - 1
 
     @cached_property
     def node_layers(self) -> Indices:
-        """Each node's layer; -1 for the input, and one past the last for the logits."""
-        return np.array([-1, *np.repeat(np.arange(self.layers), self.per_layer), self.layers])
+        """Each node's layer: -1 for the input, and one past the last for the logits."""
+        return np.array([group.layer for group in self.groups for _ in group.nodes])
+
+    @cached_property
+    def node_columns(self) -> Indices:
+        """Each node's column in a map of layers by heads."""
+        return np.array([node.column for node in self._nodes])
+
+    @property
+    def columns(self) -> int:
+        """The width of that map."""
+        return int(self.node_columns.max()) + 1
+
+    def having(self, role: Role) -> Mask:
+        """Return which nodes have this role."""
+        return np.array([node.role == role for node in self._nodes])
+
+    def head_node(self, layer: int, head: int) -> int:
+        """Return a head's number among the nodes, which is also its number among the senders."""
+        return self._node_numbers[f"a{layer}.h{head}"]
+
+    # Receivers
+
+    @cached_property
+    def receivers(self) -> tuple[str, ...]:
+        return tuple(receiver.name for receiver in self._receivers)
+
+    @cached_property
+    def receiver_ports(self) -> tuple[str, ...]:
+        """For each receiver, `q`, `k` or `v`, or nothing where its node has only the one."""
+        return tuple(receiver.port for receiver in self._receivers)
 
     @cached_property
     def receiver_nodes(self) -> Indices:
         """The node that each receiver belongs to. (R,)"""
-        number = {name: index for index, name in enumerate(self.nodes)}
-        return np.array([number[name.partition("<")[0]] for name in self.receivers])
+        return np.array([self._node_numbers[receiver.node] for receiver in self._receivers])
 
-    @cached_property
-    def offsets(self) -> Indices:
-        """Receiver r has edges offsets[r] to offsets[r + 1]. (R + 1,)"""
-        return np.concatenate([[0], np.cumsum(self.reach)])
+    def edges_into(self, receiver: int) -> Indices:
+        return np.arange(self._first_edges[receiver], self._first_edges[receiver + 1])
 
-    @property
-    def size(self) -> int:
-        return int(self.offsets[-1])
+    # Edges
 
     @cached_property
     def edge_receivers(self) -> Indices:
-        return np.repeat(np.arange(len(self.receivers)), self.reach)
+        return np.repeat(np.arange(len(self.receivers)), np.diff(self._first_edges))
 
     @cached_property
     def edge_senders(self) -> Indices:
-        return np.arange(self.size) - self.offsets[self.edge_receivers] + self.of_components
+        return np.arange(self.size) + (self._first_senders - self._first_edges[:-1])[self.edge_receivers]
 
     @cached_property
     def edge_targets(self) -> Indices:
         """The node that each edge goes into. (E,)"""
         return self.receiver_nodes[self.edge_receivers]
 
+    def edge_name(self, edge: int) -> str:
+        """Return an edge's name, such as `a4.h11->a5.h1<k>`."""
+        return f"{self.nodes[self.edge_senders[edge]]}->{self.receivers[self.edge_receivers[edge]]}"
+
+    def edge_index(self, name: str) -> int:
+        """Return the number of the edge with this name."""
+        sender_name, _, receiver_name = name.partition("->")
+        sender, receiver = self._node_numbers.get(sender_name), self._receiver_numbers.get(receiver_name)
+        if sender is not None and receiver is not None:
+            edge = self._first_edges[receiver] + sender - self._first_senders[receiver]
+            if self._first_edges[receiver] <= edge < self._first_edges[receiver + 1]:
+                return int(edge)
+        raise InputError(f"{name!r} is not an edge of {self}. Edges look like {self.traits.example_edge!r}.")
+
     def fits(self, edges: int) -> bool:
-        """Whether a graph from a file's header has this many edges. It is bounded before anything is built from it."""
+        """Whether a graph from a file's header has this many edges. It is bounded before its table is built."""
         bounded = self.kind in KINDS and min(self.layers, self.heads) > 0 and self.layers * self.heads < edges
         return bounded and self.size == edges
 
-    def edge_name(self, edge: int) -> str:
-        return f"{self.senders[self.edge_senders[edge]]}->{self.receivers[self.edge_receivers[edge]]}"
-
-    def edge_index(self, name: str) -> int:
-        sender, _, receiver = name.partition("->")
-        senders, receivers = self._numbers
-        s, r = senders.get(sender), receivers.get(receiver)
-        if s is None or r is None or not 0 <= s - self.of_components < self.reach[r]:
-            example = "a0.h1->m1.h0" if self.of_components else "input->a0.h1<k>"
-            raise InputError(f"{name!r} is not an edge of {self}. Edges look like {example!r}.")
-        return int(self.offsets[r] + s - self.of_components)
-
     def touched(self, kept: Mask) -> Mask:
-        """The nodes with a kept edge in or out."""
+        """Return which nodes have a kept edge in or out."""
         ends = np.concatenate([self.edge_senders[kept], self.edge_targets[kept]])
         return np.bincount(ends, minlength=len(self.nodes)) > 0
 
     def trim(self, kept: Mask) -> Mask:
         """Drop the edges of nodes with no kept edge in, or none out, until there is no such node."""
-        if self.of_components:  # every component reads the input and reaches the logits
+        if not self.cuts_every_route:
             return kept
         while True:
             fed = np.bincount(self.edge_targets[kept], minlength=len(self.nodes)) > 0
@@ -138,10 +174,32 @@ class Graph:
                 return alive
             kept = alive
 
-    @cached_property
-    def _numbers(self) -> tuple[dict[str, int], dict[str, int]]:
-        return {n: i for i, n in enumerate(self.senders)}, {n: i for i, n in enumerate(self.receivers)}
-
     def __str__(self) -> str:
         parallel = ", parallel" if self.parallel else ""
-        return f"a {KINDS[self.kind]} of {self.layers} layers of {self.heads} heads (width {self.width}{parallel})"
+        return f"a {self.traits.title} of {self.layers} layers of {self.heads} heads (width {self.width}{parallel})"
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        return [node for group in self.groups for node in group.nodes]
+
+    @cached_property
+    def _receivers(self) -> list[Receiver]:
+        return [receiver for group in self.groups for receiver in group.receivers]
+
+    @cached_property
+    def _node_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.nodes)}
+
+    @cached_property
+    def _receiver_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.receivers)}
+
+    @cached_property
+    def _first_senders(self) -> Indices:
+        """The first sender that each receiver reads. (R,)"""
+        return np.array([group.reads.start for group in self.groups for _ in group.receivers])
+
+    @cached_property
+    def _first_edges(self) -> Indices:
+        """Each receiver's first edge, and then the number of edges. (R + 1,)"""
+        return np.cumsum([0, *(group.shape[1] for group in self.groups for _ in group.receivers)])

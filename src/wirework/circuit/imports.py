@@ -11,8 +11,9 @@ import numpy as np
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.circuit.exports import MOST_JSON_BYTES
 from wirework.circuit.graph import Graph
+from wirework.circuit.provenance import HEAD_LIST
 from wirework.data.decode import read_text
-from wirework.errors import InputError, warn
+from wirework.errors import InputError, option, warn
 
 MOST_EDGES = 100_000_000
 _HEAD = re.compile(r"(?:a|l)?(\d{1,4})(?:\.h?|h)(\d{1,4})", re.IGNORECASE)
@@ -54,12 +55,12 @@ def from_heads(names: Iterable[str], graph: Graph | None, source: str = "a list 
     if not heads:
         raise InputError(f"{source} names no heads.")
     if graph is None:
-        raise NeedsGraphError(f"{source} does not say which model its heads are in. Give one with --model.")
-    for head in sorted(heads.difference(graph.nodes)):
-        raise InputError(f"{source}: there is no head {head} in {graph}.")
-    inside = np.array([name in heads or not name.startswith("a") for name in graph.nodes])
+        raise NeedsGraphError(f"{source} does not say which model its heads are in. Give one with {option('model')}.")
+    if unknown := sorted(heads.difference(graph.nodes)):
+        raise InputError(f"{source}: there is no head {unknown[0]} in {graph}.")
+    inside = np.isin(graph.nodes, list(heads)) | ~graph.having("head")
     kept = inside[graph.edge_senders] & inside[graph.edge_targets]
-    return Circuit(graph, kept.astype(np.float32), kept, {"method": "listed heads", "source": source})
+    return Circuit(graph, kept.astype(np.float32), kept, {"method": HEAD_LIST, "source": source})
 
 
 def _compact(entry: dict[str, Any]) -> Any:

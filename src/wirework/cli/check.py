@@ -3,7 +3,8 @@ from typing import Any
 from typer import Exit
 
 import wirework
-from wirework.cli.shared import AsJson, ModelName, show, with_options
+from wirework.cli.flags import with_options
+from wirework.cli.shared import AsJson, ModelName, show
 
 
 @with_options("graph", "base", "tokenizer", "family", "seed", "device", "dtype")

@@ -4,7 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import wirework
-from wirework.cli.shared import AsJson, OtherModel, given, show
+from wirework.cli.flags import given
+from wirework.cli.shared import AsJson, OtherModel, show
 
 
 def compare(

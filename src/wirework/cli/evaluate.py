@@ -4,7 +4,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
-from wirework.cli.shared import AsJson, DataName, OtherModel, show, with_options
+from wirework.cli.flags import with_options
+from wirework.cli.shared import AsJson, DataName, OtherModel, show
 
 
 @with_options()

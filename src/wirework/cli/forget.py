@@ -4,13 +4,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
+from wirework.cli.flags import given, with_options
 from wirework.cli.score import Method, Steps
-from wirework.cli.shared import AsJson, given, show, with_options
+from wirework.cli.shared import AsJson, show
 
 
 @with_options("batch_tokens", "tokenizer", "device", "dtype")
 def forget(
-    config: Annotated[str, Argument(help="A TOML file, or a preset: quick, benchmarks or paper.")],
+    config: Annotated[str, Argument(help="A TOML file, or a preset: quick, real, held-vector, benchmarks or paper.")],
     out: Annotated[Path, Option(help="The folder for the milestones, the result and its page.")],
     strategy: Annotated[
         list[str] | None,
@@ -28,7 +29,7 @@ def forget(
     **options: Any,
 ) -> None:
     """Fine-tune through tasks in turn, and show what was forgotten and which defence helps."""
-    from wirework.training.config import parse_changes
+    from wirework.experiments.config import parse_changes
 
     changed = parse_changes(changes or ()) | given(reverse=reverse, data=data, limit=limit, **{"model.name": model})
     result = wirework.forget(

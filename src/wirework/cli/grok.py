@@ -4,8 +4,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
+from wirework.cli.flags import with_options
 from wirework.cli.score import Method, Steps
-from wirework.cli.shared import AsJson, show, with_options
+from wirework.cli.shared import AsJson, show
 
 
 @with_options("seed", "tokenizer", "device")
@@ -19,7 +20,7 @@ def grok(
     **options: Any,
 ) -> None:
     """Train a model, and watch its accuracy and stability for grokking."""
-    from wirework.training.config import parse_changes
+    from wirework.experiments.config import parse_changes
 
     result = wirework.grok(config, out=out, changes=parse_changes(changes or ()), method=method, steps=steps, **options)
     show(result, as_json, out / "report.html")

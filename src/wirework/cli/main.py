@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from wirework.cli.shared import leads, say
-from wirework.errors import InputError, WireworkWarning
+from wirework.cli.flags import as_flag
+from wirework.cli.shared import is_main_process, say
+from wirework.errors import InputError, WireworkWarning, spelt_by
 
 # Each is the function of that name in the file of that name.
 COMMANDS = (
@@ -52,7 +53,7 @@ def _version(asked: bool) -> None:
 def _start(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
 ) -> None:
-    if (processes := os.environ.get("WORLD_SIZE", "1")) != "1" and leads():
+    if (processes := os.environ.get("WORLD_SIZE", "1")) != "1" and is_main_process():
         say(f"Running as {processes} processes.")
 
 
@@ -67,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")  # spell out what the terminal's encoding lacks
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), spelt_by(as_flag):
         warnings.simplefilter("default", WireworkWarning)
         warnings.showwarning = _show
         try:
@@ -78,5 +79,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    if leads():
+    if is_main_process():
         say(f"{'note' if issubclass(category, WireworkWarning) else category.__name__}: {message}")

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
-from wirework.cli.shared import AsJson, ModelName, given, show, with_options
+from wirework.cli.flags import given, with_options
+from wirework.cli.shared import AsJson, ModelName, show
 
 NAMES = "previous-token, induction, icl, greater-than or ioi, each with =FILE for your own data; or NAME=FILE."
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 from typer import Option
 
 import wirework
-from wirework.cli.shared import COMMON, AsJson, DataName, ModelName, given, show, with_options
+from wirework.cli.flags import COMMON, given, with_options
+from wirework.cli.shared import AsJson, DataName, ModelName, show
 
 
 @with_options(*(name for name in COMMON if name != "graph"))

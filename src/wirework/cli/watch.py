@@ -4,8 +4,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
+from wirework.cli.flags import given, with_options
 from wirework.cli.score import Method, Steps
-from wirework.cli.shared import AsJson, given, show, with_options
+from wirework.cli.shared import AsJson, show
 
 
 @with_options()

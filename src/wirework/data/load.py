@@ -18,7 +18,7 @@ from wirework.data.generated import DEFAULT_ROWS, TASKS, generate
 from wirework.data.published import KNOWN_COLUMNS, preferences, recognise, verdicts
 from wirework.data.readers import SUFFIXES, data_files, frames, read_file, read_memory, suffix
 from wirework.data.record import MAX_ROWS, Record, column_name
-from wirework.errors import InputError, warn
+from wirework.errors import InputError, option, warn
 
 Data = str | os.PathLike[str] | Task | Iterable[Any]
 """A path, a built-in task's or hub data set's name, dicts, a pandas frame, a `datasets.Dataset` or a task."""
@@ -36,7 +36,7 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
     columns = {column_name(ours): column_name(theirs) for ours, theirs in (columns or {}).items()}
     for ours in columns.keys() - KNOWN_COLUMNS - set("abcd"):
         raise InputError(
-            f"--columns takes our name first, as in prompt=text, and {ours!r} is not one of ours: "
+            f"{option('columns')} takes our name first, as in prompt=text, and {ours!r} is not one of ours: "
             "prompt, answer, counterfactual, wrong, choices."
         )
     examples: Iterable[Example]
@@ -45,7 +45,9 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
         name, examples = data.name, data.examples
     elif isinstance(data, str) and data in TASKS:
         if columns:
-            raise InputError(f"{data} is a built-in task, so --columns does not apply. For a path, write ./{data}")
+            raise InputError(
+                f"{data} is a built-in task, so {option('columns')} does not apply. For a path, write ./{data}"
+            )
         name, examples = data, generate(data, limit or DEFAULT_ROWS, seed)
     elif isinstance(data, str | os.PathLike):
         name = os.fspath(data)
@@ -60,7 +62,7 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
         parts = ", ".join(f"{part[:80]} ({rows:,})" for part, rows in unread.most_common(30))
         notes.append(f"{name}: the model does not see these parts, in this many of the {len(kept):,} rows: {parts}.")
         if {"a", "b", "c", "d"} <= unread.keys():
-            notes[-1] += " To list the options under each prompt, give --columns question=prompt"
+            notes[-1] += f" To list the options under each prompt, give {option('columns', {'question': 'prompt'})}"
     for note in notes:
         warn(note)
     task = Task(name, kept, tuple(notes))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wirework.data.example import Example
-from wirework.errors import InputError
+from wirework.errors import InputError, Note, Topic, option
 
 CHUNK = 4
 SMALLEST = CHUNK + 2
@@ -46,13 +46,14 @@ def pair_up(examples: Sequence[Example], seed: int, labels: Sequence[str] | None
     borrowed = [(examples[p.row], examples[p.partner]) for p in places if p.partner is not None]
     if borrowed:
         same = sum(a.answers[0].strip() == b.answers[0].strip() for a, b in borrowed)
-        notes.append(
+        note = (
             f"{len(borrowed)} rows name no counterfactual and use another row's prompt; "
             f"{same} of these pairs share an answer."
         )
         likely = [name for name in borrowed[0][0].columns if "counterfactual" in name or "corrupt" in name]
         if likely := sorted(likely, key=lambda name: "prompt" not in name):
-            notes[-1] += f" To use a column instead, give --columns counterfactual={likely[0]}"
+            note += f" To use a column instead, give {option('columns', {'counterfactual': likely[0]})}"
+        notes.append(Note(note, Topic.COUNTERFACTUALS))
     return Pairing(tuple(places), tuple(notes))
 
 
@@ -75,7 +76,7 @@ def _pooled(labels: Sequence[str]) -> tuple[dict[str, list[int]], list[str]]:
     rows: dict[str, list[int]] = {}
     for row, label in enumerate(labels):
         rows.setdefault(label, []).append(row)
-    advice = "Group them by split-half, or by a column (--by)."
+    advice = f"Group them by split-half, or by a column ({option('by')})."
     if len(rows) == 1:
         raise InputError(f"All {len(labels)} rows fall in one subtask ({labels[0]!r}); stability needs two. {advice}")
     subtasks = {name: rows[name] for name in sorted(rows) if len(rows[name]) >= SMALLEST}

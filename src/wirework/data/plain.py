@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from wirework.data.example import Example
 from wirework.data.record import PLAIN_TEXT, Record
+from wirework.errors import option
 
 
 def plain(row: Record) -> Example:
@@ -18,11 +19,12 @@ def plain(row: Record) -> Example:
 
 def _refuse_incomplete(row: Record, lacking: list[str]) -> NoReturn:
     """One message for all that is missing."""
-    advice = f" Say which is the {' and which the '.join(lacking)}: --columns {'=NAME,'.join(lacking)}=NAME"
+    mapping = option("columns", dict.fromkeys(lacking, "NAME"))
+    advice = f" Say which is the {' and which the '.join(lacking)}: {mapping}"
     if "answer" in lacking and len(row.fields) == 1:
         row.refuse(f"has only the column {next(iter(row.fields))!r}. {PLAIN_TEXT}")
     if "answer" in lacking and "text" in row.fields:
-        advice = f" {PLAIN_TEXT} If they are columns here:{advice.partition(':')[2]}"
+        advice = f" {PLAIN_TEXT} If they are columns here: {mapping}"
     row.missing(lacking[0], advice)
 
 

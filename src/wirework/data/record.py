@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from wirework.data.conversation import Conversation
 from wirework.data.example import Example
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 
 MAX_CHARACTERS = 131_072  # in one value that is used
 MAX_DEPTH = 32
@@ -52,6 +52,14 @@ def column_name(name: object) -> str:
     return "_".join(str(name).casefold().split())
 
 
+class MissingColumnError(InputError):
+    """A row lacks a column that is needed, or a table has no header that names one."""
+
+    def __init__(self, message: str, where: str = "", found: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.where, self.found = where, found
+
+
 @dataclass(frozen=True)
 class Record:
     fields: Mapping[str, Any]
@@ -75,7 +83,8 @@ class Record:
         raise InputError(f"{self.where}: {cause}")
 
     def missing(self, name: str, advice: str = "") -> NoReturn:
-        self.refuse(f"has no {name!r} column. Its columns are: {', '.join(self.fields)[:500]}.{advice}")
+        message = f"{self.where}: has no {name!r} column. Its columns are: {', '.join(self.fields)[:500]}.{advice}"
+        raise MissingColumnError(message, self.where, list(self.fields))
 
     def renamed(self, columns: Mapping[str, str]) -> "Record":
         """With each of our names standing for the column of theirs."""
@@ -98,7 +107,8 @@ class Record:
             return role
         found = [name for name in found if name not in ("label", "response")] or found[:1]
         if len(found) > 1:
-            self.refuse(f"{' and '.join(found)} could each be the {role}. Say which: --columns {role}={found[0]}")
+            mapping = option("columns", {role: found[0]})
+            self.refuse(f"{' and '.join(found)} could each be the {role}. Say which: {mapping}")
         return found[0] if found else None
 
     def peek(self, name: str) -> str:
@@ -186,7 +196,9 @@ class Record:
 
     def _as_text(self, value: object, name: str) -> str:
         if isinstance(value, _NOT_TEXT):
-            self.refuse(f"{name!r} should be text, not {type(value).__name__}. --columns reaches in with dots.")
+            self.refuse(
+                f"{name!r} should be text, not {type(value).__name__}. {option('columns')} reaches in with dots."
+            )
         if isinstance(value, ErrorCell):
             self.refuse(f"{name!r} is the spreadsheet error {value}. Mend its formula, or remove the row.")
         text = _written(value)

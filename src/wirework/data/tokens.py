@@ -10,7 +10,7 @@ from wirework.data.chat_template import ChatTemplate
 from wirework.data.conversation import ROLES, Conversation
 from wirework.data.example import Example
 from wirework.data.pairing import Pairing
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 
 Tokens = tuple[int, ...]
 MAX_TOKENS = 1024
@@ -45,7 +45,7 @@ class Encoder:
 
     def __init__(self, tokenizer: Any, max_tokens: int = MAX_TOKENS, bos: bool = True, chat: bool = False) -> None:
         if chat and not getattr(tokenizer, "chat_template", None):
-            raise InputError("This model's tokenizer has no chat template. Leave out --chat.")
+            raise InputError(f"This model's tokenizer has no chat template. Leave out {option('chat')}.")
         self.tokenizer, self.max_tokens, self.chat = tokenizer, max_tokens, chat
         has_start = bos and not chat and tokenizer.bos_token_id is not None  # a chat template brings its own
         self.start: Tokens = (tokenizer.bos_token_id,) if has_start else ()
@@ -100,7 +100,9 @@ class Encoder:
         if self.chat:
             remarks += self._template.remarks(conversation, example.answers + example.wrong, example.where)
         elif conversation.has_tools:
-            remarks.append("Without --chat, tools and their calls are written out as JSON. Rows that have them")
+            remarks.append(
+                f"Without {option('chat')}, tools and their calls are written out as JSON. Rows that have them"
+            )
         return remarks
 
     def _encode(self, example: Example) -> tuple[Pair, bool]:
@@ -148,7 +150,7 @@ class Encoder:
                     return ids, True
             raise InputError(
                 f"{example.where}: the last message and its answer are over the limit of {self.max_tokens} tokens. "
-                "Raise --max-tokens if the model allows it."
+                f"Raise {option('max_tokens')} if the model allows it."
             )
         # With no passage marked, the last line of several is taken to be the question.
         span = example.passage or (0, max(prompt.rstrip().rfind("\n"), 0) or len(prompt) - 1)
@@ -158,7 +160,7 @@ class Encoder:
         if first + excess > min(last, len(ids) - 1):
             raise InputError(
                 f"{example.where}: the row is {excess} tokens over the limit of {self.max_tokens}, and cutting "
-                "that many would cut its question or answer. Raise --max-tokens if the model allows it."
+                f"that many would cut its question or answer. Raise {option('max_tokens')} if the model allows it."
             )
         return start + ids[:first] + ids[first + excess :], True
 

@@ -12,8 +12,8 @@ from wirework.circuit.graph import Indices, Mask
 from wirework.discovery.faithfulness import require_gap
 from wirework.discovery.prepared import PreparedBatches
 from wirework.discovery.search import Search
-from wirework.engine.attribute import IG_STEPS
 from wirework.engine.patch import Patch
+from wirework.engine.score import IG_STEPS
 from wirework.errors import InputError
 
 SHARE = 1 / 4000
@@ -39,7 +39,7 @@ def acdc(search: Search, threshold: float | None = None, one_at_a_time: bool = F
         full, empty = (loss_of(np.full(graph.size, kept)) for kept in (True, False))
         require_gap(full, empty, search.metric.name)
         threshold = SHARE * abs(empty - full)
-    state = search.resume.load() or {
+    state = search.runtime.resume.load() or {
         "kept": np.ones(graph.size, bool),
         "scores": np.zeros(graph.size),
         "left": np.array(len(graph.receivers)),
@@ -47,12 +47,12 @@ def acdc(search: Search, threshold: float | None = None, one_at_a_time: bool = F
         "estimates": np.zeros(graph.size) if one_at_a_time else _estimates(search),
     }
     cutter = _Cutter(loss_of, threshold, state["kept"].copy(), state["scores"].copy())
-    with search.resume.saving() as keep:
+    with search.runtime.resume.saving() as keep:
         for receiver in reversed(range(int(state["left"]))):
-            search.progress("Cutting edges", graph.size - int(graph.offsets[receiver + 1]), graph.size)
-            edges = np.arange(graph.offsets[receiver], graph.offsets[receiver + 1])
-            node = graph.receiver_nodes[receiver]
-            reaches_logits = graph.of_components or graph.nodes[node] == "logits"
+            edges, node = graph.edges_into(receiver), graph.receiver_nodes[receiver]
+            if len(edges):
+                search.runtime.progress("Cutting edges", graph.size - 1 - int(edges[-1]), graph.size)
+            reaches_logits = node == graph.logits_node or not graph.cuts_every_route
             if not (reaches_logits or cutter.kept[graph.edge_senders == node].any()):
                 cutter.attempt(np.flatnonzero(cutter.kept & (graph.edge_targets == node)))  # nothing reads it
             edges = edges[cutter.kept[edges]]
@@ -70,13 +70,13 @@ def acdc(search: Search, threshold: float | None = None, one_at_a_time: bool = F
                 }
             )
     cutter.attempt(np.flatnonzero(cutter.kept & ~graph.trim(cutter.kept)), scored=False)
-    search.progress("Cutting edges", graph.size, graph.size)
+    search.runtime.progress("Cutting edges", graph.size, graph.size)
     made = search.probe.made(model, threshold=threshold, final_loss=cutter.loss)
     return replace(search.probe.circuit(model, cutter.scores, made), kept=cutter.kept)
 
 
 def _estimates(search: Search) -> Scores:
-    return search.attribute(search.pairs, IG_STEPS).sums[0].abs().numpy()
+    return search.attribute(search.pairs, IG_STEPS, resumable=False).sums[0].abs().numpy()
 
 
 class _Cutter:

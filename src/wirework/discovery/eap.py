@@ -9,8 +9,9 @@ from wirework.circuit.circuit import RANKINGS, Circuit, first_of, strongest_firs
 from wirework.circuit.graph import Indices
 from wirework.discovery.faithfulness import faithfulness_on, smallest_reaching
 from wirework.discovery.search import Search
-from wirework.engine.attribute import IG_STEPS
-from wirework.engine.doubts import doubts
+from wirework.engine.diagnostics import diagnose_scores
+from wirework.engine.score import IG_STEPS
+from wirework.errors import option, warn
 
 
 def eap(
@@ -32,16 +33,17 @@ def eap_ig(
     steps: int = IG_STEPS,
 ) -> Circuit:
     model, pairs = search.model, search.probe.pairs
-    scored = search.attribute(pairs, steps, search.resume)
+    scored = search.attribute(pairs, steps)
     scores = scored.sums[0].numpy() / len(pairs)
-    notes = doubts(model, pairs, search.metric, steps, scored)
+    notes = diagnose_scores(model, pairs, search.metric, steps, scored)
     made = search.probe.made(model, notes, accuracy=scored.correct.float().mean().item())
     circuit = search.probe.circuit(model, scores, made)
     if edges is None and faithfulness is None:
         return circuit
-    order = (
-        from_the_logits(circuit, rank) if greedy and not model.graph.of_components else strongest_first(scores, rank)
-    )
+    if greedy and not model.graph.cuts_every_route:
+        warn(f"{option('greedy')} is ignored on {model.graph}, where every node reaches the logits.")
+        greedy = False
+    order = from_the_logits(circuit, rank) if greedy else strongest_first(scores, rank)
     if faithfulness is None:
         return replace(circuit, kept=first_of(order, edges or 0, len(order)))
     kept, reached = smallest_reaching(faithfulness_on(search, search.pairs), order, faithfulness)
@@ -53,7 +55,7 @@ def from_the_logits(circuit: Circuit, rank: str) -> Indices:
     graph, strength = circuit.graph, RANKINGS[rank](circuit.scores).tolist()
     waiting: list[tuple[float, int]] = []
     order, joined = list[int](), set[int]()
-    node = len(graph.nodes) - 1
+    node = graph.logits_node
     while True:
         if node not in joined:
             joined.add(node)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, is_ranked, strongest_first
+from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, is_ranked, provenance, strongest_first
 from wirework.circuit.graph import Mask
 from wirework.data.example import Task
 from wirework.data.generated import DEFAULT_ROWS, TASKS
@@ -18,10 +18,10 @@ from wirework.discovery.evaluation import Evaluation
 from wirework.discovery.faithfulness import ratio_interval, require_gap
 from wirework.discovery.resampling import RESAMPLE, classes_of, resample, with_partners
 from wirework.discovery.search import Search
-from wirework.engine.doubts import chance, task_doubts
+from wirework.engine.diagnostics import chance, diagnose_task
 from wirework.engine.metrics import Metric, Readout, kl
-from wirework.engine.options import Options
-from wirework.errors import warn
+from wirework.errors import option, warn
+from wirework.inputs.options import Options
 from wirework.model.masks import stored_masks
 
 SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]
@@ -35,11 +35,12 @@ def is_built_in(data: Data) -> bool:
 
 def own_ablation(circuit: Circuit) -> str:
     """The ablation that the circuit was found under."""
-    return RESAMPLE if circuit.made.get("agree_on") else circuit.made.get("ablation", "interchange")
+    made = provenance(circuit)
+    return RESAMPLE if made.agree_on else made.ablation
 
 
 def agreed_column(circuit: Circuit) -> str:
-    return circuit.made.get("agree_on") or "answer"
+    return provenance(circuit).agree_on or "answer"
 
 
 def rows_to_resample(circuit: Circuit, data: Data, options: Options) -> tuple[Task, bool | None, list[str]]:
@@ -63,7 +64,10 @@ def unseen_rows(circuit: Circuit, data: Data, options: Options) -> tuple[Task, b
     fresh = tuple(row for row in whole.examples if row.mark not in seen)
     held_out = len(fresh) > 1
     if not held_out:
-        warn("The circuit was found on these same rows, which flatters it. Evaluate on others, or find with --limit.")
+        warn(
+            "The circuit was found on these same rows, which flatters it. Evaluate on others, or find with "
+            f"{option('limit')}."
+        )
     task = replace(whole, examples=fresh) if held_out else whole
     return load_task(task, limit=options.limit, seed=options.seed), held_out
 
@@ -109,7 +113,7 @@ def evaluate(
         full = rows["full"][0]
     empty = rows["empty"][0]
     notes = [*notes, *require_gap(full.mean(), empty.mean(), search.metric.name)]
-    notes += task_doubts(search.model, pairs, torch.from_numpy(rows["full"][2]), None)
+    notes += diagnose_task(search.model, pairs, torch.from_numpy(rows["full"][2]), None)
 
     def figures(name: Any) -> dict[str, float]:
         loss, divergence, accuracy, _ = rows[name].mean(1).tolist()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from wirework.circuit.circuit import Circuit, is_learned, read_circuit
+from wirework.circuit.circuit import Circuit, provenance, read_circuit
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import ShownAsText, table
@@ -43,7 +43,7 @@ class Evaluation(ShownAsText):
     @property
     def by_accuracy(self) -> bool:
         """Whether the circuit is judged by its accuracy and its complement's, as DiscoGP's authors judge theirs."""
-        return self.circuit.made.get("method") == "discogp" and self.made["ablation"] == "zero"
+        return provenance(self.circuit).method == "discogp" and self.made["ablation"] == "zero"
 
     @property
     def finding(self) -> str:
@@ -114,7 +114,7 @@ class Evaluation(ShownAsText):
             del tables["curves"]
         if self.exact:
             exact = [[row["edge"], f"{row['score']:+.4g}", f"{row['exact']:+.4g}"] for row in self.exact]
-            score = "chance that its mask is open" if is_learned(self.circuit) else "score"
+            score = "chance that its mask is open" if provenance(self.circuit).is_learned else "score"
             tables["exact"] = (["edge", score, f"rise in {self.made.get('exact_metric', 'loss')} when cut"], exact)
         return tables
 

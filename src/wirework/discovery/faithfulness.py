@@ -9,7 +9,7 @@ from wirework.circuit.circuit import Scores, first_of
 from wirework.circuit.graph import Indices, Mask
 from wirework.data.tokens import Pair
 from wirework.discovery.search import Search
-from wirework.errors import InputError, warn
+from wirework.errors import InputError, option, warn
 
 Faithfulness = Callable[[Sequence[Mask]], list[float]]
 WAYS = 6
@@ -74,6 +74,6 @@ def smallest_reaching(
     if reached < target - 1e-4:
         raise InputError(
             f"No size tried reaches {target}, and the whole graph gives {reached:.2f}. "
-            "Give a lower --faithfulness, or --edges."
+            f"Give a lower {option('faithfulness')}, or {option('edges')}."
         )
     return first_of(order, enough, len(order)), reached

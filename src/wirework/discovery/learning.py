@@ -41,15 +41,15 @@ def learn(
             raise InputError(f"The loss or its gradient is not finite at step {step} of learning. Try float32.")
         return found
 
-    saved = search.resume.load()
+    saved = search.runtime.resume.load()
     for number, parameter in enumerate(parameters if saved else ()):
         parameter.data.copy_(torch.from_numpy(saved[f"{number}"]))
         moments = {name: torch.from_numpy(saved[f"{number}.{name}"]) for name in ("exp_avg", "exp_avg_sq")}
         optimiser.state[parameter] = {"step": torch.tensor(float(saved["step"])), **moments}
     small = sum(parameter.numel() for parameter in parameters) < 1e7  # else a copy per step would cost too much
-    with search.resume.saving() as keep, torch.enable_grad():
+    with search.runtime.resume.saving() as keep, torch.enable_grad():
         for step in range(int(saved.get("step", 0)), steps):
-            search.progress("Learning masks", step, steps)
+            search.runtime.progress("Learning masks", step, steps)
             start = step % -(-len(pairs) // rows) * rows
             own = pairs[start : start + rows]
             for parameter in parameters:
@@ -68,7 +68,7 @@ def learn(
                     for name in ("exp_avg", "exp_avg_sq"):
                         state[f"{number}.{name}"] = optimiser.state[parameter][name].numpy().copy()
                 keep(state)
-    search.progress("Learning masks", steps, steps)
+    search.runtime.progress("Learning masks", steps, steps)
 
 
 def logistic_noise(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 from wirework.circuit.circuit import RANKINGS, Circuit
@@ -13,9 +12,11 @@ from wirework.discovery.eap import eap, eap_ig
 from wirework.discovery.edge_pruning import edge_pruning
 from wirework.discovery.scrubbing import scrubbing
 from wirework.discovery.search import Search
-from wirework.engine.attribute import choose_steps
+from wirework.discovery.settings import MethodSettings
 from wirework.engine.metrics import Metric
+from wirework.engine.score import Score
 from wirework.errors import InputError, choose
+from wirework.inputs.declared import require_valid, settings_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Method:
     metric: str
     """The metric used when none is named."""
     shared: bool = True
-    """Whether a team of processes can share its work."""
+    """Whether several processes can share its work."""
     contrast_metric: str | None = None
     """The metric used in place of `metric` where every row has a wrong answer."""
     rows: int | None = None
@@ -39,25 +40,17 @@ class Method:
 
     def settings(self, given: Mapping[str, Any], metric: Metric) -> dict[str, Any]:
         """The method's settings in full, once those given are known to apply and to make sense."""
-        for name in given.keys() - self.defaults.keys():
-            raise InputError(f"{self.name} does not take {name}. It takes: {', '.join(self.defaults)}.")
+        if foreign := sorted(given.keys() - self.defaults.keys()):
+            raise InputError(f"{self.name} does not take {foreign[0]}. It takes: {', '.join(self.defaults)}.")
+        require_valid(MethodSettings, given)
         settings = self.defaults | dict(given)
-        for name in given.keys() & {"edges", "faithfulness", "threshold", "steps"}:
-            if not 0 < given[name] < float("inf"):
-                raise InputError(f"{name} must be above zero, and is {given[name]}.")
-        for name in given.keys() & {"edges", "steps"}:
-            if not isinstance(given[name], Integral):
-                raise InputError(f"{name} must be a whole number, and is {given[name]}.")
-        for name in given.keys() & {"sparsity", "completeness"}:
-            if not 0 <= given[name] < float("inf"):
-                raise InputError(f"{name} cannot be negative, and is {given[name]}.")
         if "faithfulness" in given and ("edges" in given or given["faithfulness"] > 1):
             raise InputError("Give either edges, or a faithfulness of at most 1.")
         if given.get("greedy") and not given.keys() & {"edges", "faithfulness"}:
             raise InputError("greedy needs edges or faithfulness, to know when to stop.")
         choose(RANKINGS, settings.get("rank", "magnitude"), "ranking")
         if self.function is eap:
-            choose_steps("eap", metric)
+            Score.for_metric(metric, "eap")
         if self.function is scrubbing and metric.name == "kl":
             raise InputError("scrubbing scores other rows' prompts against this row's answer, which kl ignores.")
         return settings
@@ -87,4 +80,4 @@ METHODS = {
         Method("scrubbing", scrubbing, "nll"),
     )
 }
-SETTINGS = {name for method in METHODS.values() for name in method.defaults}
+SETTINGS = settings_of(MethodSettings)

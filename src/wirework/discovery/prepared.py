@@ -1,13 +1,15 @@
 """Batches for a search that runs the same rows many times."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from wirework.data.tokens import Pair
 from wirework.discovery.search import Search
-from wirework.engine.budget import each_batch, free_bytes, tokens_of
+from wirework.engine.budget import each_batch, tokens_of
 from wirework.engine.patch import ABLATIONS, Patch, preparer
+from wirework.runtime.devices import free_bytes
 
 T = TypeVar("T")
 KEPT_BATCHES = 16
@@ -19,14 +21,14 @@ class PreparedBatches:
     """Runs jobs within the token budget. When memory runs out, what was kept is let go and the budget is lowered."""
 
     def __init__(self, search: Search, ablation: str) -> None:
-        self.model, self.budget, self.live = search.model, search.budget, ABLATIONS[ablation]
-        self.prepare = preparer(search.model, search.pairs, ablation, search.budget, clean=search.metric.name == "kl")
+        self.model, self.runtime, self.span = search.model, search.runtime, ABLATIONS[ablation]
+        self.prepare = preparer(search.model, search.pairs, ablation, search.runtime, clean=search.metric.name == "kl")
         self.kept: dict[tuple[int, ...], Patch] = {}
         self.held, self.room = 0, KEPT_SHARE * free_bytes(search.model.device)
 
     def each(self, pairs: Sequence[Pair], job: Callable[[Patch], T]) -> Iterator[tuple[list[Pair], T]]:
         """Yield each batch of some of the search's pairs, with the job's result. A job may be tried again."""
-        return each_batch(self.model, pairs, partial(self._attempt, job), self.budget, self.live)
+        return each_batch(self.model, pairs, partial(self._attempt, job), self.runtime, self.span)
 
     def _attempt(self, job: Callable[[Patch], T], part: list[Pair]) -> T:
         others_kept = bool(self.kept)
@@ -36,7 +38,8 @@ class PreparedBatches:
             self.kept.clear()
             self.held, self.room = 0, self.held / 2
             if len(part) > 1:
-                self.budget = max(int(sum(tokens_of(self.model, pair, self.live) for pair in part) / 2), 1)
+                tokens = sum(tokens_of(self.model, pair, self.span) for pair in part)
+                self.runtime = replace(self.runtime, batch_tokens=max(int(tokens / 2), 1))
                 raise
             if not others_kept:
                 raise

@@ -10,8 +10,8 @@ from wirework.data.example import Task
 from wirework.data.subtasks import labels
 from wirework.data.tokens import Pair
 from wirework.discovery.search import Search
-from wirework.engine.record import predict
-from wirework.errors import InputError, warn
+from wirework.engine.predict import predict
+from wirework.errors import InputError, option, warn
 
 RESAMPLE = "resample"
 FEWEST, PLENTY = 4, 32
@@ -59,7 +59,7 @@ def require_partners(task: Task, column: str, seed: int, advice: str) -> Classes
 
 def with_partners(task: Task, column: str, limit: int | None, seed: int) -> tuple[Task, list[str]]:
     """Choose up to `limit` rows, each of which agrees with another that is chosen. Returns them with any note."""
-    advice = "Give more rows, or --ablation interchange."
+    advice = f"Give more rows, or {option('ablation', 'interchange')}."
     classes = require_partners(task, column, seed, advice)
     random = np.random.default_rng(seed)
     shuffled = [random.permutation(classes[n]).tolist() for n in random.permutation(len(classes))]
@@ -73,8 +73,9 @@ def with_partners(task: Task, column: str, limit: int | None, seed: int) -> tupl
         raise InputError(f"Resampling takes {FEWEST} rows or more, and the limit is {limit}. {advice}")
     notes = []
     if len(rows) < wanted:
-        notes.append(f"{len(rows)} rows are used, of {wanted}: each needs another that agrees with it on {column}.")
-        warn(notes[-1])
+        notes.append(
+            warn(f"{len(rows)} rows are used, of {wanted}: each needs another that agrees with it on {column}.")
+        )
     chosen = replace(task, examples=tuple(task.examples[row] for row in sorted(rows)))
     require_partners(chosen, column, seed, advice)
     return chosen, notes
@@ -104,7 +105,7 @@ def resample(search: Search, pairs: Sequence[Pair], classes: Classes) -> Resampl
         classes = [members for members in classes if len(members) > 1]
     lenders = {row: lender for members in classes for row, lender in passed_round(members).items()}
     used = [pair for pair in pairs if pair.row in lenders]
-    losses = predict(search.model, used, search.metric.loss, search.budget).tolist()
+    losses = predict(search.model, used, search.metric.loss, search.runtime).tolist()
     original = {pair.row: loss for pair, loss in zip(used, losses, strict=True)}
     return Resampled(
         [standing_in(pair, by_row[lenders[pair.row]], by_row[strangers[pair.row]]) for pair in used],

@@ -15,7 +15,7 @@ from wirework.data.tokens import Pair
 from wirework.discovery.faithfulness import ratio_interval, require_gap, smallest_reaching
 from wirework.discovery.resampling import Classes, can_resample, classes_of, resample, standing_in
 from wirework.discovery.search import Search
-from wirework.engine.attribute import IG_STEPS
+from wirework.engine.score import IG_STEPS
 from wirework.errors import warn
 
 RECOVERED = 0.8
@@ -33,10 +33,11 @@ def scrubbing(
     model, classes = search.model, classes_of(search.probe.task, agree_on, search.seed)
     notes = []
     if agree_on and (alone := sum(len(members) == 1 for members in classes)):
-        notes.append(f"{alone} rows agree with no other on {agree_on}, and stand in for themselves to rank edges.")
-        warn(notes[-1])
+        notes.append(
+            warn(f"{alone} rows agree with no other on {agree_on}, and stand in for themselves to rank edges.")
+        )
     ranked_on = _drawn(search, classes, bool(agree_on))
-    scores = search.attribute(ranked_on, IG_STEPS, search.resume).sums[0].numpy() / len(ranked_on)
+    scores = search.attribute(ranked_on, IG_STEPS).sums[0].numpy() / len(ranked_on)
     order, judged = strongest_first(scores), resample(search, search.pairs, classes)
 
     def losses(masks: Sequence[Mask]) -> Scores:  # (masks, P)

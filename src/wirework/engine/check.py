@@ -1,23 +1,27 @@
 """Does the engine read this model exactly? Each check compares it with something it does not compute."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wirework.data.tokens import Pair
 from wirework.engine.attribute import attribute
-from wirework.engine.batch import pack
-from wirework.engine.components import SPLITS, remainder
+from wirework.engine.layouts import lay_out
 from wirework.engine.metrics import METRICS, Readout, nll
-from wirework.engine.passes import run_recorded, write_outputs
+from wirework.engine.passes import run_recorded
 from wirework.engine.patch import patch
+from wirework.engine.predict import plain_forward
+from wirework.engine.sublayers import read_sublayers
 from wirework.errors import InputError
-from wirework.model.families import FAMILIES
-from wirework.model.hooks import Hooks, probing, undisturbed
-from wirework.model.model import Model, context_of
-from wirework.model.weights import head_weights, read_norm
+from wirework.model.anatomy import HookedModel, Layer
+from wirework.model.configs import context_of
+from wirework.model.hooks import Hooks
+from wirework.model.modes import eval_mode, hooked_mode
+from wirework.model.weights import read_norm
 from wirework.text import ShownAsText, printable, table
 
 EDGES = 8
@@ -59,31 +63,32 @@ class Check(ShownAsText):
         return f"wirework {verdict.format(printable(self.model))}.\n{table(['check', 'error', 'allowed', ''], rows)}"
 
 
-def check(model: Model, seed: int = 0, slopes: bool = True) -> Check:
+def check(model: HookedModel, seed: int = 0, slopes: bool = True) -> Check:
     """Without `slopes`, the costly finite differences are left out."""
     try:
-        return Check(model.name, _findings(model, seed, slopes), model.dtype.itemsize < 4)
+        return Check(model.name, _findings(model, seed, slopes), model.is_half_precision)
     except (AttributeError, TypeError, ValueError, KeyError, RuntimeError) as error:
-        if model.family == FAMILIES.get(model.config.model_type):
+        if model.has_known_family:
             raise
         raise InputError(f"{model.name} does not run the way that its family describes ({error}).") from error
 
 
-def _findings(model: Model, seed: int, slopes: bool) -> tuple[Finding, ...]:
+def _findings(model: HookedModel, seed: int, slopes: bool) -> tuple[Finding, ...]:
     generator = torch.Generator().manual_seed(seed)
     pairs = _random_pairs(model, generator)
-    half = model.dtype.itemsize < 4
+    half = model.is_half_precision
     tolerance = 0.1 if half else 2e-3  # Pythia loses three digits in float32, hooked or not
     ones = torch.ones(model.graph.size)
     # Gradients force every head through its private input.
     hooked, empty = patch(model, pairs, [ones.clone().requires_grad_(), 0 * ones], _last_logits).detach()
     errors = {"hooked logits equal plain ones": _error(hooked, _plain(model, [p.prompt for p in pairs]))}
     errors["norms compute what they are read as"] = _norm_error(model, generator)
-    if model.graph.of_components:
-        errors["components sum to each layer's output"] = max(_error(*both) for both in _sums(model, pairs))
-    else:
+    if model.graph.cuts_every_route:
         errors["with no edge, the counterfactual's"] = _error(empty, _plain(model, [p.other for p in pairs]))
-        errors["senders sum to the stream"] = max(_error(*both) for both in _sums(model, pairs))
+        errors["senders sum to the stream"] = _sum_error(model, pairs)
+    else:
+        errors["components sum to each layer's output"] = _sum_error(model, pairs)
+    if any(model.graph.receiver_ports):
         errors["each q, k and v is its head's own"] = _stray_change(model, pairs[0])
     if (beyond := _window_error(model, generator)) is not None:
         errors["logits agree beyond the sliding window"] = beyond
@@ -94,7 +99,7 @@ def _findings(model: Model, seed: int, slopes: bool) -> tuple[Finding, ...]:
     return tuple(findings)
 
 
-def _random_pairs(model: Model, generator: torch.Generator) -> list[Pair]:
+def _random_pairs(model: HookedModel, generator: torch.Generator) -> list[Pair]:
     longest = min(model.config.max_position_embeddings, 9)
     rows = torch.randint(min(model.config.vocab_size, 5000), (3, 2, longest + 1), generator=generator).tolist()
     lengths = [longest, max(longest - 2, 3), max(longest - 3, 3)]
@@ -104,10 +109,10 @@ def _random_pairs(model: Model, generator: torch.Generator) -> list[Pair]:
     ]
 
 
-def _window_error(model: Model, generator: torch.Generator) -> float | None:
+def _window_error(model: HookedModel, generator: torch.Generator) -> float | None:
     """On a prompt over twice as long as any window that the config or the layers name. None if there is none."""
     stated = getattr(model.config, "sliding_window", None)
-    windows = {window for window in (stated, *(layer.window for layer in model.layers)) if window}
+    windows = {window for window in (stated, *(heads.window for _, heads in model.attention)) if window}
     windows = {window for window in windows if window < context_of(model.config)}
     if not windows:
         return None
@@ -116,9 +121,8 @@ def _window_error(model: Model, generator: torch.Generator) -> float | None:
             narrow = {window: 4 + 2 * rank for rank, window in enumerate(sorted(windows))}
             for owner in (model.config, *model.module.modules()):
                 if (window := vars(owner).get("sliding_window")) in narrow:
-                    hooks.put(vars(owner), "sliding_window", narrow[window])
-            layers = [replace(layer, window=narrow.get(layer.window or 0, layer.window)) for layer in model.layers]
-            hooks.put(vars(model), "layers", layers)
+                    hooks.attribute(owner, "sliding_window", narrow[window])
+            hooks.attribute(model, "layers", [_narrowed(layer, narrow) for layer in model.layers])
             windows = set(narrow.values())
         length = min(2 * max(windows) + 4, context_of(model.config))
         prompt, other = torch.randint(min(model.config.vocab_size, 5000), (2, length), generator=generator).tolist()
@@ -128,15 +132,20 @@ def _window_error(model: Model, generator: torch.Generator) -> float | None:
         return _error(hooked, _plain(model, [pair.prompt]))
 
 
+def _narrowed(layer: Layer, windows: dict[int, int]) -> Layer:
+    if layer.heads is None or layer.heads.window not in windows:
+        return layer
+    return replace(layer, heads=replace(layer.heads, window=windows[layer.heads.window]))
+
+
 def _last_logits(out: Readout) -> Tensor:
     return _centred(out.logits[out.answers.read])
 
 
-def _plain(model: Model, prompts: list[tuple[int, ...]]) -> Tensor:
-    # The class's own forward, as training may have wrapped the instance's in autocast.
-    forward = type(model.module).forward
-    with undisturbed(model), torch.no_grad():
-        rows = [forward(model.module, torch.tensor([p], device=model.device)).logits[0, -1] for p in prompts]
+def _plain(model: HookedModel, prompts: list[tuple[int, ...]]) -> Tensor:
+    forward = plain_forward(model)
+    with eval_mode(model), torch.no_grad():
+        rows = [forward(torch.tensor([p], device=model.device)).logits[0, -1] for p in prompts]
     return _centred(torch.stack(rows).to(model.exact_dtype)).cpu()
 
 
@@ -144,9 +153,9 @@ def _centred(logits: Tensor) -> Tensor:
     return logits - logits.mean(-1, keepdim=True)
 
 
-def _norm_error(model: Model, generator: torch.Generator) -> float:
+def _norm_error(model: HookedModel, generator: torch.Generator) -> float:
     errors = [0.0]
-    for module in (norm for layer in model.layers for norm in (layer.attention_norm, layer.attention_post_norm)):
+    for module in (norm for layer in model.layers for norm in (layer.mixer.norm, layer.mixer.post_norm)):
         with torch.no_grad():
             if module and (ours := read_norm(model, module)):
                 stream = (1 + torch.randn(2, model.graph.width, generator=generator)).to(ours.gain.device, model.dtype)
@@ -154,44 +163,40 @@ def _norm_error(model: Model, generator: torch.Generator) -> float:
     return max(errors)
 
 
-def _sums(model: Model, pairs: list[Pair]) -> list[tuple[Tensor, Tensor]]:
-    """At each MLP and after each layer: the sum of all that was written so far, and the model's own stream."""
-    graph, weights, streams, at_mlps = model.graph, head_weights(model), list[Tensor](), list[Tensor]()
-    lanes = pack(pairs, graph.width, model.device, "all").live
-    with torch.no_grad(), probing(model), Hooks() as hooks:
-        for reader in model.readers:
-            hooks.before(reader, lambda stream: streams.append(stream.flatten(0, 1).to(model.exact_dtype)))
-        for layer in model.layers:
-            hooks.before(layer.mlp_norm or layer.mlp, at_mlps.append)
-        states = run_recorded(model, weights, lanes, None, None)[1]
-        total, found = states[0].to(model.exact_dtype), []
-        for index, own in enumerate(weights):
-            outputs = total.new_empty(graph.per_layer, *total.shape)
-            heads, mlp = outputs.split([model.heads, graph.per_layer - model.heads])
-            write_outputs(heads, weights, 2 * index + 1, states[2 * index + 1])
-            read = total if graph.parallel else total + heads.sum(0) + own.write_bias.to(total)
-            found.append((read.cpu(), at_mlps[index].flatten(0, 1).cpu()))
-            if own.mlp:
-                stream, bias = streams[index].to(total), own.write_bias.to(total)
-                mlp.copy_(SPLITS[graph.kind](own.mlp, torch.cat([stream[None], heads]), bias))
-                total = total + outputs.sum(0) + remainder(graph.kind, own, stream, heads)
-            else:
-                write_outputs(mlp, weights, 2 * index + 2, states[2 * index + 2])
-                total = total + outputs.sum(0) + own.write_bias.to(total)  # the bias belongs to no sender
-            found.append((total.cpu(), streams[index + 1].cpu()))
-    return found
+def _sum_error(model: HookedModel, pairs: list[Pair]) -> float:
+    """Compare the stream that each sublayer is given with the sum of all that was written before it."""
+    sublayers, streams = read_sublayers(model), dict[int, Tensor]()
+
+    def keep(number: int, stream: Tensor) -> None:
+        streams[number] = stream.flatten(0, 1).to(model.device, model.exact_dtype)
+
+    with torch.no_grad(), hooked_mode(model), Hooks() as hooks:
+        for number, sublayer in enumerate(sublayers):
+            hooks.before(sublayer.entry, partial(keep, number))
+        states = run_recorded(model, sublayers, lay_out(model, pairs, "all").main, None, None)[1]
+        written = {0: torch.zeros_like(streams[0])}  # the sum of the first so many senders
+        for number, state in enumerate(states):
+            senders = sublayers[number].group.senders
+            written[senders.stop] = written[senders.start] + sublayers[number].total(state, streams[number])
+    errors = []
+    for number, group in enumerate(model.graph.groups[1:], 1):
+        errors.append(_error(written[group.reads.stop if group.size else group.senders.start], streams[number]))
+    return max(errors)
 
 
-def _stray_change(model: Model, pair: Pair) -> float:
+def _stray_change(model: HookedModel, pair: Pair) -> float:
     """How much changes that cannot, when only the first token differs and one receiver is given the other one.
 
     That token attends to itself alone, so its query matters nowhere, its key only to later tokens, and its
     value only to its own head.
     """
     pair, seen = replace(pair, other=(pair.answers[0][0], *pair.prompt[1:])), list[Tensor]()
-    edges = [model.graph.edge_index(f"input->a0.h{model.heads // 2}<{role}>") for role in "qkv"]
+    first = next(number for number, layer in enumerate(model.layers) if layer.heads)
+    edges = [model.graph.edge_index(f"input->a{first}.h{model.heads // 2}<{role}>") for role in "qkv"]
     with Hooks() as hooks:
-        hooks.before(model.layers[0].out, lambda heads: seen.append(heads[0].unflatten(1, (model.heads, -1)).cpu()))
+        hooks.before(
+            model.heads_of(first).out, lambda heads: seen.append(heads[0].unflatten(1, (model.heads, -1)).cpu())
+        )
         patch(model, [pair], [torch.arange(model.graph.size) != edge for edge in edges], nll)
     by_query, by_key, by_value = ((heads - seen[-4]).abs().double() for heads in seen[-3:])  # (T, H, Z) each
     others = by_value[:, torch.arange(model.heads) != model.heads // 2]
@@ -199,12 +204,12 @@ def _stray_change(model: Model, pair: Pair) -> float:
     return float(stray / by_value[0].max().clamp(min=1e-30))
 
 
-def _scores_and_slopes(model: Model, pairs: list[Pair], generator: torch.Generator) -> tuple[Tensor, Tensor]:
+def _scores_and_slopes(model: HookedModel, pairs: list[Pair], generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """The strongest edge into each kind of receiver, and others drawn by strength."""
     scores = attribute(model, pairs, METRICS["nll"]).sums[0]
-    kinds = torch.tensor([sum(map(ord, filter(str.isalpha, name))) for name in model.graph.receivers])
-    kinds = kinds[model.graph.edge_receivers]
-    edges = [int((scores.abs() * (kinds == kind)).argmax()) for kind in kinds.unique()]
+    kinds = np.array(["".join(filter(str.isalpha, name)) for name in model.graph.receivers])  # `ahq`, `m` and so on
+    of_kind = [torch.from_numpy((kinds == kind)[model.graph.edge_receivers]) for kind in np.unique(kinds)]
+    edges = [int((scores.abs() * chosen).argmax()) for chosen in of_kind]
     edges += torch.multinomial(scores.square() + 1e-30, EDGES - len(edges), generator=generator).tolist()
     errors = []
     for step in (0.002, 0.02, 0.1):  # a short step suffers from rounding, a long one from curvature

@@ -1,5 +1,6 @@
 """What scoring will cost, counted from the model's shape and the rows' tokens. No weights are needed."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from dataclasses import dataclass
 import torch
 
 from wirework.data.tokens import Pair
-from wirework.engine.attribute import live_for, tile_tokens
-from wirework.engine.batch import pack
-from wirework.engine.budget import batches, bytes_per_token, tokens_of
+from wirework.engine.attribute import span_for
+from wirework.engine.budget import batches, tokens_of
+from wirework.engine.edge_sums import tile_tokens
+from wirework.engine.layouts import lay_out
 from wirework.engine.metrics import Metric
-from wirework.model.model import Model
+from wirework.model.anatomy import HookedModel
+from wirework.runtime.runtime import DEFAULT, Runtime
 
 SAMPLED = 16
 """How many batches are laid out, to stand for all."""
@@ -29,22 +32,31 @@ class Cost:
 
 
 def cost_of(
-    model: Model, pairs: Sequence[Pair], metric: Metric, steps: int, device: torch.device, budget: int | None = None
+    model: HookedModel,
+    pairs: Sequence[Pair],
+    metric: Metric,
+    steps: int,
+    device: torch.device,
+    runtime: Runtime = DEFAULT,
 ) -> Cost:
     graph, inner = model.graph, model.heads * model.head_width
     layer_weights = sum(weight.numel() for layer in model.layers for weight in layer.block.parameters())
     passes = 1 + 2 * steps if steps else 2  # a backward pass without weight gradients costs one forward pass
     per_pair = 2 * graph.width * (graph.size + 4 * inner * graph.layers)  # edges, senders' outputs, receivers
-    per_part = 2 * graph.heads * sum(w.numel() for layer in model.layers[1:] for w in layer.mlp.parameters())
-    parts = list(batches(model, metric.fit(pairs), budget, "differing", device))
-    sample, operations = parts[:: -(-len(parts) // SAMPLED)], 0.0
+    mlp_parts = 0  # where the MLP is split, it also runs on each head
+    if graph.traits.mlp_split:
+        mlp_parts = (
+            2 * graph.heads * sum(w.numel() for layer in model.layers[1:] for w in layer.mlp.module.parameters())
+        )
+    parts = list(batches(model, metric.fit(pairs), runtime, "differing", device))
+    sample, operations = parts[:: math.ceil(len(parts) / SAMPLED)], 0.0
     for part in sample:
-        batch = pack(part, graph.width, torch.device("cpu"), live_for(steps))
-        for lanes, count in ((batch.still, 1), (batch.live, passes - batch.mirrored)):
-            if lanes is not None:
-                attention = 4 * inner * graph.layers * lanes.visible.shape[-1]
-                each = count * (2 * layer_weights + attention) + per_part * graph.of_components
-                operations += lanes.tokens.numel() * each
+        batch = lay_out(model, part, span_for(steps), torch.device("cpu"))
+        for inputs, count in ((batch.context, 1), (batch.main, passes - int(batch.mirrored))):
+            if inputs is not None:
+                attention = 4 * inner * graph.layers * (inputs.cached + inputs.width)
+                each = count * (2 * layer_weights + attention) + mlp_parts
+                operations += inputs.tokens.numel() * each
         operations += len(batch.paired) * per_pair
         if metric.name != "logit-diff" or batch.answers.lengths.max() > 1:
             operations += passes * len(batch.answers.reads) * 2 * graph.width * model.config.vocab_size
@@ -54,12 +66,12 @@ def cost_of(
     return Cost(
         operations * len(parts) / len(sample),
         sum(weight.numel() for weight in model.module.parameters()) * model.dtype.itemsize,
-        int(largest * bytes_per_token(model) + min(largest, tile_tokens(model, device)) * per_tile_token),
+        int(largest * model.activation_bytes() + min(largest, tile_tokens(model, device)) * per_tile_token),
     )
 
 
 def operations_per_second(device: torch.device, dtype: torch.dtype) -> float:
-    """What a run can expect of this device, from timing a matrix product on it now."""
+    """Return what a run can expect of this device, from timing a matrix product on it now."""
     size = 768 if device.type == "cpu" else 4096
     left, right, times = torch.ones(size // 2, size, dtype=dtype), torch.ones(size, 4 * size, dtype=dtype), []
     left, right = left.to(device), right.to(device)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from wirework.data.tokens import Pair
-from wirework.engine.batch import Answers
+from wirework.engine.layouts.batch import Answers
 from wirework.errors import InputError, choose
-from wirework.model.hooks import undisturbed
-from wirework.model.model import Model
+from wirework.model.language_model import LanguageModel
+from wirework.model.modes import eval_mode
 
 MetricFunction = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 """One row's loss, from the logits that predict its answer, the answer's ids and a wrong answer's."""
@@ -21,17 +21,21 @@ MetricFunction = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 class Readout:
     """A batch's final stream where answers are predicted. Logits are made only if a metric asks."""
 
-    model: Model
+    model: LanguageModel
     answers: Answers
     stream: Tensor  # (M, D)
     clean: "Readout | None" = None
-    """The same of the untouched model."""
+    """The readout of the untouched model, where this one is of a changed model."""
     differentiable: bool = False
     """Whether gradients may reach the model's weights."""
+    is_logits: bool = False
+    """Whether `stream` holds the logits already (M, V), as when the model's own forward pass made them."""
 
     @cached_property
     def logits(self) -> Tensor:  # (M, V)
-        with undisturbed(self.model, self.differentiable):
+        if self.is_logits:
+            return self.stream.to(self.model.exact_dtype)
+        with eval_mode(self.model, self.differentiable):
             return self._capped(self.model.unembedding.forward(self.stream).to(self.stream.device))
 
     @cached_property
@@ -40,14 +44,14 @@ class Readout:
 
     @cached_property
     def answer_log_probs(self) -> Tensor:
-        """Of each whole answer. (P, C)"""
+        """The log-probability of each whole answer. (P, C)"""
         return self.per_answer(self.log_probs[self.answers.read, self.answers.token])
 
     @cached_property
     def answer_logits(self) -> Tensor:
         """As `answer_log_probs`, up to a constant for each pair. One-token answers need only their own rows."""
         answers, head = self.answers, self.model.unembedding
-        if answers.lengths.max() > 1 or type(head) is not nn.Linear or head.bias is not None:
+        if self.is_logits or answers.lengths.max() > 1 or type(head) is not nn.Linear or head.bias is not None:
             return self.answer_log_probs
         rows = head.weight if self.differentiable else head.weight.detach()
         exact, token = self.model.exact_dtype, answers.token.to(rows.device)
@@ -85,7 +89,7 @@ class Readout:
 
 
 Measure = Callable[[Readout], Tensor]
-"""Something of each pair. -> (P, ...)"""
+"""Takes a readout to some figures for each pair. -> (P, ...)"""
 
 
 def _any_of(scores: Tensor, chosen: Tensor) -> Tensor:
@@ -107,7 +111,7 @@ def prob_diff(out: Readout) -> Tensor:
 
 
 def kl(out: Readout) -> Tensor:
-    """From the untouched model's next-token distribution, averaged along the first answer."""
+    """Return the divergence from the untouched model's next-token distribution, averaged along the first answer."""
     clean = (out.clean or out).log_probs
     if out.clean is None or not out.differentiable:  # otherwise the untouched model depends on the weights too
         clean = clean.detach()
@@ -136,7 +140,7 @@ class Metric:
     reads_wrong: bool = False
 
     def fit(self, pairs: Sequence[Pair]) -> list[Pair]:
-        """The pairs without the wrong answers that would cost a pass and never be read."""
+        """Return the pairs without the wrong answers that would cost a pass and never be read."""
         if self.needs_wrong or self.reads_wrong:
             return list(pairs)
         return [replace(pair, wrong=()) if any(len(w) > 1 for w in pair.wrong) else pair for pair in pairs]

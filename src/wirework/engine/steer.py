@@ -6,19 +6,20 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from wirework.data.tokens import Pair
-from wirework.engine.batch import Answers, Batch, pack
 from wirework.engine.budget import each_batch
-from wirework.engine.lanes import Lanes
-from wirework.engine.metrics import Readout
-from wirework.engine.passes import run, run_still
-from wirework.model.hooks import Hooks, probing
-from wirework.model.model import Model
-from wirework.model.weights import head_weights
-from wirework.progress import Progress, silent
-from wirework.store.resume import NOWHERE, Resume
+from wirework.engine.layouts import lay_out
+from wirework.engine.layouts.batch import Answers, Batch
+from wirework.engine.layouts.packing import PackedInputs
+from wirework.engine.metrics import Measure, Readout
+from wirework.engine.passes import run, run_prefix
+from wirework.errors import InputError
+from wirework.model.anatomy import HookedModel
+from wirework.model.hooks import Hooks
+from wirework.model.modes import hooked_mode
+from wirework.runtime.runtime import DEFAULT, Runtime
 
 TOKENS = 384
 """Changes are tried side by side until a pass has this many tokens. Fewer, and reading the weights costs most."""
@@ -26,7 +27,7 @@ TOKENS = 384
 
 @dataclass(frozen=True)
 class SetHead:
-    """At the prompt's last token."""
+    """Sets a head's output, before its projection, at the prompt's last token."""
 
     layer: int
     head: int
@@ -35,7 +36,7 @@ class SetHead:
 
 @dataclass(frozen=True)
 class AddVector:
-    """To the stream as it leaves a layer, from the prompt's last token on."""
+    """Adds a vector to the stream as it leaves a layer, from the prompt's last token on."""
 
     layer: int
     vector: Tensor  # (D,)
@@ -45,81 +46,65 @@ Change = SetHead | AddVector | None
 
 
 def steer(
-    model: Model,
+    model: HookedModel,
     pairs: Sequence[Pair],
     changes: Sequence[Change],
-    measure: Callable[[Readout], Tensor],
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
+    measure: Measure,
+    runtime: Runtime = DEFAULT,
     label: str = "Steering",
 ) -> Tensor:
-    """A measure of every pair under each change alone. What precedes a prompt's last token runs once.
+    """Return a measure of every pair under each change alone. What precedes a prompt's last token runs once.
 
-    -> (C, P, ...)
+    -> (changes, P, ...)
     """
-    weights, found = head_weights(model), [torch.from_numpy(done) for done in resume.load().values()]
 
-    def job(part: list[Pair]) -> Tensor:
-        batch, values = pack(part, model.graph.width, model.device, "last"), []
-        together = max(TOKENS // batch.live.tokens.numel(), 1)
-        with torch.no_grad(), probing(model):
-            prefix, outputs = run_still(model, weights, batch)[0], list[Any]()
+    def job(batch: Batch, done: int) -> Tensor:
+        together, values = max(TOKENS // batch.main.tokens.numel(), 1), list[Tensor]()
+        with torch.no_grad(), hooked_mode(model):
+            prefix, outputs = run_prefix(model, batch), list[Any]()
             with Hooks() as hooks:
                 for layer in model.layers:
                     hooks.after(layer.block, outputs.append)
-                run(model, batch.live, prefix, batch.answers.reads)
+                run(model, batch.main, prefix, batch.answers.reads)
             for start in range(0, len(changes), together):
                 some = changes[start : start + together]
-                lanes, answers, slots = _side_by_side(batch, len(some))
+                inputs, answers, slots = _side_by_side(batch, len(some))
                 lowest = min(change.layer if change else len(outputs) - 1 for change in some)
-                known = _giving(outputs[lowest - 1], len(some))
+                known = _repeating(outputs[lowest - 1], len(some))
                 with Hooks() as hooks:
                     for layer in model.layers[:lowest]:  # no change reaches these
-                        hooks.put(vars(layer.block), "forward", known)
+                        hooks.attribute(layer.block, "forward", known)
                     for change, own in zip(some, slots, strict=True):
                         if isinstance(change, SetHead):
-                            hooks.before(model.layers[change.layer].out, partial(_set, change, own[batch.ends]))
+                            hooks.before(model.heads_of(change.layer).out, partial(_set, change, own[batch.ends]))
                         elif change:
-                            hooks.before(reader_after(model, change.layer), partial(_add, change, own))
-                    stream = run(model, lanes, prefix, answers.reads)
+                            hooks.before(model.readers[change.layer + 1], partial(_add, change, own))
+                    stream = run(model, inputs, prefix, answers.reads)
                 values.append(measure(Readout(model, answers, stream)).unflatten(0, (len(some), -1)).cpu())
-                done = sum(own.shape[0] * own.shape[1] for own in found + values)
-                progress(label, done, len(changes) * len(pairs))
+                tried = done * len(changes) + (start + len(some)) * len(batch.ends)
+                runtime.progress(label, tried, len(changes) * len(pairs))
         return torch.cat(values)
 
-    with resume.saving() as keep:
-        for _, part in each_batch(model, pairs[found[0].shape[1] if found else 0 :], job, budget, "last"):
-            found.append(part)
-            keep({"measures": torch.cat(found, 1).numpy()})
-    return torch.cat(found, 1)
+    return _over_last_tokens(model, pairs, job, runtime)
 
 
 def estimate_heads(
-    model: Model,
-    pairs: Sequence[Pair],
-    values: Tensor,
-    measure: Callable[[Readout], Tensor],
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
+    model: HookedModel, pairs: Sequence[Pair], values: Tensor, measure: Measure, runtime: Runtime = DEFAULT
 ) -> Tensor:
-    """To first order, what `steer` gives for no change and then for each head set to its value, in one backward pass.
+    """Return, to first order, what `steer` gives for no change and then for each head set to its value.
 
-    `values` is (L, H, Z). -> (1 + L * H, P)
+    It takes one backward pass. `values` is (L, H, Z). -> (1 + L * H, P)
     """
-    weights, found = head_weights(model), [torch.from_numpy(done) for done in resume.load().values()]
 
-    def job(part: list[Pair]) -> Tensor:
+    def job(batch: Batch, done: int) -> Tensor:
         attended = list[Tensor]()
-        with torch.inference_mode(False), torch.no_grad(), probing(model):
-            batch = pack(part, model.graph.width, model.device, "last")
-            prefix = run_still(model, weights, batch)[0]
+        with torch.no_grad(), hooked_mode(model):
+            prefix = run_prefix(model, batch)
             with Hooks() as hooks, torch.enable_grad():
                 hooks.before(model.layers[0].block, lambda stream: stream.detach().requires_grad_())
-                for layer in model.layers:
-                    hooks.before(layer.out, attended.append)
-                untouched = measure(Readout(model, batch.answers, run(model, batch.live, prefix, batch.answers.reads)))
+                for _, heads in model.attention:
+                    hooks.before(heads.out, attended.append)
+                untouched = measure(Readout(model, batch.answers, run(model, batch.main, prefix, batch.answers.reads)))
                 slopes = torch.autograd.grad(untouched.sum(), attended)
 
         def at_ends(layers: Sequence[Tensor]) -> Tensor:  # -> (P, L, H, Z)
@@ -127,17 +112,35 @@ def estimate_heads(
             return torch.stack(ends, 1).unflatten(2, (model.heads, -1))
 
         changes = ((values - at_ends(attended)) * at_ends(slopes)).sum(-1).flatten(1).T
+        runtime.progress("Screening heads", done + len(batch.ends), len(pairs))
         return untouched.detach().cpu() + torch.cat([torch.zeros_like(changes[:1]), changes])
 
-    with resume.saving() as keep:
-        for _, part in each_batch(model, pairs[found[0].shape[1] if found else 0 :], job, budget, "last"):
-            found.append(part)
+    with torch.inference_mode(False):
+        return _over_last_tokens(model, pairs, job, runtime)
+
+
+def _over_last_tokens(
+    model: HookedModel, pairs: Sequence[Pair], job: Callable[[Batch, int], Tensor], runtime: Runtime
+) -> Tensor:
+    """Run a job on each batch, given the number of pairs done so far, and resume after a stop. -> (sets, P, ...)"""
+    if not model.takes_trees:
+        raise InputError(f"{model.name} has layers that are not attention, so its last tokens cannot be steered.")
+    found = [torch.from_numpy(measures) for measures in runtime.resume.load().values()]
+
+    def done() -> int:
+        return sum(measures.shape[1] for measures in found)
+
+    def on_batch(part: list[Pair]) -> Tensor:
+        return job(lay_out(model, part, "last"), done())
+
+    with runtime.resume.saving() as keep:
+        for _, measures in each_batch(model, pairs[done() :], on_batch, runtime, "last"):
+            found.append(measures)
             keep({"measures": torch.cat(found, 1).numpy()})
-            progress("Screening heads", sum(own.shape[1] for own in found), len(pairs))
     return torch.cat(found, 1)
 
 
-def holding(model: Model, heads: Sequence[SetHead]) -> Hooks:
+def holding(model: HookedModel, heads: Sequence[SetHead]) -> Hooks:
     """Until the block ends, these heads give their value at every token of every pass, in training too."""
 
     def held(change: SetHead, attended: Tensor) -> Tensor:
@@ -147,23 +150,19 @@ def holding(model: Model, heads: Sequence[SetHead]) -> Hooks:
 
     hooks = Hooks()
     for change in heads:
-        hooks.before(model.layers[change.layer].out, partial(held, change))
+        hooks.before(model.heads_of(change.layer).out, partial(held, change))
     return hooks
 
 
-def adding(model: Model, change: AddVector) -> Hooks:
+def adding(model: HookedModel, change: AddVector) -> Hooks:
     """Until the block ends, the vector is added at the last token of every pass."""
 
     def added(stream: Tensor) -> Tensor:
         return torch.cat([stream[:, :-1], stream[:, -1:] + change.vector.to(stream)], 1)
 
     hooks = Hooks()
-    hooks.before(reader_after(model, change.layer), added)
+    hooks.before(model.readers[change.layer + 1], added)
     return hooks
-
-
-def reader_after(model: Model, layer: int) -> nn.Module:
-    return model.layers[layer + 1].block if layer + 1 < len(model.layers) else model.final_norm
 
 
 def _set(change: SetHead, slots: Tensor, attended: Tensor) -> Tensor:
@@ -177,27 +176,28 @@ def _add(change: AddVector, slots: Tensor, stream: Tensor) -> Tensor:
     return stream.flatten(0, 1).index_add(0, slots.to(stream.device), added).view(stream.shape)
 
 
-def _giving(output: Any, copies: int) -> Callable[..., Any]:
-    """A block's forward pass that only repeats what it gave before."""
+def _repeating(output: Any, copies: int) -> Callable[..., Any]:
+    """Return a forward pass for a block that only repeats what it gave before."""
     repeated = (output[0] if isinstance(output, tuple) else output).repeat(1, copies, 1)
     return lambda *_, **__: (repeated, *output[1:]) if isinstance(output, tuple) else repeated
 
 
-def _side_by_side(batch: Batch, copies: int) -> tuple[Lanes, Answers, Tensor]:
-    """Copies of the live pass that see the same prefix and not one another, and each one's slots. (copies, B * W)"""
-    live, answers = batch.live, batch.answers
-    count, width = live.tokens.shape
-    cached = live.visible.shape[-1] - width
-    copy = torch.arange(copies, device=live.tokens.device)[:, None]
+def _side_by_side(batch: Batch, copies: int) -> tuple[PackedInputs, Answers, Tensor]:
+    """Copy the main pass so that the copies see the same prefix and not one another. Slots are (copies, B * W)."""
+    main, answers = batch.main, batch.answers
+    assert isinstance(main, PackedInputs)
+    count, width = main.tokens.shape
+    cached = main.cached
+    copy = torch.arange(copies, device=main.tokens.device)[:, None]
     slots = torch.arange(count * copies * width).to(copy).view(count, copies, width).transpose(0, 1).flatten(1)
     own = copy.repeat_interleave(width)
-    among = live.visible[..., cached:].repeat(1, copies, copies) & (own[:, None] == own)
-    lanes = Lanes(
-        tokens=live.tokens.repeat(1, copies),
-        positions=live.positions.repeat(1, copies),
-        visible=torch.cat([live.visible[..., :cached].repeat(1, copies, 1), among], -1),
-        seen_positions=torch.cat([live.seen_positions[:, :cached], live.positions.repeat(1, copies)], 1),
-        real=live.real.view(count, width).repeat(1, copies).flatten(),
+    among = main.visible[..., cached:].repeat(1, copies, copies) & (own[:, None] == own)
+    inputs = PackedInputs(
+        tokens=main.tokens.repeat(1, copies),
+        positions=main.positions.repeat(1, copies),
+        visible=torch.cat([main.visible[..., :cached].repeat(1, copies, 1), among], -1),
+        seen_positions=torch.cat([main.seen_positions[:, :cached], main.positions.repeat(1, copies)], 1),
+        real=main.real.view(count, width).repeat(1, copies).flatten(),
     )
     repeated = replace(
         answers,
@@ -208,4 +208,4 @@ def _side_by_side(batch: Batch, copies: int) -> tuple[Lanes, Answers, Tensor]:
         lengths=answers.lengths.repeat(copies, 1),
         right=answers.right.repeat(copies, 1),
     )
-    return lanes, repeated, slots
+    return inputs, repeated, slots

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from wirework.data.tokens import Pair
-from wirework.engine.budget import free_bytes
 from wirework.errors import InputError
+from wirework.runtime.devices import free_bytes
 
 Grouping = Callable[[Pair], int] | None
 """The group that a pair's scores are added to. None groups by distance from the prompt's end instead."""

@@ -11,11 +11,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from wirework.errors import InputError, warn
+from wirework.errors import InputError, option, warn
+from wirework.model.foreign import WRAPPER_NAMES
 from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MODEL_WEIGHTS, first_line, read_stated, weight_files
 
-_WRAPPERS = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module", "module"}
-"""What torch.compile, FSDP, activation checkpointing, Lightning and DDP put into a weight's name."""
 _OPTIONAL = {"base_model", "model", "default", "modules_to_save", "weight"}
 """What one tool writes in a weight's name, and another leaves out."""
 _TOKEN_ROWS = re.compile(r"(embed_tokens|wte|embed_in|lm_head|embed_out)(\.token_adapter)?(\.base_layer)?$")
@@ -168,7 +167,8 @@ def read_tensors(files: list[Path]) -> dict[str, Tensor]:
 
 
 def how_to_give_base(adapter: str) -> str:
-    return f"with --base (or, where a config names the adapter, as base_model_name_or_path in {adapter}/{ADAPTER})"
+    in_file = f"as base_model_name_or_path in {adapter}/{ADAPTER}"
+    return f"with {option('base')} (or, where a config names the adapter, {in_file})"
 
 
 def import_peft() -> Any:
@@ -181,4 +181,4 @@ def import_peft() -> Any:
 
 def _plain(key: str) -> str:
     """A weight's name, the same whichever tool saved it."""
-    return ".".join(part for part in key.split(".") if part not in _WRAPPERS and part not in _OPTIONAL)
+    return ".".join(part for part in key.split(".") if part not in WRAPPER_NAMES and part not in _OPTIONAL)

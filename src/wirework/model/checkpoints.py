@@ -13,10 +13,9 @@ import huggingface_hub
 
 from wirework.errors import InputError, warn
 from wirework.model import fingerprint
-from wirework.model.adapters import import_peft as import_peft
+from wirework.model.anatomy import HookedModel
 from wirework.model.families import Family
 from wirework.model.load import load_config, load_model
-from wirework.model.model import Model
 from wirework.model.saved import ADAPTER, HUB_NAME, Saved, fetch, is_whole, read_stated, unserved
 from wirework.model.steps import phase_in, step_in
 from wirework.model.tokenizer import differences, listed, saved_tokenizer
@@ -96,7 +95,7 @@ def load_checkpoint(
     dtype: str | None = None,
     family: Family | None = None,
     graph: str = "heads",
-) -> Model:
+) -> HookedModel:
     """For a job that reads every checkpoint with one `tokenizer`."""
     with suppress(InputError):  # it may have none of its own
         if found := differences(saved_tokenizer(Saved(checkpoint.name), inherit=False), tokenizer):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from wirework.errors import InputError, choose
+from wirework.errors import InputError, choose, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,8 @@ def family_of(model_type: str) -> Family:
     if model_type not in FAMILIES:
         raise InputError(
             f"wirework does not know the {model_type!r} family of models, and would score it wrongly. "
-            f"It knows {', '.join(FAMILIES)}. If it is built like one of them, say so with --family, and run `check`."
+            f"It knows {', '.join(FAMILIES)}. If it is built like one of them, say so with {option('family')}, and "
+            "run `check`."
         )
     return FAMILIES[model_type]
 

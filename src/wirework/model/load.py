@@ -1,28 +1,33 @@
-"""The one loader: from a hub name, a folder, an adapter or a loaded model to a `Model`."""
+"""The one loader: from a hub name, a folder, an adapter or a loaded model to a model that wirework can run."""
 
 import copy
 import os
 import re
 import tempfile
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import huggingface_hub
 import torch
 import transformers
 from torch import nn
 
-from wirework.errors import InputError, choose, warn
+from wirework.circuit.provenance import Provenance
+from wirework.errors import InputError, choose, option, warn
 from wirework.model.adapters import Adapter, how_to_give_base, merge
+from wirework.model.anatomy import HookedModel
+from wirework.model.configs import caps_attention
 from wirework.model.families import Family, family_of
-from wirework.model.model import Model, caps_attention
+from wirework.model.foreign import compiled_original
+from wirework.model.language_model import LanguageModel
 from wirework.model.saved import ADAPTER, Saved, explained, is_whole, read_stated
-from wirework.model.tokenizer import ADVICE, saved_tokenizer
-from wirework.model.weights import require_readable
+from wirework.model.tokenizer import how_to_give_tokenizer, saved_tokenizer
+from wirework.model.weights import require_readable, require_whole
+from wirework.runtime.devices import choose_device
 
+M = TypeVar("M", bound=LanguageModel)
 IN_MEMORY = "in memory"
 Source = str | os.PathLike[str] | nn.Module
 DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
@@ -36,24 +41,34 @@ def load_model(
     family: Family | None = None,
     graph: str = "heads",
     merged: bool = False,
-) -> Model:
+) -> HookedModel:
     """A loaded model stays on its device and in its precision; a named one loads in float32.
 
     A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
     """
-    if isinstance(source, nn.Module):
-        if device or dtype:
-            raise InputError("device and dtype apply to a model given by name. Move a loaded one yourself.")
-        module = unwrap(source)
-    else:
-        module = load_module(source, device, dtype, family, merged)
+    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, family, merged)
     family = family or family_of(module.config.model_type)
-    model = Model(module, tokenizer or load_tokenizer(source), name_of(source), family, graph)
+    model = HookedModel(module, tokenizer or load_tokenizer(source), name_of(source), family, graph)
     require_readable(model)
     return model
 
 
-def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str) -> Model:
+def load_language_model(module: nn.Module, tokenizer: Any = None) -> LanguageModel:
+    """Take a loaded causal model of any family, for work that needs its logits and not its anatomy."""
+    model = LanguageModel(unwrap(module), tokenizer or load_tokenizer(module), name_of(module))
+    require_whole(model)
+    return model
+
+
+def reload(model: M, module: nn.Module | None = None) -> M:
+    """Find a model's parts again, since an adapter may have been added or merged, or the module made anew."""
+    module = module or model.module
+    if isinstance(model, HookedModel):
+        return cast(M, load_model(module, model.tokenizer, family=model.family, graph=model.graph.kind))
+    return cast(M, load_language_model(module, model.tokenizer))
+
+
+def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str) -> HookedModel:
     """A model without its weights' values, to count from."""
     config = copy.deepcopy(load_config(source, family))
     own = unwrap(source).dtype if isinstance(source, nn.Module) else torch.float32
@@ -61,7 +76,7 @@ def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family
         module = transformers.AutoModelForCausalLM.from_config(
             config, dtype=choose(DTYPES, dtype, "dtype") if dtype else own
         )
-    return Model(module, tokenizer, name_of(source), family or family_of(config.model_type), graph)
+    return HookedModel(module, tokenizer, name_of(source), family or family_of(config.model_type), graph)
 
 
 def name_of(source: Source) -> str:
@@ -72,18 +87,19 @@ def name_of(source: Source) -> str:
 
 
 def load_config(source: Source, family: Family | None = None) -> Any:
-    """The config alone, which is enough to refuse a misspelt name, an unknown family or a missing base."""
+    """Read the config alone, which is enough to refuse a misspelt name, an unknown family or a missing base.
+
+    The family of a model that is loaded already is not checked here, since not every job needs its anatomy.
+    """
     if isinstance(source, nn.Module):
-        config = unwrap(source).config
-    elif (saved := Saved.of(source)).adapter_folder and saved.needs_base:
+        return unwrap(source).config
+    if (saved := Saved.of(source)).adapter_folder and saved.needs_base:
         config = Adapter(saved.name, saved.adapter_folder).adapt_config(load_config(base_of(saved), family))
     else:
         stated = _stated_config(saved)
         family = family or family_of(stated.get("model_type", "unnamed"))
         with explained(saved.name):
             config = transformers.AutoConfig.from_pretrained(saved.location(weights=False), trust_remote_code=False)
-    if family is None:
-        family_of(config.model_type)
     return config
 
 
@@ -120,7 +136,7 @@ def load_tokenizer(source: Source) -> Any:
         return saved_tokenizer(Saved.of(source))
     module = unwrap(source)
     if not module.name_or_path:
-        raise InputError(f"This model was not loaded by name, so its tokenizer is unknown. {ADVICE}")
+        raise InputError(f"This model was not loaded by name, so its tokenizer is unknown. {how_to_give_tokenizer()}")
     return saved_tokenizer(Saved(module.name_or_path))
 
 
@@ -160,15 +176,17 @@ def origin_of(module: Any) -> dict[str, str]:
     return {}
 
 
-def recorded_source(made: Mapping[str, Any]) -> Saved:
+def recorded_source(made: Provenance) -> Saved:
     """The model that a circuit was found on, with the base and the tokenizer that it was given."""
-    name = made.get("model")
+    name = made.model
     # A model that was built in memory goes by its class.
     if not isinstance(name, str) or (re.fullmatch(r"\w*(ForCausalLM|LMHeadModel)", name) and not Path(name).is_dir()):
-        raise InputError("This circuit does not name its model. Give one with --model.")
-    if made.get("adapter") == IN_MEMORY:
-        raise InputError(f"This circuit was found on {name} with an adapter in memory. Give the adapter with --model.")
-    saved = Saved(name, made.get("base"), made.get("tokenizer"))
+        raise InputError(f"This circuit does not name its model. Give one with {option('model')}.")
+    if made.adapter == IN_MEMORY:
+        raise InputError(
+            f"This circuit was found on {name} with an adapter in memory. Give the adapter with {option('model')}."
+        )
+    saved = Saved(name, made.base, made.tokenizer)
     try:
         base_of(saved)
     except InputError:  # the base has moved since, and the adapter may know where to
@@ -207,7 +225,7 @@ def _adapter_to_apply(saved: Saved) -> Adapter | None:
 
 
 def _note_other_base(saved: Saved) -> None:
-    """An adapter fits any model of its base's shape, so a wrong --base would not show."""
+    """An adapter fits any model of its base's shape, so a wrong base would not show."""
     if saved.base is None or not saved.needs_base:
         return
     stated = replace(saved, base=None).base_name
@@ -260,22 +278,13 @@ def _load_weights(saved: Saved, device: str | None, dtype: str | None, family: F
     return module if device == "spread" else module.to(place)
 
 
-def choose_device(name: str | None) -> torch.device:
-    if name in (None, "auto"):
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"Cannot use device {name!r}: {str(error).splitlines()[0]}") from error
-
-
 def unwrap(module: Any) -> Any:
     """The `transformers` model inside peft's, torch.compile's and DDP's wrappers."""
     while not isinstance(module, transformers.PreTrainedModel):
         if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
             module = module.module
-        elif hasattr(module, "_orig_mod"):
-            module = module._orig_mod
+        elif (original := compiled_original(module)) is not None:
+            module = original
         elif hasattr(module, "get_base_model"):
             config = module.active_peft_config
             if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):

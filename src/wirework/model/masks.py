@@ -10,29 +10,30 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wirework.errors import InputError
+from wirework.model.anatomy import HookedModel
 from wirework.model.hooks import Hooks
-from wirework.model.model import Model
 
 MASK_PREFIX = "weights/"
 
 
-def maskable(model: Model) -> dict[str, Tensor]:
+def maskable(model: HookedModel) -> dict[str, Tensor]:
     """The matrices inside the layers, by their names in the decoder."""
     weights = model.decoder.named_parameters()
     return {name: w for name, w in weights if w.ndim == 2 and name.startswith(f"{model.family.blocks}.")}
 
 
 @contextmanager
-def masked(model: Model, masks: Mapping[str, Tensor]) -> Iterator[None]:
+def masked(model: HookedModel, masks: Mapping[str, Tensor]) -> Iterator[None]:
     with Hooks() as hooks:
         for name, mask in masks.items():
             path, _, leaf = name.rpartition(".")
-            table = model.decoder.get_submodule(path)._parameters
-            hooks.put(table, leaf, table[leaf].detach() * mask.to(table[leaf]))
+            owner = model.decoder.get_submodule(path)
+            weight = getattr(owner, leaf)
+            hooks.parameter(owner, leaf, weight.detach() * mask.to(weight))
         yield
 
 
-def stored_masks(model: Model, extras: Mapping[str, NDArray[Any]]) -> dict[str, Tensor]:
+def stored_masks(model: HookedModel, extras: Mapping[str, NDArray[Any]]) -> dict[str, Tensor]:
     """Unpack the masks that a circuit holds."""
     weights, masks = maskable(model), {}
     for key, bits in extras.items():

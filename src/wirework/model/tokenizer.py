@@ -6,11 +6,10 @@ from typing import Any
 
 import transformers
 
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 from wirework.model.saved import Saved, explained
 from wirework.model.steps import step_in
 
-ADVICE = "Save one beside the model, or name one with --tokenizer (tokenizer= in Python)."
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model", "tekken.json")
 _SAMPLE = "Mary's café sold 1,234.5 pies  today.\n\n\tdef f(x): return x  # 你好"
 
@@ -34,7 +33,7 @@ def saved_tokenizer(saved: Saved, inherit: bool = True) -> Any:
     elif (folder / "tokenizer_config.json").exists():  # some kinds need no vocabulary
         return _read(saved.name, location)
     else:
-        raise NoTokenizerError(f"{saved.name} has no tokenizer. {ADVICE}")
+        raise NoTokenizerError(f"{saved.name} has no tokenizer. {how_to_give_tokenizer()}")
     if (template := folder / "chat_template.jinja").exists():
         with explained(saved.name):
             tokenizer.chat_template = template.read_text(encoding="utf-8")
@@ -66,6 +65,10 @@ def tokenizer_notes(saved: Saved, tokenizer: Any, base: Saved) -> list[str]:
     return []
 
 
+def how_to_give_tokenizer() -> str:
+    return f"Save one beside the model, or name one with {option('tokenizer')}."
+
+
 def listed(found: list[str]) -> str:
     return " and ".join(found)
 
@@ -80,7 +83,9 @@ def _read(name: str, location: str) -> Any:
             tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
         except (ValueError, TypeError, KeyError, AttributeError, ImportError) as error:
             cause = " ".join(str(error).split())[:120]
-            raise InputError(f"{name} has no tokenizer that can be read ({cause}). {ADVICE}") from error
+            raise InputError(
+                f"{name} has no tokenizer that can be read ({cause}). {how_to_give_tokenizer()}"
+            ) from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what a config alone gives
-        raise NoTokenizerError(f"{name} has no tokenizer. {ADVICE}")
+        raise NoTokenizerError(f"{name} has no tokenizer. {how_to_give_tokenizer()}")
     return tokenizer

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from wirework.errors import InputError
-from wirework.model.hooks import Hooks, undisturbed
-from wirework.model.model import Layer, Model, part_of
+from wirework.model.anatomy import Branch, Heads, HookedModel, part_of
+from wirework.model.foreign import own_parameters
+from wirework.model.hooks import Hooks
+from wirework.model.language_model import LanguageModel
 
 
 @dataclass(frozen=True)
@@ -65,40 +67,37 @@ class HeadWeights:
     write: Tensor  # (H, Z, D)
     write_bias: Tensor  # (D,)
     post_norm: Norm | None
-    mlp: MlpWeights | None
-    """For the component graph alone."""
 
 
-def head_weights(model: Model, differentiable: bool = False, masked: bool = False) -> list[HeadWeights]:
-    """Gradients reach the model's weights if `differentiable`, and only their masks if `masked`."""
-    with undisturbed(model, differentiable), torch.set_grad_enabled(differentiable or masked):
-        return [_of_layer(model, layer) for layer in model.layers]
-
-
-def require_readable(model: Model) -> None:
-    """Refuse a model whose scores would be wrong."""
+def require_whole(model: LanguageModel) -> None:
+    """Refuse a model whose weights are not all in this process."""
     for weight in model.module.parameters():
         if hasattr(weight, "ds_id") or hasattr(weight, "placements") or weight.numel() == 0:
             raise InputError(f"{model.name} has sharded weights (FSDP, DeepSpeed or tensor parallel). Use DDP.")
         if weight.is_meta:
             raise InputError(f"{model.name} has weights offloaded to disk or not loaded. Load it whole.")
+
+
+def require_readable(model: HookedModel) -> None:
+    """Refuse a model whose scores would be wrong."""
+    require_whole(model)
     for flag in ("add_cross_attention", "use_bidirectional_attention"):
         if getattr(model.config, flag, False):
             raise InputError(f"{model.name} sets {flag}, and wirework reads only causal decoders.")
-    for layer in model.layers:
-        for module in (*layer.projections.values(), layer.out):
+    for attention, heads in model.attention:
+        for module in (*heads.projections.values(), heads.out):
             base = _base(module)
             if type(base) not in (nn.Linear, Conv1D) or type(base.weight) not in (nn.Parameter, Tensor):
                 raise InputError(
                     f"{model.name} has quantised or fused attention layers ({type(base).__name__}), which "
                     "wirework cannot read exactly. Load it in float32 or bfloat16."
                 )
-        if layer.attention_post_norm and _base(layer.out).bias is not None:
+        if attention.post_norm and _base(heads.out).bias is not None:
             raise InputError(f"{model.name} norms attention after adding a bias, so its heads do not sum.")
 
 
 def effective(module: Any) -> tuple[Tensor, Tensor]:
-    """A linear layer's weight, input first, and bias, adapters included. -> (in, out), (out,)"""
+    """Return a linear layer's weight, input first, and its bias, with any adapters added in. -> (in, out), (out,)"""
     base = _base(module)
     weight = base.weight if type(base) is Conv1D else base.weight.T
     if module is base:
@@ -109,9 +108,9 @@ def effective(module: Any) -> tuple[Tensor, Tensor]:
     basis = torch.eye(len(weight) + 1, len(weight), dtype=exact, device=weight.device)
     with Hooks() as hooks:
         for part in module.modules():
-            for name, value in list(part._parameters.items()):
+            for name, value in list(own_parameters(part).items()):
                 if value is not None and value.is_floating_point() and value.dtype != exact:
-                    hooks.put(part._parameters, name, value.to(exact))
+                    hooks.parameter(part, name, value.to(exact))
         output = module.forward(basis)  # the last row of the basis is zero
     return (output[:-1] - output[-1]).to(weight.dtype), output[-1].to(weight.dtype, copy=True)
 
@@ -120,10 +119,11 @@ def _base(module: Any) -> Any:
     return module.get_base_layer() if hasattr(module, "get_base_layer") else module
 
 
-def _of_layer(model: Model, layer: Layer) -> HeadWeights:
-    norm = read_norm(model, layer.attention_norm)
-    linears = {roles: _linear(module) for roles, module in layer.projections.items()}
-    out = _linear(layer.out)
+def head_weights(model: HookedModel, attention: Branch, heads: Heads) -> HeadWeights:
+    """Read a layer's attention. Call it in `eval_mode`, with gradients enabled only if they should reach weights."""
+    norm = read_norm(model, attention.norm)
+    linears = {roles: _linear(module) for roles, module in heads.projections.items()}
+    out = _linear(heads.out)
 
     def by_role(value: Callable[[Linear], Tensor]) -> dict[str, Tensor]:
         return {r: part for roles, one in linears.items() for r, part in model.split(roles, value(one)).items()}
@@ -140,20 +140,20 @@ def _of_layer(model: Model, layer: Layer) -> HeadWeights:
         of_mean=by_head(lambda one: norm.gain @ one.weight.to(norm.gain)) if norm and norm.centred else None,
         write=out.weight.unflatten(0, (model.heads, -1)),
         write_bias=out.bias,
-        post_norm=read_norm(model, layer.attention_post_norm),
-        mlp=_of_mlp(model, layer) if model.graph.of_components else None,
+        post_norm=read_norm(model, attention.post_norm),
     )
 
 
-def _of_mlp(model: Model, layer: Layer) -> MlpWeights:
-    family, norm = model.family, read_norm(model, layer.mlp_norm)
+def mlp_weights(model: HookedModel, mlp: Branch) -> MlpWeights:
+    """Read a layer's MLP, in the same way as `head_weights`."""
+    family, norm = model.family, read_norm(model, mlp.norm)
     assert norm and family.mlp_up
     return MlpWeights(
         norm=norm,
-        gate=_linear(part_of(layer.mlp, family.mlp_gate)) if family.mlp_gate else None,
-        up=_linear(part_of(layer.mlp, family.mlp_up)),
-        activation=getattr(layer.mlp, family.mlp_activation),
-        down=_linear(part_of(layer.mlp, family.mlp_down)),
+        gate=_linear(part_of(mlp.module, family.mlp_gate)) if family.mlp_gate else None,
+        up=_linear(part_of(mlp.module, family.mlp_up)),
+        activation=getattr(mlp.module, family.mlp_activation),
+        down=_linear(part_of(mlp.module, family.mlp_down)),
     )
 
 
@@ -161,7 +161,7 @@ def _linear(module: nn.Module) -> Linear:
     return Linear(*map(_as_now, effective(module)))
 
 
-def read_norm(model: Model, module: Any) -> Norm | None:
+def read_norm(model: HookedModel, module: Any) -> Norm | None:
     if module is None:
         return None
     bias = getattr(module, "bias", None)

@@ -21,14 +21,14 @@ def place(graph: Graph, ends: Indices, columns: int) -> tuple[Indices, Scores]:
     Rows are numbered with gaps: a drawing closes up the ones it does not use.
     """
     count = len(graph.nodes)
-    depths = 2 * graph.node_layers + np.array([name.startswith("m") for name in graph.nodes])
+    depths = 2 * graph.node_layers + graph.having("mlp")
     rows, across = np.zeros(count, np.int64), np.zeros(count)
     arrived: dict[int, int] = {}
     slots = np.arange(0.5, columns - 0.25, 0.5)
     inside_out = np.argsort(np.abs(np.arange(columns) - (columns - 1) / 2), kind="stable") + 0.5
     for node in dict.fromkeys([*ends.ravel().tolist(), *range(count)]):
         arrived[depths[node]] = turn = arrived.get(depths[node], -1) + 1
-        rows[node], across[node] = depths[node] * graph.per_layer + turn // columns, inside_out[turn % columns]
+        rows[node], across[node] = depths[node] * graph.columns + turn // columns, inside_out[turn % columns]
 
     nodes, links = np.unique(ends[:TIDIED], return_inverse=True)
     clutter = _clutter(np.unique(rows[nodes], return_inverse=True)[1], links.reshape(-1, 2), columns)

@@ -27,8 +27,8 @@ class View:
         sizes = np.abs(self.circuit.scores[edges])
         if not is_ranked(self.circuit):  # every node shows first, by its edge to the logits; then edges among heads
             graph = self.circuit.graph
-            among_heads = np.char.startswith(graph.nodes, "a")[self.ends(edges)].all(1)
-            sizes = 2.0 * (graph.edge_targets[edges] == len(graph.senders)) + among_heads * (self.roles(edges) == 2)
+            among_heads = graph.having("head")[self.ends(edges)].all(1)
+            sizes = 2.0 * (graph.edge_targets[edges] == graph.logits_node) + among_heads * (self.roles(edges) == 2)
         if len(edges) > limit:
             strong = sizes >= np.partition(sizes, -limit)[-limit]
             edges, sizes = edges[strong], sizes[strong]
@@ -42,11 +42,14 @@ class View:
     def roles(self, edges: Indices) -> Indices:
         """Each edge's place in ROLES. (N,) -> (N,)"""
         graph = self.circuit.graph
-        roles = np.array([ROLES.index(name.partition("<")[2][:1]) for name in graph.receivers])
+        roles = np.array([ROLES.index(port) for port in graph.receiver_ports])
         return roles[graph.edge_receivers[edges]]
 
     def totals(self) -> Scores:
         """Each sender's total over its kept edges out; a layer's MLP follows its heads. (L, senders of a layer)"""
         graph, kept = self.circuit.graph, self.circuit.kept
-        totals = np.bincount(graph.edge_senders[kept], self.circuit.scores[kept], len(graph.senders))
-        return totals[1:].astype(np.float64).reshape(graph.layers, graph.per_layer)
+        totals = np.bincount(graph.edge_senders[kept], self.circuit.scores[kept], len(graph.nodes))
+        inside = (graph.node_layers >= 0) & (graph.node_layers < graph.layers)
+        grid = np.zeros((graph.layers, graph.columns))
+        grid[graph.node_layers[inside], graph.node_columns[inside]] = totals[inside]
+        return grid

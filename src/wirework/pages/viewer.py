@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wirework.circuit.circuit import Scores, is_learned, is_ranked
+from wirework.circuit.circuit import Scores, is_ranked, provenance
 from wirework.circuit.graph import Indices
 from wirework.pages.groups import Labels, read_groups
 from wirework.pages.layout import place
@@ -43,11 +43,11 @@ def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: st
     }
     lead = "Information flows up, from the input to the logits. Choose a node to see its edges."
     meaning = "A positive score means that the edge helps: the loss is estimated to rise without it."
-    if all(is_learned(view.circuit) for view in views):
+    if all(provenance(view.circuit).is_learned for view in views):
         meaning = "A score is the chance that the edge's learned mask is open."
     elif not any(is_ranked(view.circuit) for view in views):
         meaning = "These edges have no scores, so their order means nothing."
-    values = {"data": data, "choice": choice, "components": graph.of_components, "meaning": meaning}
+    values = {"data": data, "choice": choice, "components": not any(graph.receiver_ports), "meaning": meaning}
     return Section("viewer.html", title, lead, values)
 
 

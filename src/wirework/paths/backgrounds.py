@@ -4,35 +4,35 @@ from collections.abc import Callable, Sequence
 from random import Random
 
 from wirework.data.tokens import Tokens
-from wirework.engine.record import predict
-from wirework.paths.lab import PASSES, Job, Lab
+from wirework.engine.predict import predict
+from wirework.paths.job_cache import PASSES, Job, JobCache
 from wirework.paths.samples import Sample
 from wirework.paths.texts import next_token, unpaired
 from wirework.store.arrays import Arrays
 
 
-def own(lab: Lab, samples: Sequence[Sample]) -> list[Tokens]:
+def own(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
     return [sample.background for sample in samples]
 
 
-def continued(lab: Lab, samples: Sequence[Sample]) -> list[Tokens]:
+def continued(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
     """The authors': the last token gives way to the model's own likeliest other token at that place."""
     stems = [sample.original[:-1] or sample.original for sample in samples]
 
     def likeliest() -> Arrays:
-        tokens = predict(lab.model, unpaired(stems), lambda out: next_token(out).topk(2).indices, lab.budget)
+        tokens = predict(cache.model, unpaired(stems), lambda out: next_token(out).topk(2).indices, cache.runtime)
         return {"tokens": tokens.numpy()}
 
-    (found,) = lab.do("Continuing texts", PASSES, [Job(["continued", stems], likeliest)])
+    (found,) = cache.do("Continuing texts", PASSES, [Job(["continued", stems], likeliest)])
     return [
         (*sample.original[:-1], second if first == sample.original[-1] else first)
         for sample, (first, second) in zip(samples, found["tokens"].tolist(), strict=True)
     ]
 
 
-def shuffled(lab: Lab, samples: Sequence[Sample]) -> list[Tokens]:
+def shuffled(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
     """The same tokens in another order, where there is one."""
-    random, start, texts = Random(f"shuffled {lab.seed}"), lab.encoder.start, []
+    random, start, texts = Random(f"shuffled {cache.seed}"), cache.encoder.start, []
     for sample in samples:
         body = order = sample.original[len(start) :]
         while order == body and len(set(body)) > 1:
@@ -41,7 +41,7 @@ def shuffled(lab: Lab, samples: Sequence[Sample]) -> list[Tokens]:
     return texts
 
 
-BACKGROUNDS: dict[str, Callable[[Lab, Sequence[Sample]], list[Tokens]]] = {
+BACKGROUNDS: dict[str, Callable[[JobCache, Sequence[Sample]], list[Tokens]]] = {
     "own": own,
     "continued": continued,
     "shuffled": shuffled,

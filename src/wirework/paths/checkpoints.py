@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from wirework.engine.options import Options
-from wirework.errors import InputError
+from wirework.errors import InputError, option
+from wirework.inputs.options import Options
 from wirework.model.checkpoints import Checkpoint, list_checkpoints, load_checkpoint
 from wirework.model.load import Source, load_config, name_of
-from wirework.paths.lab import Lab
+from wirework.paths.job_cache import JobCache
 
 
 def checkpoints_of(
@@ -16,7 +16,9 @@ def checkpoints_of(
     """In step order, after the base. One of another shape is refused before any weights load."""
     if not names:
         if base is not None:
-            raise InputError("--base is where a series of checkpoints starts. Give them with --checkpoint.")
+            raise InputError(
+                f"{option('base')} is where a series of checkpoints starts. Give them with {option('checkpoints')}."
+            )
         return []
     found, unfinished = list_checkpoints(names)
     if not found:
@@ -37,14 +39,14 @@ def checkpoints_of(
     return found
 
 
-def checkpoint_labs(
-    lab: Lab, series: Sequence[Checkpoint], base: str | None, common: Options
-) -> Iterator[tuple[str, int | None, Lab]]:
+def checkpoint_caches(
+    cache: JobCache, series: Sequence[Checkpoint], base: str | None, common: Options
+) -> Iterator[tuple[str, int | None, JobCache]]:
     """One checkpoint at a time, where the model is and in its precision."""
-    place, precision = common.device or str(lab.model.device), lab.identity["dtype"]
+    place, precision = common.runtime.device or str(cache.model.device), cache.identity["dtype"]
     for checkpoint in series:
-        loaded = load_checkpoint(checkpoint, lab.encoder.tokenizer, base, place, precision, common.family)
-        model = replace(common, device=None, dtype=None).model(loaded.module, lab.encoder.tokenizer)
-        if model.graph != lab.model.graph:
-            raise InputError(f"{checkpoint.name} has {model.graph}, and {lab.model.name} has {lab.model.graph}.")
-        yield checkpoint.name, checkpoint.step, replace(lab, model=model)
+        loaded = load_checkpoint(checkpoint, cache.encoder.tokenizer, base, place, precision, common.family)
+        model = common.for_loaded().model(loaded.module, cache.encoder.tokenizer)
+        if model.graph != cache.model.graph:
+            raise InputError(f"{checkpoint.name} has {model.graph}, and {cache.model.name} has {cache.model.graph}.")
+        yield checkpoint.name, checkpoint.step, replace(cache, model=model)

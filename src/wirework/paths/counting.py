@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wirework.circuit.graph import Graph, Indices, Mask
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 
 TEXTS = ("original", "background", "self")
 MOST_PATHS, MOST_CHAINS = 1_000_000, 20_000_000
@@ -110,7 +110,8 @@ def skill_paths(graph: Graph, presence: Presence, threshold: float, length: int,
         if paths > MOST_PATHS or seen > MOST_CHAINS:
             raise TooManyPathsError(
                 f"There are too many paths of up to {length} edges: counting stopped at {paths:,} skill paths among "
-                f"{seen:,} chains of {len(edges):,} edges. Lower --length, or raise --threshold from {threshold:g}; "
+                f"{seen:,} chains of {len(edges):,} edges. Lower {option('length')}, or raise {option('threshold')} "
+                f"from {threshold:g}; "
                 "neither needs pruning again."
             )
         if chains.shape[1] == length:

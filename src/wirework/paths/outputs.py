@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from wirework.data.tokens import Tokens
-from wirework.engine.record import predict
+from wirework.engine.predict import predict
 from wirework.paths.counting import TEXTS
-from wirework.paths.lab import PASSES, Job, Lab
+from wirework.paths.job_cache import PASSES, Job, JobCache
 from wirework.paths.texts import next_token, unpaired
 from wirework.store.arrays import Arrays
 
@@ -26,23 +26,23 @@ class Outputs:
     log_probs: Any  # (3, P, tokens)
 
     @classmethod
-    def of(cls, lab: Lab, texts: Sequence[Sequence[Tokens]]) -> "Outputs":
+    def of(cls, cache: JobCache, texts: Sequence[Sequence[Tokens]]) -> "Outputs":
         texts = [own[:MOST_SAMPLES] for own in texts]
 
         def run() -> Arrays:
-            log_probs = torch.stack([predict(lab.model, unpaired(own), next_token, lab.budget) for own in texts])
+            log_probs = torch.stack([predict(cache.model, unpaired(own), next_token, cache.runtime) for own in texts])
             tokens = log_probs.topk(TOP).indices.unique()
             return {"tokens": tokens.numpy(), "log_probs": log_probs[..., tokens].float().numpy()}
 
-        (found,) = lab.do("Reading outputs", PASSES, [Job(["outputs", texts], run)])
+        (found,) = cache.do("Reading outputs", PASSES, [Job(["outputs", texts], run)])
         return cls(texts, found["tokens"].tolist(), found["log_probs"])
 
-    def case(self, lab: Lab) -> dict[str, Any]:
+    def case(self, cache: JobCache) -> dict[str, Any]:
         """The first sample's texts, each with its likeliest next tokens."""
-        decode, case = lab.encoder.tokenizer.decode, {}
+        decode, case = cache.encoder.tokenizer.decode, {}
         for name, texts, log_probs in zip(TEXTS, self.texts, self.log_probs[:, 0], strict=True):
             top = [[decode([self.tokens[n]]), float(np.exp(log_probs[n]))] for n in np.argsort(-log_probs)[:TOP]]
-            case[name] = {"text": decode(texts[0][len(lab.encoder.start) :]), "top": top}
+            case[name] = {"text": decode(texts[0][len(cache.encoder.start) :]), "top": top}
         return case
 
     def shift(self, removed: Any, seed: int) -> dict[str, Any]:

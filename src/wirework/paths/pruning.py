@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,15 +14,15 @@ from wirework.circuit.circuit import Circuit, Scores
 from wirework.circuit.graph import Indices
 from wirework.data.example import Example, Task
 from wirework.data.tokens import Pair
-from wirework.discovery.methods import METHODS
+from wirework.discovery.methods import METHODS, SETTINGS
 from wirework.discovery.search import Search
 from wirework.engine.metrics import choose_metric
-from wirework.engine.probe import Probe
 from wirework.errors import InputError, WireworkWarning, choose
+from wirework.inputs.probe import Probe
 from wirework.model.load import name_of
-from wirework.paths.lab import CIRCUITS, Job, Lab
+from wirework.paths.job_cache import CIRCUITS, Job, JobCache
 from wirework.paths.texts import explaining
-from wirework.store.resume import NOWHERE, Resume
+from wirework.runtime.resume import Resume
 
 SHARE = 0.015
 
@@ -43,7 +44,7 @@ class Pruner:
         method = choose(METHODS, name, "method")
         items = (item.partition("=") for item in listed.split(",") if item)
         given = {key.strip().replace("-", "_"): value.strip() for key, _, value in items}
-        given = {key: _typed(key, value, method.defaults.get(key)) for key, value in given.items()}
+        given = {key: _typed(key, value) for key, value in given.items()}
         method.settings(given, choose_metric(method.metric))
         return cls(name, given, share)
 
@@ -61,46 +62,46 @@ class Pruned(NamedTuple):
     files: list[str]
 
 
-def prune(lab: Lab, pruner: Pruner, label: str, groups: Sequence[Sequence[Pair]]) -> Pruned:
-    settings, jobs = pruner.settings(lab.model.graph.size), []
+def prune(cache: JobCache, pruner: Pruner, label: str, groups: Sequence[Sequence[Pair]]) -> Pruned:
+    settings, jobs = pruner.settings(cache.model.graph.size), []
     stated = {name: value for name, value in settings.items() if value != METHODS[pruner.method].defaults[name]}
     for pairs in groups:
         inputs = [pruner.method, stated, [(pair.prompt, pair.other) for pair in pairs]]
-        jobs.append(Job(inputs, partial(_circuit, lab, pruner.method, settings, pairs, inputs)))
-    kept, total = [], np.zeros(lab.model.graph.size)
-    for circuit in lab.do(label, CIRCUITS, jobs):
+        jobs.append(Job(inputs, partial(_circuit, cache, pruner.method, settings, pairs, inputs)))
+    kept, total = [], np.zeros(cache.model.graph.size)
+    for circuit in cache.do(label, CIRCUITS, jobs):
         kept.append(np.flatnonzero(circuit.kept))
         total += circuit.scores
-    return Pruned(kept, (total / len(jobs)).astype(np.float32), [lab.file(CIRCUITS, job.inputs) for job in jobs])
+    return Pruned(kept, (total / len(jobs)).astype(np.float32), [cache.file(CIRCUITS, job.inputs) for job in jobs])
 
 
-def _circuit(lab: Lab, name: str, settings: Mapping[str, Any], pairs: Sequence[Pair], inputs: Any) -> Circuit:
-    method, pairs, decode = METHODS[name], explaining(lab, pairs), lab.encoder.tokenizer.decode
-    skip, in_order = len(lab.encoder.start), sorted(pairs, key=lambda pair: pair.row)
+def _circuit(cache: JobCache, name: str, settings: Mapping[str, Any], pairs: Sequence[Pair], inputs: Any) -> Circuit:
+    method, pairs, decode = METHODS[name], explaining(cache, pairs), cache.encoder.tokenizer.decode
+    skip, in_order = len(cache.encoder.start), sorted(pairs, key=lambda pair: pair.row)
     rows = tuple(Example(decode(pair.prompt[skip:]), (decode(pair.answers[0]),)) for pair in in_order)
     if "agree_on" in settings and len({row.answers[0].strip() for row in rows}) in (1, len(rows)):
         settings = {**settings, "agree_on": ""}  # among so few, it may be that none share an answer, or all do
-    made = {"model": name_of(lab.model.module), "rows": len(rows), "metric": method.metric, "seed": lab.seed}
-    probe = Probe(Task("skill samples", rows), lab.encoder, pairs, {**made, "bos": bool(skip)}, ())
-    resume = NOWHERE
-    if lab.folder and lab.team.leads:
-        resume = Resume.of(lab.folder / ".partial", {"circuit": lab.file(CIRCUITS, inputs)})
-    search = Search(lab.model, probe, choose_metric(method.metric), lab.seed, lab.budget, lab.progress, resume)
-    with warnings.catch_warnings():  # a method's doubts are about a task, and stay in the circuit's notes
+    made = {"model": name_of(cache.model.module), "rows": len(rows), "metric": method.metric, "seed": cache.seed}
+    probe = Probe(Task("skill samples", rows), cache.encoder, pairs, {**made, "bos": bool(skip)}, ())
+    runtime = cache.runtime
+    if cache.folder:
+        runtime = runtime.resuming(Resume.of(cache.folder / ".partial", {"circuit": cache.file(CIRCUITS, inputs)}))
+    search = Search(cache.model, probe, choose_metric(method.metric), cache.seed, runtime.alone())
+    with warnings.catch_warnings():  # a method's diagnostics are about a task, and stay in the circuit's notes
         warnings.simplefilter("ignore", WireworkWarning)
         circuit = method(search, settings)
-    resume.clear()
+    runtime.resume.clear()
     return replace(circuit, kept=circuit.kept & (circuit.scores != 0))
 
 
-def _typed(name: str, value: str, default: Any) -> Any:
-    if isinstance(default, str):
+def _typed(name: str, value: str) -> Any:
+    """Read a setting as its declared type. One that no method has is left as text, for the method to refuse."""
+    kind = SETTINGS[name].kind if name in SETTINGS else str
+    if kind is str:
         return value
-    kinds = (bool,) if isinstance(default, bool) else (int,) if name in ("edges", "steps") else (int, float)
-    try:
-        if type(parsed := json.loads(value)) in kinds:
+    with suppress(ValueError):
+        parsed = json.loads(value)
+        if type(parsed) is kind or (kind is float and type(parsed) is int):
             return parsed
-    except ValueError:
-        pass
-    wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kinds[-1]]
+    wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
     raise InputError(f"A method's {name} should be {wanted}, as in acdc:threshold=0.01, and is {value!r}.")

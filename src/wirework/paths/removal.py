@@ -13,13 +13,13 @@ from wirework.circuit.graph import Mask
 from wirework.data.tokens import Tokens
 from wirework.engine.metrics import Readout
 from wirework.engine.patch import patch
-from wirework.paths.lab import PASSES, Job, Lab
+from wirework.paths.job_cache import PASSES, Job, JobCache
 from wirework.paths.samples import in_groups
 from wirework.paths.texts import next_token, paired
 from wirework.store.arrays import Arrays
 
 
-class Left(NamedTuple):
+class Outcome(NamedTuple):
     same: Mask
     """Whether the top token is still the untouched model's. (P,)"""
     kl: Any  # (P,)
@@ -31,12 +31,12 @@ class Left(NamedTuple):
 
 
 def run_with(
-    lab: Lab,
+    cache: JobCache,
     label: str,
     texts: Sequence[Tokens],
     circuits: Callable[[int], Mapping[Any, Mask]],
     tokens: Sequence[int] = (),
-) -> dict[Any, Left]:
+) -> dict[Any, Outcome]:
     """Every text under each named circuit. `circuits` takes a group's number, so random ones can differ by group."""
     jobs, places = [], []
     for number, group in enumerate(in_groups(texts)):
@@ -44,19 +44,19 @@ def run_with(
         distinct = list(dict.fromkeys(packed.values()))
         places.append({name: distinct.index(bits) for name, bits in packed.items()})
         inputs = ["removal", group, list(tokens), hashlib.sha256(b"".join(distinct)).hexdigest()]
-        jobs.append(Job(inputs, partial(_run, lab, group, distinct, tokens)))
-    parts = list(zip(lab.do(label, PASSES, jobs), places, strict=True))
+        jobs.append(Job(inputs, partial(_run, cache, group, distinct, tokens)))
+    parts = list(zip(cache.do(label, PASSES, jobs), places, strict=True))
     values = {name: np.concatenate([part["values"][place[name]] for part, place in parts]) for name in places[0]}
-    return {name: Left(own[:, 0] > 0, own[:, 1], own[:, 2:]) for name, own in values.items()}
+    return {name: Outcome(own[:, 0] > 0, own[:, 1], own[:, 2:]) for name, own in values.items()}
 
 
-def _run(lab: Lab, texts: Sequence[Tokens], circuits: Sequence[bytes], tokens: Sequence[int]) -> Arrays:
+def _run(cache: JobCache, texts: Sequence[Tokens], circuits: Sequence[bytes], tokens: Sequence[int]) -> Arrays:
     def measure(out: Readout) -> Tensor:
         own, clean = next_token(out), next_token(out.clean or out)
         same, kl = own.argmax(1) == clean.argmax(1), (clean.exp() * (clean - own)).sum(1)
         return torch.column_stack([same.to(own), kl, own[:, list(tokens)]]).float()
 
-    size, pairs = lab.model.graph.size, paired(lab, texts)
+    size, pairs = cache.model.graph.size, paired(cache, texts)
     weights = [torch.from_numpy(np.unpackbits(np.frombuffer(bits, np.uint8), count=size) > 0) for bits in circuits]
-    values = patch(lab.model, pairs, weights, measure, budget=lab.budget, progress=lab.progress)
+    values = patch(cache.model, pairs, weights, measure, cache.runtime.alone())
     return {"values": values.numpy()[:, np.argsort([pair.row for pair in pairs])]}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from wirework.errors import choose
+from wirework.errors import choose, option
 from wirework.paths import findings
 from wirework.paths.claims import FEWEST_GROUPS, claims
 from wirework.paths.mediation import SkillPaths, require_sound
@@ -81,13 +81,14 @@ class Skills:
             count, false = len(skill.minimal), len(self.null[name].minimal) if name in self.null else 0
             if not count:
                 notes.append(
-                    f"{name}: no path has an effect above {skill.threshold:g}. Try a lower --threshold, or in a new "
+                    f"{name}: no path has an effect above {skill.threshold:g}. Try a lower {option('threshold')}, or "
+                    "in a new "
                     "folder another size of circuit."
                 )
             elif false > count / 4:
                 notes.append(
                     f"{name}: the null's minimal paths number {false:,} against its own {count:,}, so many may be "
-                    "chance. Raise --threshold, or in a new folder --limit."
+                    f"chance. Raise {option('threshold')}, or in a new folder {option('limit')}."
                 )
         if few := [name for name, skill in self.skills.items() if skill.presence.groups < FEWEST_GROUPS]:
             notes.append(

@@ -31,7 +31,7 @@ class Sample:
 
 
 @dataclass
-class Supply:
+class SampleSource:
     """The user's data for one skill, or None for its built-in source, with the means to read it."""
 
     name: str

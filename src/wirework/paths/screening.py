@@ -1,6 +1,5 @@
 """Which samples are used: those on which the model shows the skill."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -12,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from wirework.data.tokens import Pair
-from wirework.engine.doubts import within_guessing
-from wirework.engine.record import predict
-from wirework.errors import InputError
-from wirework.paths.lab import PASSES, Job, Lab
-from wirework.paths.samples import GROUP, Sample, Supply
+from wirework.engine.diagnostics import within_guessing
+from wirework.engine.predict import predict
+from wirework.errors import InputError, option
+from wirework.inputs.probe import short_hash
+from wirework.paths.job_cache import PASSES, Job, JobCache
+from wirework.paths.samples import GROUP, Sample, SampleSource
 from wirework.paths.skills import Skill
 from wirework.store.arrays import Arrays
 
@@ -26,7 +26,7 @@ ENOUGH, RAREST = 200, 0.05
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SampleCounts:
     samples: int
     held_out: int
     null: bool
@@ -50,11 +50,11 @@ class Candidates:
 
     def fingerprint(self, count: int) -> str:
         texts = [(sample.original, sample.background, sample.answers) for sample in self.samples[:count]]
-        return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+        return short_hash(texts)
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SampleSplit:
     """No sample is in two of the first three."""
 
     samples: Sequence[Sample]
@@ -66,13 +66,13 @@ class Drawn:
     about: dict[str, Any]
 
 
-def candidates(skill: Skill, source: Supply, wanted: Wanted) -> Candidates:
+def candidates(skill: Skill, source: SampleSource, wanted: SampleCounts) -> Candidates:
     """All that can be drawn, and refused, without the model's weights."""
     samples, passed = dict[Any, Sample](), Counter[str]()
     for sample in islice(skill.draw(source), int(wanted.total / RAREST)):
         longest = max(len(sample.original) + max(map(len, sample.answers), default=1) - 1, len(sample.background))
         if longest > source.max_tokens:
-            passed[f"longer than --max-tokens {source.max_tokens}"] += 1
+            passed[f"longer than {option('max_tokens')} {source.max_tokens}"] += 1
         elif sample.original == sample.background:
             passed["the same as their background"] += 1
         elif samples.setdefault(sample.original, sample) is not sample and source.data is not None:
@@ -90,33 +90,36 @@ def candidates(skill: Skill, source: Supply, wanted: Wanted) -> Candidates:
     return Candidates(source.name, skill, origin, list(samples.values()))
 
 
-def screen(lab: Lab, pool: Candidates, wanted: Wanted, notes: list[str]) -> Drawn:
+def screen(cache: JobCache, pool: Candidates, wanted: SampleCounts, notes: list[str]) -> SampleSplit:
     """Try samples in order until there are enough."""
     name, always = pool.name, pool.skill.always or wanted.keep_wrong
     right, good = list[bool](), list[Sample]()
     while len(right) < len(pool.samples) and len(good) < wanted.total:
-        lab.progress(f"{name}: choosing samples", len(good), wanted.total)
+        cache.runtime.progress(f"{name}: choosing samples", len(good), wanted.total)
         batch = pool.samples[len(right) : len(right) + BATCH]
-        right += successes(lab, batch)
+        right += successes(cache, batch)
         usable = batch if always else list(compress(batch, right[-len(batch) :]))
         if pool.skill.cued and not always:
-            anyway = successes(lab, [replace(sample, original=sample.background) for sample in usable])
+            anyway = successes(cache, [replace(sample, original=sample.background) for sample in usable])
             usable = [sample for sample, uncued in zip(usable, anyway, strict=True) if not uncued]
         good += usable
         if not always and len(right) >= min(ENOUGH, len(pool.samples)) and len(good) < RAREST * len(right):
             if len(good) >= wanted.fewest:
                 break
             raise InputError(
-                f"{name}: {lab.model.name} shows the skill on {len(good)} of {len(right)} samples, so it seems to lack "
-                "it. Try a stronger model or easier samples, or use the samples anyway with --keep-wrong."
+                f"{name}: {cache.model.name} shows the skill on {len(good)} of {len(right)} samples, so it seems to "
+                "lack "
+                "it. Try a stronger model or easier samples, or use the samples anyway with "
+                f"{option('keep_wrong', True)}."
             )
-    lab.progress(f"{name}: choosing samples", wanted.total, wanted.total)
+    cache.runtime.progress(f"{name}: choosing samples", wanted.total, wanted.total)
     tried = pool.samples[: len(right)]
     count = min(wanted.samples, (len(good) - min(wanted.held_out, GROUP)) // GROUP * GROUP)
     if count < GROUP:
         raise InputError(
             f"{name}: the model shows the skill on {len(good)} of {len(tried)} samples, and at least "
-            f"{wanted.fewest} are needed. {_remedy(wanted)} Or use the wrong ones too, with --keep-wrong."
+            f"{wanted.fewest} are needed. {_remedy(wanted)} Or use the wrong ones too, with "
+            f"{option('keep_wrong', True)}."
         )
     held_out = good[count : count + wanted.held_out]
     spare = good[count + len(held_out) :][: count * wanted.null]
@@ -137,15 +140,15 @@ def screen(lab: Lab, pool: Candidates, wanted: Wanted, notes: list[str]) -> Draw
     wrong = [sample for sample, success in zip(tried, right, strict=True) if not (success or pool.skill.always)]
     about = {"source": pool.source, "samples": count, "tried": len(tried), "usable": len(good), "accuracy": score}
     about["builds_on"] = list(pool.skill.builds_on)
-    return Drawn(good[:count], held_out, spare if len(spare) == count else [], wrong, tried, about)
+    return SampleSplit(good[:count], held_out, spare if len(spare) == count else [], wrong, tried, about)
 
 
-def successes(lab: Lab, samples: Sequence[Sample]) -> list[bool]:
+def successes(cache: JobCache, samples: Sequence[Sample]) -> list[bool]:
     """Whether greedy decoding gives a right answer. A sample that names none cannot fail."""
     asked = [sample for sample in samples if sample.answers]
     batches = [asked[start : start + BATCH] for start in range(0, len(asked), BATCH)]
-    jobs = [Job(["right", [(s.original, s.answers) for s in part]], partial(_right, lab, part)) for part in batches]
-    outcomes = iter([bool(x) for part in lab.do("Testing samples", PASSES, jobs) for x in part["right"]])
+    jobs = [Job(["right", [(s.original, s.answers) for s in part]], partial(_right, cache, part)) for part in batches]
+    outcomes = iter([bool(x) for part in cache.do("Testing samples", PASSES, jobs) for x in part["right"]])
     return [next(outcomes) if sample.answers else True for sample in samples]
 
 
@@ -154,10 +157,10 @@ def accuracy(samples: Sequence[Sample], right: Sequence[bool]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def _right(lab: Lab, samples: Sequence[Sample]) -> Arrays:
+def _right(cache: JobCache, samples: Sequence[Sample]) -> Arrays:
     pairs = [Pair(s.original, s.answers, row=n, chunk=n, where=s.where) for n, s in enumerate(samples)]
-    return {"right": predict(lab.model, pairs, lambda out: out.greedy, lab.budget).numpy()}
+    return {"right": predict(cache.model, pairs, lambda out: out.greedy, cache.runtime).numpy()}
 
 
-def _remedy(wanted: Wanted) -> str:
-    return "Give more data, or skip validation with --held-out 0." if wanted.held_out else "Give more data."
+def _remedy(wanted: SampleCounts) -> str:
+    return f"Give more data, or skip validation with {option('held_out', 0)}." if wanted.held_out else "Give more data."

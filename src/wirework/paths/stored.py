@@ -33,7 +33,7 @@ def write_skills(result: Skills, folder: Path) -> None:
 
     flat = mapped(result, stored)
     header = {
-        "graph": asdict(next(iter(result.skills.values())).graph),
+        "graph": next(iter(result.skills.values())).graph.to_header(),
         "skills": flat.skills,
         "variants": [[*key, own] for key, own in flat.variants.items()],
         "validation": flat.validation,
@@ -58,7 +58,7 @@ def read_skills(folder: Path) -> Skills:
         return SkillPaths(graph, Presence(edges, held), scores, made["threshold"], made["length"], entry["about"])
 
     try:
-        graph, made = Graph(**header["graph"]), header["made"]
+        graph, made = Graph.from_header(header["graph"]), header["made"]
         require_sound(made["threshold"], made["length"])
         variants = {(kind, label): own for kind, label, own in header["variants"]}
         stages = [Stage(**stage) for stage in header["stages"]]

@@ -8,12 +8,12 @@ from typing import Any
 from wirework.data.tokens import Tokens
 from wirework.paths.backgrounds import BACKGROUNDS
 from wirework.paths.counting import Presence
-from wirework.paths.lab import Lab
+from wirework.paths.job_cache import JobCache
 from wirework.paths.mediation import SkillPaths
 from wirework.paths.pruning import Pruned, Pruner, prune
 from wirework.paths.result import Skills
 from wirework.paths.samples import GROUP, Sample, in_groups
-from wirework.paths.screening import ENOUGH, Candidates, Drawn, Wanted, accuracy, screen, successes
+from wirework.paths.screening import ENOUGH, Candidates, SampleCounts, SampleSplit, accuracy, screen, successes
 from wirework.paths.series import Stage
 from wirework.paths.texts import paired, self_pairs, top_tokens
 from wirework.paths.validation import faithful_circuit, validate
@@ -26,7 +26,7 @@ MIXED, DIAGNOSED = 3, 3
 class Design:
     """Of the methods and the backgrounds, the first is used, and the others are compared with it."""
 
-    wanted: Wanted
+    wanted: SampleCounts
     pruners: Mapping[str, Pruner]
     backgrounds: Sequence[str]
     threshold: float
@@ -39,38 +39,40 @@ class Design:
 
 
 def study(
-    lab: Lab,
+    cache: JobCache,
     design: Design,
     pools: Mapping[str, Candidates],
     ordinary: Sequence[Tokens],
-    checkpoints: Iterable[tuple[str, int | None, Lab]],
+    checkpoints: Iterable[tuple[str, int | None, JobCache]],
     made: Mapping[str, Any],
 ) -> Skills:
     notes = list(made["notes"])
-    drawn = {name: screen(lab, pool, design.wanted, notes) for name, pool in pools.items()}
-    texts = {name: _texts(lab, design, own.samples) for name, own in drawn.items()}
-    skills = {name: _mediate(lab, design, design.pruner, name, *texts[name], own.about) for name, own in drawn.items()}
+    drawn = {name: screen(cache, pool, design.wanted, notes) for name, pool in pools.items()}
+    texts = {name: _texts(cache, design, own.samples) for name, own in drawn.items()}
+    skills = {
+        name: _mediate(cache, design, design.pruner, name, *texts[name], own.about) for name, own in drawn.items()
+    }
     for skill in skills.values():
         skill.counts()  # so that too many paths are refused before any further pruning
 
     variants: dict[tuple[str, str], dict[str, SkillPaths]] = {}
     for label, pruner in list(design.pruners.items())[1:]:
         variants["methods", label] = {
-            name: _mediate(lab, design, pruner, name, *texts[name], own.about) for name, own in drawn.items()
+            name: _mediate(cache, design, pruner, name, *texts[name], own.about) for name, own in drawn.items()
         }
     for kind in design.backgrounds[1:]:
         variants["backgrounds", kind] = {
-            name: _against(lab, design, name, skills[name], BACKGROUNDS[kind](lab, own.samples))
+            name: _against(cache, design, name, skills[name], BACKGROUNDS[kind](cache, own.samples))
             for name, own in drawn.items()
         }
     variants["null", ""] = {
-        name: _against(lab, design, name, skills[name], [sample.original for sample in own.spare])
+        name: _against(cache, design, name, skills[name], [sample.original for sample in own.spare])
         for name, own in drawn.items()
         if own.spare
     }
     if design.mix:
         variants["mixed", design.mix] = {
-            name: _mediate(lab, design, design.pruner, name, *_mixed(texts[name], texts[design.mix][0]), {})
+            name: _mediate(cache, design, design.pruner, name, *_mixed(texts[name], texts[design.mix][0]), {})
             for name in drawn
             if name != design.mix
         }
@@ -78,9 +80,9 @@ def study(
     validation, single = {}, []
     for name, own in drawn.items():
         if own.held_out:
-            circuit = faithful_circuit(lab, name, skills[name], texts[name][0])
-            validation[name] = validate(lab, name, skills, circuit, *_texts(lab, design, own.held_out), ordinary)
-            single += _single(lab, design, name, own)
+            circuit = faithful_circuit(cache, name, skills[name], texts[name][0])
+            validation[name] = validate(cache, name, skills, circuit, *_texts(cache, design, own.held_out), ordinary)
+            single += _single(cache, design, name, own)
     if validation and not find_spec("sklearn"):
         notes.append("The t-SNE of outputs needs scikit-learn. Install it with: pip install 'wirework[tsne]'")
 
@@ -95,16 +97,16 @@ def study(
     return Skills(skills, variants, validation, single, stages, {**made, "notes": notes})
 
 
-def _texts(lab: Lab, design: Design, samples: Sequence[Sample]) -> tuple[list[Tokens], list[Tokens]]:
-    return [sample.original for sample in samples], BACKGROUNDS[design.backgrounds[0]](lab, samples)
+def _texts(cache: JobCache, design: Design, samples: Sequence[Sample]) -> tuple[list[Tokens], list[Tokens]]:
+    return [sample.original for sample in samples], BACKGROUNDS[design.backgrounds[0]](cache, samples)
 
 
-def _pruned(lab: Lab, pruner: Pruner, label: str, texts: Sequence[Tokens]) -> Pruned:
-    return prune(lab, pruner, label, [paired(lab, group) for group in in_groups(texts)])
+def _pruned(cache: JobCache, pruner: Pruner, label: str, texts: Sequence[Tokens]) -> Pruned:
+    return prune(cache, pruner, label, [paired(cache, group) for group in in_groups(texts)])
 
 
 def _mediate(
-    lab: Lab,
+    cache: JobCache,
     design: Design,
     pruner: Pruner,
     name: str,
@@ -112,18 +114,20 @@ def _mediate(
     backgrounds: Sequence[Tokens],
     about: Mapping[str, Any],
 ) -> SkillPaths:
-    original = _pruned(lab, pruner, f"{name}: original circuits", originals)
-    background = _pruned(lab, pruner, f"{name}: background circuits", backgrounds)
-    alone = prune(lab, pruner, f"{name}: self circuits", [self_pairs(lab, group) for group in in_groups(originals)])
+    original = _pruned(cache, pruner, f"{name}: original circuits", originals)
+    background = _pruned(cache, pruner, f"{name}: background circuits", backgrounds)
+    alone = prune(cache, pruner, f"{name}: self circuits", [self_pairs(cache, group) for group in in_groups(originals)])
     presence = Presence.of(original.kept, background.kept, alone.kept)
     files = {"original": original.files, "background": background.files, "self": alone.files}
     return SkillPaths(
-        lab.model.graph, presence, original.scores, design.threshold, design.length, {**about, "files": files}
+        cache.model.graph, presence, original.scores, design.threshold, design.length, {**about, "files": files}
     )
 
 
-def _against(lab: Lab, design: Design, name: str, skill: SkillPaths, backgrounds: Sequence[Tokens]) -> SkillPaths:
-    pruned = _pruned(lab, design.pruner, f"{name}: circuits to compare", backgrounds)
+def _against(
+    cache: JobCache, design: Design, name: str, skill: SkillPaths, backgrounds: Sequence[Tokens]
+) -> SkillPaths:
+    pruned = _pruned(cache, design.pruner, f"{name}: circuits to compare", backgrounds)
     files = {**skill.about["files"], "background": pruned.files}
     return replace(skill, presence=skill.presence.against(pruned.kept), about={**skill.about, "files": files})
 
@@ -136,18 +140,18 @@ def _mixed(texts: tuple[list[Tokens], list[Tokens]], second: Sequence[Tokens]) -
     return originals, backgrounds
 
 
-def _single(lab: Lab, design: Design, name: str, drawn: Drawn) -> list[dict[str, Any]]:
+def _single(cache: JobCache, design: Design, name: str, drawn: SampleSplit) -> list[dict[str, Any]]:
     """The circuits of a few single samples that the model gets wrong, and of as many right ones to set beside them."""
     used = {sample.original for sample in drawn.samples}
     wrong = [sample for sample in drawn.wrong if sample.original not in used][:DIAGNOSED]
     chosen = wrong + [sample for sample in drawn.held_out if sample not in drawn.wrong][: len(wrong)]
     if not chosen:
         return []
-    decode, skip = lab.encoder.tokenizer.decode, len(lab.encoder.start)
+    decode, skip = cache.encoder.tokenizer.decode, len(cache.encoder.start)
     # One counterfactual serves all, so that right and wrong samples differ in nothing else.
-    pairs = [[replace(paired(lab, [x.original])[0], other=drawn.samples[0].original)] for x in chosen]
-    circuits = prune(lab, design.pruner, f"{name}: single samples", pairs).kept
-    said = lab.team.lead(lambda: top_tokens(lab, [sample.original for sample in chosen]))
+    pairs = [[replace(paired(cache, [x.original])[0], other=drawn.samples[0].original)] for x in chosen]
+    circuits = prune(cache, design.pruner, f"{name}: single samples", pairs).kept
+    said = cache.runtime.processes.on_main(lambda: top_tokens(cache, [sample.original for sample in chosen]))
     return [
         {
             "skill": name,

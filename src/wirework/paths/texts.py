@@ -10,8 +10,8 @@ from wirework.data.example import Example
 from wirework.data.pairing import pair_up
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.metrics import Readout
-from wirework.engine.record import predict
-from wirework.paths.lab import Lab
+from wirework.engine.predict import predict
+from wirework.paths.job_cache import JobCache
 
 ANY: Tokens = (0,)
 """The answer of a pair whose whole distribution is read."""
@@ -28,16 +28,16 @@ def unpaired(texts: Sequence[Tokens]) -> list[Pair]:
     return [Pair(text, (ANY,), row=row, chunk=row, where=f"sample {row + 1}") for row, text in enumerate(texts)]
 
 
-def top_tokens(lab: Lab, texts: Sequence[Tokens]) -> list[int]:
-    return predict(lab.model, unpaired(texts), lambda out: next_token(out).argmax(1), lab.budget).tolist()
+def top_tokens(cache: JobCache, texts: Sequence[Tokens]) -> list[int]:
+    return predict(cache.model, unpaired(texts), lambda out: next_token(out).argmax(1), cache.runtime).tolist()
 
 
-def paired(lab: Lab, texts: Sequence[Tokens]) -> list[Pair]:
+def paired(cache: JobCache, texts: Sequence[Tokens]) -> list[Pair]:
     """Each text with another of them as its counterfactual. Where all are one text, its last token is changed."""
     if len(set(texts)) == 1:
-        return _with_other_ends(lab, texts, _vocabulary(lab))
-    places = pair_up([Example(repr(text), ("",)) for text in texts], lab.seed).places
-    own, start, pairs = unpaired(texts), lab.encoder.start, []
+        return _with_other_ends(cache, texts, _vocabulary(cache))
+    places = pair_up([Example(repr(text), ("",)) for text in texts], cache.seed).places
+    own, start, pairs = unpaired(texts), cache.encoder.start, []
     for row, _, chunk, partner in places:
         other = texts[partner or 0]
         if (short := len(texts[row]) - len(other)) > 0:
@@ -51,19 +51,19 @@ def paired(lab: Lab, texts: Sequence[Tokens]) -> list[Pair]:
     return pairs
 
 
-def self_pairs(lab: Lab, originals: Sequence[Tokens]) -> list[Pair]:
+def self_pairs(cache: JobCache, originals: Sequence[Tokens]) -> list[Pair]:
     """Each last token alone. That is often one token throughout, so its counterfactual is any other of the texts'."""
-    start = lab.encoder.start
+    start = cache.encoder.start
     tokens = sorted({token for text in originals for token in text} - set(start))
-    return _with_other_ends(lab, self_texts(lab, originals), tokens if len(tokens) > 1 else _vocabulary(lab))
+    return _with_other_ends(cache, self_texts(cache, originals), tokens if len(tokens) > 1 else _vocabulary(cache))
 
 
-def self_texts(lab: Lab, originals: Sequence[Tokens]) -> list[Tokens]:
-    return [lab.encoder.start + text[-1:] for text in originals]
+def self_texts(cache: JobCache, originals: Sequence[Tokens]) -> list[Tokens]:
+    return [cache.encoder.start + text[-1:] for text in originals]
 
 
-def _with_other_ends(lab: Lab, texts: Sequence[Tokens], tokens: Sequence[int]) -> list[Pair]:
-    random = np.random.default_rng([lab.seed, *(text[-1] for text in texts)])
+def _with_other_ends(cache: JobCache, texts: Sequence[Tokens], tokens: Sequence[int]) -> list[Pair]:
+    random = np.random.default_rng([cache.seed, *(text[-1] for text in texts)])
     pairs = []
     for pair in unpaired(texts):
         other = next(tokens[n] for n in random.choice(len(tokens), 2, replace=False) if tokens[n] != pair.prompt[-1])
@@ -71,15 +71,15 @@ def _with_other_ends(lab: Lab, texts: Sequence[Tokens], tokens: Sequence[int]) -
     return pairs
 
 
-def explaining(lab: Lab, pairs: Sequence[Pair]) -> list[Pair]:
+def explaining(cache: JobCache, pairs: Sequence[Pair]) -> list[Pair]:
     """The pairs with the model's own top prediction as each answer."""
     texts = list(dict.fromkeys(pair.prompt for pair in pairs))
-    tops = {text: (top,) for text, top in zip(texts, top_tokens(lab, texts), strict=True)}
+    tops = {text: (top,) for text, top in zip(texts, top_tokens(cache, texts), strict=True)}
     return [
         replace(pair, answers=(tops[pair.prompt],), other_answer=tops.get(pair.other) if pair.other_answer else None)
         for pair in pairs
     ]
 
 
-def _vocabulary(lab: Lab) -> range:
-    return range(min(len(lab.encoder.tokenizer), lab.model.config.vocab_size))
+def _vocabulary(cache: JobCache) -> range:
+    return range(min(len(cache.encoder.tokenizer), cache.model.config.vocab_size))

@@ -11,7 +11,7 @@ from wirework.circuit.graph import Indices, Mask
 from wirework.data.tokens import Tokens
 from wirework.paths import controls
 from wirework.paths.counting import TooManyPathsError, skill_paths
-from wirework.paths.lab import Lab
+from wirework.paths.job_cache import JobCache
 from wirework.paths.mediation import SkillPaths
 from wirework.paths.outputs import Outputs
 from wirework.paths.removal import run_with
@@ -24,7 +24,7 @@ SWEEP = (0.1, 0.3, 0.5, 0.7, 0.9)
 FORMS = ("whole", "minimal")
 
 
-def faithful_circuit(lab: Lab, name: str, skill: SkillPaths, originals: Sequence[Tokens]) -> Mask:
+def faithful_circuit(cache: JobCache, name: str, skill: SkillPaths, originals: Sequence[Tokens]) -> Mask:
     """The paper's G*: the skill's common edges, and enough of the strongest others to keep the model's answers.
 
     A group's own circuit is sized to be compared, and is seldom enough to run on.
@@ -33,14 +33,14 @@ def faithful_circuit(lab: Lab, name: str, skill: SkillPaths, originals: Sequence
     for share in SHARES:
         kept = first_of(order, round(share * size), size)
         kept[skill.common] = True
-        left = run_with(lab, f"{name}: sizing its circuit", originals[: 2 * GROUP], lambda _, kept=kept: {"": kept})  # type: ignore[misc]
+        left = run_with(cache, f"{name}: sizing its circuit", originals[: 2 * GROUP], lambda _, kept=kept: {"": kept})  # type: ignore[misc]
         if left[""].same.mean() >= FAITHFUL:
             return kept
     return np.ones(size, bool)
 
 
 def validate(
-    lab: Lab,
+    cache: JobCache,
     name: str,
     skills: Mapping[str, SkillPaths],
     circuit: Mask,
@@ -55,7 +55,7 @@ def validate(
     cuts = defaultdict[tuple[str, str], list[Indices]](list)
 
     def circuits(group: int) -> dict[tuple[str, str], Mask]:
-        random = np.random.default_rng([lab.seed, group])
+        random = np.random.default_rng([cache.seed, group])
         removed = {("circuit", ""): inside[:0]}
         for count in RANDOM_PATHS:
             removed["random_paths", str(count)] = controls.random_paths(
@@ -74,8 +74,8 @@ def validate(
             cuts[key].append(edges[start[edges]])
         return kept
 
-    outputs = Outputs.of(lab, [originals, backgrounds, self_texts(lab, originals)])
-    left = run_with(lab, f"{name}: removing paths", originals, circuits, outputs.tokens)
+    outputs = Outputs.of(cache, [originals, backgrounds, self_texts(cache, originals)])
+    left = run_with(cache, f"{name}: removing paths", originals, circuits, outputs.tokens)
     table = defaultdict[str, dict[str, Any]](dict)
     for (row, column), outcome in left.items():
         edges = cuts[row, column]
@@ -85,7 +85,7 @@ def validate(
         }
     if ordinary:
         whole_model = {form: _without(everything, edges) for form, edges in own.items()}
-        for form, outcome in run_with(lab, f"{name}: ordinary text", ordinary, lambda _: whole_model).items():
+        for form, outcome in run_with(cache, f"{name}: ordinary text", ordinary, lambda _: whole_model).items():
             table[form]["ordinary"] = outcome.summary()
     sweep = [
         {"threshold": x, "path_count": _count(skill, x), "minimal_count": len(swept[x]), **table["sweep"][str(x)]}
@@ -100,8 +100,8 @@ def validate(
             "strength": float(np.abs(skill.scores[inside]).sum()),
         },
         "sweep": sweep,
-        "case": outputs.case(lab),
-        "outputs": outputs.shift(left["whole", "from_model"].log_probs, lab.seed),
+        "case": outputs.case(cache),
+        "outputs": outputs.shift(left["whole", "from_model"].log_probs, cache.seed),
     }
 
 

@@ -94,7 +94,7 @@ def compare(first: Circuit, second: Circuit, top: int = TOP) -> Comparison:
 
 
 def _heads(circuit: Circuit) -> Mask:
-    return circuit.graph.touched(circuit.kept) & np.char.startswith(circuit.graph.nodes, "a")
+    return circuit.graph.touched(circuit.kept) & circuit.graph.having("head")
 
 
 def _shares(first: Mask, second: Mask) -> tuple[float | None, float | None]:

@@ -1,23 +1,21 @@
 """Stability: how far the circuits of a task's subtasks agree (Raja et al., Definition 2.2)."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 from wirework.data.subtasks import By
-from wirework.engine.attribute import IG_STEPS, Scored, attribute, choose_steps
+from wirework.engine.attribute import Scored, attribute
 from wirework.engine.metrics import Metric
-from wirework.engine.probe import Probe
-from wirework.engine.team import ALONE, Team
+from wirework.engine.score import EAP, Score
 from wirework.errors import warn
-from wirework.model.model import Model
-from wirework.progress import Progress, silent
+from wirework.inputs.probe import Probe
+from wirework.model.anatomy import HookedModel
+from wirework.runtime.runtime import DEFAULT, Runtime
 from wirework.similarity.clusters import cluster
 from wirework.similarity.kernels import TOP, choose_kernel
 from wirework.similarity.memory import require_room
 from wirework.similarity.result import Stability
 from wirework.similarity.statistics import Blocks, estimate
-from wirework.store.resume import NOWHERE, Resume
 
 
 @dataclass(frozen=True)
@@ -26,56 +24,34 @@ class Recipe:
 
     metric: Metric
     by: By = "first-letter"
-    method: str = "eap"
-    steps: int = IG_STEPS
+    score: Score = EAP
     kernel: str = "spearman"
     top: int = TOP
     include_self: bool = False
 
     def __post_init__(self) -> None:
-        choose_steps(self.method, self.metric, self.steps)
         choose_kernel(self.kernel, self.top)
 
     def settings(self, probe: Probe) -> dict[str, Any]:
-        groups = repr([(pair.row, pair.subtask) for pair in probe.pairs]).encode()
         return {
-            "method": self.method,
-            **({"steps": self.steps} if self.method == "eap-ig" else {}),
+            "method": self.score.method,
+            **({"steps": self.score.steps} if self.score.steps else {}),
             "by": self.by if isinstance(self.by, str) else f"function {getattr(self.by, '__name__', '')}",
-            "subtask_fingerprint": hashlib.sha256(groups).hexdigest()[:16],
+            "subtask_fingerprint": probe.subtask_fingerprint,
             "kernel": self.kernel,
             **({"kernel_top": self.top} if self.kernel == "overlap" else {}),
             "include_self": self.include_self,
         }
 
 
-def score_blocks(
-    model: Model,
-    probe: Probe,
-    recipe: Recipe,
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
-    team: Team = ALONE,
-) -> Scored:
-    """All the model passes that stability needs."""
-    itemsize = model.exact_dtype.itemsize
-    team.each(lambda: require_room(probe.pairs, model.graph.size, itemsize))
-    of_chunk = Blocks.of(probe.pairs).of_chunk
-    return attribute(
-        model,
-        probe.pairs,
-        recipe.metric,
-        steps=choose_steps(recipe.method, recipe.metric, recipe.steps),
-        group=lambda pair: of_chunk[pair.chunk],
-        budget=budget,
-        progress=progress,
-        resume=resume,
-        team=team,
-    )
+def score_blocks(model: HookedModel, probe: Probe, recipe: Recipe, runtime: Runtime = DEFAULT) -> Scored:
+    """Make all the model passes that stability needs."""
+    runtime.processes.on_each(lambda: require_room(probe.pairs, model.graph.size, model.exact_dtype.itemsize))
+    of_chunk, steps = Blocks.of(probe.pairs).of_chunk, recipe.score.ig_steps
+    return attribute(model, probe.pairs, recipe.metric, runtime, steps=steps, group=lambda pair: of_chunk[pair.chunk])
 
 
-def summarise(model: Model, probe: Probe, recipe: Recipe, scored: Scored, notes: list[str]) -> Stability:
+def summarise(model: HookedModel, probe: Probe, recipe: Recipe, scored: Scored, notes: list[str]) -> Stability:
     blocks, sums = Blocks.of(probe.pairs), scored.sums.numpy()
     kernel = choose_kernel(recipe.kernel, recipe.top)
     if recipe.kernel == "overlap" and 2 * recipe.top > model.graph.size:

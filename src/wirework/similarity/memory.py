@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wirework.data.pairing import CHUNK
 from wirework.data.tokens import Pair
 from wirework.engine.tables import shortage, table_bytes
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 from wirework.similarity.statistics import BLOCKS, Blocks
 
 SUBTASK_BYTES = 8
@@ -25,7 +25,8 @@ def stability_bytes(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> int
 def stability_shortage(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> str | None:
     """Why stability cannot be measured in the memory that is free, if it cannot."""
     what = f"Scores of {edges:,} edges for {len(pairs):,} rows in {len({pair.subtask for pair in pairs})} subtasks"
-    advice = f"Use fewer subtasks (--by), or fewer rows (--limit) than {min(len(pairs), CHUNK * BLOCKS)}."
+    enough = min(len(pairs), CHUNK * BLOCKS)
+    advice = f"Use fewer subtasks ({option('by')}), or fewer rows ({option('limit')}) than {enough}."
     return shortage(stability_bytes(pairs, edges, itemsize), what, advice)
 
 

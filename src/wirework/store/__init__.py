@@ -1,1 +1,1 @@
-"""Run folders, atomic writes and resumable work."""
+"""Files on disk: atomic writes, arrays with a header, and what a run folder records about itself."""

@@ -6,6 +6,15 @@ from typing import Any
 
 ADDED = ("token_fingerprint", "model_fingerprint", "subtask_fingerprint")
 """Settings that an earlier run of some job did not record."""
+IMPLIED = {
+    "method": "eap",
+    "steps": None,
+    "penalty_batches": 1,
+    "known": False,
+    "data.held_out": "numbers",
+    "data.largest_number": 99,
+}
+"""The settings that it did not record, since they could have only this value."""
 
 
 def sample_of(fingerprint: str) -> str:
@@ -33,3 +42,25 @@ def as_first_released(settings: Mapping[str, Any]) -> dict[str, Any]:
     if "model_fingerprint" in earlier:
         earlier["model_fingerprint"] = sample_of(earlier["model_fingerprint"])
     return earlier
+
+
+def is_earlier(held: Mapping[str, Any]) -> bool:
+    """Whether these are the settings of a training run that release 0.1.0 began. Those alone name no method."""
+    return "method" not in held
+
+
+def comparable(settings: Mapping[str, Any], held: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings to hold a folder to: all of them, but for those that its release did not record."""
+    return _without_implied(settings, held) if is_earlier(held) else dict(settings)
+
+
+def _without_implied(settings: Mapping[str, Any], held: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {}
+    for key, value in settings.items():
+        if key not in held and (key, value) in IMPLIED.items():
+            continue
+        if isinstance(value, dict) and isinstance(held.get(key), dict):
+            kept[key] = _without_implied(value, held[key])
+        else:
+            kept[key] = value
+    return kept

@@ -1,7 +1,7 @@
 """A run folder: its settings in `run.json`, then whatever the job writes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from wirework.errors import InputError
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
-from wirework.store.earlier import same_setting
+from wirework.store.earlier import comparable, same_setting
 
 FORMAT = 1
 PAGE = "report.html"
@@ -50,7 +50,7 @@ def read_run(folder: Path) -> tuple[str, dict[str, Any]]:
     return header["job"], header["settings"]
 
 
-def require_free(folder: Path, job: str, settings: dict[str, Any]) -> None:
+def require_free(folder: Path, job: str, settings: Mapping[str, Any]) -> None:
     """Refuse a folder that holds anything but this same run. Some of the settings are enough to ask."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder for the run.")
@@ -61,7 +61,7 @@ def require_free(folder: Path, job: str, settings: dict[str, Any]) -> None:
     held_job, held = read_run(folder)
     if held_job != job:
         raise InputError(f"{folder} holds a {held_job} run. Give another folder.")
-    wanted = json.loads(json.dumps(settings))
+    wanted = json.loads(json.dumps(comparable(settings, held)))
     changed = [key for key, new in wanted.items() if not same_setting(key, held, new)]
     if len(changed) > 1 and "token_fingerprint" in changed:  # the others say why the tokens differ
         changed.remove("token_fingerprint")
@@ -71,12 +71,14 @@ def require_free(folder: Path, job: str, settings: dict[str, Any]) -> None:
 
 
 @contextmanager
-def open_run(folder: Path, job: str, settings: dict[str, Any]) -> Iterator[None]:
+def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[None]:
     """Hold a folder for this run alone. The lock dies with the process, so a kill leaves none behind."""
     require_free(folder, job, settings)
     with _locked(folder):
         require_free(folder, job, settings)  # another run may have come and gone before the lock
-        _write_run(folder, job, settings)
+        if (folder / "run.json").exists():
+            settings = comparable(settings, read_run(folder)[1])
+        _write_run(folder, job, dict(settings))
         yield
 
 

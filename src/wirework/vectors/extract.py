@@ -11,9 +11,8 @@ from wirework.data.tokens import Pair
 from wirework.engine.metrics import Readout, nll
 from wirework.engine.steer import SetHead, estimate_heads, steer
 from wirework.errors import InputError
-from wirework.model.model import Model
-from wirework.progress import Progress, silent
-from wirework.store.resume import NOWHERE, Resume
+from wirework.model.anatomy import HookedModel
+from wirework.runtime.runtime import DEFAULT, Runtime
 
 HEADS = 10
 MANY_HEADS = 256
@@ -29,10 +28,9 @@ class Ranking:
     best: Sequence[SetHead]
     """The heads that gain most, with their means."""
 
-    @property
-    def senders(self) -> Tensor:
-        """Their places among the graph's senders."""
-        return torch.tensor([1 + best.layer * (self.gains.shape[1] + 1) + best.head for best in self.best])
+    def senders(self, graph: Graph) -> Tensor:
+        """Return those heads' numbers among the graph's senders."""
+        return torch.tensor([graph.head_node(best.layer, best.head) for best in self.best])
 
 
 def require_heads(graph: Graph, count: int) -> None:
@@ -46,41 +44,30 @@ def answer_chance(out: Readout) -> Tensor:
 
 
 def rank_heads(
-    model: Model,
-    shuffled: Sequence[Pair],
-    means: Tensor,
-    count: int,
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
+    model: HookedModel, shuffled: Sequence[Pair], means: Tensor, count: int, runtime: Runtime = DEFAULT
 ) -> Ranking:
     """`means` (L, H, Z) are over the solved prompts."""
     require_heads(model.graph, count)
     heads = [SetHead(layer, head, mean) for layer, own in enumerate(means) for head, mean in enumerate(own)]
-    gains = _gains(model, shuffled, heads, budget, progress, resume)
+    gains = _gains(model, shuffled, heads, runtime)
     order = gains.argsort(descending=True, stable=True)
     return Ranking(gains.view(means.shape[:2]), [heads[place] for place in order[:count]])
 
 
 def rank_shortlist(
-    model: Model,
-    shuffled: Sequence[Pair],
-    means: Tensor,
-    count: int,
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
+    model: HookedModel, shuffled: Sequence[Pair], means: Tensor, count: int, runtime: Runtime = DEFAULT
 ) -> Ranking:
     """As `rank_heads`, but only the heads with the best first-order gains are tried. The others keep that estimate."""
     require_heads(model.graph, count)
     # The loss is nearer to linear in a head's output than the probability is.
-    losses = estimate_heads(model, shuffled, means, nll, budget, progress, resume.stage("screen"))
+    losses = estimate_heads(model, shuffled, means, nll, runtime.stage("screen"))
     estimates = (-losses.clamp(min=0)).exp().mean(1)
     gains = estimates[1:] - estimates[0]
     # In order of layer, since heads that are tried side by side skip the layers below them all.
     places = gains.argsort(descending=True, stable=True)[: SHORTLIST * count].sort().values
-    heads = [SetHead(*divmod(place, model.heads), means.flatten(0, 1)[place]) for place in places.tolist()]
-    exact = _gains(model, shuffled, heads, budget, progress, resume.stage(f"best-{len(heads)}"))
+    positions = [divmod(place, model.heads) for place in places.tolist()]
+    heads = [SetHead(layer, head, means[layer, head]) for layer, head in positions]
+    exact = _gains(model, shuffled, heads, runtime.stage(f"best-{len(heads)}"))
     gains[places] = exact
     order = exact.argsort(descending=True, stable=True)
     return Ranking(gains.view(means.shape[:2]), [heads[place] for place in order[:count]])
@@ -91,13 +78,6 @@ def function_vector(outputs: Tensor, senders: Tensor) -> Tensor:
     return outputs[:, senders].mean(0).sum(0)
 
 
-def _gains(
-    model: Model,
-    shuffled: Sequence[Pair],
-    heads: Sequence[SetHead],
-    budget: int | None,
-    progress: Progress,
-    resume: Resume,
-) -> Tensor:
-    chances = steer(model, shuffled, [None, *heads], answer_chance, budget, progress, resume, "Ranking heads").mean(1)
+def _gains(model: HookedModel, shuffled: Sequence[Pair], heads: Sequence[SetHead], runtime: Runtime) -> Tensor:
+    chances = steer(model, shuffled, [None, *heads], answer_chance, runtime, "Ranking heads").mean(1)
     return chances[1:] - chances[0]

@@ -13,9 +13,8 @@ from wirework.data.example import Task
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.metrics import Readout
 from wirework.engine.steer import AddVector, steer
-from wirework.model.model import Model
-from wirework.progress import Progress, silent
-from wirework.store.resume import NOWHERE, Resume
+from wirework.model.anatomy import HookedModel
+from wirework.runtime.runtime import DEFAULT, Runtime
 from wirework.vectors.extract import MANY_HEADS, Ranking, answer_chance, rank_heads, rank_shortlist
 from wirework.vectors.prompts import Prompts, after_shots, in_context, numbered
 from wirework.vectors.screening import Means, all_means, answered_right, can_do, guessing, right_means
@@ -28,7 +27,7 @@ TRIES = 4
 
 
 @dataclass(frozen=True)
-class Trial:
+class VectorRows:
     """A task's rows in two parts: those that make the vector and choose its layer, and those that judge it."""
 
     prompts: Prompts
@@ -40,7 +39,7 @@ class Trial:
     """The same in groups, each after solved rows of the other part."""
 
     @classmethod
-    def of(cls, task: Task, encoder: Encoder, shots: int, prompts: int, seed: int) -> "Trial":
+    def of(cls, task: Task, encoder: Encoder, shots: int, prompts: int, seed: int) -> "VectorRows":
         rows = Random(f"held out {seed}").sample(task.examples, len(task.examples))
         held_out = rows[: min(max(round(HELD_OUT * len(rows)), 1), MOST_HELD_OUT)]
         hidden = {row.prompt for row in held_out}
@@ -54,47 +53,40 @@ class Trial:
 
 
 def measure_vector(
-    model: Model,
-    trial: Trial,
-    heads: int,
-    layer: int | None,
-    made: Mapping[str, Any],
-    budget: int | None,
-    progress: Progress,
-    resume: Resume,
+    model: HookedModel, split: VectorRows, heads: int, layer: int | None, made: Mapping[str, Any], runtime: Runtime
 ) -> Vector:
     """Make the vector and judge it. Without a `layer`, one is chosen on the queries that the vector is made from."""
     notes = list(made.get("notes", ()))
-    solves = answered_right(model, trial.held_out_in_context, budget, progress, resume.stage("held-out"))
+    solves = answered_right(model, split.held_out_in_context, runtime.stage("held-out"))
     in_context_accuracy = float(solves.double().mean())
-    able = can_do(in_context_accuracy, trial.held_out)
+    able = can_do(in_context_accuracy, split.held_out)
     if not able:
         notes.append(
             f"The model is right on {in_context_accuracy:.0%} of {len(solves)} rows in context, and guessing gives "
-            f"{guessing(trial.held_out):.0%}. So every prompt is used, right or wrong, and the vector may mean little. "
+            f"{guessing(split.held_out):.0%}. So every prompt is used, right or wrong, and the vector may mean little. "
             "Try more shots, more rows or a stronger model."
         )
 
-    means, ranking = _extract(model, trial, heads, able, notes, budget, progress, resume)
-    prompts, vector = means.prompts, means.outputs[ranking.senders].sum(0)
+    means, ranking = _extract(model, split, heads, able, notes, runtime)
+    prompts, vector = means.prompts, means.outputs[ranking.senders(model.graph)].sum(0)
     layer_rows = list[Pair]()
     if layer is None:
         layer_rows = numbered({pair.prompt: pair for pair in prompts.queries}.values())
-        layer = best_layer(model, layer_rows, vector, budget, progress, resume.stage("layers"))
+        layer = best_layer(model, layer_rows, vector, runtime.stage("layers"))
 
     noise = torch.randn(RANDOM_VECTORS, len(vector), generator=torch.Generator().manual_seed(made["seed"]))
     changes = [AddVector(layer, one * vector.norm() / one.norm()) for one in noise]
     changes += [AddVector(at, vector) for at in range(len(model.layers))]
     right = steer(
-        model, trial.held_out, [None, *changes], lambda out: out.correct, budget, progress, label="Trying the vector"
+        model, split.held_out, [None, *changes], lambda out: out.correct, runtime.unsaved(), label="Trying the vector"
     ).double()
     by_layer = right[1 + RANDOM_VECTORS :]
     outcomes = {"vector": by_layer[layer], "without": right[0], "random": right[1 : 1 + RANDOM_VECTORS].mean(0)}
-    counts = {"prompts_used": len(prompts.solved), "layer_rows": len(layer_rows), "held_out": len(trial.held_out)}
+    counts = {"prompts_used": len(prompts.solved), "layer_rows": len(layer_rows), "held_out": len(split.held_out)}
     return Vector(
         values=vector.float().numpy(),
         layer=layer,
-        heads=[model.graph.senders[sender] for sender in ranking.senders],
+        heads=[model.graph.senders[sender] for sender in ranking.senders(model.graph)],
         gains=ranking.gains.float().numpy(),
         accuracy={name: float(own.mean()) for name, own in outcomes.items()} | {"in_context": in_context_accuracy},
         by_layer=by_layer.mean(1).tolist(),
@@ -105,51 +97,37 @@ def measure_vector(
     )
 
 
-def best_layer(
-    model: Model,
-    queries: Sequence[Pair],
-    vector: Tensor,
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
-) -> int:
+def best_layer(model: HookedModel, queries: Sequence[Pair], vector: Tensor, runtime: Runtime = DEFAULT) -> int:
     """The layer after which the vector makes the most bare queries right. Of equals, the likeliest answers win."""
 
     def measure(out: Readout) -> Tensor:
         return torch.stack([out.correct, answer_chance(out)], 1)
 
     changes = [AddVector(layer, vector) for layer in range(len(model.layers))]
-    scores = steer(model, queries, changes, measure, budget, progress, resume, "Choosing the layer").mean(1).tolist()
+    scores = steer(model, queries, changes, measure, runtime, "Choosing the layer").mean(1).tolist()
     return max(range(len(scores)), key=lambda layer: scores[layer])
 
 
 def _extract(
-    model: Model,
-    trial: Trial,
-    heads: int,
-    able: bool,
-    notes: list[str],
-    budget: int | None,
-    progress: Progress,
-    resume: Resume,
+    model: HookedModel, split: VectorRows, heads: int, able: bool, notes: list[str], runtime: Runtime
 ) -> tuple[Means, Ranking]:
     """The heads' means, over the prompts that the model gets right if it is able, and the heads' ranking."""
-    if resume.load():  # state with no stage's name is that of every head on every prompt
+    if runtime.resume.load():  # state with no stage's name is that of every head on every prompt
         notes.append("This run had begun to rank heads on all its prompts, right or wrong, and was finished on them.")
-        begun = all_means(model, trial.prompts, budget)
-        return begun, rank_heads(model, trial.prompts.shuffled, begun.heads, heads, budget, progress, resume)
+        begun = all_means(model, split.prompts, runtime)
+        return begun, rank_heads(model, split.prompts.shuffled, begun.heads, heads, runtime)
 
-    wanted, drawn, means = len(trial.prompts.solved), len(trial.candidates.solved), None
+    wanted, drawn, means = len(split.prompts.solved), len(split.candidates.solved), None
     if able:
-        means = right_means(model, trial.candidates, wanted, budget, progress, resume.stage("means"))
+        means = right_means(model, split.candidates, wanted, runtime.stage("means"))
         if means is None:
             notes.append(f"The model is right on none of {drawn} prompts, so wrong ones make the vector.")
         elif (used := len(means.prompts.solved)) < wanted:
             notes.append(f"The model is right on {used} of {drawn} prompts, so only those make the vector.")
     if means is None:
-        means = all_means(model, trial.prompts, budget)
+        means = all_means(model, split.prompts, runtime)
     rank = rank_shortlist if len(model.layers) * model.heads > MANY_HEADS else rank_heads
-    return means, rank(model, means.prompts.shuffled, means.heads, heads, budget, progress, resume.stage("gains"))
+    return means, rank(model, means.prompts.shuffled, means.heads, heads, runtime.stage("gains"))
 
 
 def _sign_test(gains: Tensor) -> float:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from wirework.data.tokens import Pair
-from wirework.engine.doubts import chance, within_guessing
-from wirework.engine.record import last_token, predict_alike
-from wirework.model.model import Model
-from wirework.progress import Progress, silent
-from wirework.store.resume import NOWHERE, Resume
+from wirework.engine.diagnostics import chance, within_guessing
+from wirework.engine.predict import predict_alike
+from wirework.engine.record import last_token
+from wirework.model.anatomy import HookedModel
+from wirework.runtime.runtime import DEFAULT, Runtime
 from wirework.vectors.prompts import Prompts
 from wirework.vectors.vector import LEAST_IN_CONTEXT
 
@@ -29,58 +29,45 @@ class Means:
     outputs: Tensor  # (S, D)
 
 
-def answered_right(
-    model: Model,
-    groups: Sequence[Sequence[Pair]],
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
-) -> Tensor:
+def answered_right(model: HookedModel, groups: Sequence[Sequence[Pair]], runtime: Runtime = DEFAULT) -> Tensor:
     """Whether the untouched model is right on each prompt. The prompts of a group begin alike. (P,)"""
-    found = resume.load()
-    with resume.saving() as keep:
+    found = runtime.resume.load()
+    with runtime.resume.saving() as keep:
         for number in range(len(found), len(groups)):
-            right = predict_alike(model, groups[number], lambda out: out.correct, budget)
+            right = predict_alike(model, groups[number], lambda out: out.correct, runtime)
             found = found | {str(number): right.numpy()}
             keep(found)
-            progress("Asking in context", len(found), len(groups))
+            runtime.progress("Asking in context", len(found), len(groups))
     return torch.cat([torch.from_numpy(found[str(number)]) for number in range(len(groups))])
 
 
-def right_means(
-    model: Model,
-    candidates: Prompts,
-    count: int,
-    budget: int | None = None,
-    progress: Progress = silent,
-    resume: Resume = NOWHERE,
-) -> Means | None:
+def right_means(model: HookedModel, candidates: Prompts, count: int, runtime: Runtime = DEFAULT) -> Means | None:
     """The means over the first `count` candidates that the model gets right, or over fewer. None if it gets none."""
-    state = {name: torch.from_numpy(array) for name, array in resume.load().items()} or {
+    state = {name: torch.from_numpy(array) for name, array in runtime.resume.load().items()} or {
         "right": torch.zeros(0, dtype=torch.bool),
         "heads": torch.zeros(()),
         "outputs": torch.zeros(()),
     }
-    with resume.saving() as keep:
+    with runtime.resume.saving() as keep:
         while (found := int(state["right"].sum())) < count and (tried := len(state["right"])) < len(candidates.solved):
-            progress("Taking means", found, count)
-            seen = last_token(model, candidates.solved[tried : tried + min(count - found, AT_A_TIME)], budget)
+            runtime.progress("Taking means", found, count)
+            seen = last_token(model, candidates.solved[tried : tried + min(count - found, AT_A_TIME)], runtime)
             state = {
                 "right": torch.cat([state["right"], seen.correct]),
                 "heads": state["heads"] + seen.heads[seen.correct].sum(0),
                 "outputs": state["outputs"] + seen.outputs[seen.correct].sum(0),
             }
             keep({name: value.numpy() for name, value in state.items()})
-    progress("Taking means", count, count)
+    runtime.progress("Taking means", count, count)
     if not found:
         return None
     places = state["right"].nonzero().flatten().tolist()
     return Means(candidates.take(places), state["heads"] / found, state["outputs"] / found)
 
 
-def all_means(model: Model, prompts: Prompts, budget: int | None = None) -> Means:
+def all_means(model: HookedModel, prompts: Prompts, runtime: Runtime = DEFAULT) -> Means:
     """The means over every prompt, right or wrong."""
-    seen = last_token(model, prompts.solved, budget)
+    seen = last_token(model, prompts.solved, runtime)
     return Means(prompts, seen.heads.mean(0), seen.outputs.mean(0))
 
 

@@ -71,12 +71,12 @@ class Vector:
         import torch
 
         from wirework.engine.steer import AddVector, adding
+        from wirework.model.anatomy import HookedModel
         from wirework.model.families import family_of
         from wirework.model.load import name_of, unwrap
-        from wirework.model.model import Model
 
         module, layer = unwrap(model), self.layer if layer is None else layer
-        found = Model(module, None, name_of(module), family or family_of(module.config.model_type))
+        found = HookedModel(module, None, name_of(module), family or family_of(module.config.model_type))
         if found.graph.width != len(self.values) or not 0 <= layer < found.graph.layers:
             raise InputError(f"A vector of width {len(self.values)} at layer {layer} does not fit {found.graph}.")
         return adding(found, AddVector(layer, torch.tensor(self.values)))

@@ -54,7 +54,7 @@ def _counterfactuals(row: Record) -> list[str]:
 
 
 def _counterfactual(row: Record, default: str) -> Record | None:
-    """The one whose prompt --columns named, or else MIB's own choice. Some rows have none."""
+    """The one whose prompt the user named, or else MIB's own choice. Some rows have none."""
     named = row.peek("counterfactual")
     for name in _counterfactuals(row) if named else [default]:
         if isinstance(value := row.fields.get(name), Mapping):

@@ -9,7 +9,7 @@ from wirework.data.example import Example
 from wirework.data.published import chat
 from wirework.data.published.messages import MessageReader, is_messages
 from wirework.data.record import SPELLINGS, Record
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 
 _REPLIES = ["chosen", "rejected"]
 
@@ -83,6 +83,9 @@ def _of_whole_texts(row: Record, chosen: str, rejected: str) -> Example:
         common = common[: min(len(chosen.rstrip()), len(rejected.rstrip())) - 1]  # leave each a reply
         prompt = re.match(r"(?s).*(?=\s)|.*", common)[0]  # type: ignore[index]
     if not prompt.strip():
-        row.refuse("has no prompt column, and 'chosen' and 'rejected' do not begin alike. Use --columns prompt=NAME.")
+        row.refuse(
+            "has no prompt column, and 'chosen' and 'rejected' do not begin alike. Use "
+            f"{option('columns', {'prompt': 'NAME'})}."
+        )
     answer, wrong = chosen[len(prompt) :], rejected[len(prompt) :]
     return row.example(prompt, [answer], wrong=[wrong], passage=None, used=_REPLIES)

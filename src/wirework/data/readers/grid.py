@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from wirework.data.record import PLAIN_TEXT, Record, column_name
-from wirework.errors import InputError, warn
+from wirework.data.record import PLAIN_TEXT, MissingColumnError, Record, column_name
+from wirework.errors import InputError, option, warn
 
 Line = tuple[str, Sequence[str]]
 """Where a row is, and its cells."""
@@ -52,10 +52,10 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
         top, recognised = find_header(head, known)
         if not recognised:
             where, cells = head[top]
-            raise InputError(
-                f"{where}: should be a header naming the prompt and the answer, and is: "
-                f"{', '.join(cell[:40] for cell in cells[:20])}. Add one, or use --columns prompt=NAME. " + PLAIN_TEXT
-            )
+            found = [cell[:40] for cell in cells[:20]]
+            advice = f"Add one, or use {option('columns', {'prompt': 'NAME'})}. {PLAIN_TEXT}"
+            message = f"{where}: should be a header naming the prompt and the answer, and is: {', '.join(found)}."
+            raise MissingColumnError(f"{message} {advice}", where, found)
         names, shared, body = _names(*head[top]), {}, head[top + 1 :]
     if top:
         warn(f"{head[top][0]}: the table starts here, and the text above was taken for a title.")

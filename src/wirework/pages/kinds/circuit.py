@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.figure import Figure
 
-from wirework.circuit.circuit import Circuit, is_learned, is_ranked
+from wirework.circuit.circuit import Circuit, is_ranked, provenance
 from wirework.pages.groups import Labels
 from wirework.pages.plots.heads import plot_heads
 from wirework.pages.plots.wiring import plot_wiring
@@ -34,7 +34,7 @@ def finding(circuit: Circuit) -> str:
     if not is_ranked(circuit):
         heads = [name for name in circuit.nodes() if name.startswith("a")]
         return f"This circuit keeps {kept:,} of the model's {size:,} edges, among {len(heads)} heads. It has no scores."
-    if is_learned(circuit):
+    if provenance(circuit).is_learned:
         return f"This circuit keeps {kept:,} of the model's {size:,} edges, by learned masks{_leaders(circuit)}."
     if kept < size:
         share = sizes[circuit.kept].sum() / sizes.sum()

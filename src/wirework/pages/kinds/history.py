@@ -6,6 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from wirework.circuit.circuit import Circuit
+from wirework.engine.score import Score
+from wirework.monitor.history import HEADER, History
+from wirework.monitor.milestones import ABOUT_CEILING, TRAIN, VALIDATION, kept_skills, series
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
 from wirework.pages.matrix import Matrix, matrix_section
@@ -16,9 +19,6 @@ from wirework.pages.sections import Chapter, Section, figure_section, made_secti
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.similarity.kernels import agreement, choose_kernel
-from wirework.training.history import HEADER, History
-from wirework.training.milestones import ABOUT_CEILING, TRAIN, VALIDATION, kept_skills, series
-from wirework.training.score import Score
 
 STEPS, SHARED = 120, 120
 """The page holds the leading probe's circuit at this many steps, and the others share as many again."""

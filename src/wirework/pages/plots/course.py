@@ -9,10 +9,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from wirework.monitor.history import History
+from wirework.monitor.milestones import Measurement, series
 from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
 from wirework.pages.plots.canvas import NORMAL, SMALL, Canvas, add_legend, column
-from wirework.training.history import History
-from wirework.training.milestones import Reading, series
 
 # Okabe and Ito's colours. Beyond these, the marker tells lines apart.
 LINES = (POSITIVE, NEGATIVE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK)
@@ -67,10 +67,9 @@ def plot_course(history: History, probes: Sequence[str], quantities: Sequence[st
     return figure
 
 
-def _band(axes: Axes, steps: Sequence[int], readings: Sequence[Reading], colour: str) -> dict[str, Artist]:
-    axes.fill_between(
-        steps, [x.interval[0] for x in readings], [x.interval[1] for x in readings], color=colour, alpha=0.18, lw=0
-    )
+def _band(axes: Axes, steps: Sequence[int], readings: Sequence[Measurement], colour: str) -> dict[str, Artist]:
+    low, high = zip(*(x.interval or (float("nan"), float("nan")) for x in readings), strict=True)
+    axes.fill_between(steps, low, high, color=colour, alpha=0.18, lw=0)
     key: dict[str, Artist] = {"95% interval": Patch(color=MUTED, alpha=0.3, lw=0)}
     if ceilings := [x.ceiling for x in readings if x.ceiling is not None]:
         axes.plot(steps, ceilings, color=colour, lw=0.7, ls=":")

@@ -8,11 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from wirework.experiments.forgetting.claims import Runs
+from wirework.experiments.forgetting.scores import Run
 from wirework.pages.palette import INK, MUTED, PALE
 from wirework.pages.plots.canvas import NORMAL, PLAIN, SMALL, Canvas, add_legend, column, shorten
 from wirework.pages.plots.course import LINES
-from wirework.training.forgetting.claims import Runs
-from wirework.training.forgetting.scores import Run
 
 QUANTITIES = {
     "probe_accuracy": "probe accuracy",

@@ -18,10 +18,10 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
     graph, totals = view.circuit.graph, view.totals()
     groups = read_groups(labels, graph)
     peak = float(np.abs(totals).max()) or 1
-    cell = np.clip(2.8 / graph.per_layer, 0.1, max(0.1, min(0.35, 2.6 / graph.layers)))  # inches
+    cell = np.clip(2.8 / graph.columns, 0.1, max(0.1, min(0.35, 2.6 / graph.layers)))  # inches
     figure, axes = column(0.9 + cell * graph.layers + 0.125 * ((len(groups) + 1) // 2), "head", "layer")
     mesh = axes.pcolormesh(
-        np.arange(graph.per_layer),
+        np.arange(graph.columns),
         np.arange(graph.layers),
         totals,
         cmap=LinearSegmentedColormap.from_list("signed", [NEGATIVE, "#f7f7f7", POSITIVE], N=255),
@@ -30,9 +30,9 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
         linewidth=0.3,
     )
     axes.axvline(graph.heads - 0.5, color="white", linewidth=2)
-    step = -(-(graph.per_layer - 1) // 12)
+    step = -(-(graph.columns - 1) // 12)
     ticks_across = {head: str(head) for head in range(0, graph.heads - step + 1, step)} | {graph.heads: "MLP"}
-    if graph.of_components:
+    if graph.columns > graph.heads + 1:
         ticks_across |= {graph.heads + 1 + head: str(head) for head in range(step, graph.heads, step)}
         axes.axvline(graph.heads + 0.5, color="white", linewidth=2)
         axes.set_xlabel("head; the MLP on the layer's input; the MLP on each head")
@@ -44,7 +44,7 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
     bar.set_ticks(ticks.tolist(), labels=names)
 
     for node, number in first_groups(groups).items():
-        layer, head = divmod(node - 1, graph.per_layer)
+        layer, head = graph.node_layers[node], graph.node_columns[node]
         if 0 <= layer < graph.layers:
             colour = "white" if abs(totals[layer, head]) > peak / 2 else INK
             axes.text(head, layer, str(number + 1), ha="center", va="center_baseline", size=SMALL, color=colour)

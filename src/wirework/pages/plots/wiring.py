@@ -45,8 +45,9 @@ def plot_wiring(view: View, labels: Labels, limit: int) -> Canvas:
     axes.set(xlim=(0, COLUMNS), ylim=(-0.5, len(used) - 0.5), xticks=[])
     _mark_layers(axes, graph, nodes, y)
     _draw_edges(axes, view, edges, x, y, inset=0.055 / pitch)
+    is_head = graph.having("head")
     for node in nodes:
-        plain = "white" if graph.nodes[node].startswith("a") else PALE
+        plain = "white" if is_head[node] else PALE
         fill = groups[member[node]].colour if node in member else plain
         box = {"boxstyle": "round,pad=0.2,rounding_size=0.4", "fc": fill, "ec": MUTED, "lw": 0.4}
         style = {"ha": "center", "va": "center", "fontsize": SMALL, "color": INK, **PLAIN}
@@ -60,7 +61,8 @@ def _add_key(figure: Canvas, view: View, groups: list[Group]) -> None:
     """Lines fill the first column, and groups the second; without groups, signs and roles have one each."""
     signs = [(POSITIVE, DASHES[-1], view.positive), (NEGATIVE, DASHES[-1], view.negative)]
     roles = [(MUTED, DASHES[n], name) for n, name in enumerate(["query", "key", "value, MLP or logits"])]
-    roles = [] if view.circuit.graph.of_components else roles
+    if not any(view.circuit.graph.receiver_ports):
+        roles = []
     lines: list[tuple[Artist, str]] = [
         (Line2D([], [], color=colour, linestyle=dashes, linewidth=1.2), name) for colour, dashes, name in roles + signs
     ]

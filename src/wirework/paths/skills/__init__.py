@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from wirework.errors import InputError, choose
-from wirework.paths.samples import Sample, Supply
+from wirework.errors import InputError, choose, option
+from wirework.paths.samples import Sample, SampleSource
 from wirework.paths.skills import custom, greater_than, in_context, induction, ioi, previous_token
 
 
 @dataclass(frozen=True)
 class Skill:
-    draw: Callable[[Supply], Iterator[Sample]]
+    draw: Callable[[SampleSource], Iterator[Sample]]
     builds_on: tuple[str, ...] = ()
     """The simpler skills that it is supposed to include, and to lie deeper than."""
     always: bool = False
@@ -70,7 +70,9 @@ def choose_skills(named: Named, builds_on: Sequence[str] = ()) -> dict[str, tupl
     order = [name for name in dict.fromkeys((*SKILLS, *chosen)) if name in chosen]
     for name, _, simpler in (entry.partition("=") for entry in builds_on):
         if name not in order or simpler not in order[: order.index(name)]:
-            raise InputError(f"--builds-on takes SKILL=SIMPLER, where the simpler comes first in: {', '.join(order)}.")
+            raise InputError(
+                f"{option('builds_on')} takes SKILL=SIMPLER, where the simpler comes first in: {', '.join(order)}."
+            )
         skill, data = chosen[name]
         chosen[name] = replace(skill, builds_on=tuple(dict.fromkeys((*skill.builds_on, simpler)))), data
     return {name: chosen[name] for name in order}

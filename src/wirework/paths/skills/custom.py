@@ -1,18 +1,17 @@
 """The user's own skill: rows of `original` and `background`, and if it has one, `answer`."""
 
-import re
 from collections.abc import Iterator
 
 from wirework.data.corpus import read_records
 from wirework.data.decode import has_lookalikes
-from wirework.data.record import column_name
-from wirework.errors import InputError
-from wirework.paths.samples import Sample, Supply
+from wirework.data.record import MissingColumnError, column_name
+from wirework.errors import InputError, option
+from wirework.paths.samples import Sample, SampleSource
 
 COLUMNS = ("original", "background", "answer")
 
 
-def draw(source: Supply) -> Iterator[Sample]:
+def draw(source: SampleSource) -> Iterator[Sample]:
     columns = {ours: column_name(theirs) for ours, theirs in source.columns.items() if ours in COLUMNS}
     samples, odd = [], []
     try:
@@ -21,17 +20,20 @@ def draw(source: Supply) -> Iterator[Sample]:
             answers = row.texts(next((name for name in ("answer", "answers") if name in row.fields), None))
             original, background = row.text("original"), row.text("background")
             samples.append(source.sample(original, background, answers, row.where))
-            odd += [row.where] * has_lookalikes(f"{original} {background}")
-    except InputError as error:
-        if samples or not re.search("header|no .(original|background). column", str(error)):
+            if has_lookalikes(f"{original} {background}"):
+                odd.append(row.where)
+    except MissingColumnError as error:
+        if samples:
             raise
-        cause = str(error).replace("the prompt and the answer", "the columns").replace("prompt=", "original=")
+        mapping = option("columns", {"original": "NAME", "background": "NAME"})
         raise InputError(
-            f"{cause} {source.name} is not a built-in skill, so its file needs the columns original and background."
+            f"{error.where}: {source.name} is not a built-in skill, so its file needs the columns original and "
+            f"background, and it has: {', '.join(error.found)[:500]}. Add a header, or use {mapping}."
         ) from None
-    if any(sample.answers for sample in samples):
-        for sample in (sample for sample in samples if not sample.answers):
-            raise InputError(f"{sample.where}: has no answer, and other rows have one. Give one in all, or in none.")
+    unanswered = [sample for sample in samples if not sample.answers]
+    if 0 < len(unanswered) < len(samples):
+        where = unanswered[0].where
+        raise InputError(f"{where}: has no answer, and other rows have one. Give one in all, or in none.")
     if odd:
         source.notes.append(f"{odd[0]}: has a no-break space, an invisible character or a separate accent.")
     return iter(source.random.sample(samples, len(samples)))

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from wirework.data.generated import greater_than
 from wirework.errors import InputError
-from wirework.paths.samples import Sample, Supply
+from wirework.paths.samples import Sample, SampleSource
 
 
-def draw(source: Supply) -> Iterator[Sample]:
+def draw(source: SampleSource) -> Iterator[Sample]:
     for row in source.rows(greater_than.draw):
         background, found = re.subn(r"\b([0-9]{2})[0-9]{2}(?=\D+\1\s*\Z)", r"\g<1>01", row.prompt)
         if not found:

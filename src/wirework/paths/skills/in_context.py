@@ -7,34 +7,34 @@ from random import Random
 
 from wirework.data.example import Example
 from wirework.data.tokens import spaced
-from wirework.errors import InputError
-from wirework.paths.samples import Sample, Supply
+from wirework.errors import InputError, option
+from wirework.paths.samples import Sample, SampleSource
 from wirework.paths.skills import questions
 
 GENERATED = 3000
 
 
-def any_task(source: Supply) -> Iterator[Sample]:
+def any_task(source: SampleSource) -> Iterator[Sample]:
     return _demonstrated(source, questions.fact, None)
 
 
-def sentiment(source: Supply) -> Iterator[Sample]:
+def sentiment(source: SampleSource) -> Iterator[Sample]:
     return _demonstrated(source, questions.sentiment, "{} Sentiment:")
 
 
-def counting(source: Supply) -> Iterator[Sample]:
+def counting(source: SampleSource) -> Iterator[Sample]:
     return _demonstrated(source, questions.counting, "{} Total:")
 
 
-def wikidata(source: Supply) -> Iterator[Sample]:
+def wikidata(source: SampleSource) -> Iterator[Sample]:
     return _demonstrated(source, questions.fact, "{}")
 
 
-def colours(source: Supply) -> Iterator[Sample]:
+def colours(source: SampleSource) -> Iterator[Sample]:
     return _demonstrated(source, questions.colours, "{}")
 
 
-def _demonstrated(source: Supply, draw: Callable[[Random], Example], template: str | None) -> Iterator[Sample]:
+def _demonstrated(source: SampleSource, draw: Callable[[Random], Example], template: str | None) -> Iterator[Sample]:
     """Each row is the query once. A `template` takes a published row's own words, for a shorter prompt."""
     given = source.rows(draw)
     every = list(islice(given, GENERATED if source.data is None else None))
@@ -49,7 +49,7 @@ def _demonstrated(source: Supply, draw: Callable[[Random], Example], template: s
     if len({row.answers[0] for row in rows}) < 2 or len({row.prompt for row in rows}) < 3:
         raise InputError(
             f"{source.name}: demonstrations need three rows and two different answers, and {len(rows)} of the "
-            f"{len(every)} rows fit {room} tokens each. Give more rows, or raise --max-tokens."
+            f"{len(every)} rows fit {room} tokens each. Give more rows, or raise {option('max_tokens')}."
         )
     for query in {row.prompt: row for row in rows}.values():
         # With two different answers shown, copying the last one is no way to be right.

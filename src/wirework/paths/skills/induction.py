@@ -6,14 +6,14 @@ from itertools import compress
 
 from wirework.data.generated import induction
 from wirework.data.tokens import Tokens
-from wirework.paths.samples import Sample, Supply
+from wirework.paths.samples import Sample, SampleSource
 
 NEAREST, FARTHEST = 3, 24
 """How many tokens apart the two `A`s may be."""
 COMMON = 20
 
 
-def draw(source: Supply) -> Iterator[Sample]:
+def draw(source: SampleSource) -> Iterator[Sample]:
     if source.data is None:
         for row in source.rows(induction.draw):
             yield source.sample(row.prompt, row.counterfactual or "", row.answers)

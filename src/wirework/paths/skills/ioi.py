@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from wirework.data.generated import ioi
 from wirework.errors import InputError
-from wirework.paths.samples import Sample, Supply
+from wirework.paths.samples import Sample, SampleSource
 
 
 @dataclass(frozen=True)
@@ -31,41 +31,41 @@ class Sentence:
         return self.to_second(self.subject, self.subject) + self.after
 
 
-def duplicate_token(source: Supply) -> Iterator[Sample]:
+def duplicate_token(source: SampleSource) -> Iterator[Sample]:
     """Up to S2, against the same with a stranger at S1."""
     for s in _sentences(source):
         original, background = s.to_second(s.subject, s.subject), s.to_second(s.stranger, s.subject)
         yield source.sample(original, background, s.after.split()[:1], s.where)
 
 
-def previous_token(source: Supply) -> Iterator[Sample]:
+def previous_token(source: SampleSource) -> Iterator[Sample]:
     """S1 and the word after it, against S1."""
     for s in _sentences(source):
         following, *rest = s.between.split()
         yield source.sample(f" {s.subject} {following}", f" {s.subject}", rest[:1], s.where)
 
 
-def induction(source: Supply) -> Iterator[Sample]:
+def induction(source: SampleSource) -> Iterator[Sample]:
     """Up to S2, against S1 moved next to S2: still a duplicate, but with no word after it to look up."""
     for s in _sentences(source):
         original, background = s.to_second(s.subject, s.subject), s.to_second(s.stranger, f"{s.subject} {s.subject}")
         yield source.sample(original, background, s.after.split()[:1], s.where)
 
 
-def inhibition(source: Supply) -> Iterator[Sample]:
+def inhibition(source: SampleSource) -> Iterator[Sample]:
     """The whole sentence, against a stranger at S2: there are names to move, and none to hold back."""
     for s in _sentences(source):
         yield source.sample(s.whole, s.to_second(s.subject, s.stranger) + s.after, [s.receiver], s.where)
 
 
-def name_mover(source: Supply) -> Iterator[Sample]:
+def name_mover(source: SampleSource) -> Iterator[Sample]:
     """The whole sentence, against one with no name in it."""
     for s in _sentences(source):
         nameless = re.sub(rf"\b{re.escape(s.receiver)}\b", "you", s.to_second("I", "someone") + s.after)
         yield source.sample(s.whole, nameless, [s.receiver], s.where)
 
 
-def _sentences(source: Supply) -> Iterator[Sentence]:
+def _sentences(source: SampleSource) -> Iterator[Sentence]:
     for row in source.rows(ioi.draw):
         subject, receiver = "".join(row.wrong[:1]).strip(), row.answers[0].strip()
         parts = re.split(rf"\b{re.escape(subject)}\b", row.prompt) if subject else []

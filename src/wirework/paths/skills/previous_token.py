@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from wirework.paths.samples import Sample, Supply
+from wirework.paths.samples import Sample, SampleSource
 
 
-def draw(source: Supply) -> Iterator[Sample]:
+def draw(source: SampleSource) -> Iterator[Sample]:
     """Distinct pairs of words. The answer, which only gives an accuracy, is how the corpus goes on."""
     following = {
         (tokens[at], tokens[at + 1]): tokens[at + 2]

@@ -1,0 +1,41 @@
+"""How a circuit was made, as typed fields. A result stores the same facts, and others, in its `made`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+HEAD_LIST = "listed heads"
+"""The method that a circuit records when it was made from a list of heads."""
+LEARNED_METHODS = ("edge-pruning", "discogp")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The entries of `made` that decide how a circuit is used later. A circuit from elsewhere may have none."""
+
+    model: str | None = None
+    adapter: str | None = None
+    base: str | None = None
+    tokenizer: str | None = None
+    model_fingerprint: str | None = None
+    data: str | None = None
+    method: str | None = None
+    metric: str | None = None
+    ablation: str = "interchange"
+    agree_on: str | None = None
+    """For `scrubbing`, the column on which resampled rows agree."""
+    weights_kept: float | None = None
+    """The share of the model's weights that its masks keep, if it has masks on weights."""
+
+    @classmethod
+    def of(cls, made: Mapping[str, Any]) -> "Provenance":
+        return cls(**{field.name: made[field.name] for field in fields(cls) if field.name in made})
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether the scores are the chances that masks are open, rather than changes in a loss."""
+        return self.method in LEARNED_METHODS
+
+    @property
+    def is_head_list(self) -> bool:
+        return self.method == HEAD_LIST

@@ -1,0 +1,42 @@
+"""Defences against forgetting. A new one is one file here, and one line in STRATEGIES."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from wirework.defences.ewc import Ewc
+from wirework.defences.fixed_circuit import FixedCircuit
+from wirework.defences.fixed_fv import FixedFv
+from wirework.defences.sgr import Sgr
+from wirework.defences.strategy import Strategy
+from wirework.defences.uniform import Uniform
+
+StrategyName = (
+    Literal[
+        "none",
+        "uniform",
+        "sgr",
+        "uniform-interleaved",
+        "sgr-interleaved",
+        "ewc",
+        "fixed-fv",
+        "fixed-circuit",
+        "fixed-retention",
+    ]
+    | str
+)
+"""For an editor to complete."""
+STRATEGIES: dict[str, Callable[..., Strategy]] = {
+    "none": Strategy,
+    "uniform": Uniform,
+    "sgr": Sgr,
+    "uniform-interleaved": partial(Uniform, rehearses=False),
+    "sgr-interleaved": partial(Sgr, rehearses=False),
+    "ewc": Ewc,
+    "fixed-fv": FixedFv,
+    "fixed-circuit": FixedCircuit,
+    "fixed-retention": partial(FixedCircuit, retention=True),
+}
+
+MATCHED = {"uniform": "sgr", "uniform-interleaved": "sgr-interleaved"}
+"""In a comparison, each of these keeps as many rows of each task as the other did."""

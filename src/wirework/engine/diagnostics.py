@@ -1,0 +1,84 @@
+"""Checks for what would make a circuit mean little, such as a model that cannot do the task."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from wirework.data.tokens import Pair
+from wirework.engine.attribute import Scored
+from wirework.engine.metrics import Metric
+from wirework.errors import option, warn
+from wirework.model.anatomy import HookedModel
+
+LEAST_EFFECT = 0.01
+"""A rise in loss, in nats, logits or probability, that is too small to explain."""
+TOO_SURE = 0.98
+"""The median probability of the right answer from which plain EAP is not to be trusted. See docs/numbers.md."""
+CONFIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
+    "nll": lambda losses: (-losses).exp(),
+    "prob-diff": lambda losses: -losses,
+}
+"""The metrics that saturate, and the least probability of the right answer that each one's losses imply."""
+
+
+def chance(pairs: Sequence[Pair]) -> float:
+    """The accuracy of guessing. Without wrong answers, a guess is one of the whole vocabulary."""
+    return float(np.mean([len(p.answers) / (len(p.answers) + len(p.wrong)) if p.wrong else 0 for p in pairs]))
+
+
+def within_guessing(accuracy: float, guess: float, rows: int) -> bool:
+    """Whether an accuracy is within a standard error of guessing, or next to nothing."""
+    return bool(accuracy <= max(guess + (guess * (1 - guess) / rows) ** 0.5, 0.05))
+
+
+def saturation(metric: Metric, steps: int, losses: Tensor) -> list[str]:
+    """Warn if the model is too sure for plain EAP, and return the warning.
+
+    The gradient of a metric made of probabilities vanishes as they near 1, though the counterfactual matters no less.
+    """
+    if steps or metric.name not in CONFIDENCE:
+        return []
+    if (confidence := CONFIDENCE[metric.name](losses).median().item()) < TOO_SURE:
+        return []
+    note = (
+        f"The model is too sure of its answers for plain EAP (a probability of {confidence:.3f} or more on half of the "
+        f"rows): the gradient of {metric.name} nearly vanishes, so the scores are small and noisy. "
+        f"Use {option('method', 'eap-ig')}."
+    )
+    return [warn(note)]
+
+
+def diagnose_scores(model: HookedModel, pairs: Sequence[Pair], metric: Metric, steps: int, scored: Scored) -> list[str]:
+    """Warn of what would make these edge scores mean little, and return the warnings."""
+    notes, effect = saturation(metric, steps, scored.losses), None
+    # The edges into the logits together estimate the effect of the whole counterfactual, unless they are saturated.
+    if not notes and model.graph.cuts_every_route:
+        effect = scored.sums[:, model.graph.into_logits].sum().item() / len(pairs)
+    notes += diagnose_task(model, pairs, scored.correct, effect)
+    if not model.graph.traits.gradients_rank_well:
+        notes.append(warn(poor_ranking()))
+    return notes
+
+
+def poor_ranking() -> str:
+    """Return the note for a graph whose edges gradients do not rank well."""
+    advice = f"Use {option('method', 'acdc')}, or {option('graph', 'gated')}."
+    return f"Gradients rank the paper split's edges poorly. {advice}"
+
+
+def diagnose_task(model: HookedModel, pairs: Sequence[Pair], correct: Tensor, effect: float | None) -> list[str]:
+    """Warn of what would make any circuit of these rows mean little, and return the warnings.
+
+    `effect` is the rise in loss when every edge is cut.
+    """
+    notes = []
+    accuracy, guess = correct.float().mean().item(), chance(pairs)
+    if within_guessing(accuracy, guess, len(pairs)):
+        against = f" (guessing gives {guess:.0%})" if guess else ""
+        notes.append(f"The model is right on {accuracy:.0%} of rows{against}, so its circuit may mean little.")
+    if effect is not None and effect <= LEAST_EFFECT:
+        notes.append("The counterfactuals do not seem to make the metric worse, so the circuit may mean little.")
+    if model.is_half_precision:
+        notes.append("Half precision can reorder edges, weak ones most. Compare with float32 on a few rows.")
+    return [warn(note) for note in notes]

@@ -1,0 +1,1 @@
+"""The training runs of the stability paper: grokking and forgetting."""

@@ -1,0 +1,135 @@
+"""An experiment's settings, from a TOML file or a preset. A wrong one is refused before anything loads."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import (
+    Field,
+    field_validator,
+)
+
+from wirework.data.toml import read_toml
+from wirework.errors import InputError, choose
+from wirework.experiments import earlier
+from wirework.inputs.config import Count, S, Section, validated
+
+PRESETS = Path(__file__).with_name("presets")
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+"""A TOML file, a preset's name, or the same tables as a dict."""
+
+
+class Lora(Section):
+    rank: Count = 8
+    alpha: float = Field(default=16, gt=0)
+    dropout: float = Field(default=0, ge=0, lt=1)
+    modules: list[str] | None = None
+    """Every linear layer but the unembedding, unless given."""
+
+
+class Training(Section):
+    """The `[training]` table. The optimiser is AdamW."""
+
+    steps: Count | None = None
+    """If given, it takes the place of `epochs`."""
+    epochs: float = Field(default=1, gt=0)
+    batch_size: Count = 8
+    """Rows in a batch of each process."""
+    whole_batches: bool = False
+    """Skip the short batch that ends an epoch, whose gradient is noisier. The rows are reshuffled each epoch."""
+    accumulation: Count = 1
+    learning_rate: float = Field(default=5e-5, gt=0)
+    schedule: Literal["constant", "linear", "cosine"] = "linear"
+    warmup_steps: int = Field(default=0, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    decay_norms: bool = False
+    """Decay norms' gains and biases too, as a plain `torch.optim.AdamW` does and a Trainer does not."""
+    beta2: float = Field(default=0.999, gt=0, lt=1)
+    max_grad_norm: float = Field(default=1, ge=0)
+    """Zero turns clipping off."""
+    bf16: bool = False
+    gradient_checkpointing: bool = False
+    save_every: Count = 500
+    keep_checkpoints: bool = False
+    report_to: list[str] = Field(default_factory=list)
+    lora: Lora | None = None
+
+    @field_validator("report_to")
+    @classmethod
+    def _are_installed(cls, names: list[str]) -> list[str]:
+        for name in names:
+            from transformers.integrations import integration_utils as reporters  # slow, and seldom needed
+
+            choose(reporters.INTEGRATION_TO_CALLBACK, name, "reporter")
+            if name not in reporters.get_available_reporting_integrations():
+                raise ValueError(f"{name} is not installed. Install it, or leave it out.")
+        return names
+
+
+def presets() -> dict[str, Path]:
+    """Every preset's file, by `job/name`."""
+    return {f"{file.parent.name}/{file.stem}": file for file in sorted(PRESETS.glob("*/*.toml"))}
+
+
+def find_preset(name: str) -> Path:
+    """By `job/name`, or by the name alone. A name that two jobs share means the first to be documented, `grok`."""
+    files = presets()
+    short = {file.stem: file for file in sorted(files.values(), key=lambda file: file.parent.name == "grok")}
+    return choose(short | files, name, "preset")
+
+
+def read_config(
+    source: Config, job: str, schema: type[S], changes: Mapping[str, Any] | None = None, out: Path | None = None
+) -> S:
+    """`changes` replace keys, as the command line's flags do. Dots reach into tables: `training.steps`.
+
+    If the first release began the run in `out`, presets and defaults are read as that release had them.
+    """
+    preset = None
+    if isinstance(source, Mapping):
+        name, folder, tables = "The config", None, dict(source)
+    else:
+        name, path = os.fspath(source), _config_file(os.fspath(source), job)
+        folder, tables = path.parent, read_toml(path)
+        if path.is_relative_to(PRESETS):
+            folder, preset = None, f"{job}/{path.stem}"
+    if out is not None and earlier.began_earlier(out):
+        left_out = {key: value for key, value in earlier.DEFAULTS[job].items() if not _has(tables, key.split("."))}
+        changes = {**left_out, **earlier.PRESETS.get(preset or "", {}), **(changes or {})}
+    for key, value in (changes or {}).items():
+        tables = _changed(tables, key.split("."), value)
+    return validated(tables, schema, name, folder)
+
+
+def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
+    """From `--set training.steps=500`. A value is read as TOML, or failing that as text."""
+    changes = {}
+    for key, equals, text in (entry.partition("=") for entry in entries):
+        if not (key.strip() and equals):
+            raise InputError(f"--set takes a key and a value, such as training.steps=500, and {key!r} is not that.")
+        try:
+            changes[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            changes[key.strip()] = text.strip()
+    return changes
+
+
+def _has(table: Any, path: list[str]) -> bool:
+    return not path or (isinstance(table, Mapping) and path[0] in table and _has(table[path[0]], path[1:]))
+
+
+def _changed(table: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    own = dict(table) if isinstance(table, Mapping) else {}
+    return own | {path[0]: _changed(own.get(path[0]), path[1:], value)}
+
+
+def _config_file(name: str, job: str) -> Path:
+    own = {file.stem: file for file in presets().values() if file.parent.name == job}
+    if os.path.isfile(name) or name.lower().endswith(".toml"):  # noqa: PTH113 - Path's own raises on an overlong name
+        return Path(name)
+    return choose(own, name.removeprefix(f"{job}/"), "config file or preset")

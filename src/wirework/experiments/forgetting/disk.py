@@ -1,0 +1,42 @@
+"""The most disk that a run takes at once."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from wirework.defences import STRATEGIES
+from wirework.errors import InputError
+from wirework.experiments.forgetting.plan import Plan
+from wirework.experiments.forgetting.tasks import MeasuredTask
+from wirework.model.anatomy import HookedModel
+
+SMALL_FILES = 5e6
+"""Of a line of training: its records, tokenizers and the page."""
+
+
+def bytes_needed(plan: Plan, subjects: Sequence[MeasuredTask], model: HookedModel) -> int:
+    weights = sum(weight.numel() for weight in model.trainable().values()) * model.exact_dtype.itemsize
+    graph, training, runs = model.graph, plan.training, len(plan.strategies) * len(plan.seeds)
+    references = len(subjects) * 2 * plan.defence.prompts * len(graph.senders) * graph.width * 4
+    copies = max(STRATEGIES[name](plan.defence).copies for name in plan.strategies)
+    rows = max(len(subject.train.pairs) for subject in subjects)
+    steps = training.steps or training.epochs * rows / (training.batch_size * training.accumulation)
+    # A checkpoint has the weights and Adam's two moments. An old one, like an old state, goes once the new is whole.
+    checkpoints = 3 * weights * (steps // training.save_every + 1 if training.keep_checkpoints else 2)
+    states = weights + references + 2 * ((1 + copies) * weights + references)
+    looks = steps // plan.measure.every + 2 if plan.measure.every else 0
+    circuits = (len(subjects) ** 2 / 2 * looks + 2 * len(subjects)) * (5 * graph.size + 4096)
+    return int(checkpoints + states + runs * (weights * plan.keep_models + circuits + SMALL_FILES))
+
+
+def require_room(folder: Path, needed: int) -> str:
+    """Refuse a run that may not fit, or else say what it needs. What a stopped run has written counts toward it."""
+    free = shutil.disk_usage(folder).free + sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    sentence = f"This run needs up to {_size(needed)} of disk, and {_size(free)} is free."
+    if needed > free:
+        raise InputError(f"{sentence} Make room, train with LoRA, or set keep_models = false.")
+    return sentence
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

@@ -1,0 +1,1 @@
+"""What a job is given, checked and made ready: options, configs, and rows as tokens."""

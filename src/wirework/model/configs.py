@@ -1,0 +1,40 @@
+"""What a model's config says about how far it sees and how it attends."""
+
+import inspect
+from functools import cache
+from typing import Any
+
+from wirework.data.tokens import MAX_TOKENS
+from wirework.errors import InputError
+
+
+def context_of(config: Any) -> int:
+    """Return the length of the longest text that the model reads in one way throughout."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # beyond this, a row's positions would depend on its batch
+        return rope["original_max_position_embeddings"]
+    return getattr(config, "max_position_embeddings", MAX_TOKENS)  # a recurrent model states no limit
+
+
+def window_of(config: Any, layer: int) -> int | None:
+    """Return how many tokens a layer's attention can see, if it is not all of them."""
+    kinds = _declared(config, "layer_types")
+    kind = kinds[layer] if kinds and layer < len(kinds) else "sliding_attention"
+    if kind not in ("sliding_attention", "full_attention"):
+        raise InputError(f"Layer {layer} of this {config.model_type} model has {kind}, which wirework cannot read.")
+    return _declared(config, "sliding_window") if kind == "sliding_attention" else None
+
+
+def caps_attention(config: Any) -> bool:
+    """Whether attention logits have a soft cap, which the SDPA kernel leaves out."""
+    return _declared(config, "attn_logit_softcapping") is not None
+
+
+def _declared(config: Any, name: str) -> Any:
+    """Return a setting, if this kind of model has it. A config also keeps keys of its file that the model ignores."""
+    return getattr(config, name, None) if name in _settings_of(config.__class__) else None
+
+
+@cache
+def _settings_of(kind: type) -> set[str]:
+    return {*dir(kind), *inspect.signature(kind).parameters}

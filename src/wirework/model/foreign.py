@@ -1,0 +1,96 @@
+"""Every use of a private name of `torch`, `transformers` or `peft`. When one of them changes, look here first."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+"""Only CUDA has an exception of its own for this. The other allocators say it in a `RuntimeError`."""
+WRAPPER_NAMES = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module", "module"}
+"""What torch.compile, FSDP, activation checkpointing, Lightning and DDP put into a weight's name."""
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    """Return the module's own table of parameters, in which any tensor may stand in for one."""
+    return module._parameters
+
+
+def compiled_original(module: nn.Module) -> nn.Module | None:
+    """Return the module inside torch.compile's wrapper, if this is one."""
+    return getattr(module, "_orig_mod", None)
+
+
+def trained_copies(module: nn.Module) -> nn.ModuleDict | None:
+    """Return the copies, by adapter, that peft keeps of a module in `modules_to_save`.
+
+    Its wrappers pass unknown attributes on to what they wrap, so `getattr` could find another module's.
+    """
+    copies = module._modules.get("modules_to_save")
+    return copies if isinstance(copies, nn.ModuleDict) else None
+
+
+@contextmanager
+def without_pre_hooks(module: nn.Module) -> Iterator[None]:
+    """Within the block, the module runs none of the pre-hooks that it had before."""
+    hooks = module._forward_pre_hooks
+    module._forward_pre_hooks = type(hooks)()
+    try:
+        yield
+    finally:
+        module._forward_pre_hooks = hooks
+
+
+def attention_kernel(config: Any) -> str:
+    return config._attn_implementation
+
+
+def supports_sdpa(module: Any) -> bool:
+    return module._supports_sdpa
+
+
+@contextmanager
+def using_kernel(config: Any, kernel: str) -> Iterator[None]:
+    """Within the block, the model attends with this kernel."""
+    before, config._attn_implementation_internal = config._attn_implementation_internal, kernel
+    try:
+        yield
+    finally:
+        config._attn_implementation_internal = before
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return any(phrase in str(error) for phrase in _OUT_OF_MEMORY)
+
+
+def use_one_gpu(arguments: Any) -> None:
+    """Keep a Trainer from using DataParallel. Several GPUs take a process each."""
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+
+
+class TrainerSaving:
+    """A base, to go before `Trainer`, that gives public names to the places where it saves and loads."""
+
+    def around_checkpoint(self) -> AbstractContextManager[Any]:
+        """Return a context for the saving of a whole checkpoint."""
+        return nullcontext()
+
+    def around_weights(self) -> AbstractContextManager[Any]:
+        """Return a context for the saving of the model's weights."""
+        return nullcontext()
+
+    def load_weights(self, checkpoint: Path) -> None:
+        self._load_from_checkpoint(str(checkpoint))  # type: ignore[attr-defined]
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with self.around_checkpoint():
+            super()._save_checkpoint(*args, **kwargs)  # type: ignore[misc]
+
+    def _save(self, *args: Any, **kwargs: Any) -> None:
+        with self.around_weights():
+            super()._save(*args, **kwargs)  # type: ignore[misc]

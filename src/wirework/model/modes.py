@@ -1,0 +1,63 @@
+"""The two states in which a model is measured. Each leaves the model as it was found."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
+
+from wirework.model.anatomy import HookedModel
+from wirework.model.configs import caps_attention
+from wirework.model.foreign import attention_kernel, supports_sdpa, using_kernel
+from wirework.model.hooks import Hooks
+from wirework.model.language_model import LanguageModel
+
+
+@contextmanager
+def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Hooks]:
+    """Run the model without dropout or autocast, and without weight gradients unless `differentiable`."""
+    with Hooks() as hooks:
+        hooks.enter_context(torch.autocast(model.device.type, enabled=False))
+        if caps_attention(model.config):
+            hooks.enter_context(using_kernel(model.config, "eager"))
+        for module in model.module.modules():
+            if module.training:
+                hooks.attribute(module, "training", False)
+        if not differentiable:
+            for weight in model.module.parameters():
+                if weight.requires_grad and weight.is_leaf:  # a masked weight is no leaf
+                    hooks.callback(weight.requires_grad_, True)
+                    weight.requires_grad_(False)
+        yield hooks
+
+
+@contextmanager
+def hooked_mode(model: HookedModel, differentiable: bool = False) -> Iterator[None]:
+    """Run the model in `eval_mode`, with a key and a value for every query head. Its logits do not change."""
+    with eval_mode(model, differentiable) as hooks:
+        if attention_kernel(model.config) not in ("eager", "sdpa"):  # the others take no arbitrary mask
+            hooks.enter_context(using_kernel(model.config, "sdpa" if supports_sdpa(model.module) else "eager"))
+        if model.kv_heads < model.heads:
+            _repeat_keys_and_values(model, hooks)
+        for part in (part for layer in model.layers for part in layer.mlp.module.children()):
+            if type(part) is NewGELUActivation:  # the same function in one kernel, rather than eight
+                hooks.attribute(part, "forward", partial(nn.functional.gelu, approximate="tanh"))
+        yield
+
+
+def _repeat_keys_and_values(model: HookedModel, hooks: Hooks) -> None:
+    def repeated(roles: str, output: Tensor) -> Tensor:
+        parts = model.split(roles, output).values()
+        return model.join([part.repeat_interleave(model.heads // part.shape[-2], -2) for part in parts])
+
+    for attention, heads in model.attention:
+        hooks.attribute(attention.module, "num_key_value_groups", 1)
+        hooks.attribute(attention.module, "num_key_value_heads", model.heads)
+        for roles, projection in heads.projections.items():
+            if roles != "q":
+                hooks.after(projection, partial(repeated, roles))
+        if model.family.joint_key_norm:  # repeating the keys leaves their mean square as it was
+            norm = getattr(attention.module, model.family.joint_key_norm)
+            hooks.parameter(norm, "weight", repeated("k", norm.weight))

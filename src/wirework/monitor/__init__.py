@@ -1,0 +1,1 @@
+"""Measuring a model while it trains, or over its saved checkpoints."""

@@ -1,0 +1,100 @@
+"""Accuracy three ways, so that learning and forgetting can be told from a lost format or a constant guess."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from wirework.data.example import Example
+from wirework.data.tokens import Encoder
+from wirework.engine.diagnostics import chance
+from wirework.engine.generate import generate
+from wirework.engine.predict import predict
+from wirework.model.language_model import LanguageModel
+from wirework.monitor.extraction import is_right, worked_answer
+from wirework.runtime.runtime import DEFAULT, Runtime
+
+SLACK = 6
+"""Tokens allowed beyond the longest answer: room for "The answer is"."""
+MOST_LABELS = 26
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    generation: float
+    """Decode greedily, then extract the answer."""
+    likelihood: float | None
+    """A right answer is likelier than every wrong one. None where the rows have no wrong answers."""
+    majority: float
+    """Always giving the commonest answer."""
+    right: tuple[bool, ...]
+    """Each row, by generation."""
+    chance: float = 0
+    """What guessing among a row's right and wrong answers gives: the baseline of `likelihood`."""
+    replies: tuple[str, ...] = ()
+    """What the model wrote for each row."""
+
+
+def measure_accuracy(
+    model: LanguageModel, encoder: Encoder, examples: Sequence[Example], runtime: Runtime = DEFAULT
+) -> Accuracy:
+    examples = with_choices(examples)
+    pairs = [replace(encoder.alone(example), chunk=row) for row, example in enumerate(examples)]
+    longest = max(len(answer) for pair in pairs for answer in pair.answers + pair.wrong)
+    prefers: dict[int, bool] = {}
+
+    def compare(row: int, logits: Tensor) -> None:
+        """One-token answers are settled by generation's first step, which saves a pass."""
+        if longest == 1 and pairs[row].wrong:
+            right, wrong = (logits[[token for (token,) in own]].max() for own in (pairs[row].answers, pairs[row].wrong))
+            prefers[row] = bool(right > wrong)
+
+    texts = generate(model, pairs, longest + max(SLACK, longest // 4), runtime, compare)
+    right = tuple(map(is_right, texts, examples))
+    likelihood = None
+    if len(prefers) == len(pairs):
+        likelihood = sum(prefers.values()) / len(pairs)
+    elif all(pair.wrong for pair in pairs):
+        likelihood = int(predict(model, pairs, lambda out: out.correct, runtime).sum()) / len(pairs)
+    return Accuracy(sum(right) / len(right), likelihood, majority(examples), right, chance(pairs), tuple(texts))
+
+
+def forced_accuracy(
+    model: LanguageModel, encoder: Encoder, examples: Sequence[Example], found: Accuracy, runtime: Runtime = DEFAULT
+) -> float | None:
+    """Accuracy when the model must give one of the task's answers, so that a lost format costs it nothing.
+
+    Rows with wrong answers choose among their own. Others that the model got wrong are decoded again, and held
+    to the answers that any of the rows has. A worked solution cannot be forced, and gives None.
+    """
+    if found.likelihood is not None or any(map(worked_answer, examples)):
+        return found.likelihood
+    pairs = [encoder.alone(example) for example in examples]
+    answers = {answer for pair in pairs for answer in pair.answers}
+    missed = [row for row, right in enumerate(found.right) if not right]
+    texts = generate(model, [pairs[row] for row in missed], max(map(len, answers)), runtime, among=answers)
+    mended = sum(is_right(text, examples[row]) for row, text in zip(missed, texts, strict=True))
+    return (sum(found.right) + mended) / len(examples)
+
+
+def majority(examples: Sequence[Example]) -> float:
+    """The accuracy of the best constant answer."""
+    counts: Counter[object] = Counter()
+    for row in examples:
+        final = worked_answer(row)
+        counts.update({answer.strip() for answer in row.answers} if final is None else {final})
+    return max(counts.values()) / len(examples)
+
+
+def with_choices(examples: Sequence[Example]) -> list[Example]:
+    """Rows that name no choices, but share a few answers, get those as their choices."""
+    labels = sorted({answer.strip() for row in examples for answer in row.answers})
+    if not 2 <= len(labels) <= min(MOST_LABELS, len(examples) // 2) or any(map(worked_answer, examples)):
+        return list(examples)
+
+    def labelled(row: Example) -> Example:
+        own = {answer.strip().casefold() for answer in row.answers}
+        return replace(row, choices=tuple(labels), wrong=tuple(x for x in labels if x.casefold() not in own))
+
+    return [row if row.choices or row.wrong else labelled(row) for row in examples]

@@ -1,0 +1,46 @@
+"""Whether a probe got better or worse between two readings of the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from wirework.monitor.milestones import Measurement
+
+POINTS = 0.05
+"""The least change in accuracy that counts: the paper's five points."""
+NATS = 0.1
+"""The least rise in loss that counts."""
+ROUNDING = 1e-9
+
+
+def gain_p_value(before: Sequence[bool], after: Sequence[bool]) -> float:
+    """McNemar's exact test that more rows became right than became wrong."""
+    gained, lost = (int(np.sum(np.subtract(after, before, dtype=int) == sign)) for sign in (1, -1))
+    return float(stats.binom.sf(gained - 1, gained + lost, 0.5))
+
+
+@dataclass(frozen=True)
+class Change:
+    probe: str
+    before: Measurement
+    after: Measurement
+
+    @property
+    def p_value(self) -> float:
+        """Of getting worse in accuracy or in loss. A change below the least that counts is no evidence."""
+        before, after, tests = self.before, self.after, [1.0]
+        if before.accuracy - after.accuracy >= POINTS - ROUNDING:
+            tests.append(2 * gain_p_value(after.right, before.right))
+        if after.loss - before.loss >= NATS:
+            tests.append(2 * float(stats.wilcoxon(after.losses, before.losses, alternative="greater").pvalue))
+        return min(tests)
+
+    @property
+    def text(self) -> str:
+        before, after = self.before, self.after
+        loss = f"loss {before.loss:.2f} to {after.loss:.2f}"
+        if before.accuracy == after.accuracy:
+            return loss
+        return f"accuracy {before.accuracy:.0%} to {after.accuracy:.0%}, {loss}"

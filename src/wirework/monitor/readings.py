@@ -1,0 +1,101 @@
+"""What can be measured of a model on a probe. A new kind of measurement is one class here, with a `read`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from wirework.data.example import Example
+from wirework.engine.metrics import METRICS, Metric
+from wirework.engine.predict import predict
+from wirework.engine.score import Score
+from wirework.inputs.probe import Probe
+from wirework.model.anatomy import HookedModel
+from wirework.model.language_model import LanguageModel
+from wirework.model.load import reload
+from wirework.monitor.accuracy import measure_accuracy
+from wirework.runtime.runtime import Runtime
+from wirework.similarity.measure import Recipe, score_blocks, summarise
+
+Figures = dict[str, Any]
+"""Some fields of a `Measurement`. A `circuit` among them is stored in a file of its own."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One probe of one model at one step."""
+
+    model: LanguageModel
+    step: int
+    name: str
+    probe: Probe
+    runtime: Runtime
+
+
+class Reading(Protocol):
+    """The monitor takes a list of these. Where two give the same figure, the later one's stands."""
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """What the run records of this reading, and holds a resumed run to."""
+        return {}
+
+    def read(self, at: Moment) -> Figures:
+        """Measure. Every process makes this call."""
+
+
+@dataclass(frozen=True)
+class LossReading(Reading):
+    """Each row's loss, and whether it is right. Any language model can give these."""
+
+    metric: Metric = METRICS["nll"]
+
+    def read(self, at: Moment) -> Figures:
+        pairs = self.metric.fit(at.probe.pairs)
+        found = predict(at.model, pairs, lambda out: torch.stack([self.metric.loss(out), out.correct], 1), at.runtime)
+        return _of_rows(found[:, 0], found[:, 1].bool())
+
+
+@dataclass(frozen=True)
+class CircuitReading(Reading):
+    """The probe's circuit and its stability. The same passes give all that `LossReading` does."""
+
+    score: Score = field(default_factory=Score)
+    metric: Metric = METRICS["nll"]
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.score.settings
+
+    def read(self, at: Moment) -> Figures:
+        assert isinstance(at.model, HookedModel)
+        model, recipe = reload(at.model), Recipe(self.metric, at.probe.settings.get("by", "first-letter"), self.score)
+        scored = score_blocks(model, at.probe, recipe, at.runtime)
+        found = summarise(model, at.probe, recipe, scored, [])
+        names = ("stability", "interval", "standard_error", "ceiling", "p_value", "circuit")
+        return {name: getattr(found, name) for name in names} | _of_rows(scored.losses, scored.correct)
+
+
+@dataclass(frozen=True)
+class GenerationReading(Reading):
+    """The stability paper's accuracy: generate, then extract the answer. It may use more rows than the probe has."""
+
+    rows: Mapping[str, Sequence[Example]]
+    """The rows to grade, by probe."""
+
+    def read(self, at: Moment) -> Figures:
+        if not at.runtime.processes.is_main:  # only the main process's figures are kept
+            return {}
+        rows, encoder = self.rows[at.name], at.probe.encoder
+        pairs = [replace(encoder.alone(row), chunk=number) for number, row in enumerate(rows)]
+        if all(len(answer) == 1 for pair in pairs for answer in pair.answers):  # then generating is one pass
+            return {"right": tuple(predict(at.model, pairs, lambda out: out.greedy, at.runtime).tolist())}
+        return {"right": measure_accuracy(at.model, encoder, rows, at.runtime).right}
+
+
+def _of_rows(losses: Tensor, correct: Tensor) -> Figures:
+    right = tuple(correct.tolist())
+    rounded = tuple(float(f"{loss:.5g}") for loss in losses.tolist())
+    return {"losses": rounded, "right": right, "likelihood_accuracy": sum(right) / len(right)}

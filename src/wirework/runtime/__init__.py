@@ -1,0 +1,1 @@
+"""What a job runs with: its device, processes, progress, and the state that lets it resume."""

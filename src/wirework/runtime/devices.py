@@ -1,0 +1,31 @@
+"""Which device a job runs on, and how much memory is free there."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from wirework.errors import InputError
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def choose_device(name: str | None) -> torch.device:
+    """Return the named device, or the best one there is."""
+    if name in (None, "auto"):
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"Cannot use device {name!r}: {str(error).splitlines()[0]}") from error
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # a container's limit is not in what the system reports
+        free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return free

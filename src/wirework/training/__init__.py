@@ -1,1 +1,0 @@
-"""Measuring a model while it trains, and the experiments built on that."""
