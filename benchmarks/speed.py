@@ -21,9 +21,10 @@ import wirework as ww
 from wirework.api.engine import GROUPINGS
 from wirework.circuit.circuit import strongest_first
 from wirework.engine.attribute import attribute
+from wirework.engine.budget import batches
 from wirework.engine.cost import cost_of, operations_per_second
 from wirework.engine.metrics import METRICS
-from wirework.engine.patch import patches
+from wirework.engine.patch import preparer
 from wirework.engine.tables import table_bytes
 from wirework.inputs.options import Options
 from wirework.inputs.probe import prepare
@@ -75,9 +76,9 @@ def against_the_floor():
 
 
 def ig_and_patch(model, pairs):
-    few = pairs[: -(-len(pairs) // 2)]
+    few = pairs[: (len(pairs) + 1) // 2]
     ig, least = timed(partial(attribute, model, few, METRIC, steps=5), partial(floor, model, few, 5), repeats=1)
-    prepared = list(patches(model, pairs))
+    prepared = list(map(preparer(model, pairs, "interchange"), batches(model, pairs, Runtime(), "differing")))
     half = torch.rand(model.graph.size, generator=torch.Generator().manual_seed(0)).round()  # nothing can be skipped
 
     def patched():
@@ -144,11 +145,12 @@ def with_two_processes():
 
 
 def member():
-    team, model = ProcessGroup.launched("cpu"), load_model(MODELS["gpt2"], device="cpu")
+    runtime = Runtime(processes=ProcessGroup.launched("cpu"))
+    model = load_model(MODELS["gpt2"], device="cpu")
     pairs = random_pairs(model, 96, 16)
-    attribute(model, pairs[:8], METRIC, team=team)
-    (seconds,) = timed(partial(attribute, model, pairs, METRIC, team=team), repeats=1)
-    if team.is_main:
+    attribute(model, pairs[:8], METRIC, runtime)
+    (seconds,) = timed(partial(attribute, model, pairs, METRIC, runtime), repeats=1)
+    if runtime.processes.is_main:
         print(seconds)
 
 

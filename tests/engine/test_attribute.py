@@ -7,7 +7,7 @@ from peft import LoraConfig, get_peft_model
 from tiny import CONFIGS, awkward_pairs, byte_tokenizer, even_pairs, tiny_model, tiny_module
 
 from wirework.data.tokens import Pair
-from wirework.engine import attribute as module
+from wirework.engine import edge_sums
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS, choose_metric
 from wirework.engine.score import Score
@@ -76,7 +76,7 @@ def test_scores_do_not_depend_on_the_batch_or_the_tile(budget, float64, monkeypa
     pairs = [replace(p, row=8 * s + p.row, chunk=8 * s + p.chunk) for s in range(4) for p in awkward_pairs(s)]
     whole = attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=10_000)).sums
     assert_same(attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=budget)).sums, whole)
-    monkeypatch.setitem(module.TILE_BYTES, "cpu", 1)
+    monkeypatch.setitem(edge_sums.TILE_BYTES, "cpu", 1)
     assert_same(attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=10_000)).sums, whole)
 
 

@@ -44,10 +44,10 @@ def warned(job, *args, **options):
 
 @pytest.mark.parametrize("metric", ["nll", "prob-diff"])
 @pytest.mark.parametrize(("job", "options"), [(ww.find, {}), (ww.attribute, {}), (ww.stability, {"by": "part"})])
-def test_plain_eap_on_a_sure_model_names_the_flag_to_use(sure, job, options, metric):
+def test_plain_eap_on_a_sure_model_names_the_method_to_use(sure, job, options, metric):
     result, said = warned(job, sure, ROWS, metric=metric, **options, **COMMON)
     assert said.count("too sure") == 1
-    assert "--method eap-ig" in said
+    assert 'method="eap-ig"' in said
     assert "do not seem to make the metric worse" not in said  # they do: it is the gradient that fails to show it
     if job is not ww.attribute:
         assert any("too sure" in note for note in result.made["notes"])

@@ -8,6 +8,7 @@ from wirework.engine.predict import predict_alike
 from wirework.engine.record import last_token
 from wirework.engine.steer import AddVector, SetHead, estimate_heads, holding, steer
 from wirework.runtime.resume import Resume
+from wirework.runtime.runtime import Runtime
 
 FAMILIES = ["gpt2", "llama-3.2", "gpt_neox", "gemma2"]
 
@@ -80,10 +81,16 @@ def test_stopped_steering_carries_on_from_its_last_batch(tmp_path):
         if counts == [2, 4, 6]:
             raise KeyboardInterrupt
 
-    arguments = (model, pairs, changes, nll, 1, stopping, Resume.of(tmp_path / "state", {}))
+    arguments = (
+        model,
+        pairs,
+        changes,
+        nll,
+        Runtime(batch_tokens=1, progress=stopping, resume=Resume.of(tmp_path / "state", {})),
+    )
     with pytest.raises(KeyboardInterrupt):
         steer(*arguments)
-    assert torch.equal(steer(*arguments), steer(*arguments[:5]))
+    assert torch.equal(steer(*arguments), steer(*arguments[:4], Runtime(batch_tokens=1)))
     assert counts == [2, 4, 6, 6, 8, 10, 12]
 
 

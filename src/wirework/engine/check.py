@@ -43,6 +43,18 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Check(ShownAsText):
+    """Whether wirework reads a model exactly.
+
+    Attributes:
+        model: The model's name.
+        checks: Each comparison that was made, with its `name`, `error`, `tolerance` and `passed`.
+        passed: Whether every one of them passed.
+
+    Example:
+        >>> ww.check(model).passed
+        True
+    """
+
     model: str
     checks: tuple[Finding, ...]
     _half: bool
@@ -56,15 +68,23 @@ class Check(ShownAsText):
         return {"model": self.model, "passed": self.passed, "checks": checks}
 
     def __repr__(self) -> str:
-        rows = [[f.name, f"{f.error:.1e}", f"{f.tolerance:.0e}", "ok" if f.passed else "FAILED"] for f in self.checks]
-        verdict = "reads {} exactly" if self.passed else "does NOT read {} exactly; do not trust its scores"
-        if self.passed and self._half:
-            verdict = "reads {} as well as half precision can show. Check in float32 too, which adds finite differences"
-        return f"wirework {verdict.format(printable(self.model))}.\n{table(['check', 'error', 'allowed', ''], rows)}"
+        rows = [
+            [one.name, f"{one.error:.1e}", f"{one.tolerance:.0e}", "ok" if one.passed else "FAILED"]
+            for one in self.checks
+        ]
+        name = printable(self.model)
+        if not self.passed:
+            verdict = f"wirework does NOT read {name} exactly; do not trust its scores."
+        elif self._half:
+            verdict = f"wirework reads {name} as well as half precision can show."
+            verdict += " Check in float32 too, which adds finite differences."
+        else:
+            verdict = f"wirework reads {name} exactly."
+        return f"{verdict}\n{table(['check', 'error', 'allowed', ''], rows)}"
 
 
 def check(model: HookedModel, seed: int = 0, slopes: bool = True) -> Check:
-    """Without `slopes`, the costly finite differences are left out."""
+    """Run every check on random tokens. Without `slopes`, the costly finite differences are left out."""
     try:
         return Check(model.name, _findings(model, seed, slopes), model.is_half_precision)
     except (AttributeError, TypeError, ValueError, KeyError, RuntimeError) as error:
@@ -80,7 +100,7 @@ def _findings(model: HookedModel, seed: int, slopes: bool) -> tuple[Finding, ...
     tolerance = 0.1 if half else 2e-3  # Pythia loses three digits in float32, hooked or not
     ones = torch.ones(model.graph.size)
     # Gradients force every head through its private input.
-    hooked, empty = patch(model, pairs, [ones.clone().requires_grad_(), 0 * ones], _last_logits).detach()
+    hooked, empty = patch(model, pairs, [ones.clone().requires_grad_(), torch.zeros_like(ones)], _last_logits).detach()
     errors = {"hooked logits equal plain ones": _error(hooked, _plain(model, [p.prompt for p in pairs]))}
     errors["norms compute what they are read as"] = _norm_error(model, generator)
     if model.graph.cuts_every_route:
@@ -100,17 +120,19 @@ def _findings(model: HookedModel, seed: int, slopes: bool) -> tuple[Finding, ...
 
 
 def _random_pairs(model: HookedModel, generator: torch.Generator) -> list[Pair]:
+    """Return three pairs of different lengths, each sharing two tokens with its counterfactual."""
     longest = min(model.config.max_position_embeddings, 9)
-    rows = torch.randint(min(model.config.vocab_size, 5000), (3, 2, longest + 1), generator=generator).tolist()
-    lengths = [longest, max(longest - 2, 3), max(longest - 3, 3)]
-    return [
-        Pair(tuple(a[:n]), ((a[-1],),), (), (*a[:2], *b[2:n]), row=row, where="the self-check")
-        for row, ((a, b), n) in enumerate(zip(rows, lengths, strict=True))
-    ]
+    texts = torch.randint(min(model.config.vocab_size, 5000), (3, 2, longest + 1), generator=generator).tolist()
+    pairs = []
+    for row, length in enumerate([longest, max(longest - 2, 3), max(longest - 3, 3)]):
+        own, other = texts[row]
+        counterfactual = (*own[:2], *other[2:length])
+        pairs.append(Pair(tuple(own[:length]), ((own[-1],),), (), counterfactual, row=row, where="the self-check"))
+    return pairs
 
 
 def _window_error(model: HookedModel, generator: torch.Generator) -> float | None:
-    """On a prompt over twice as long as any window that the config or the layers name. None if there is none."""
+    """Compare logits on a prompt over twice as long as any window of the config or the layers, if there is one."""
     stated = getattr(model.config, "sliding_window", None)
     windows = {window for window in (stated, *(heads.window for _, heads in model.attention)) if window}
     windows = {window for window in windows if window < context_of(model.config)}
@@ -185,7 +207,7 @@ def _sum_error(model: HookedModel, pairs: list[Pair]) -> float:
 
 
 def _stray_change(model: HookedModel, pair: Pair) -> float:
-    """How much changes that cannot, when only the first token differs and one receiver is given the other one.
+    """Measure what changes but should not, when only the first token differs and one receiver is given the other one.
 
     That token attends to itself alone, so its query matters nowhere, its key only to later tokens, and its
     value only to its own head.
@@ -205,19 +227,20 @@ def _stray_change(model: HookedModel, pair: Pair) -> float:
 
 
 def _scores_and_slopes(model: HookedModel, pairs: list[Pair], generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The strongest edge into each kind of receiver, and others drawn by strength."""
+    """Return scores and true slopes, for the strongest edge into each kind of receiver and some others."""
     scores = attribute(model, pairs, METRICS["nll"]).sums[0]
     kinds = np.array(["".join(filter(str.isalpha, name)) for name in model.graph.receivers])  # `ahq`, `m` and so on
     of_kind = [torch.from_numpy((kinds == kind)[model.graph.edge_receivers]) for kind in np.unique(kinds)]
     edges = [int((scores.abs() * chosen).argmax()) for chosen in of_kind]
     edges += torch.multinomial(scores.square() + 1e-30, EDGES - len(edges), generator=generator).tolist()
-    errors = []
+    ones, by_step = torch.ones(len(scores)), []
     for step in (0.002, 0.02, 0.1):  # a short step suffers from rounding, a long one from curvature
-        moves = [1 + sign * step * (torch.arange(len(scores)) == edge) for edge in edges for sign in (-1, 1)]
+        moves = [ones.index_fill(0, torch.tensor(edge), 1 + change) for edge in edges for change in (-step, step)]
         losses = patch(model, pairs, moves, nll).sum(1).view(-1, 2)
-        errors.append((losses[:, 0] - losses[:, 1]) / (2 * step))
-    slopes = torch.stack(errors)
-    return scores[edges], slopes.gather(0, (slopes - scores[edges]).abs().argmin(0, keepdim=True))[0]
+        by_step.append((losses[:, 0] - losses[:, 1]) / (2 * step))
+    slopes = torch.stack(by_step)
+    nearest = (slopes - scores[edges]).abs().argmin(0, keepdim=True)
+    return scores[edges], slopes.gather(0, nearest)[0]
 
 
 def _error(ours: Tensor, expected: Tensor) -> float:

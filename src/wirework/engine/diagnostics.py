@@ -23,8 +23,9 @@ CONFIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def chance(pairs: Sequence[Pair]) -> float:
-    """The accuracy of guessing. Without wrong answers, a guess is one of the whole vocabulary."""
-    return float(np.mean([len(p.answers) / (len(p.answers) + len(p.wrong)) if p.wrong else 0 for p in pairs]))
+    """Return the accuracy of guessing. Without wrong answers, a guess is one of the whole vocabulary."""
+    shares = [len(pair.answers) / len(pair.answers + pair.wrong) if pair.wrong else 0 for pair in pairs]
+    return float(np.mean(shares))
 
 
 def within_guessing(accuracy: float, guess: float, rows: int) -> bool:
@@ -39,7 +40,8 @@ def saturation(metric: Metric, steps: int, losses: Tensor) -> list[str]:
     """
     if steps or metric.name not in CONFIDENCE:
         return []
-    if (confidence := CONFIDENCE[metric.name](losses).median().item()) < TOO_SURE:
+    confidence = CONFIDENCE[metric.name](losses).median().item()
+    if confidence < TOO_SURE:
         return []
     note = (
         f"The model is too sure of its answers for plain EAP (a probability of {confidence:.3f} or more on half of the "
@@ -51,7 +53,8 @@ def saturation(metric: Metric, steps: int, losses: Tensor) -> list[str]:
 
 def diagnose_scores(model: HookedModel, pairs: Sequence[Pair], metric: Metric, steps: int, scored: Scored) -> list[str]:
     """Warn of what would make these edge scores mean little, and return the warnings."""
-    notes, effect = saturation(metric, steps, scored.losses), None
+    notes = saturation(metric, steps, scored.losses)
+    effect = None
     # The edges into the logits together estimate the effect of the whole counterfactual, unless they are saturated.
     if not notes and model.graph.cuts_every_route:
         effect = scored.sums[:, model.graph.into_logits].sum().item() / len(pairs)

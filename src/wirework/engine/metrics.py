@@ -49,7 +49,7 @@ class Readout:
 
     @cached_property
     def answer_logits(self) -> Tensor:
-        """As `answer_log_probs`, up to a constant for each pair. One-token answers need only their own rows."""
+        """Each answer's log-probability, up to a constant for each pair. One-token answers need only their own rows."""
         answers, head = self.answers, self.model.unembedding
         if self.is_logits or answers.lengths.max() > 1 or type(head) is not nn.Linear or head.bias is not None:
             return self.answer_log_probs
@@ -63,7 +63,9 @@ class Readout:
         """Whether a right answer beats every wrong one, or, with none given, is what greedy decoding says. (P,)"""
         right, wrong = self.answers.right, self.wrong
         has_wrong = wrong.any(1)
-        scores = self.answer_logits if has_wrong.any() else torch.zeros_like(right, dtype=self.stream.dtype)
+        if not has_wrong.any():
+            return self.greedy
+        scores = self.answer_logits
         beats = scores.masked_fill(~right, -torch.inf).amax(1) > scores.masked_fill(~wrong, -torch.inf).amax(1)
         return beats if has_wrong.all() else torch.where(has_wrong, beats, self.greedy)
 
@@ -93,10 +95,12 @@ Measure = Callable[[Readout], Tensor]
 
 
 def _any_of(scores: Tensor, chosen: Tensor) -> Tensor:
+    """Add up the chosen answers' probabilities, as logs. (P, C) -> (P,)"""
     return scores.masked_fill(~chosen, -torch.inf).logsumexp(1)
 
 
 def nll(out: Readout) -> Tensor:
+    """Return the negative log-probability of giving any right answer, per token."""
     right = out.answers.right
     length = (out.answers.lengths * right).sum(1).to(out.model.exact_dtype) / right.sum(1)
     return -_any_of(out.answer_log_probs, right) / length

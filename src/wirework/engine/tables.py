@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from wirework.data.tokens import Pair
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 from wirework.runtime.devices import free_bytes
 
 Grouping = Callable[[Pair], int] | None
@@ -22,7 +22,7 @@ def count_groups(pairs: Sequence[Pair], group: Grouping) -> int:
 
 
 def rows_per_batch(pairs: Sequence[Pair], group: Grouping, line_bytes: int) -> int | None:
-    """How many rows keep a batch's table small. By position, fewer rows do not make it smaller."""
+    """Return how many rows keep a batch's table small. By position, fewer rows do not make it smaller."""
     if group is None or not pairs:
         return None
     lines, groups = max(int(BATCH_TABLE_BYTES / line_bytes), 1), len(set(map(group, pairs)))
@@ -30,14 +30,14 @@ def rows_per_batch(pairs: Sequence[Pair], group: Grouping, line_bytes: int) -> i
 
 
 def table_bytes(pairs: Sequence[Pair], group: Grouping, line_bytes: int) -> int:
-    """The most that tables take while rows are scored: the whole one, and a batch's."""
+    """Return the most that tables take while rows are scored: the whole one, and a batch's."""
     whole = count_groups(pairs, group) * line_bytes
     of_batch = whole if group is None else min(whole, max(int(BATCH_TABLE_BYTES), line_bytes))
     return whole + of_batch
 
 
 def shortage(needed: int, what: str, advice: str) -> str | None:
-    """Why tables of this many bytes cannot be held, if they cannot. They are on the CPU, whatever runs the model."""
+    """Say why tables of this many bytes cannot be held, if so. They are on the CPU, whatever runs the model."""
     free = free_bytes(torch.device("cpu"))
     if needed <= free:
         return None
@@ -47,7 +47,10 @@ def shortage(needed: int, what: str, advice: str) -> str | None:
 def require_room(pairs: Sequence[Pair], group: Grouping, edges: int, itemsize: int = 4) -> None:
     """A CPU that runs out of memory kills the process rather than raise, so this is said beforehand."""
     groups = count_groups(pairs, group)
-    what = f"Scores of {edges:,} edges for each of {groups:,} {'groups of rows' if group else 'positions'}"
-    advice = "Score fewer rows (limit), or sum them by chunk or by set." if group else "Lower max_tokens."
+    if group is None:
+        lines, advice = "positions", f"Lower {option('max_tokens')}."
+    else:
+        lines, advice = "groups of rows", f"Score fewer rows ({option('limit')}), or sum them by chunk or by set."
+    what = f"Scores of {edges:,} edges for each of {groups:,} {lines}"
     if problem := shortage(table_bytes(pairs, group, edges * itemsize), what, advice):
         raise InputError(problem)

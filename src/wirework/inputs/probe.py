@@ -25,10 +25,12 @@ from wirework.model.saved import Saved
 
 @dataclass(frozen=True)
 class Probe:
+    """A task's rows as pairs of tokens for one model, with all that decided them."""
+
     task: Task
     encoder: Encoder
     pairs: Sequence[Pair]
-    """Chunk after chunk."""
+    """The rows as tokens, chunk after chunk."""
     settings: Mapping[str, Any]
     """Whatever decides the pairs and their losses."""
     notes: Sequence[str]
@@ -38,7 +40,7 @@ class Probe:
 
     @property
     def resumable(self) -> bool:
-        """Work under a metric function is not: nothing shows whether the function has changed."""
+        """Whether work on it may be resumed. Under a metric function it may not, as that could have changed."""
         return self.settings["metric"] in METRICS
 
     @property
@@ -46,19 +48,14 @@ class Probe:
         return short_hash([(pair.row, pair.subtask) for pair in self.pairs])
 
     def made(self, model: HookedModel, notes: Sequence[str] = (), **more: Any) -> dict[str, Any]:
-        """Enough to make a result again."""
-        return {
-            **self.settings,
-            **model.identity(),
-            **origin_of(model.module),
-            **({"tokenizer": self.tokenizer_name} if self.tokenizer_name else {}),
-            **more,
-            "notes": [*self.notes, *notes],
-            "versions": versions(),
-        }
+        """Return what a result records, which is enough to make it again."""
+        made = {**self.settings, **model.identity(), **origin_of(model.module)}
+        if self.tokenizer_name:
+            made["tokenizer"] = self.tokenizer_name
+        return made | more | {"notes": [*self.notes, *notes], "versions": versions()}
 
     def retokenised(self, tokenizer: Any, vocabulary: int, bos: bool) -> "Probe":
-        """The same rows, paired in the same way, for a model with another tokenizer."""
+        """Return the same rows, paired in the same way, for a model with another tokenizer."""
         assert self.pairing is not None
         encoder = Encoder(tokenizer, self.encoder.max_tokens, bos, self.encoder.chat)
         pairs, _ = encoder.pairs(self.task.examples, self.pairing)
@@ -67,7 +64,7 @@ class Probe:
         return replace(self, encoder=encoder, pairs=pairs, settings=settings)
 
     def circuit(self, model: HookedModel, scores: Scores, made: Mapping[str, Any]) -> Circuit:
-        """A circuit of every edge, which remembers these rows."""
+        """Return a circuit of every edge, which remembers these rows."""
         seen = np.array([example.mark for example in self.task.examples])
         return Circuit(model.graph, scores.astype(np.float32), np.ones(len(scores), bool), made, {"seen": seen})
 
@@ -130,7 +127,7 @@ def _require_known(pairs: Sequence[Pair], encoder: Encoder, vocabulary: int) -> 
 
 
 def _token_fingerprint(pairs: Sequence[Pair]) -> str:
-    """The same rows come to other tokens under another tokenizer or chat template."""
+    """Hash the tokens, since the same rows come to others under another tokenizer or chat template."""
     digest = hashlib.sha256()
     for pair in sorted(pairs, key=lambda pair: pair.row):
         own_counterfactual = pair.other if pair.other_answer is None else ()

@@ -23,7 +23,7 @@ class Norm:
     centred: bool
 
     def standardise(self, stream: Tensor) -> tuple[Tensor, Tensor]:
-        """The stream before gain and bias, and what it was scaled by. (N, D) -> (N, D), (N, 1)"""
+        """Return the stream before gain and bias, and what it was scaled by. (N, D) -> (N, D), (N, 1)"""
         if self.centred:
             stream = stream - stream.mean(-1, keepdim=True)
         scale = torch.rsqrt(stream.square().mean(-1, keepdim=True) + self.eps)
@@ -126,7 +126,7 @@ def head_weights(model: HookedModel, attention: Branch, heads: Heads) -> HeadWei
     out = _linear(heads.out)
 
     def by_role(value: Callable[[Linear], Tensor]) -> dict[str, Tensor]:
-        return {r: part for roles, one in linears.items() for r, part in model.split(roles, value(one)).items()}
+        return {role: part for roles, one in linears.items() for role, part in model.split(roles, value(one)).items()}
 
     def by_head(value: Callable[[Linear], Tensor]) -> Tensor:
         parts = [part.repeat_interleave(model.heads // len(part), 0) for part in by_role(value).values()]
@@ -174,5 +174,5 @@ def read_norm(model: HookedModel, module: Any) -> Norm | None:
 
 
 def _as_now(tensor: Tensor) -> Tensor:
-    """A parameter asks for gradients again once it is handed back, unless it is detached."""
+    """Detach a weight unless gradients should reach it. A parameter asks for them again once it is handed back."""
     return tensor if torch.is_grad_enabled() and tensor.requires_grad else tensor.detach()

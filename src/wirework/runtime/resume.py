@@ -28,16 +28,16 @@ class Resume:
 
     @classmethod
     def of(cls, path: Path, settings: dict[str, Any]) -> "Resume":
-        """State saved under other settings is never picked up."""
+        """Keep the state in this file. State that was saved there under other settings is never picked up."""
         return cls(path, _key(settings), _key(as_first_released(settings)))
 
     @classmethod
     def beside(cls, out: Path, settings: dict[str, Any]) -> "Resume":
-        """For a job whose result is one file."""
+        """Keep the state beside the one file that is the job's result."""
         return cls.of(out.with_name(f".{out.name}.partial"), settings)
 
     def stage(self, name: str) -> "Resume":
-        """The state of one part of the job, beside the others'."""
+        """Return the place of one part of the job, beside the other parts'."""
         return replace(self, path=self.path and self.path.with_name(f"{self.path.name}.{name}"))
 
     def load(self) -> Arrays:

@@ -40,14 +40,14 @@ class Forest:
 
     def grow(self, tokens: tuple[int, ...], parent: int = ROOT) -> list[int]:
         """Return the columns of a text that follows `parent`, adding only what is not there yet."""
-        places = []
+        columns = []
         for token in tokens:
             if (parent, token) not in self._children:
                 position = 0 if parent == ROOT else self.positions[parent] + 1
                 self._children[parent, token] = self.add(token, position, parent)
             parent = self._children[parent, token]
-            places.append(parent)
-        return places
+            columns.append(parent)
+        return columns
 
 
 @dataclass(frozen=True)
@@ -82,15 +82,16 @@ def stack(forests: list[Forest], context: PackedInputs | None = None) -> PackedI
     tokens, positions = np.zeros((2, len(forests), width), dtype=np.int64)
     visible = np.zeros((len(forests), width, cached + width), dtype=bool)
     inherited = context.visible.numpy() if context else visible
-    for b, forest in enumerate(forests):
-        tokens[b, : len(forest.tokens)], positions[b, : len(forest.tokens)] = forest.tokens, forest.positions
-        rows = visible[b]
-        for place, (parent, anchor) in enumerate(zip(forest.parents, forest.anchors, strict=True)):
+    for row, forest in enumerate(forests):
+        tokens[row, : len(forest.tokens)] = forest.tokens
+        positions[row, : len(forest.tokens)] = forest.positions
+        sees = visible[row]  # each token sees what its parent does, and itself
+        for column, (parent, anchor) in enumerate(zip(forest.parents, forest.anchors, strict=True)):
             if parent != ROOT:
-                rows[place] = rows[parent]
+                sees[column] = sees[parent]
             elif anchor != ROOT:
-                rows[place, :cached] = inherited[b, anchor, :cached]
-            rows[place, cached + place] = True
+                sees[column, :cached] = inherited[row, anchor, :cached]
+            sees[column, cached + column] = True
     visible[:, np.arange(width), cached + np.arange(width)] = True
     seen = np.concatenate([context.positions.numpy()[:, :cached], positions], 1) if context else positions
     real = np.arange(width) < np.array([[len(forest.tokens)] for forest in forests])
