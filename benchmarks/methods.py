@@ -31,7 +31,7 @@ KNOWN = {f"a{name.replace('.', '.h')}" for name in WANG.split()}
 
 
 def known_heads(circuit):
-    """How many of the 26 heads that send the most score magnitude are Wang's."""
+    """Return how many of the 26 heads that send the most score magnitude are Wang's."""
     sent = replace(circuit, scores=np.abs(circuit.scores)).nodes()
     return len(KNOWN.intersection([name for name in sent if name.startswith("a")][: len(KNOWN)]))
 
@@ -43,12 +43,14 @@ def on_the_same_rows(module, methods):
     def loss(circuit):
         return ww.patch(module, fresh, circuit, metric="logit-diff").mean().item()
 
-    lines, first = [], ww.find(module, rows)  # so that the first method's time holds no imports
+    lines = []
+    first = ww.find(module, rows)  # so that the first method's time holds no imports
     full, empty = loss(first), loss(first.top(0))
     for method in methods:
         start = time.perf_counter()
         circuit = ww.find(module, rows, method=method, out=f"runs/methods/{method}.circuit", **SETTINGS[method])
-        seconds, faithfulness = time.perf_counter() - start, (loss(circuit) - empty) / (full - empty)
+        seconds = time.perf_counter() - start
+        faithfulness = (loss(circuit) - empty) / (full - empty)
         lines.append([method, f"{len(circuit):,}", f"{faithfulness:.2f}", known_heads(circuit), f"{seconds:.0f}"])
         print(*lines[-1], file=sys.stderr)
     print(markdown(["Method", "Edges", "Held-out faithfulness", "Known heads", "Seconds"], lines))
@@ -91,7 +93,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", default=[*SETTINGS, *JUDGES])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
-    asked, module = parser.parse_args(), load_model(MODELS["gpt2"]).module
+    asked = parser.parse_args()
+    module = load_model(MODELS["gpt2"]).module
     if compared := [method for method in asked.methods if method not in JUDGES]:
         on_the_same_rows(module, compared)
     for method in JUDGES:

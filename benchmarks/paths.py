@@ -19,7 +19,7 @@ def circuits(pool, steady, random):
 
 
 def among(nodes, random):
-    """500 of the edges between a few nodes. The fewer the nodes, the more chains."""
+    """Return 500 of the edges between a few nodes. The fewer the nodes, the more chains."""
     chosen = np.linspace(0, len(GRAPH.nodes) - 1, nodes).round()
     inside = np.isin(GRAPH.edge_senders, chosen) & np.isin(GRAPH.edge_targets, chosen)
     return random.choice(np.flatnonzero(inside), EDGES, replace=False)

@@ -10,16 +10,19 @@ CUES, ANSWERS = "abcd", "wxyz"
 
 
 def planted_module():
-    """A head copies the cue from one part of the stream to a second, the MLP to a third, and a head to the
-    fourth, which the logits read. Everything else reads all of these, and writes only to the rest."""
+    """Return a model in which the cue is copied from one part of the stream to the next, by a head, the MLP and a head.
+
+    The logits read the fourth part. Everything else reads all of these, and writes only to the rest.
+    """
     # So large an epsilon makes the norms nearly linear. Else every writer would count, by changing the scale.
     module = tiny_module("llama", hidden_size=32, num_key_value_heads=4, attention_bias=False, rms_norm_eps=100.0)
-    ids, eye = byte_tokenizer().convert_tokens_to_ids, torch.eye(4)
+    ids = byte_tokenizer().convert_tokens_to_ids
+    eye = torch.eye(4)
     first, second = module.model.layers
     with torch.no_grad():
         for name, weight in module.named_parameters():
             if weight.ndim == 1:
-                weight.fill_(10 * name.endswith("weight"))
+                weight.fill_(10 if name.endswith("weight") else 0)
             elif "o_proj" in name or "down_proj" in name:
                 weight[:16] = 0
                 weight[16:] *= 0.02
@@ -42,9 +45,11 @@ def planted_module():
 
 
 def planted_rows(count=32, seed=0):
-    draw, rows = random.Random(seed), []
+    draw = random.Random(seed)
+    rows = []
     for _ in range(count):
-        (own, other), filler = draw.sample(range(4), 2), f"{draw.randrange(1000):03}("
+        own, other = draw.sample(range(4), 2)
+        filler = f"{draw.randrange(1000):03}("
         prompts = {"prompt": CUES[own] + filler, "counterfactual": CUES[other] + filler}
         rows.append({**prompts, "answer": ANSWERS[own], "wrong": ANSWERS[other]})
     return rows

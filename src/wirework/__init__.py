@@ -11,8 +11,9 @@ from wirework.errors import InputError, WireworkWarning
 if TYPE_CHECKING:
     from wirework.api.circuits import compare, export
     from wirework.api.defence import Defence
-    from wirework.api.discovery import evaluate, find
     from wirework.api.engine import attribute, check, patch
+    from wirework.api.evaluate import evaluate
+    from wirework.api.find import find
     from wirework.api.forget import forget
     from wirework.api.grok import grok
     from wirework.api.monitor import Monitor
@@ -35,10 +36,10 @@ _HOMES = {
     "attribute": "api.engine",
     "check": "api.engine",
     "compare": "api.circuits",
-    "evaluate": "api.discovery",
+    "evaluate": "api.evaluate",
     "export": "api.circuits",
     "figures": "api.reports",
-    "find": "api.discovery",
+    "find": "api.find",
     "forget": "api.forget",
     "grok": "api.grok",
     "load": "api.stored",

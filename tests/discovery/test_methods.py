@@ -1,4 +1,5 @@
 import contextlib
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,10 +12,12 @@ from wirework.circuit.graph import Graph
 from wirework.discovery.eap import from_the_logits
 from wirework.discovery.methods import METHODS
 from wirework.discovery.search import Search
+from wirework.discovery.settings import MethodName, MethodSettings
 from wirework.engine.metrics import METRICS
 from wirework.inputs.options import Options
 from wirework.inputs.probe import prepare
 from wirework.runtime.resume import Resume
+from wirework.runtime.runtime import Runtime
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 
@@ -40,6 +43,31 @@ def test_every_method_recovers_a_planted_circuit(method, settings):
     circuit = ww.find(planted_module(), planted_rows(), method=method, **settings, **COMMON)
     assert names(circuit) == EDGES
     assert circuit.made["method"] == method
+
+
+def test_the_declared_settings_are_exactly_those_that_some_method_takes():
+    methods = [*METHODS.values(), *(method.first_release for method in METHODS.values() if method.first_release)]
+    assert {name for method in methods for name in method.defaults} == set(MethodSettings.__annotations__)
+
+
+def test_the_type_of_a_methods_name_lists_every_method():
+    listed, _any_string = get_args(MethodName)
+    assert set(get_args(listed)) == set(METHODS)
+
+
+def test_a_ranking_without_a_size_is_ignored_with_a_warning(recwarn):
+    ww.find(planted_module(), planted_rows(4), rank="signed", edges=4, **COMMON)
+    assert not [warning for warning in recwarn if "ignored" in str(warning.message)]
+    with pytest.warns(ww.WireworkWarning, match="`rank` is ignored"):
+        circuit = ww.find(planted_module(), planted_rows(4), rank="signed", **COMMON)
+    assert circuit.kept.all()
+
+
+def test_greedy_is_ignored_with_a_warning_on_the_component_graph():
+    module, rows, settings = tiny_module(), planted_rows(4), {"graph": "gated", "edges": 10, **COMMON}
+    with pytest.warns(ww.WireworkWarning, match="`greedy` is ignored"):
+        circuit = ww.find(module, rows, greedy=True, **settings)
+    assert names(circuit) == names(ww.find(module, rows, **settings))
 
 
 def test_greedy_takes_the_strongest_edge_into_a_node_that_leads_to_the_logits():
@@ -110,7 +138,9 @@ def test_a_search_stopped_halfway_resumes_there_and_ends_the_same(method, settin
     model, probe = options.model(module), prepare(module, planted_rows(20), metric, options)
 
     def search(progress, resume=Resume.of(tmp_path / "state", {})):  # noqa: B008
-        return METHODS[method](Search(model, probe, metric, progress=progress, resume=resume), settings)
+        return METHODS[method](
+            Search(model, probe, metric, runtime=Runtime(progress=progress, resume=resume)), settings
+        )
 
     def stop(label, done, total):
         if label != "Scoring edges" and done >= total / 2:
@@ -138,8 +168,8 @@ def test_a_loss_that_is_not_finite_stops_learning_with_the_step():
         ({"method": "acdc", "edges": 5}, "acdc does not take edges"),
         ({"method": "adcd"}, "Did you mean 'acdc'"),
         ({"edges": 0}, "above zero"),
-        ({"edges": 5, "faithfulness": 0.5}, "either edges"),
-        ({"greedy": True}, "greedy needs"),
+        ({"edges": 5, "faithfulness": 0.5}, "either `edges`"),
+        ({"greedy": True}, "`greedy` needs"),
         ({"metric": "kl"}, "zero gradient"),
         ({"limt": 3}, "Did you mean 'limit'"),
     ],
@@ -150,16 +180,16 @@ def test_settings_that_make_no_sense_are_refused_before_anything_loads(settings,
 
 
 @pytest.mark.parametrize(
-    ("change", "doubt"),
+    ("change", "note"),
     [
         (lambda row: {**row, "answer": row["wrong"], "wrong": row["answer"]}, "right on 0% of rows"),
         (lambda row: {**row, "counterfactual": row["prompt"][:3] + "?("}, "counterfactuals"),
     ],
 )
 @pytest.mark.parametrize("method", ["eap-ig", "acdc"])
-def test_a_circuit_that_means_little_comes_with_a_warning(change, doubt, method):
+def test_a_circuit_that_means_little_comes_with_a_warning(change, note, method):
     assert not ww.find(planted_module(), planted_rows(), method=method, **COMMON).made["notes"]
-    with pytest.warns(ww.WireworkWarning, match=doubt), contextlib.suppress(ww.InputError):  # acdc may then stop
+    with pytest.warns(ww.WireworkWarning, match=note), contextlib.suppress(ww.InputError):  # acdc may then stop
         ww.find(planted_module(), list(map(change, planted_rows())), method=method, **COMMON)
 
 

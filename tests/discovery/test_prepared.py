@@ -22,11 +22,11 @@ def assert_same(circuit, expected):
 
 
 def watch_runs(monkeypatch, see):
-    """Show `see` the number of live tokens in each patched run, before it is made."""
+    """Show `see` the number of tokens in each patched run's main pass, before it is made."""
     run = Patch.__call__
 
     def watched(batch, *arguments, **keywords):
-        see(len(batch.batch.live.tokens.flatten()[batch.batch.live.real]))
+        see(len(batch.batch.main.tokens.flatten()[batch.batch.main.real]))
         return run(batch, *arguments, **keywords)
 
     monkeypatch.setattr(Patch, "__call__", watched)

@@ -94,7 +94,7 @@ def test_rows_that_agree_with_no_other_are_left_out_with_a_note():
 def test_too_few_rows_to_resample_are_refused(answers, cause):
     with pytest.raises(ww.InputError, match=cause):
         ww.find(tiny_module(), rows_answering(answers), method="scrubbing", **COMMON)
-    with pytest.raises(ww.InputError, match=f"{cause}.*--ablation interchange"):
+    with pytest.raises(ww.InputError, match=f'{cause}.*ablation="interchange"'):
         ww.evaluate(["0.1"], rows_answering(answers), model=tiny_module(), ablation="resample", **COMMON)
 
 

@@ -76,5 +76,5 @@ def test_the_minimal_graph_leaves_out_the_edges_that_only_ride_on_a_skill_edge(s
 
 def test_too_many_paths_is_refused_with_the_counts_and_what_to_change(skill_of, monkeypatch):
     monkeypatch.setattr(counting, "MOST_PATHS", 4)
-    with pytest.raises(InputError, match=r"stopped at 5 skill paths among 5 chains of 3 edges\. Lower --length"):
+    with pytest.raises(InputError, match=r"stopped at 5 skill paths among 5 chains of 3 edges\. Lower `length`"):
         skill_of(["m0->m1", "m1->m2", "m2->m3"]).paths()

@@ -138,7 +138,7 @@ def test_samples_that_are_left_out_are_counted():
     rows += [{"original": "same", "background": "same"}, {"original": "too long a text", "background": "b"}]
     ((skill, _),), read = choose_skills({"mine": rows}).values(), source("mine", rows, max_tokens=8)
     assert len(candidates(skill, read, SampleCounts(10, 0, False)).samples) == 12
-    for count in ("repeats: 2", "longer than --max-tokens 8: 1", "the same as their background: 1"):
+    for count in ("repeats: 2", "longer than max_tokens=8: 1", "the same as their background: 1"):
         assert count in read.notes[0]
-    with pytest.raises(InputError, match=r"at least 20 samples are needed, and rows gives 12.*--held-out 0"):
+    with pytest.raises(InputError, match=r"at least 20 samples are needed, and rows gives 12.*held_out=0"):
         candidates(skill, read, SampleCounts(10, 10, False))

@@ -40,19 +40,19 @@ def ids(text):
 
 
 @pytest.fixture(scope="module")
-def lab():
+def cache():
     return JobCache(load_model(tiny_module(), TOKENIZER), Encoder(TOKENIZER))
 
 
-def test_a_groups_circuit_is_what_find_gives_for_the_models_own_predictions(lab):
-    pairs = paired(lab, [ids(word) for word in WORDS[::12]])
-    pruned = pruning.prune(lab, pruning.Pruner.of("eap-ig", share=0.2), "", [pairs])
+def test_a_groups_circuit_is_what_find_gives_for_the_models_own_predictions(cache):
+    pairs = paired(cache, [ids(word) for word in WORDS[::12]])
+    pruned = pruning.prune(cache, pruning.Pruner.of("eap-ig", share=0.2), "", [pairs])
     scores = 0
     for pair in pairs:
-        top = int(plain(lab.model.module, pair.prompt).argmax())
+        top = int(plain(cache.model.module, pair.prompt).argmax())
         row = {"prompt": TOKENIZER.decode(pair.prompt[1:]), "counterfactual": TOKENIZER.decode(pair.other[1:])}
         found = ww.find(
-            lab.model.module,
+            cache.model.module,
             [{**row, "answer": "."}],
             method="eap-ig",
             metric=lambda logits, *_, top=top: -logits[0].log_softmax(-1)[top],
@@ -63,15 +63,15 @@ def test_a_groups_circuit_is_what_find_gives_for_the_models_own_predictions(lab)
     assert set(pruned.kept[0]) == set(np.argsort(-np.abs(scores))[: round(0.2 * len(scores))])
 
 
-def test_every_token_of_a_text_has_a_counterfactual_though_lengths_differ(lab):
+def test_every_token_of_a_text_has_a_counterfactual_though_lengths_differ(cache):
     texts = [ids(word * (1 + number % 4)) for number, word in enumerate(WORDS[::12])]
-    for pair in paired(lab, texts):
+    for pair in paired(cache, texts):
         assert len(pair.other) >= len(pair.prompt) and pair.other.count(0) == 1
         assert any(pair.other[1 - len(text) :] == text[1:] for text in texts if text != pair.prompt)
 
 
-def test_self_texts_that_are_all_one_token_still_have_counterfactuals(lab):
-    pairs = self_pairs(lab, [ids(f"{word}:") for word in WORDS[:10]])
+def test_self_texts_that_are_all_one_token_still_have_counterfactuals(cache):
+    pairs = self_pairs(cache, [ids(f"{word}:") for word in WORDS[:10]])
     assert {pair.prompt for pair in pairs} == {ids(":")}
     assert all(len(pair.other) == 2 and pair.other != pair.prompt for pair in pairs)
 
@@ -84,24 +84,24 @@ def test_an_edge_with_no_score_is_never_kept():
     assert "m1->logits" in names and not any("m0" in name for name in names)
 
 
-def test_removing_nothing_leaves_the_model_and_removing_all_gives_the_counterfactual(lab):
-    texts, module = [ids(word) for word in WORDS[::6]], lab.model.module
-    everything = np.ones(lab.model.graph.size, bool)
-    left = run_with(lab, "", texts, lambda _: {"all": everything, "none": ~everything}, tokens=[5, 9])
+def test_removing_nothing_leaves_the_model_and_removing_all_gives_the_counterfactual(cache):
+    texts, module = [ids(word) for word in WORDS[::6]], cache.model.module
+    everything = np.ones(cache.model.graph.size, bool)
+    left = run_with(cache, "", texts, lambda _: {"all": everything, "none": ~everything}, tokens=[5, 9])
     assert left["all"].summary() == pytest.approx({"accuracy": 1, "kl": 0}, abs=1e-6)
-    others = {pair.prompt: pair.other for group in (texts[:10], texts[10:]) for pair in paired(lab, group)}
+    others = {pair.prompt: pair.other for group in (texts[:10], texts[10:]) for pair in paired(cache, group)}
     own, other = (torch.stack([plain(module, text) for text in x]) for x in (texts, map(others.get, texts)))
     assert left["none"].kl == pytest.approx((own.exp() * (own - other)).sum(1).numpy(), abs=1e-4)
     assert left["none"].same.tolist() == (own.argmax(1) == other.argmax(1)).tolist()
     assert left["none"].log_probs == pytest.approx(other[:, [5, 9]].numpy(), abs=1e-4)
 
 
-def test_the_other_backgrounds_continue_the_text_or_reorder_it(lab):
+def test_the_other_backgrounds_continue_the_text_or_reorder_it(cache):
     stem = ids("abc")
-    first, second = plain(lab.model.module, stem).topk(2).indices.tolist()
+    first, second = plain(cache.model.module, stem).topk(2).indices.tolist()
     samples = [Sample((*stem, first), stem), Sample((*stem, second), stem)]
-    assert backgrounds.continued(lab, samples) == [(*stem, second), (*stem, first)]
-    (shuffled,) = backgrounds.shuffled(lab, [Sample(ids("ab"), stem)])
+    assert backgrounds.continued(cache, samples) == [(*stem, second), (*stem, first)]
+    (shuffled,) = backgrounds.shuffled(cache, [Sample(ids("ab"), stem)])
     assert shuffled == ids("ba")
 
 
@@ -137,14 +137,14 @@ def test_validation_removes_each_skills_paths_beside_controls_of_their_size(stud
         assert case["top"][0][1] == pytest.approx(plain(tiny_module(), ids(case["text"])).max().exp().item(), abs=1e-5)
 
 
-def test_a_new_threshold_prunes_nothing_and_equals_the_stored_result_at_it(studied, tiny_folder, tmp_path, monkeypatch):
+def test_a_new_threshold_prunes_nothing_and_equals_the_stored_result_at_it(studied, tiny_folder, tmp_path):
     result, arguments, out = studied
     assert ww.load(out).to_json() == result.to_json()
     copy = shutil.copytree(out, tmp_path / "run")
-    monkeypatch.setattr(pruning, "_circuit", None)
-    monkeypatch.setattr(pruning, "partial", lambda *_: None)
+    circuits = {file: file.stat().st_mtime_ns for file in copy.glob("circuits/*")}
     changed = arguments | {"threshold": 0.7, "length": 2}
     again = ww.skills(tiny_folder, ["previous-token", "induction"], out=copy, **changed)
+    assert circuits == {file: file.stat().st_mtime_ns for file in copy.glob("circuits/*")} != {}
     assert again.to_json()["skills"] == result.at(0.7, 2).to_json()["skills"] != result.to_json()["skills"]
     with pytest.raises(ww.InputError, match="seed was 0, now 1"):
         ww.skills(tiny_folder, ["previous-token", "induction"], out=copy, seed=1, **arguments)
@@ -234,20 +234,20 @@ def test_what_cannot_be_done_exits_2_with_the_cause(tiny_folder, tmp_path, capsy
     assert stop.value.code == 2 and message in capsys.readouterr().err
 
 
-def test_induction_leaves_out_what_the_model_would_say_anyway(lab, monkeypatch):
+def test_induction_leaves_out_what_the_model_would_say_anyway(cache, monkeypatch):
     samples = [Sample(ids(f"{word}1"), ids(f"{word}2"), ((n % 4,),)) for n, word in enumerate(WORDS)]
     # Answer 0 is never given, answer 1 only after the original, and the others after either text.
     monkeypatch.setattr(
         screening, "successes", lambda _, own: [x.answers[0][0] > (x.original == x.background) for x in own]
     )
     pool = screening.Candidates("induction", SKILLS["induction"], "rows", samples)
-    drawn = screening.screen(lab, pool, screening.SampleCounts(30, 0, False), [])
+    drawn = screening.screen(cache, pool, screening.SampleCounts(30, 0, False), [])
     assert drawn.samples == samples[1::4] and drawn.about["accuracy"] == 0.75
 
 
 def test_a_weak_setting_is_said_to_be_one(tiny_folder):
     notes = " ".join(ww.skills(tiny_folder, {"mine": ROWS}, graph="paper", **QUICK).notes)
-    assert "Use --method acdc" in notes and "with under 50 samples, paths may well be chance" in notes
+    assert 'Use method="acdc"' in notes and "with under 50 samples, paths may well be chance" in notes
 
 
 def test_with_no_path_to_remove_no_output_moves(tiny_folder):
@@ -256,7 +256,7 @@ def test_with_no_path_to_remove_no_output_moves(tiny_folder):
 
 
 def test_a_skill_that_the_model_lacks_is_refused_and_the_advice_works_in_the_same_folder(tiny_folder, tmp_path):
-    with pytest.raises(ww.InputError, match=r"on 0 of 200 samples, so it seems to lack it.*--keep-wrong"):
+    with pytest.raises(ww.InputError, match=r"on 0 of 200 samples, so it seems to lack it.*keep_wrong=True"):
         ww.skills(tiny_folder, "induction", out=tmp_path, **QUICK)
     assert ww.skills(tiny_folder, "induction", out=tmp_path, keep_wrong=True, **QUICK)["induction"].paths()
 
@@ -278,17 +278,17 @@ def test_a_killed_run_is_finished_by_two_processes_and_equals_one_process(tiny_f
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
     shared = {**os.environ, **meeting, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
-    team = [
+    processes = [
         subprocess.Popen(command, env={**shared, "RANK": rank, "LOCAL_RANK": rank}, stdout=subprocess.PIPE)
         for rank in "01"
     ]
     try:
         alone = ww.skills(tiny_folder, "previous-token", null=False, progress=False, **options).to_json()
-        printed = [process.communicate(timeout=180)[0] for process in team]
+        printed = [process.communicate(timeout=180)[0] for process in processes]
     finally:
-        for process in team:
+        for process in processes:
             process.kill()
-    assert [process.returncode for process in team] == [0, 0] and not printed[1].strip()
+    assert [process.returncode for process in processes] == [0, 0] and not printed[1].strip()
     together = json.loads(printed[0])
     assert together["skills"] == alone["skills"] and together["skills"]["previous-token"]["paths"]
     mine, theirs = (x["validation"]["previous-token"]["whole"]["paths"] for x in (alone, together))

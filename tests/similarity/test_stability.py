@@ -91,6 +91,14 @@ def test_split_half_has_no_ceiling_and_no_p_value():
     assert "their own ceiling" in repr(result)
 
 
+def test_top_is_ignored_with_a_warning_by_any_kernel_but_overlap(recwarn):
+    module, rows = tiny_module(), uneven_rows(24, 0)
+    ww.stability(module, rows, by="split-half", kernel="overlap", top=5, **COMMON)
+    assert not [warning for warning in recwarn if "ignored" in str(warning.message)]
+    with pytest.warns(ww.WireworkWarning, match="`top` is ignored by the cosine kernel"):
+        ww.stability(module, rows, by="split-half", kernel="cosine", top=5, **COMMON)
+
+
 def test_the_ceiling_is_printed_beside_the_stability():
     result = ww.stability(tiny_module(), uneven_rows(40, 0), by="group", **COMMON)
     first_line = repr(result).splitlines()[0]

@@ -17,8 +17,8 @@ def test_circuit_drift_bounds_the_drift_of_the_vector(outputs):
 
 
 def test_the_tighter_bound_is_reached_when_every_sender_moves_alike():
-    still, step = torch.zeros(3, 5, 2), torch.tensor([3.0, 4.0]).expand(3, 5, 2)
-    moved, bound = both_sides(Snapshot(still, still), Snapshot(step, -step))
+    zeros, step = torch.zeros(3, 5, 2), torch.tensor([3.0, 4.0]).expand(3, 5, 2)
+    moved, bound = both_sides(Snapshot(zeros, zeros), Snapshot(step, -step))
     assert (moved, bound) == pytest.approx((50, 50 * 2**0.5))
 
 

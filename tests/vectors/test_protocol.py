@@ -56,7 +56,7 @@ def extract(module, rows, **changes):
     return ww.vector(module, rows, tokenizer=TOKENIZER, **settings)
 
 
-def trial_of(rows):
+def split_of(rows):
     return VectorRows.of(load_task(rows), Encoder(TOKENIZER), SHOTS, PROMPTS, 0)
 
 
@@ -67,27 +67,27 @@ def gains_on(module, prompts):
 
 @pytest.fixture(scope="module")
 def able(module):
-    """A vector for a task that the model mostly gets right, its trial, and the prompts that should have made it."""
+    """A vector for a task that the model mostly gets right, its split, and the prompts that should have made it."""
     rows = rows_for(module, 0.85)
-    trial = trial_of(rows)
-    right = [place for place, pair in enumerate(trial.candidates.solved) if is_right(module, pair)][:PROMPTS]
+    split = split_of(rows)
+    right = [place for place, pair in enumerate(split.candidates.solved) if is_right(module, pair)][:PROMPTS]
     assert right != list(range(PROMPTS))
-    return extract(module, rows), trial, trial.candidates.take(right)
+    return extract(module, rows), split, split.candidates.take(right)
 
 
 def test_heads_are_ranked_on_the_prompts_that_the_model_gets_right(module, able):
-    found, trial, right = able
+    found, split, right = able
     np.testing.assert_allclose(found.gains, gains_on(module, right), atol=1e-7)
-    assert not np.allclose(found.gains, gains_on(module, trial.prompts), atol=1e-5)
+    assert not np.allclose(found.gains, gains_on(module, split.prompts), atol=1e-5)
     assert found.able and found.made["prompts_used"] == PROMPTS and not found.made["notes"]
 
 
 def test_accuracy_is_given_on_all_held_out_rows_and_on_those_solved_in_context(module, able, tmp_path):
-    found, trial, _ = able
-    solves = np.array([is_right(module, pair) for group in trial.held_out_in_context for pair in group])
-    without = np.array([is_right(module, pair) for pair in trial.held_out])
+    found, split, _ = able
+    solves = np.array([is_right(module, pair) for group in split.held_out_in_context for pair in group])
+    without = np.array([is_right(module, pair) for pair in split.held_out])
     with found.inject(module):
-        steered = np.array([is_right(module, pair) for pair in trial.held_out])
+        steered = np.array([is_right(module, pair) for pair in split.held_out])
     assert found.accuracy["in_context"] == pytest.approx(solves.mean()) and found.on_solved["vector"] != steered.mean()
     for name, right in {"vector": steered, "without": without}.items():
         assert found.on_solved[name] == pytest.approx(right[solves].mean())
@@ -98,9 +98,9 @@ def test_accuracy_is_given_on_all_held_out_rows_and_on_those_solved_in_context(m
 
 
 def test_the_layer_is_the_best_on_queries_that_are_not_held_out(module, able):
-    found, trial, right = able
+    found, split, right = able
     queries, scores = {pair.prompt: pair for pair in right.queries}, []
-    assert queries.keys().isdisjoint(pair.prompt for pair in trial.held_out)
+    assert queries.keys().isdisjoint(pair.prompt for pair in split.held_out)
     for layer in range(4):
         with found.inject(module, layer):
             chances = [logits_after(module, x.prompt).softmax(-1)[x.answers[0]] for x in queries.values()]
@@ -121,7 +121,7 @@ def test_a_model_that_only_guesses_in_context_is_told_so_and_still_gets_a_vector
         found = extract(module, rows)
     assert found.finding.startswith("The model cannot do this task in context.") and not found.to_json()["able"]
     assert found.accuracy["in_context"] > 0.25 and found.on_solved is None
-    np.testing.assert_allclose(found.gains, gains_on(module, trial_of(rows).prompts), atol=1e-7)
+    np.testing.assert_allclose(found.gains, gains_on(module, split_of(rows).prompts), atol=1e-7)
 
 
 def test_giving_the_commonest_answer_is_not_doing_the_task():
@@ -135,7 +135,7 @@ def test_a_shortlist_has_exact_gains_and_holds_the_best_heads(module, able):
     model, prompts = load_model(module, TOKENIZER), able[2]
     arguments = (model, prompts.shuffled, last_token(model, prompts.solved).heads.mean(0), 1)
     exact, screened = rank_heads(*arguments), rank_shortlist(*arguments)
-    assert torch.equal(screened.senders, exact.senders)
+    assert torch.equal(screened.senders(model.graph), exact.senders(model.graph))
     assert torch.isclose(screened.gains, exact.gains, atol=1e-9, rtol=1e-3).sum() >= 5
     assert not torch.allclose(screened.gains, exact.gains, atol=1e-9, rtol=1e-3)
 
@@ -164,7 +164,7 @@ def test_a_stopped_run_resumes_and_leaves_no_state_behind(module, able, stage, s
         yield report
 
     monkeypatch.setattr(measure, "MANY_HEADS", 0)
-    monkeypatch.setattr("wirework.api.vector.bars", bars)
+    monkeypatch.setattr("wirework.inputs.options.bars", bars)
     with pytest.raises(KeyboardInterrupt):
         extract(module, rows, out=tmp_path / "v", batch_tokens=1)
     found = extract(module, rows, out=tmp_path / "v", batch_tokens=1)

@@ -22,13 +22,13 @@ SMALL = {"shots": 3, "prompts": 4, "heads": 3, "progress": False}
 
 def test_shuffled_prompts_differ_only_in_their_labels_and_show_no_held_out_row():
     tokenizer, rows = byte_tokenizer(), [{"prompt": f"w{n} is", "answer": f"a{n}"} for n in range(40)]
-    trial = VectorRows.of(load_task(rows), Encoder(tokenizer), 3, 20, 0)
-    hidden = {tokenizer.decode(pair.prompt[1:]).split()[0] for pair in trial.held_out}
+    split = VectorRows.of(load_task(rows), Encoder(tokenizer), 3, 20, 0)
+    hidden = {tokenizer.decode(pair.prompt[1:]).split()[0] for pair in split.held_out}
     assert len(hidden) == 12
-    for bare, shown in zip(trial.held_out, chain(*trial.held_out_in_context), strict=True):
+    for bare, shown in zip(split.held_out, chain(*split.held_out_in_context), strict=True):
         words = tokenizer.decode(shown.prompt[1:]).split()
         assert len(words) == 11 and hidden.isdisjoint(words[:-2]) and shown.prompt[-5:] == bare.prompt[-5:]
-    for both in zip(trial.candidates.solved, trial.candidates.shuffled, strict=True):
+    for both in zip(split.candidates.solved, split.candidates.shuffled, strict=True):
         solved, shuffled = (tokenizer.decode(pair.prompt[1:]).split() for pair in both)
         assert solved[::3] == shuffled[::3] and hidden.isdisjoint(solved)
         assert [f"a{word[1:]}" for word in solved[:-2:3]] == solved[2::3]

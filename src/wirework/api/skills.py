@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 from typing import Any, Unpack
 
@@ -11,6 +12,7 @@ from wirework.api.runs import run_folder
 from wirework.circuit.groups import KINDS
 from wirework.data.published import KNOWN_COLUMNS
 from wirework.data.tokens import Encoder, Tokens
+from wirework.discovery.methods import METHODS
 from wirework.discovery.settings import MethodName
 from wirework.engine.diagnostics import poor_ranking
 from wirework.errors import InputError, choose, option
@@ -26,14 +28,16 @@ from wirework.paths.mediation import LENGTH, THRESHOLD, require_sound
 from wirework.paths.pruning import SHARE, Pruner
 from wirework.paths.result import Skills
 from wirework.paths.samples import GROUP, SampleSource
-from wirework.paths.screening import SampleCounts, candidates
-from wirework.paths.skills import Named, choose_skills
+from wirework.paths.screening import Candidates, SampleCounts, candidates
+from wirework.paths.skills import Named, Skill, choose_skills
 from wirework.paths.skills.custom import COLUMNS
 from wirework.paths.stored import write_skills
 from wirework.paths.study import Design, study
 from wirework.runtime.run_folder import RunFolder
 
 SAMPLES, HELD_OUT, ORDINARY_TOKENS = 100, 50, 12
+NO_LIMIT = 2**31
+"""A sample is never shortened, since that could cut the skill out of it."""
 
 
 def skills(
@@ -56,41 +60,62 @@ def skills(
     out: PathLike | None = None,
     **options: Unpack[SeriesOptions],
 ) -> Skills:
-    """Each skill's paths, validated on held-out samples. `limit` is the number of samples a skill, 100 by default.
+    """Find the paths that carry each skill, and validate them on held-out samples.
 
-    Of several methods or backgrounds, the first is used and the others are compared with it. With `out`, every
-    circuit is kept there, so the same call resumes, and one with another threshold or analysis prunes only what is new.
+    Args:
+        model: A model's name or folder, or a loaded `transformers` model.
+        skills: `SKILL` or `SKILL=FILE`, a list of those, or a mapping from each skill to its data or None.
+        method: A pruning method, with any settings, as in `acdc:threshold=0.01`. Of several, the first is used and
+            the others are compared with it.
+        share: The share of the graph's edges in a circuit, for a method that takes a size.
+        background: `own`, `continued` or `shuffled`. Of several, the first is used and the others are compared with it.
+        threshold: A skill path's effect is above this share of the groups.
+        length: The most edges in a path.
+        held_out: How many samples of each skill to validate on. Zero skips validation.
+        null: Whether to count the paths that are found by chance.
+        keep_wrong: Whether to use the samples that the model gets wrong too.
+        builds_on: `SKILL=SIMPLER`, or a list of those, to test that one skill builds on another.
+        mix: A skill whose samples are mixed into the others', to compare their paths.
+        ordinary: A corpus on which to measure the damage to ordinary text.
+        checkpoints: Checkpoints, or a folder of them, to follow the paths through.
+        base: The model before those checkpoints, and under any adapter.
+        out: A folder for every circuit, the result and its page. With it, the same call resumes, and one with another
+            threshold or analysis prunes only what is new.
+        **options: The common options. Here `limit` is the number of samples of each skill, 100 by default.
+
+    Returns:
+        Each skill's paths, with the findings that follow from them.
+
+    Example:
+        >>> result = ww.skills(model, "previous-token", limit=10, held_out=0, null=False, share=0.3)
+        >>> result["previous-token"].counts()["groups"]
+        1
+        >>> ww.skills("openai-community/gpt2", ["previous-token", "induction"], out="runs/skills")  # doctest: +SKIP
     """
-    common, chosen = Options.of(options), choose_skills(skills, _listed(builds_on))
-    wanted = SampleCounts(SAMPLES if common.limit is None else common.limit, held_out, null, keep_wrong)
+    common = Options.of(options)
+    chosen = choose_skills(skills, _listed(builds_on))
+    wanted = SampleCounts(common.limit or SAMPLES, held_out, null, keep_wrong)
     pruners = {written: Pruner.of(written, share) for written in _listed(method)}
     design = Design(wanted, pruners, _listed(background), threshold, length, mix)
     _require_sense(design, chosen, common)
-    base = None if base is None else os.fspath(base)
-    if base and isinstance(model, str | os.PathLike) and Saved.of(model).needs_base:
-        model, base = Saved(os.fspath(model), base), base if _listed(checkpoints) else None
+
+    checkpoint_names = _listed(checkpoints)
+    model, base = _with_base(model, base, bool(checkpoint_names))
     fitted = common.encoder(model)
-    encoder = Encoder(fitted.tokenizer, 2**31, common.bos)
+    encoder = Encoder(fitted.tokenizer, NO_LIMIT, common.bos)
     notes = common.notes(model, fitted.tokenizer)
-    by_gradient = any(pruner.method in ("eap", "eap-ig", "scrubbing") for pruner in pruners.values())
+    by_gradient = any(METHODS[pruner.method].by_gradient for pruner in pruners.values())
     if by_gradient and not KINDS[common.graph].gradients_rank_well:
         notes.append(poor_ranking())
-    series = checkpoints_of(model, _listed(checkpoints), base, common, notes)
+    series = checkpoints_of(model, checkpoint_names, base, common, notes)
 
-    def source(name: str, data: Any, notes: list[str]) -> SampleSource:
-        # The sub-skills of one task draw the same rows, and so share the circuits of the texts they have in common.
-        random = Random(f"{'ioi' if name.startswith('ioi-') else name} {common.seed}")
-        return SampleSource(name, data, encoder, fitted.max_tokens, random, common.columns or {}, notes)
-
+    source = partial(_sample_source, encoder, fitted.max_tokens, common)
     pools = {name: candidates(skill, source(name, data, notes), wanted) for name, (skill, data) in chosen.items()}
-    if len(encoder.tokenizer) > (known := load_config(model, common.family).vocab_size):
-        for sample in (sample for pool in pools.values() for sample in pool.samples):
-            if max(map(max, (sample.original, sample.background, *sample.answers))) >= known:
-                raise InputError(f"{sample.where}: the tokenizer gives a token beyond the model's {known}.")
+    _require_known_tokens(pools.values(), encoder, load_config(model, common.family).vocab_size)
     if ordinary is None:
-        corpora = [chosen[name][1] for name in ("previous-token", "induction") if name in chosen]
-        ordinary = next((corpus for corpus in corpora if corpus is not None), None)
-    plain = _ordinary(source("ordinary text", ordinary, []), held_out)
+        ordinary = _corpus_among(chosen)
+    ordinary_texts = _ordinary_texts(source("ordinary text", ordinary, []), held_out)
+
     settings = {
         "model": name_of(model),
         "skills": {name: pool.source for name, pool in pools.items()},
@@ -116,7 +141,7 @@ def skills(
         made = {**settings, "threshold": threshold, "length": length, "held_out": held_out, "notes": notes}
         made |= {**origin_of(cache.model.module), "versions": versions()}
         with _held(folder, settings):
-            result = study(cache, design, pools, plain, checkpoint_caches(cache, series, base, common), made)
+            result = study(cache, design, pools, ordinary_texts, checkpoint_caches(cache, series, base, common), made)
             folder.finish(result, write_skills)
     runtime.announce(result.notes[len(notes) :])
     return result
@@ -143,19 +168,62 @@ def _require_sense(design: Design, chosen: Mapping[str, Any], common: Options) -
     for ours in common.columns or ():
         choose(dict.fromkeys(["text", *COLUMNS, *sorted(KNOWN_COLUMNS), *"abcd"]), ours, "column")
     if common.chat:
-        raise InputError("Skills are read at a text's last token, which a chat template would hide. Leave out chat.")
+        raise InputError(
+            f"Skills are read at a text's last token, which a chat template would hide. Leave out {option('chat')}."
+        )
 
 
-def _ordinary(source: SampleSource, count: int) -> list[Tokens]:
-    """The first few tokens of passages."""
-    size = min(ORDINARY_TOKENS, source.max_tokens - len(source.encoder.start))
-    texts = list(dict.fromkeys(source.encoder.start + x[:size] for x in source.passages if x)) if count else []
-    return texts[:count]
+def _with_base(model: Source, base: PathLike | None, has_series: bool) -> tuple[Source, str | None]:
+    """Put an adapter on `base`. Return the model, and the base again unless the adapter was its only use."""
+    if base is None:
+        return model, None
+    base = os.fspath(base)
+    if base and isinstance(model, str | os.PathLike) and Saved.of(model).needs_base:
+        model = Saved(os.fspath(model), base)
+        if not has_series:
+            return model, None
+    return model, base
+
+
+def _sample_source(
+    encoder: Encoder, max_tokens: int, common: Options, name: str, data: Any, notes: list[str]
+) -> SampleSource:
+    # The sub-skills of one task draw the same rows, and so share the circuits of the texts they have in common.
+    task = "ioi" if name.startswith("ioi-") else name
+    random = Random(f"{task} {common.seed}")
+    return SampleSource(name, data, encoder, max_tokens, random, common.columns or {}, notes)
+
+
+def _require_known_tokens(pools: Iterable[Candidates], encoder: Encoder, vocabulary: int) -> None:
+    if len(encoder.tokenizer) <= vocabulary:
+        return
+    for pool in pools:
+        for sample in pool.samples:
+            if max(map(max, (sample.original, sample.background, *sample.answers))) >= vocabulary:
+                raise InputError(f"{sample.where}: the tokenizer gives a token beyond the model's {vocabulary}.")
+
+
+def _corpus_among(chosen: Mapping[str, tuple[Skill, Any]]) -> Any:
+    """Return the data that was given for a skill that reads a corpus, or None."""
+    for name, (_, data) in chosen.items():
+        if name in ("previous-token", "induction") and data is not None:
+            return data
+    return None
+
+
+def _ordinary_texts(source: SampleSource, count: int) -> list[Tokens]:
+    """Return the first few tokens of `count` passages that differ in them."""
+    if not count:
+        return []
+    start = source.encoder.start
+    size = min(ORDINARY_TOKENS, source.max_tokens - len(start))
+    texts = dict.fromkeys(start + passage[:size] for passage in source.passages if passage)
+    return list(texts)[:count]
 
 
 @contextmanager
 def _held(folder: RunFolder, settings: dict[str, Any]) -> Iterator[None]:
-    """A run that is refused before its first circuit lets go of the folder, so that the advice can be followed."""
+    """Hold the folder. A run that is refused before its first circuit frees it, so that the advice can be followed."""
     with folder.held(settings):
         try:
             yield

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,73 +16,81 @@ from wirework.discovery.search import Search
 from wirework.engine.patch import Patch
 from wirework.engine.score import IG_STEPS
 from wirework.errors import InputError
+from wirework.store.arrays import Arrays
 
 SHARE = 1 / 4000
 """The default threshold, as a share of the rise in loss when every edge is cut."""
 
 
 def acdc(search: Search, threshold: float | None = None, one_at_a_time: bool = False) -> Circuit:
-    """A kept edge's score is the rise in loss when it alone was cut; a cut one's, its share of its block's."""
-    model, graph, pairs = search.model, search.model.graph, search.pairs
-    prepared = PreparedBatches(search, "interchange")
+    """Cut every edge that raises the loss by less than the threshold, from the logits back.
 
-    def loss_of(kept: Mask) -> float:
-        def summed(batch: Patch) -> float:
-            return float(search.metric.loss(batch(torch.from_numpy(kept))).sum())
-
-        with torch.no_grad():
-            total = sum(value for _, value in prepared.each(pairs, summed))
-        if not np.isfinite(total):
-            raise InputError("The loss is not finite under a cut. Try float32.")
-        return total / len(pairs)
-
+    A kept edge's score is the rise in loss when it alone was cut. A cut edge's is its share of its block's.
+    """
+    model, graph, runtime = search.model, search.model.graph, search.runtime
+    loss_of = partial(_mean_loss, search, PreparedBatches(search, "interchange"))
     if threshold is None:
-        full, empty = (loss_of(np.full(graph.size, kept)) for kept in (True, False))
+        full = loss_of(np.ones(graph.size, bool))
+        empty = loss_of(np.zeros(graph.size, bool))
         require_gap(full, empty, search.metric.name)
         threshold = SHARE * abs(empty - full)
-    state = search.runtime.resume.load() or {
-        "kept": np.ones(graph.size, bool),
-        "scores": np.zeros(graph.size),
-        "left": np.array(len(graph.receivers)),
-        # Estimates only decide which edges are tried together. Every cut is decided by a run.
-        "estimates": np.zeros(graph.size) if one_at_a_time else _estimates(search),
-    }
+    state = runtime.resume.load() or _first_state(search, one_at_a_time)
     cutter = _Cutter(loss_of, threshold, state["kept"].copy(), state["scores"].copy())
-    with search.runtime.resume.saving() as keep:
+    with runtime.resume.saving() as keep:
         for receiver in reversed(range(int(state["left"]))):
-            edges, node = graph.edges_into(receiver), graph.receiver_nodes[receiver]
-            if len(edges):
-                search.runtime.progress("Cutting edges", graph.size - 1 - int(edges[-1]), graph.size)
+            runtime.progress("Cutting edges", int((graph.edge_receivers > receiver).sum()), graph.size)
+            node = graph.receiver_nodes[receiver]
             reaches_logits = node == graph.logits_node or not graph.cuts_every_route
             if not (reaches_logits or cutter.kept[graph.edge_senders == node].any()):
                 cutter.attempt(np.flatnonzero(cutter.kept & (graph.edge_targets == node)))  # nothing reads it
+            edges = graph.edges_into(receiver)
             edges = edges[cutter.kept[edges]]
             if one_at_a_time:
                 for edge in edges[::-1]:
                     cutter.attempt(np.array([edge]))
             else:
                 cutter.in_blocks(edges[np.argsort(state["estimates"][edges])], state["estimates"])
-            keep(
-                {
-                    **state,
-                    "kept": cutter.kept.copy(),
-                    "scores": cutter.scores.copy(),
-                    "left": np.array(receiver),
-                }
-            )
+            keep({**state, "kept": cutter.kept.copy(), "scores": cutter.scores.copy(), "left": np.array(receiver)})
     cutter.attempt(np.flatnonzero(cutter.kept & ~graph.trim(cutter.kept)), scored=False)
-    search.runtime.progress("Cutting edges", graph.size, graph.size)
+    runtime.progress("Cutting edges", graph.size, graph.size)
     made = search.probe.made(model, threshold=threshold, final_loss=cutter.loss)
     return replace(search.probe.circuit(model, cutter.scores, made), kept=cutter.kept)
 
 
-def _estimates(search: Search) -> Scores:
-    return search.attribute(search.pairs, IG_STEPS, resumable=False).sums[0].abs().numpy()
+def _mean_loss(search: Search, prepared: PreparedBatches, kept: Mask) -> float:
+    def summed(batch: Patch) -> float:
+        return float(search.metric.loss(batch(torch.from_numpy(kept))).sum())
+
+    with torch.no_grad():
+        total = sum(value for _, value in prepared.each(search.pairs, summed))
+    if not np.isfinite(total):
+        raise InputError("The loss is not finite under a cut. Try float32.")
+    return total / len(search.pairs)
+
+
+def _first_state(search: Search, one_at_a_time: bool) -> Arrays:
+    """Return the state before any cut. Its estimates only group the edges: every cut is decided by a run."""
+    graph = search.model.graph
+    if one_at_a_time:
+        estimates = np.zeros(graph.size)
+    else:
+        estimates = search.attribute(search.pairs, IG_STEPS, resumable=False).sums[0].abs().numpy()
+    return {
+        "kept": np.ones(graph.size, bool),
+        "scores": np.zeros(graph.size),
+        "left": np.array(len(graph.receivers)),
+        "estimates": estimates,
+    }
 
 
 class _Cutter:
+    """The edges that are kept so far, with their loss, and the cuts that were tried and failed."""
+
     def __init__(self, loss_of: Callable[[Mask], float], threshold: float, kept: Mask, scores: Scores) -> None:
-        self.loss_of, self.threshold, self.kept, self.scores = loss_of, threshold, kept, scores
+        self.loss_of = loss_of
+        self.threshold = threshold
+        self.kept = kept
+        self.scores = scores
         self.loss = loss_of(kept)
         self.failed: dict[bytes, float] = {}
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from wirework.circuit.circuit import Circuit, first_of, strongest_first
+from wirework.circuit.graph import Mask
 from wirework.discovery.learning import learn, logistic_noise
 from wirework.discovery.search import Search
 from wirework.engine.metrics import Readout
@@ -66,7 +67,7 @@ FIRST_RECIPE = Recipe(
     complement_every=1,
     clip=None,
 )
-"""That of release 0.1.0, for a search that it began."""
+"""The recipe of release 0.1.0, which finishes a search that it began."""
 
 
 def discogp(
@@ -77,10 +78,10 @@ def discogp(
     completeness: float = 1.0,
     mask_weights: bool = False,
 ) -> Circuit:
-    """An edge's score is the chance that its mask is open. The user's weights are never changed."""
+    """Learn the masks, and score each edge by the chance that its own is open. The user's weights never change."""
     if len(search.pairs) < FEW_ROWS:
-        warn(note := f"Masks can be fitted to {len(search.pairs)} rows and fail on others. discogp wants hundreds.")
-        search = replace(search, probe=replace(search.probe, notes=[*search.probe.notes, note]))
+        note = warn(f"Masks can be fitted to {len(search.pairs)} rows and fail on others. discogp wants hundreds.")
+        search = search.with_notes([note])
     if sparsity is None:
         sparsity = min(SPARSITY, EDGE_COST * search.model.graph.size)
     return _learn_masks(search, RECIPE, edges, steps, sparsity, completeness, mask_weights)
@@ -94,7 +95,7 @@ def first_discogp(
     completeness: float = 1.0,
     mask_weights: bool = False,
 ) -> Circuit:
-    """`discogp` with the recipe and the defaults of release 0.1.0."""
+    """Run `discogp` with the recipe and the defaults of release 0.1.0."""
     return _learn_masks(search, FIRST_RECIPE, edges, steps, sparsity, completeness, mask_weights)
 
 
@@ -109,12 +110,14 @@ def _learn_masks(
 ) -> Circuit:
     model, graph = search.model, search.model.graph
     on_edges = torch.full((graph.size,), recipe.edges.start, requires_grad=True)
-    names = maskable(model) if mask_weights else {}
-    on_weights = {name: torch.full(w.shape, recipe.weights.start, requires_grad=True) for name, w in names.items()}
+    on_weights = {}
+    if mask_weights:
+        for name, weight in maskable(model).items():
+            on_weights[name] = torch.full(weight.shape, recipe.weights.start, requires_grad=True)
 
     def task_loss(batch: Patch, step: int, noise: torch.Generator) -> Tensor:
         weights = straight_through(on_edges, noise)
-        with masked(model, {name: straight_through(x, noise) for name, x in on_weights.items()}):
+        with masked(model, {name: straight_through(logits, noise) for name, logits in on_weights.items()}):
             losses = search.metric.loss(batch(weights, changed=mask_weights))
         if recipe.two_way and search.metric.name == "logit-diff":
             losses = torch.nn.functional.softplus(losses)
@@ -127,8 +130,8 @@ def _learn_masks(
             torch.nn.utils.clip_grad_norm_([on_edges, *on_weights.values()], recipe.clip)
         density = on_edges.sigmoid().mean()
         if on_weights:
-            opened = torch.stack([x.sigmoid().sum() for x in on_weights.values()]).sum()
-            density = density + opened / sum(x.numel() for x in on_weights.values())
+            opened = torch.stack([logits.sigmoid().sum() for logits in on_weights.values()]).sum()
+            density = density + opened / sum(logits.numel() for logits in on_weights.values())
         share = float(np.interp(step / steps, list(recipe.schedule), list(recipe.schedule.values())))
         torch.autograd.backward(sparsity * share * density)
 
@@ -137,29 +140,33 @@ def _learn_masks(
         [{"params": logits, "lr": own.learning_rate, "betas": own.betas} for logits, own in groups], eps=1e-12
     )
     learn(search, optimiser, task_loss, steps, recipe.rows, "zero", before_step=clip_and_add_sparsity)
-    logits = on_edges.detach()
-    kept = (
-        (logits > 0).numpy()
-        if edges is None
-        else first_of(strongest_first(logits.numpy(), "signed"), edges, graph.size)
-    )
-    masks = {name: (x.detach() > 0).numpy() for name, x in on_weights.items()}
-    made = search.probe.made(model, ablation="zero", sparsity=sparsity)
+    masks = {name: (logits.detach() > 0).numpy() for name, logits in on_weights.items()}
+    return _circuit(search, on_edges.detach(), masks, edges, sparsity)
+
+
+def _circuit(search: Search, logits: Tensor, masks: dict[str, Mask], edges: int | None, sparsity: float) -> Circuit:
+    """Keep the edges whose masks are likelier open than shut, or else the likeliest `edges` of them."""
+    if edges is None:
+        kept = (logits > 0).numpy()
+    else:
+        kept = first_of(strongest_first(logits.numpy(), "signed"), edges, len(logits))
+    made = search.probe.made(search.model, ablation="zero", sparsity=sparsity)
     if masks:
-        made["weights_kept"] = sum(int(m.sum()) for m in masks.values()) / sum(m.size for m in masks.values())
-    circuit = search.probe.circuit(model, logits.sigmoid().numpy(), made)
+        opened = sum(int(mask.sum()) for mask in masks.values())
+        made["weights_kept"] = opened / sum(mask.size for mask in masks.values())
+    circuit = search.probe.circuit(search.model, logits.sigmoid().numpy(), made)
     packed = {MASK_PREFIX + name: np.packbits(mask) for name, mask in masks.items()}
     return replace(circuit, kept=kept, extras={**circuit.extras, **packed})
 
 
 def straight_through(logits: Tensor, noise: torch.Generator) -> Tensor:
-    """A draw of zeros and ones that has the gradient of its Gumbel-sigmoid."""
+    """Return a draw of zeros and ones that has the gradient of its Gumbel-sigmoid."""
     soft = torch.sigmoid(logits + logistic_noise(logits, noise))
     return (soft > 0.5).to(soft) + (soft - soft.detach())
 
 
 def from_chance(out: Readout) -> Tensor:
-    """KL from a guess: among a row's answers, or if it has no wrong one, among all tokens. (P,)"""
+    """Return the KL from a guess among a row's answers, or among all tokens if it has no wrong one. (P,)"""
     contrasted = out.wrong.any(1)
     if contrasted.all():
         return _from_even_choice(out)

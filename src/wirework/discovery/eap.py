@@ -10,7 +10,8 @@ from wirework.circuit.graph import Indices
 from wirework.discovery.faithfulness import faithfulness_on, smallest_reaching
 from wirework.discovery.search import Search
 from wirework.engine.diagnostics import diagnose_scores
-from wirework.engine.score import IG_STEPS
+from wirework.engine.metrics import Metric
+from wirework.engine.score import IG_STEPS, Score
 from wirework.errors import option, warn
 
 
@@ -21,6 +22,7 @@ def eap(
     rank: str = "magnitude",
     greedy: bool = False,
 ) -> Circuit:
+    """Score every edge by the gradient at the prompt, and keep edges as `eap_ig` does."""
     return eap_ig(search, edges, faithfulness, rank, greedy, steps=0)
 
 
@@ -32,6 +34,7 @@ def eap_ig(
     greedy: bool = False,
     steps: int = IG_STEPS,
 ) -> Circuit:
+    """Score every edge, and keep the strongest `edges`, or the fewest that reach `faithfulness`, or else all."""
     model, pairs = search.model, search.probe.pairs
     scored = search.attribute(pairs, steps)
     scores = scored.sums[0].numpy() / len(pairs)
@@ -50,11 +53,18 @@ def eap_ig(
     return replace(circuit, kept=kept, made={**made, "faithfulness_reached": reached})
 
 
+def refuse_zero_gradient(metric: Metric) -> None:
+    """Refuse a metric whose gradient at the prompt is always zero."""
+    Score.for_metric(metric, "eap")
+
+
 def from_the_logits(circuit: Circuit, rank: str) -> Indices:
-    """Edges in greedy order: always the strongest one into a node that already leads to the logits."""
-    graph, strength = circuit.graph, RANKINGS[rank](circuit.scores).tolist()
+    """Return the edges in greedy order: always the strongest one into a node that already leads to the logits."""
+    graph = circuit.graph
+    strength = RANKINGS[rank](circuit.scores).tolist()
     waiting: list[tuple[float, int]] = []
-    order, joined = list[int](), set[int]()
+    order: list[int] = []
+    joined: set[int] = set()
     node = graph.logits_node
     while True:
         if node not in joined:

@@ -13,14 +13,17 @@ from wirework.engine.patch import Patch
 
 TEMPERATURE, LOW, HIGH = 2 / 3, -0.1, 1.1
 SHARE = 0.02
+"""The share of edges that is kept when no size is given."""
 ROWS = 16
+"""The rows of one step."""
 STIFFNESS = 5.0
+"""The weight of the squared gap between the expected size and the target."""
 WARM_UP = 0.7
 """The share of training over which the target shrinks from the whole graph to its size."""
 
 
 def edge_pruning(search: Search, edges: int | None = None, steps: int = 300) -> Circuit:
-    """An edge's score is the chance that its mask and its sender's are both open."""
+    """Learn the masks, and score each edge by the chance that its own and its sender's are both open."""
     model, graph = search.model, search.model.graph
     target = min(edges or math.ceil(SHARE * graph.size), graph.size)
     on_edges = torch.full((graph.size,), 3.0, requires_grad=True)  # log alpha
@@ -54,10 +57,11 @@ def edge_pruning(search: Search, edges: int | None = None, steps: int = 300) -> 
 
 
 def hard_concrete(log_alpha: Tensor, noise: torch.Generator) -> Tensor:
+    """Draw masks between zero and one, which are often exactly either."""
     soft = torch.sigmoid((log_alpha + logistic_noise(log_alpha, noise)) / TEMPERATURE)
     return (soft * (HIGH - LOW) + LOW).clamp(0, 1)
 
 
 def open_chance(log_alpha: Tensor) -> Tensor:
-    """The chance that `hard_concrete` is above zero."""
+    """Return the chance that `hard_concrete` is above zero."""
     return torch.sigmoid(log_alpha - TEMPERATURE * math.log(-LOW / HIGH))

@@ -1,75 +1,40 @@
 """Run a circuit, its complement and random ones like it, and MIB's curves (Mueller et al. 2025)."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, is_ranked, provenance, strongest_first
-from wirework.circuit.graph import Mask
-from wirework.data.example import Task
-from wirework.data.generated import DEFAULT_ROWS, TASKS
-from wirework.data.load import Data, load_task
+from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, is_ranked, strongest_first
+from wirework.circuit.graph import Indices, Mask
 from wirework.data.tokens import Pair
 from wirework.discovery.evaluation import Evaluation
 from wirework.discovery.faithfulness import ratio_interval, require_gap
-from wirework.discovery.resampling import RESAMPLE, classes_of, resample, with_partners
+from wirework.discovery.resampling import RESAMPLE, agreed_column, classes_of, resample
 from wirework.discovery.search import Search
 from wirework.engine.diagnostics import chance, diagnose_task
 from wirework.engine.metrics import Metric, Readout, kl
-from wirework.errors import option, warn
-from wirework.inputs.options import Options
 from wirework.model.masks import stored_masks
 
 SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]
+"""The sizes along a curve, as shares of the graph's edges."""
 DRAWS = 3
+"""A random run is the mean of so many draws."""
+
+Runs = dict[Any, list[Mask]]
+"""The masks of each run, which are averaged over. A run's key is its name, a (ranking, size), or an edge to cut."""
+Curve = dict[str, list[float]]
 
 
-def is_built_in(data: Data) -> bool:
-    """Whether the data is a task that makes as many rows as are asked for."""
-    return isinstance(data, str) and data in TASKS
+class Measured(NamedTuple):
+    """What one run gives on each row. (P,) each"""
 
-
-def own_ablation(circuit: Circuit) -> str:
-    """The ablation that the circuit was found under."""
-    made = provenance(circuit)
-    return RESAMPLE if made.agree_on else made.ablation
-
-
-def agreed_column(circuit: Circuit) -> str:
-    return provenance(circuit).agree_on or "answer"
-
-
-def rows_to_resample(circuit: Circuit, data: Data, options: Options) -> tuple[Task, bool | None, list[str]]:
-    """As `unseen_rows`, with any note. The limit is applied last, so that every row keeps one that agrees with it."""
-    pool = max(options.limit or 0, DEFAULT_ROWS) if is_built_in(data) else None
-    task, held_out = unseen_rows(circuit, data, replace(options, limit=pool))
-    task, notes = with_partners(task, agreed_column(circuit), options.limit, options.seed)
-    return task, held_out, notes
-
-
-def unseen_rows(circuit: Circuit, data: Data, options: Options) -> tuple[Task, bool | None]:
-    """The rows that the circuit was not found on, and whether there were any."""
-    if "seen" not in circuit.extras:
-        return options.task(data), None
-    seen = set(circuit.extras["seen"].tolist())
-    if is_built_in(data):
-        options = replace(options, limit=(limit := options.limit or DEFAULT_ROWS))
-        whole = replace(options, limit=limit + len(seen)).task(data)
-    else:
-        whole = replace(options, limit=None).task(data)
-    fresh = tuple(row for row in whole.examples if row.mark not in seen)
-    held_out = len(fresh) > 1
-    if not held_out:
-        warn(
-            "The circuit was found on these same rows, which flatters it. Evaluate on others, or find with "
-            f"{option('limit')}."
-        )
-    task = replace(whole, examples=fresh) if held_out else whole
-    return load_task(task, limit=options.limit, seed=options.seed), held_out
+    loss: Scores
+    kl: Scores
+    correct: Scores
+    exact_loss: Scores
 
 
 def evaluate(
@@ -79,106 +44,133 @@ def evaluate(
     exact: Sequence[int],
     exact_metric: Metric,
     held_out: bool | None,
-    notes: list[str],
+    notes: Sequence[str],
 ) -> Evaluation:
-    graph, random = circuit.graph, np.random.default_rng(search.seed)
-    everything, sizes = np.ones(graph.size, bool), [int(share * graph.size) for share in SHARES]
+    """Run the circuit and its controls on the search's rows, and cut each of the `exact` edges alone."""
+    graph, pairs = circuit.graph, search.probe.pairs
+    random = np.random.default_rng(search.seed)
     shuffles = [random.permutation(graph.size) for _ in range(DRAWS)]
-    orders = {rank: [strongest_first(circuit.scores, rank)] for rank in ("signed", "magnitude")} | {"random": shuffles}
-    orders = orders if is_ranked(circuit) else {}
-    alike = [first_of(order, len(circuit), graph.size) for order in shuffles]
-    rest = complement_of(circuit)
-    # Each name has one mask, or several to average over.
-    wanted: dict[Any, list[Mask]] = {
-        "circuit": [circuit.kept],
-        "random": alike,
-        "complement": [rest],
-        "random complement": [~first_of(order, int((~rest).sum()), graph.size) for order in shuffles],
-        "full": [everything],
-        "empty": [~everything],
-    }
-    runs = list(wanted)
-    for rank, own in orders.items():
-        wanted |= {(rank, size): [graph.trim(first_of(order, size, graph.size)) for order in own] for size in sizes}
-    wanted |= {edge: [np.arange(graph.size) != edge] for edge in exact}
+    sizes = [int(share * graph.size) for share in SHARES]
+    controls = _controls(circuit, shuffles)
+    rankings = _rankings(circuit, shuffles)
+    runs = dict(controls)
+    for rank, orders in rankings.items():
+        for size in sizes:
+            runs[rank, size] = [graph.trim(first_of(order, size, graph.size)) for order in orders]
+    for edge in exact:
+        runs[edge] = [np.arange(graph.size) != edge]
 
-    # Each name gets (4, P) figures: the loss, KL, success and the exact metric.
-    pairs = search.probe.pairs
+    settings = {"ablation": ablation}
     if ablation == RESAMPLE:
-        resampled = resample(search, pairs, classes_of(search.probe.task, agreed_column(circuit), search.seed))
-        rows = _run(search, resampled.pairs, circuit, wanted, "interchange", exact_metric)
+        settings["agree_on"] = agreed_column(circuit)
+        resampled = resample(search, pairs, classes_of(search.probe.task, settings["agree_on"], search.seed))
+        measured = _measure(search, resampled.pairs, circuit, runs, "interchange", exact_metric)
         full = resampled.original  # the whole graph recovers it only if the column decides the answer
     else:
-        rows = _run(search, pairs, circuit, wanted, ablation, exact_metric)
-        full = rows["full"][0]
-    empty = rows["empty"][0]
-    notes = [*notes, *require_gap(full.mean(), empty.mean(), search.metric.name)]
-    notes += diagnose_task(search.model, pairs, torch.from_numpy(rows["full"][2]), None)
-
-    def figures(name: Any) -> dict[str, float]:
-        loss, divergence, accuracy, _ = rows[name].mean(1).tolist()
-        faithfulness = float((loss - empty.mean()) / (full - empty).mean())
-        edges = float(np.mean([mask.sum() for mask in wanted[name]]))
-        return {
-            "edges": edges,
-            "faithfulness": faithfulness,
-            "kl": divergence,
-            "accuracy": accuracy,
-            "loss": loss,
-        }
-
-    points = {rank: [figures((rank, size)) for size in sizes] for rank in orders}
-    curves = {rank: {key: [point[key] for point in own] for key in own[0]} for rank, own in points.items()}
-
-    def area(rank: str, height: Callable[[Scores], Scores]) -> float | None:
-        return float(np.trapezoid(height(np.array(curves[rank]["faithfulness"])), SHARES)) if curves else None
-
-    how = {"ablation": ablation}
-    if ablation == RESAMPLE:
-        how["agree_on"] = agreed_column(circuit)
+        measured = _measure(search, pairs, circuit, runs, ablation, exact_metric)
+        full = measured["full"].loss
     if exact:
-        how["exact_metric"] = exact_metric.name
+        settings["exact_metric"] = exact_metric.name
+    empty = measured["empty"].loss
+    notes = [*notes, *require_gap(full.mean(), empty.mean(), search.metric.name)]
+    notes += diagnose_task(search.model, pairs, torch.from_numpy(measured["full"].correct), None)
+
+    figures = {key: _figures(measured[key], masks, full, empty) for key, masks in runs.items()}
+    curves = {rank: _curve([figures[rank, size] for size in sizes]) for rank in rankings}
     return Evaluation(
         circuit=circuit,
         rows=len(full),
         held_out=held_out,
-        faithfulness=figures("circuit")["faithfulness"],
-        interval=ratio_interval(rows["circuit"][0] - empty, full - empty),
-        cpr=area("signed", np.positive),
-        cmd=area("magnitude", lambda f: abs(1 - f)),
-        random_cpr=area("random", np.positive),
-        random_cmd=area("random", lambda f: abs(1 - f)),
-        runs={name: figures(name) for name in runs},
+        faithfulness=figures["circuit"]["faithfulness"],
+        interval=ratio_interval(measured["circuit"].loss - empty, full - empty),
+        cpr=_cpr(curves.get("signed")),
+        cmd=_cmd(curves.get("magnitude")),
+        random_cpr=_cpr(curves.get("random")),
+        random_cmd=_cmd(curves.get("random")),
+        runs={name: figures[name] for name in controls},
         curves=curves,
         shares=SHARES,
         exact=[
             {
-                "edge": graph.edge_name(e),
-                "score": float(circuit.scores[e]),
-                "exact": float((rows[e][3] - rows["full"][3]).mean()),
+                "edge": graph.edge_name(edge),
+                "score": float(circuit.scores[edge]),
+                "exact": float((measured[edge].exact_loss - measured["full"].exact_loss).mean()),
             }
-            for e in exact
+            for edge in exact
         ],
-        made=search.probe.made(search.model, notes, **how),
+        made=search.probe.made(search.model, notes, **settings),
         chance=chance(pairs),
     )
 
 
-def _run(
-    search: Search, pairs: Sequence[Pair], circuit: Circuit, wanted: dict[Any, list[Mask]], ablation: str, more: Metric
-) -> dict[Any, Scores]:
+def _controls(circuit: Circuit, shuffles: Sequence[Indices]) -> Runs:
+    """Return the circuit's own run, and those that it is set beside."""
+    size = circuit.graph.size
+    complement = complement_of(circuit)
+    return {
+        "circuit": [circuit.kept],
+        "random": [first_of(order, len(circuit), size) for order in shuffles],
+        "complement": [complement],
+        "random complement": [~first_of(order, int((~complement).sum()), size) for order in shuffles],
+        "full": [np.ones(size, bool)],
+        "empty": [np.zeros(size, bool)],
+    }
+
+
+def _rankings(circuit: Circuit, shuffles: Sequence[Indices]) -> dict[str, Sequence[Indices]]:
+    """Return the orders of edges that each curve follows. A list of heads has no curves."""
+    if not is_ranked(circuit):
+        return {}
+    return {
+        "signed": [strongest_first(circuit.scores, "signed")],
+        "magnitude": [strongest_first(circuit.scores, "magnitude")],
+        "random": shuffles,
+    }
+
+
+def _measure(
+    search: Search, pairs: Sequence[Pair], circuit: Circuit, runs: Runs, ablation: str, exact_metric: Metric
+) -> dict[Any, Measured]:
     """Run each distinct mask once. Masks over weights belong to the circuit's own run alone."""
     on_weights = stored_masks(search.model, circuit.extras)
 
-    def key(name: Any, mask: Mask) -> tuple[bytes, bool]:
-        return np.packbits(mask).tobytes(), name == "circuit" and bool(on_weights)
+    def identity(key: Any, mask: Mask) -> tuple[bytes, bool]:
+        return np.packbits(mask).tobytes(), key == "circuit" and bool(on_weights)
 
     def measure(out: Readout) -> Tensor:
         loss = search.metric.loss(out)
-        return torch.stack([loss, kl(out), out.correct.to(loss), more.loss(out)], 1)
+        return torch.stack([loss, kl(out), out.correct.to(loss), exact_metric.loss(out)], 1)
 
-    distinct = {key(name, mask): mask for name, masks in wanted.items() for mask in masks}
-    masks = [on_weights if own else {} for _, own in distinct]
-    values = search.patch(pairs, list(distinct.values()), measure, masks=masks, ablation=ablation)
-    found = dict(zip(distinct, values.double().mT.numpy(), strict=True))
-    return {name: np.mean([found[key(name, mask)] for mask in masks], 0) for name, masks in wanted.items()}
+    distinct = {identity(key, mask): mask for key, masks in runs.items() for mask in masks}
+    weight_masks = [on_weights if masks_weights else {} for _, masks_weights in distinct]
+    values = search.patch(pairs, list(distinct.values()), measure, masks=weight_masks, ablation=ablation)
+    found = dict(zip(distinct, values.double().mT.numpy(), strict=True))  # (4, P) each
+    return {key: Measured(*np.mean([found[identity(key, mask)] for mask in masks], 0)) for key, masks in runs.items()}
+
+
+def _figures(measured: Measured, masks: Sequence[Mask], full: Scores, empty: Scores) -> dict[str, float]:
+    return {
+        "edges": float(np.mean([mask.sum() for mask in masks])),
+        "faithfulness": float((measured.loss.mean() - empty.mean()) / (full - empty).mean()),
+        "kl": float(measured.kl.mean()),
+        "accuracy": float(measured.correct.mean()),
+        "loss": float(measured.loss.mean()),
+    }
+
+
+def _curve(points: Sequence[Mapping[str, float]]) -> Curve:
+    return {figure: [point[figure] for point in points] for figure in points[0]}
+
+
+def _cpr(curve: Curve | None) -> float | None:
+    """Return the area under the curve of faithfulness."""
+    if curve is None:
+        return None
+    return float(np.trapezoid(curve["faithfulness"], SHARES))
+
+
+def _cmd(curve: Curve | None) -> float | None:
+    """Return the area between the curve of faithfulness and 1."""
+    if curve is None:
+        return None
+    return float(np.trapezoid(np.abs(1 - np.array(curve["faithfulness"])), SHARES))

@@ -10,35 +10,57 @@ from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import ShownAsText, table
 
-_HEADER = ["", "edges", "faithfulness", "kl", "accuracy"]
+Table = tuple[list[str], list[list[str]]]
+"""A header, and rows of cells."""
+
 _SEEN = {True: "", False: " These rows were used to find it.", None: " It may have been found on these rows."}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(ShownAsText):
+    """How much of the model's behaviour a circuit keeps, beside controls.
+
+    Attributes:
+        circuit: The circuit that was run.
+        rows: The number of rows that it was run on.
+        held_out: Whether none of the rows was used to find the circuit. It is None for one made elsewhere.
+        faithfulness: (circuit - empty) / (full - empty) on the metric.
+        interval: A 95% interval for the faithfulness, from the spread over rows.
+        cpr: The area under the curve of faithfulness by size, where higher is better. A list of heads ranks no
+            edges, so it has no curves, and this and the next three are None.
+        cmd: The area between that curve and 1, where lower is better.
+        random_cpr: The CPR of edges in a random order.
+        random_cmd: The CMD of edges in a random order.
+        runs: The `edges`, `faithfulness`, `kl`, `accuracy` and `loss` of `circuit`, `random`, `complement`,
+            `random complement`, `full` and `empty`. The random ones are means over several draws.
+        curves: Those five figures at each of `shares`, for the `signed`, `magnitude` and `random` rankings.
+        shares: The sizes along a curve, as shares of the graph's edges.
+        exact: For each chosen `edge`, the circuit's `score`, and the `exact` rise in loss when it alone is cut.
+        made: The model, data, settings and notes of the run.
+        chance: The accuracy of guessing among each row's answers, which is 0 without wrong ones. Older files lack it.
+
+    Example:
+        >>> circuit = ww.find(model, "ioi", edges=20, limit=8)
+        >>> result = ww.evaluate(circuit, "ioi", limit=8)
+        >>> result.runs["circuit"]["edges"]
+        20.0
+    """
+
     circuit: Circuit
     rows: int
     held_out: bool | None
-    """Whether none of the rows was used to find the circuit. Unknown for one made elsewhere."""
     faithfulness: float
     interval: tuple[float, float]
-    """A 95% interval for the faithfulness, from the spread over rows."""
     cpr: float | None
-    """A list of heads ranks no edges, so it has none of these four, and no curves."""
     cmd: float | None
     random_cpr: float | None
     random_cmd: float | None
     runs: Mapping[str, Mapping[str, float]]
-    """Edges, faithfulness, kl, accuracy and loss of: `circuit`, `random`, `complement`,
-    `random complement`, `full` and `empty`. The random ones are means over several draws."""
     curves: Mapping[str, Mapping[str, list[float]]]
-    """For `signed`, `magnitude` and `random` rankings: at each of `shares`, the same figures."""
     shares: list[float]
     exact: list[Mapping[str, Any]]
-    """For chosen edges: `edge`, the circuit's `score`, and the `exact` rise in loss when it alone is cut."""
     made: Mapping[str, Any]
     chance: float | None = None
-    """The accuracy of guessing among each row's answers, which is 0 without wrong ones. Unknown in older files."""
 
     @property
     def by_accuracy(self) -> bool:
@@ -47,7 +69,8 @@ class Evaluation(ShownAsText):
 
     @property
     def finding(self) -> str:
-        rows = f"{self.rows} {'held-out ' if self.held_out else ''}rows"
+        """The result in a sentence or two."""
+        rows = f"{self.rows} held-out rows" if self.held_out else f"{self.rows} rows"
         seen = _SEEN[self.held_out]
         if self.by_accuracy:
             circuit, complement, full = (self.runs[name]["accuracy"] for name in ("circuit", "complement", "full"))
@@ -77,46 +100,42 @@ class Evaluation(ShownAsText):
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Return every attribute but the circuit, as `wirework evaluate --json` prints them."""
         return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "circuit"}
 
-    def tables(self) -> dict[str, tuple[list[str], list[list[str]]]]:
-        runs = [
-            [
-                name,
-                f"{run['edges']:,.0f}",
-                f"{run['faithfulness']:z.2f}",
-                f"{run['kl']:z.3f}",
-                f"{run['accuracy']:.2f}",
-            ]
-            for name, run in self.runs.items()
+    def tables(self) -> dict[str, Table]:
+        """Return the header and rows of the table `runs`, and of `curves` and `exact` where there are any."""
+        tables = {"runs": self._runs_table()}
+        if self.curves:
+            tables["curves"] = self._curves_table()
+        if self.exact:
+            tables["exact"] = self._exact_table()
+        return tables
+
+    def _runs_table(self) -> Table:
+        formats = {"edges": ",.0f", "faithfulness": "z.2f", "kl": "z.3f", "accuracy": ".2f"}
+        rows = [
+            [name, *(format(run[figure], spec) for figure, spec in formats.items())] for name, run in self.runs.items()
         ]
+        return ["", *formats], rows
+
+    def _curves_table(self) -> Table:
         areas: dict[str, list[float | None]] = {
             "signed": [self.cpr, None],
             "magnitude": [None, self.cmd],
             "random": [self.random_cpr, self.random_cmd],
         }
-        curves = [
-            [
-                name,
-                *(f"{f:z.2f}" for f in curve["faithfulness"]),
-                *("" if a is None else f"{a:.3f}" for a in areas[name]),
-            ]
-            for name, curve in self.curves.items()
-        ]
-        tables = {
-            "runs": (_HEADER, runs),
-            "curves": (
-                ["faithfulness by ranking", *(f"{100 * s:g}%" for s in self.shares), "CPR", "CMD"],
-                curves,
-            ),
-        }
-        if not curves:
-            del tables["curves"]
-        if self.exact:
-            exact = [[row["edge"], f"{row['score']:+.4g}", f"{row['exact']:+.4g}"] for row in self.exact]
-            score = "chance that its mask is open" if provenance(self.circuit).is_learned else "score"
-            tables["exact"] = (["edge", score, f"rise in {self.made.get('exact_metric', 'loss')} when cut"], exact)
-        return tables
+        rows = []
+        for rank, curve in self.curves.items():
+            points = [f"{point:z.2f}" for point in curve["faithfulness"]]
+            totals = ["" if area is None else f"{area:.3f}" for area in areas[rank]]
+            rows.append([rank, *points, *totals])
+        return ["faithfulness by ranking", *(f"{100 * share:g}%" for share in self.shares), "CPR", "CMD"], rows
+
+    def _exact_table(self) -> Table:
+        score = "chance that its mask is open" if provenance(self.circuit).is_learned else "score"
+        rows = [[row["edge"], f"{row['score']:+.4g}", f"{row['exact']:+.4g}"] for row in self.exact]
+        return ["edge", score, f"rise in {self.made.get('exact_metric', 'loss')} when cut"], rows
 
     def __repr__(self) -> str:
         return "\n\n".join([self.finding, *(table(*content) for content in self.tables().values())])

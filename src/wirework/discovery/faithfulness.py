@@ -25,16 +25,15 @@ def require_gap(full: float, empty: float, metric: str) -> list[str]:
         )
     if full < empty:
         return []
-    note = (
+    note = warn(
         f"The model does better on {metric} with every edge cut ({empty:.3g}) than whole ({full:.3g}), so "
         "faithfulness here is the share of that harm which a circuit reproduces."
     )
-    warn(note)
     return [note]
 
 
 def faithfulness_on(search: Search, pairs: Sequence[Pair]) -> Faithfulness:
-    """A function that runs circuits on these pairs."""
+    """Return a function that gives the faithfulness of circuits on these pairs."""
 
     def losses(masks: Sequence[Mask]) -> list[float]:
         return search.patch(pairs, masks, search.metric.loss).mean(1).tolist()
@@ -46,26 +45,31 @@ def faithfulness_on(search: Search, pairs: Sequence[Pair]) -> Faithfulness:
 
 
 def ratio_interval(above: Scores, below: Scores) -> tuple[float, float]:
-    """A 95% interval for mean(above) / mean(below), by the delta method."""
-    ratio, rows = above.mean() / below.mean(), len(above)
-    margin = stats.t.ppf(0.975, rows - 1) * stats.sem(above - ratio * below) / abs(below.mean())
+    """Return a 95% interval for mean(above) / mean(below), by the delta method."""
+    ratio = above.mean() / below.mean()
+    margin = stats.t.ppf(0.975, len(above) - 1) * stats.sem(above - ratio * below) / abs(below.mean())
     return float(ratio - margin), float(ratio + margin)
 
 
 def smallest_reaching(
     faithfulness: Faithfulness, order: Indices, target: float, slack: float = 0
 ) -> tuple[Mask, float]:
-    """The shortest start of `order` that reaches the target, with its faithfulness.
+    """Return the shortest start of `order` that reaches the target, with its faithfulness.
 
     Faithfulness need not rise with size, so this narrows down on the first rise past the target that a
     geometric grid sees. The size before the one returned, or one within the share `slack`, is known to fall short.
     """
-    short, enough, reached = 0, len(order), faithfulness([first_of(order, len(order), len(order))])[0]
+
+    def masks_of(sizes: Sequence[int]) -> list[Mask]:
+        return [first_of(order, size, len(order)) for size in sizes]
+
+    short, enough = 0, len(order)
+    (reached,) = faithfulness(masks_of([enough]))
     ways = 2 * WAYS
     while enough - short > max(1, slack * enough):
         sizes = np.unique(np.geomspace(short + 1, enough, ways + 1)[:-1].round().astype(int))
         sizes = sizes[sizes < enough].tolist()
-        for size, value in zip(sizes, faithfulness([first_of(order, n, len(order)) for n in sizes]), strict=True):
+        for size, value in zip(sizes, faithfulness(masks_of(sizes)), strict=True):
             if value >= target:
                 enough, reached = size, value
                 break

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wirework.circuit.circuit import RANKINGS, Circuit
+from wirework.data.example import Task
 from wirework.discovery.acdc import acdc
 from wirework.discovery.discogp import discogp, first_discogp
-from wirework.discovery.eap import eap, eap_ig
+from wirework.discovery.eap import eap, eap_ig, refuse_zero_gradient
 from wirework.discovery.edge_pruning import edge_pruning
-from wirework.discovery.scrubbing import scrubbing
+from wirework.discovery.scrubbing import refuse_kl, require_agreeing, scrubbing
 from wirework.discovery.search import Search
 from wirework.discovery.settings import MethodSettings
 from wirework.engine.metrics import Metric
-from wirework.engine.score import Score
-from wirework.errors import InputError, choose
+from wirework.errors import InputError, choose, option
 from wirework.inputs.declared import require_valid, settings_of
 
 
@@ -31,28 +31,38 @@ class Method:
     """The metric used in place of `metric` where every row has a wrong answer."""
     rows: int | None = None
     """How many rows of a built-in task it takes without a limit, if not the usual number."""
+    by_gradient: bool = False
+    """Whether it ranks edges by attribution, which is a poor guide on some graphs."""
+    diagnoses_itself: bool = False
+    """Whether its own pass shows a task that the model cannot do, so that `find` need not look first."""
+    check_metric: Callable[[Metric], None] | None = None
+    """Refuses a metric that it cannot use."""
+    check_rows: Callable[[Task, Mapping[str, Any], int], None] | None = None
+    """Refuses rows that it cannot use under these settings and this seed, before any weights load."""
     first_release: "Method | None" = None
     """The method as release 0.1.0 had it, if that differs. It finishes the searches that it began."""
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return {p.name: p.default for p in list(inspect.signature(self.function).parameters.values())[1:]}
+        """The settings that its function takes, with their defaults."""
+        _search, *parameters = inspect.signature(self.function).parameters.values()
+        return {parameter.name: parameter.default for parameter in parameters}
 
     def settings(self, given: Mapping[str, Any], metric: Metric) -> dict[str, Any]:
-        """The method's settings in full, once those given are known to apply and to make sense."""
+        """Return the method's settings in full, once those given are known to apply and to make sense."""
         if foreign := sorted(given.keys() - self.defaults.keys()):
             raise InputError(f"{self.name} does not take {foreign[0]}. It takes: {', '.join(self.defaults)}.")
         require_valid(MethodSettings, given)
         settings = self.defaults | dict(given)
         if "faithfulness" in given and ("edges" in given or given["faithfulness"] > 1):
-            raise InputError("Give either edges, or a faithfulness of at most 1.")
-        if given.get("greedy") and not given.keys() & {"edges", "faithfulness"}:
-            raise InputError("greedy needs edges or faithfulness, to know when to stop.")
+            raise InputError(f"Give either {option('edges')}, or a {option('faithfulness')} of at most 1.")
+        if given.get("greedy") and not gives_size(given):
+            raise InputError(
+                f"{option('greedy')} needs {option('edges')} or {option('faithfulness')}, to know when to stop."
+            )
         choose(RANKINGS, settings.get("rank", "magnitude"), "ranking")
-        if self.function is eap:
-            Score.for_metric(metric, "eap")
-        if self.function is scrubbing and metric.name == "kl":
-            raise InputError("scrubbing scores other rows' prompts against this row's answer, which kl ignores.")
+        if self.check_metric:
+            self.check_metric(metric)
         return settings
 
     def __call__(self, search: Search, settings: Mapping[str, Any]) -> Circuit:
@@ -61,11 +71,16 @@ class Method:
         return replace(circuit, made={**circuit.made, "method": self.name, **stated})
 
 
+def gives_size(given: Mapping[str, Any]) -> bool:
+    """Return whether these settings say how many edges to keep."""
+    return "edges" in given or "faithfulness" in given
+
+
 METHODS = {
     method.name: method
     for method in (
-        Method("eap", eap, "nll"),
-        Method("eap-ig", eap_ig, "nll"),
+        Method("eap", eap, "nll", by_gradient=True, diagnoses_itself=True, check_metric=refuse_zero_gradient),
+        Method("eap-ig", eap_ig, "nll", by_gradient=True, diagnoses_itself=True),
         Method("acdc", acdc, "kl", shared=False),
         Method("edge-pruning", edge_pruning, "kl", shared=False),
         Method(
@@ -77,7 +92,7 @@ METHODS = {
             rows=512,
             first_release=Method("discogp", first_discogp, "nll", shared=False),
         ),
-        Method("scrubbing", scrubbing, "nll"),
+        Method("scrubbing", scrubbing, "nll", by_gradient=True, check_metric=refuse_kl, check_rows=require_agreeing),
     )
 }
 SETTINGS = settings_of(MethodSettings)

@@ -21,10 +21,13 @@ class PreparedBatches:
     """Runs jobs within the token budget. When memory runs out, what was kept is let go and the budget is lowered."""
 
     def __init__(self, search: Search, ablation: str) -> None:
-        self.model, self.runtime, self.span = search.model, search.runtime, ABLATIONS[ablation]
+        self.model = search.model
+        self.runtime = search.runtime
+        self.span = ABLATIONS[ablation]
         self.prepare = preparer(search.model, search.pairs, ablation, search.runtime, clean=search.metric.name == "kl")
         self.kept: dict[tuple[int, ...], Patch] = {}
-        self.held, self.room = 0, KEPT_SHARE * free_bytes(search.model.device)
+        self.kept_bytes = 0
+        self.room = KEPT_SHARE * free_bytes(search.model.device)
 
     def each(self, pairs: Sequence[Pair], job: Callable[[Patch], T]) -> Iterator[tuple[list[Pair], T]]:
         """Yield each batch of some of the search's pairs, with the job's result. A job may be tried again."""
@@ -36,7 +39,8 @@ class PreparedBatches:
             return job(self._batch(part))
         except (RuntimeError, MemoryError):  # `each_batch` tells which of these mean that memory ran out
             self.kept.clear()
-            self.held, self.room = 0, self.held / 2
+            self.room = self.kept_bytes / 2
+            self.kept_bytes = 0
             if len(part) > 1:
                 tokens = sum(tokens_of(self.model, pair, self.span) for pair in part)
                 self.runtime = replace(self.runtime, batch_tokens=max(int(tokens / 2), 1))
@@ -50,7 +54,7 @@ class PreparedBatches:
         if key in self.kept:
             return self.kept[key]
         batch = self.prepare(part)
-        if len(self.kept) < KEPT_BATCHES and self.held + batch.nbytes <= self.room:
+        if len(self.kept) < KEPT_BATCHES and self.kept_bytes + batch.nbytes <= self.room:
             self.kept[key] = batch
-            self.held += batch.nbytes
+            self.kept_bytes += batch.nbytes
         return batch

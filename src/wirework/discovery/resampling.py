@@ -1,11 +1,12 @@
 """Rows that stand in for one another because they agree on a column, as `scrubbing` needs them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wirework.circuit.circuit import Scores
+from wirework.circuit.circuit import Circuit, Scores, provenance
 from wirework.data.example import Task
 from wirework.data.subtasks import labels
 from wirework.data.tokens import Pair
@@ -19,6 +20,11 @@ FEWEST, PLENTY = 4, 32
 
 Classes = Sequence[Sequence[int]]
 """The numbers of the rows that have each value of a column."""
+
+
+def agreed_column(circuit: Circuit) -> str:
+    """Return the column that rows must agree on when this circuit is resampled."""
+    return provenance(circuit).agree_on or "answer"
 
 
 def classes_of(task: Task, column: str, seed: int) -> Classes:
@@ -36,7 +42,7 @@ def _partnered(classes: Classes) -> int:
 
 
 def _needed(classes: Classes) -> int:
-    half = -(-sum(map(len, classes)) // 2)
+    half = math.ceil(sum(map(len, classes)) / 2)
     return max(FEWEST, min(half, PLENTY))
 
 
@@ -46,7 +52,8 @@ def can_resample(classes: Classes) -> bool:
 
 def require_partners(task: Task, column: str, seed: int, advice: str) -> Classes:
     """Return the task's classes, or refuse rows that cannot be resampled."""
-    classes, rows = classes_of(task, column, seed), len(task.examples)
+    classes = classes_of(task, column, seed)
+    rows = len(task.examples)
     if len(classes) == 1 and rows > 1:
         raise InputError(f"All {rows} rows agree on {column}, so an agreeing row is no better than any. {advice}")
     if not can_resample(classes):
@@ -58,11 +65,11 @@ def require_partners(task: Task, column: str, seed: int, advice: str) -> Classes
 
 
 def with_partners(task: Task, column: str, limit: int | None, seed: int) -> tuple[Task, list[str]]:
-    """Choose up to `limit` rows, each of which agrees with another that is chosen. Returns them with any note."""
+    """Choose up to `limit` rows, each of which agrees with another that is chosen. Return them with any note."""
     advice = f"Give more rows, or {option('ablation', 'interchange')}."
     classes = require_partners(task, column, seed, advice)
     random = np.random.default_rng(seed)
-    shuffled = [random.permutation(classes[n]).tolist() for n in random.permutation(len(classes))]
+    shuffled = [random.permutation(classes[number]).tolist() for number in random.permutation(len(classes))]
     shuffled = [members for members in shuffled if len(members) > 1]
     wanted = min(limit or len(task.examples), len(task.examples))
     # Two of each class come first, so that a small limit leaves no row alone.
@@ -100,7 +107,8 @@ def resample(search: Search, pairs: Sequence[Pair], classes: Classes) -> Resampl
         order = random.permutation(rows).tolist()
         return dict(zip(order, [*order[1:], order[0]], strict=True))
 
-    by_row, strangers = {pair.row: pair for pair in pairs}, passed_round([pair.row for pair in pairs])
+    by_row = {pair.row: pair for pair in pairs}
+    strangers = passed_round([pair.row for pair in pairs])
     if can_resample(classes):
         classes = [members for members in classes if len(members) > 1]
     lenders = {row: lender for members in classes for row, lender in passed_round(members).items()}
@@ -114,7 +122,7 @@ def resample(search: Search, pairs: Sequence[Pair], classes: Classes) -> Resampl
 
 
 def standing_in(pair: Pair, kept: Pair, cut: Pair) -> Pair:
-    """The pair with one row's prompt on its kept edges and another's on its cut ones.
+    """Return the pair with one row's prompt on its kept edges and another's on its cut ones.
 
     A row that stands in for itself keeps its own counterfactual if it draws its twin.
     """

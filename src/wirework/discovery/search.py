@@ -1,7 +1,7 @@
 """What every method is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,10 @@ class Search:
     def pairs(self) -> Sequence[Pair]:
         return self.metric.fit(self.probe.pairs)
 
+    def with_notes(self, notes: Sequence[str]) -> "Search":
+        """Return the search whose circuit will carry these notes too."""
+        return replace(self, probe=replace(self.probe, notes=[*self.probe.notes, *notes]))
+
     def attribute(self, pairs: Sequence[Pair], steps: int, resumable: bool = True) -> Scored:
         """Score the edges. A method that keeps a state of its own must not make this `resumable` too."""
         runtime = self.runtime if resumable else self.runtime.unsaved()
@@ -48,5 +52,6 @@ class Search:
         return diagnose_task(self.model, pairs, full[:, 1], (empty - full)[:, 0].mean().item())
 
     def patch(self, pairs: Sequence[Pair], kept: Sequence[Mask], measure: Measure, **more: Any) -> Tensor:
+        """Return a measure of every pair under each mask of edges. -> (masks, P, ...)"""
         weights = [torch.from_numpy(mask) for mask in kept]
         return patch(self.model, pairs, weights, measure, self.runtime, **more)

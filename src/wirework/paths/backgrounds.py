@@ -12,11 +12,12 @@ from wirework.store.arrays import Arrays
 
 
 def own(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
+    """Return the background that each sample came with."""
     return [sample.background for sample in samples]
 
 
 def continued(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
-    """The authors': the last token gives way to the model's own likeliest other token at that place."""
+    """Replace each last token by the model's likeliest other token at that place, as the paper's authors do."""
     stems = [sample.original[:-1] or sample.original for sample in samples]
 
     def likeliest() -> Arrays:
@@ -31,8 +32,10 @@ def continued(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
 
 
 def shuffled(cache: JobCache, samples: Sequence[Sample]) -> list[Tokens]:
-    """The same tokens in another order, where there is one."""
-    random, start, texts = Random(f"shuffled {cache.seed}"), cache.encoder.start, []
+    """Return each sample's tokens in another order, where there is one."""
+    random = Random(f"shuffled {cache.seed}")
+    start = cache.encoder.start
+    texts = []
     for sample in samples:
         body = order = sample.original[len(start) :]
         while order == body and len(set(body)) > 1:

@@ -13,7 +13,7 @@ from wirework.paths.job_cache import JobCache
 def checkpoints_of(
     model: Source, names: Sequence[str], base: str | None, common: Options, notes: list[str]
 ) -> list[Checkpoint]:
-    """In step order, after the base. One of another shape is refused before any weights load."""
+    """Return the base and then the checkpoints by step. One of another shape is refused before any weights load."""
     if not names:
         if base is not None:
             raise InputError(
@@ -24,14 +24,18 @@ def checkpoints_of(
     if not found:
         raise InputError(f"There is no whole checkpoint in {', '.join(names)}.")
     notes += [f"{name} is half-written, and was passed over." for name in unfinished]
-    found = found if base is None else [Checkpoint(base, 0), *found]
+    if base is not None:
+        found = [Checkpoint(base, 0), *found]
 
     def shape(source: Source) -> tuple[int, ...]:
         config = load_config(source, common.family)
         return config.num_hidden_layers, config.num_attention_heads, config.hidden_size, config.vocab_size
 
     for checkpoint in found:
-        if checkpoint.base() is None and (own := shape(checkpoint.folder(weights=False))) != shape(model):
+        if checkpoint.base() is not None:
+            continue  # an adapter has no shape of its own
+        own = shape(checkpoint.folder(weights=False))
+        if own != shape(model):
             raise InputError(
                 f"{checkpoint.name} is no checkpoint of {name_of(model)}: its layers, heads, width and vocabulary "
                 f"are {own}, not {shape(model)}."
@@ -42,10 +46,11 @@ def checkpoints_of(
 def checkpoint_caches(
     cache: JobCache, series: Sequence[Checkpoint], base: str | None, common: Options
 ) -> Iterator[tuple[str, int | None, JobCache]]:
-    """One checkpoint at a time, where the model is and in its precision."""
-    place, precision = common.runtime.device or str(cache.model.device), cache.identity["dtype"]
+    """Yield each checkpoint's name, step and cache. It is loaded on the model's device and in its precision."""
+    device = common.runtime.device or str(cache.model.device)
+    dtype = cache.identity["dtype"]
     for checkpoint in series:
-        loaded = load_checkpoint(checkpoint, cache.encoder.tokenizer, base, place, precision, common.family)
+        loaded = load_checkpoint(checkpoint, cache.encoder.tokenizer, base, device, dtype, common.family)
         model = common.for_loaded().model(loaded.module, cache.encoder.tokenizer)
         if model.graph != cache.model.graph:
             raise InputError(f"{checkpoint.name} has {model.graph}, and {cache.model.name} has {cache.model.graph}.")

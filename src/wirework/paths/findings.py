@@ -14,7 +14,7 @@ KEY_RECEIVER, EXAMPLES, BINS = 10, 5, 10
 
 
 def key_receivers(skills: Mapping[str, SkillPaths]) -> dict[str, list[dict[str, Any]]]:
-    """Table 3: the nodes at which more than ten paths end, and the simpler skills that have them too."""
+    """Return the nodes at which over ten paths end, and the simpler skills that have them too (Table 3)."""
     found: dict[str, list[dict[str, Any]]] = {}
     for name, skill in skills.items():
         chains, nodes = skill.whole, skill.graph.nodes
@@ -35,35 +35,43 @@ def key_receivers(skills: Mapping[str, SkillPaths]) -> dict[str, list[dict[str, 
 
 
 def densities(skill: SkillPaths) -> dict[str, Any]:
-    """The spread of one-edge effects, at zero and then in up to ten equal bins, and what confounds them."""
+    """Return the spread of one-edge effects, at zero and then in up to ten equal bins, and what confounds them."""
     held, groups = skill.presence.held, skill.presence.groups
     bins = min(BINS, groups)
-    counts = dict(zip((*TEXTS, "skill"), (*held.sum(1), (held[0] & ~held[1] & ~held[2]).sum(0)), strict=True))
+    counts = dict(zip(TEXTS, held.sum(1), strict=True))
+    counts["skill"] = (held[0] & ~held[1] & ~held[2]).sum(0)
+    histograms = {}
+    for name, count in counts.items():
+        bin_of_edge = np.ceil(bins * count / groups).astype(int)
+        histograms[name] = np.bincount(bin_of_edge, minlength=bins + 1).tolist()
     return {
-        "histograms": {
-            name: np.bincount(-(-bins * own // groups), minlength=bins + 1).tolist() for name, own in counts.items()
-        },
+        "histograms": histograms,
         "also_background": overlap(skill.common, skill.presence.common(skill.threshold, 1)),
         "also_self": overlap(skill.common, skill.presence.common(skill.threshold, 2)),
     }
 
 
 def nested(skills: Mapping[str, SkillPaths]) -> list[dict[str, Any]]:
-    """The longer paths of each skill that have a simpler skill's path as a part."""
+    """Return the longer paths of each skill that have a simpler skill's path as a part."""
     found = []
     for name, skill in skills.items():
-        for other in (other for other in skill.builds_on if other in skills):
+        for other in skill.builds_on:
+            if other not in skills:
+                continue
             chains = skill.whole[_containing(skill.whole, skills[other].minimal)]
-            examples = [list(path.edges) for path in skill.named(chains[np.arange(len(chains))[:EXAMPLES]])]
+            examples = [list(path.edges) for path in skill.named(chains.head(EXAMPLES))]
             longer = int((skill.whole.lengths > 1).sum())
             found.append({"skill": name, "other": other, "count": len(chains), "of": longer, "examples": examples})
     return found
 
 
 def _containing(chains: Chains, parts: Chains) -> Mask:
-    found, longest = np.zeros(len(chains), bool), chains.edges.shape[1]
+    """Return which chains have one of `parts` within them, and are longer than it."""
+    found = np.zeros(len(chains), bool)
+    longest = chains.edges.shape[1]
     for size in range(1, longest):
-        wanted, longer = set(parts[parts.lengths == size].tuples()), chains.lengths > size
+        wanted = set(parts[parts.lengths == size].tuples())
+        longer = chains.lengths > size
         for start in range(longest - size + 1):
             near = np.flatnonzero(longer & np.isin(chains.edges[:, start], [part[0] for part in wanted]))
             windows = chains.edges[near, start : start + size].tolist()
@@ -72,7 +80,7 @@ def _containing(chains: Chains, parts: Chains) -> Mask:
 
 
 def agreement(first: SkillPaths, second: SkillPaths) -> dict[str, Any]:
-    """The second's counts, and the Jaccard index of the two circuits and of their paths' edges."""
+    """Return the second skill's counts, and the Jaccard index of the two circuits and of their paths' edges."""
     return {
         **second.counts(),
         "circuits": _jaccard(first.common, second.common),
@@ -87,11 +95,13 @@ def _jaccard(first: Indices, second: Indices) -> float | None:
 
 
 def diagnosis(samples: Sequence[Mapping[str, Any]], skills: Mapping[str, SkillPaths]) -> list[dict[str, Any]]:
-    """For single samples, how many of each skill's minimal paths their own circuits hold, and which they lack."""
+    """Return how many of each skill's minimal paths a single sample's own circuit holds, and which it lacks."""
     found = []
     for sample in samples:
         own: dict[str, Any] = {}
-        for name in (name for name in (*skills[sample["skill"]].builds_on, sample["skill"]) if name in skills):
+        for name in (*skills[sample["skill"]].builds_on, sample["skill"]):
+            if name not in skills:
+                continue
             chains = skills[name].minimal
             lacked = chains[np.flatnonzero(~np.isin(chains.edges, [*sample["edges"], -1]).all(1))]
             missing = [list(path.edges) for path in skills[name].named(lacked)]

@@ -28,6 +28,8 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheKind(Generic[T]):
+    """A kind of outcome: the pattern of its files' names, and how one is read and written."""
+
     pattern: str
     read: Callable[[Path], T]
     write: Callable[[T, Path], None]
@@ -43,6 +45,8 @@ PASSES = CacheKind[Arrays](
 
 @dataclass(frozen=True)
 class JobCache:
+    """Does jobs on one model, and with a folder, keeps each outcome there so that it is never worked out twice."""
+
     model: HookedModel
     encoder: Encoder
     seed: int = 0
@@ -55,30 +59,32 @@ class JobCache:
         return self.model.identity()
 
     def file(self, kind: CacheKind[T], inputs: Any) -> str:
-        """Work that release 0.1.0 kept in this folder stays under the name that it gave it."""
+        """Return where a job's outcome lies in the folder. One that release 0.1.0 kept there has the name it gave."""
 
         def named_by(model: Mapping[str, str]) -> str:
             everything = json.dumps([model, self.model.graph.kind, self.seed, inputs], sort_keys=True)
             return kind.pattern.format(hashlib.sha256(everything.encode()).hexdigest()[:20])
 
-        if self.folder and (self.folder / (earlier := named_by(as_first_released(self.identity)))).exists():
-            return earlier
+        if self.folder:
+            earlier = named_by(as_first_released(self.identity))
+            if (self.folder / earlier).exists():
+                return earlier
         return named_by(self.identity)
 
     def do(self, label: str, kind: CacheKind[T], jobs: Sequence[Job]) -> Iterator[T]:
-        """The jobs' outcomes in order, in every process. They take one job each at a time."""
-        for start in range(0, len(jobs), self.runtime.processes.size):
+        """Yield the jobs' outcomes in order, in every process. In each round, every process takes one job."""
+        at_a_time = self.runtime.processes.size
+        for start in range(0, len(jobs), at_a_time):
             self.runtime.progress(label, start, len(jobs))
-            yield from self._round(kind, jobs[start : start + self.runtime.processes.size])
+            yield from self._round(kind, jobs[start : start + at_a_time])
         self.runtime.progress(label, len(jobs), len(jobs))
 
     def _round(self, kind: CacheKind[T], jobs: Sequence[Job]) -> list[T]:
-        paths = [self.folder and self.folder / self.file(kind, job.inputs) for job in jobs]
-        kept = self.runtime.processes.on_main(lambda: [_opened(kind, path) for path in paths])
+        processes = self.runtime.processes
+        paths = [self.folder / self.file(kind, job.inputs) if self.folder else None for job in jobs]
+        kept = processes.on_main(lambda: [_opened(kind, path) for path in paths])
         missing = [number for number, outcome in enumerate(kept) if outcome is None]
-        parts = self.runtime.processes.on_each(
-            lambda: {number: jobs[number].run() for number in self.runtime.processes.shard(missing)}
-        )
+        parts = processes.on_each(lambda: {number: jobs[number].run() for number in processes.shard(missing)})
         new = {number: outcome for part in parts for number, outcome in part.items()}
 
         def keep() -> None:
@@ -86,7 +92,7 @@ class JobCache:
                 if path := paths[number]:
                     kind.write(outcome, path)
 
-        self.runtime.processes.on_main(keep)
+        processes.on_main(keep)
         return [new[number] if outcome is None else outcome for number, outcome in enumerate(kept)]
 
 

@@ -17,27 +17,50 @@ THRESHOLD, LENGTH, LONGEST = 0.6, 4, 12
 
 
 class SkillPath(NamedTuple):
+    """One chain of edges that a skill's circuits have and its controls' circuits lack.
+
+    Attributes:
+        edges: The edges' names, from the earliest.
+        effect: The share of groups in which it is whole in the original circuit and in neither other.
+        interval: Wilson's 95% interval for the effect. It does not allow for the path having been selected.
+        minimal: Whether no part of it is a skill path.
+    """
+
     edges: tuple[str, ...]
     effect: float
     interval: tuple[float, float]
-    """Wilson's 95% interval over groups. It does not allow for the path having been selected."""
     minimal: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SkillPaths:
+    """One skill's paths, which `result[name]` gives.
+
+    Attributes:
+        graph: The model's graph.
+        presence: Which of each group's three circuits hold each edge.
+        scores: Each edge's mean score over the original circuits. (E,)
+        threshold: A path's effect is above this.
+        length: The most edges in a path.
+        about: Where its samples came from, how many there are, the model's accuracy, and their circuits' files.
+
+    Example:
+        >>> result = ww.skills(model, "previous-token", limit=10, held_out=0, null=False, share=0.3)
+        >>> skill = result["previous-token"]
+        >>> len(skill.paths(minimal=True)) <= len(skill.paths())
+        True
+    """
+
     graph: Graph
     presence: Presence
     scores: Scores
-    """Each edge's mean score over the original circuits. (E,)"""
     threshold: float = THRESHOLD
     length: int = LENGTH
     about: Mapping[str, Any] = field(default_factory=dict)
-    """Its samples: where from, how many, the model's accuracy, and the files of their circuits."""
 
     @cached_property
     def whole(self) -> Chains:
-        """Minimal paths first; then by effect, shortness, and the strength of the weakest edge."""
+        """Every path: minimal ones first, then by effect, shortness, and the strength of the weakest edge."""
         chains = skill_paths(self.graph, self.presence, self.threshold, self.length)
         weakest = np.append(np.abs(self.scores), np.inf)[chains.edges].min(1)
         return chains[np.lexsort((-weakest, chains.lengths, -chains.counts, ~chains.minimal))]
@@ -56,14 +79,27 @@ class SkillPaths:
         return list(self.about.get("builds_on", ()))
 
     def paths(self, limit: int | None = None, minimal: bool = False) -> list[SkillPath]:
-        """`pandas.DataFrame` takes the list as it is."""
+        """List the paths: minimal ones first, and then by effect.
+
+        Args:
+            limit: The most paths to list.
+            minimal: Whether to list only those of which no part is a skill path.
+
+        Returns:
+            The paths, as rows that `pandas.DataFrame` takes.
+
+        Example:
+            >>> ww.load("runs/skills")["induction"].paths(5, minimal=True)  # doctest: +SKIP
+        """
         if limit is not None and limit < 0:
             raise InputError(f"The number of paths cannot be negative, and is {limit}.")
         chains = self.minimal if minimal else self.whole
-        return self.named(chains[np.arange(len(chains))[:limit]])
+        return self.named(chains.head(limit))
 
     def named(self, chains: Chains) -> list[SkillPath]:
-        names, groups = {edge: self.graph.edge_name(edge) for edge in chains.union.tolist()}, self.presence.groups
+        """Return these chains with their edges' names and their effects."""
+        names = {edge: self.graph.edge_name(edge) for edge in chains.union.tolist()}
+        groups = self.presence.groups
         return [
             SkillPath(tuple(names[edge] for edge in edges), count / groups, _wilson(count, groups), minimal)
             for edges, count, minimal in zip(
@@ -72,12 +108,24 @@ class SkillPaths:
         ]
 
     def circuit(self, minimal: bool = False) -> Circuit:
-        """The skill graph: the edges of its paths, with their mean scores."""
+        """Return the skill graph.
+
+        Args:
+            minimal: Whether to keep the edges of the minimal paths alone.
+
+        Returns:
+            A circuit of the paths' edges, with their mean scores.
+
+        Example:
+            >>> ww.load("runs/skills")["induction"].circuit(minimal=True).nodes()  # doctest: +SKIP
+        """
         kept = np.zeros(self.graph.size, bool)
-        kept[(self.minimal if minimal else self.whole).union] = True
+        chains = self.minimal if minimal else self.whole
+        kept[chains.union] = True
         return Circuit(self.graph, self.scores, kept, {"threshold": self.threshold, "length": self.length})
 
     def counts(self) -> dict[str, int]:
+        """Return the numbers of groups, paths and edges, as the JSON has them."""
         return {
             "groups": self.presence.groups,
             "circuit_edges": len(self.common),

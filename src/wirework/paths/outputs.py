@@ -20,6 +20,8 @@ TOP, MOST_SAMPLES = 5, 100
 
 @dataclass(frozen=True)
 class Outputs:
+    """The model's log-probabilities for the next token, after each of the three texts of some samples."""
+
     texts: Sequence[Sequence[Tokens]]  # (3, P)
     tokens: list[int]
     """The candidates: every token among the likeliest few after some text."""
@@ -38,15 +40,17 @@ class Outputs:
         return cls(texts, found["tokens"].tolist(), found["log_probs"])
 
     def case(self, cache: JobCache) -> dict[str, Any]:
-        """The first sample's texts, each with its likeliest next tokens."""
-        decode, case = cache.encoder.tokenizer.decode, {}
+        """Return the first sample's texts, each with its likeliest next tokens."""
+        decode = cache.encoder.tokenizer.decode
+        case = {}
         for name, texts, log_probs in zip(TEXTS, self.texts, self.log_probs[:, 0], strict=True):
-            top = [[decode([self.tokens[n]]), float(np.exp(log_probs[n]))] for n in np.argsort(-log_probs)[:TOP]]
+            likeliest = np.argsort(-log_probs)[:TOP]
+            top = [[decode([self.tokens[place]]), float(np.exp(log_probs[place]))] for place in likeliest]
             case[name] = {"text": decode(texts[0][len(cache.encoder.start) :]), "top": top}
         return case
 
     def shift(self, removed: Any, seed: int) -> dict[str, Any]:
-        """Which of its own three outputs each sample's is nearest once paths are removed, and a map of them all.
+        """Return which of its own three outputs each sample's is nearest once paths are removed, and a map of them all.
 
         Outputs are square roots of probabilities, so distance is Hellinger's, on the candidates.
         """

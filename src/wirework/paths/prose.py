@@ -13,11 +13,13 @@ LINKS = "and but while because although until"
 
 
 def sentence(random: Random) -> str:
-    """Two clauses with no noun or verb in common, so that there is nothing to copy."""
+    """Return two clauses with no noun or verb in common, so that there is nothing to copy."""
     people, qualities, things, actions = (
         random.sample(words.split(), 4) for words in (PEOPLE, QUALITIES, THINGS, ACTIONS)
     )
-    time, place, link = (random.choice(x).strip() for x in (TIMES.split(","), PLACES.split(), LINKS.split()))
+    time = random.choice(TIMES.split(",")).strip()
+    place = random.choice(PLACES.split())
+    link = random.choice(LINKS.split())
     return (
         f"The {qualities[0]} {people[0]} {actions[0]} his {things[0]} {place} the {qualities[1]} {things[1]} {time}, "
         f"{link} her {people[1]} {actions[1]} that {qualities[2]} {things[2]}."

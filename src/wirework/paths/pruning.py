@@ -14,7 +14,7 @@ from wirework.circuit.circuit import Circuit, Scores
 from wirework.circuit.graph import Indices
 from wirework.data.example import Example, Task
 from wirework.data.tokens import Pair
-from wirework.discovery.methods import METHODS, SETTINGS
+from wirework.discovery.methods import METHODS, SETTINGS, gives_size
 from wirework.discovery.search import Search
 from wirework.engine.metrics import choose_metric
 from wirework.errors import InputError, WireworkWarning, choose
@@ -37,20 +37,24 @@ class Pruner:
 
     @classmethod
     def of(cls, written: str, share: float = SHARE) -> "Pruner":
-        """From `acdc`, or `acdc:threshold=0.01,one_at_a_time=true`."""
+        """Read a method as the user wrote it: `acdc`, or `acdc:threshold=0.01,one_at_a_time=true`."""
         if not 0 < share <= 1:
             raise InputError(f"The share of edges must be above 0 and at most 1, and is {share}.")
         name, _, listed = written.partition(":")
         method = choose(METHODS, name, "method")
-        items = (item.partition("=") for item in listed.split(",") if item)
-        given = {key.strip().replace("-", "_"): value.strip() for key, _, value in items}
-        given = {key: _typed(key, value) for key, value in given.items()}
+        given = {}
+        for item in filter(None, listed.split(",")):
+            key, _, value = item.partition("=")
+            key = key.strip().replace("-", "_")
+            given[key] = _typed(key, value.strip())
         method.settings(given, choose_metric(method.metric))
         return cls(name, given, share)
 
     def settings(self, size: int) -> dict[str, Any]:
-        method, given = METHODS[self.method], dict(self.given)
-        if "edges" in method.defaults and not given.keys() & {"edges", "faithfulness"}:
+        """Return the method's settings in full, for a graph of `size` edges."""
+        method = METHODS[self.method]
+        given = dict(self.given)
+        if "edges" in method.defaults and not gives_size(given):
             given["edges"] = max(round(self.share * size), 1)
         return method.settings(given, choose_metric(method.metric))
 
@@ -63,12 +67,16 @@ class Pruned(NamedTuple):
 
 
 def prune(cache: JobCache, pruner: Pruner, label: str, groups: Sequence[Sequence[Pair]]) -> Pruned:
-    settings, jobs = pruner.settings(cache.model.graph.size), []
-    stated = {name: value for name, value in settings.items() if value != METHODS[pruner.method].defaults[name]}
+    """Find a circuit for each group of pairs, or read it from the cache."""
+    settings = pruner.settings(cache.model.graph.size)
+    defaults = METHODS[pruner.method].defaults
+    stated = {name: value for name, value in settings.items() if value != defaults[name]}
+    jobs = []
     for pairs in groups:
         inputs = [pruner.method, stated, [(pair.prompt, pair.other) for pair in pairs]]
         jobs.append(Job(inputs, partial(_circuit, cache, pruner.method, settings, pairs, inputs)))
-    kept, total = [], np.zeros(cache.model.graph.size)
+    kept = []
+    total = np.zeros(cache.model.graph.size)
     for circuit in cache.do(label, CIRCUITS, jobs):
         kept.append(np.flatnonzero(circuit.kept))
         total += circuit.scores
@@ -76,8 +84,12 @@ def prune(cache: JobCache, pruner: Pruner, label: str, groups: Sequence[Sequence
 
 
 def _circuit(cache: JobCache, name: str, settings: Mapping[str, Any], pairs: Sequence[Pair], inputs: Any) -> Circuit:
-    method, pairs, decode = METHODS[name], explaining(cache, pairs), cache.encoder.tokenizer.decode
-    skip, in_order = len(cache.encoder.start), sorted(pairs, key=lambda pair: pair.row)
+    """Find the circuit for the model's own predictions on these pairs, in this process alone."""
+    method = METHODS[name]
+    pairs = explaining(cache, pairs)
+    decode = cache.encoder.tokenizer.decode
+    skip = len(cache.encoder.start)
+    in_order = sorted(pairs, key=lambda pair: pair.row)
     rows = tuple(Example(decode(pair.prompt[skip:]), (decode(pair.answers[0]),)) for pair in in_order)
     if "agree_on" in settings and len({row.answers[0].strip() for row in rows}) in (1, len(rows)):
         settings = {**settings, "agree_on": ""}  # among so few, it may be that none share an answer, or all do

@@ -37,7 +37,7 @@ def run_with(
     circuits: Callable[[int], Mapping[Any, Mask]],
     tokens: Sequence[int] = (),
 ) -> dict[Any, Outcome]:
-    """Every text under each named circuit. `circuits` takes a group's number, so random ones can differ by group."""
+    """Run every text under each named circuit. `circuits` takes a group's number, so random ones can vary by group."""
     jobs, places = [], []
     for number, group in enumerate(in_groups(texts)):
         packed = {name: np.packbits(kept).tobytes() for name, kept in circuits(number).items()}
@@ -53,10 +53,13 @@ def run_with(
 def _run(cache: JobCache, texts: Sequence[Tokens], circuits: Sequence[bytes], tokens: Sequence[int]) -> Arrays:
     def measure(out: Readout) -> Tensor:
         own, clean = next_token(out), next_token(out.clean or out)
-        same, kl = own.argmax(1) == clean.argmax(1), (clean.exp() * (clean - own)).sum(1)
+        same = own.argmax(1) == clean.argmax(1)
+        kl = (clean.exp() * (clean - own)).sum(1)
         return torch.column_stack([same.to(own), kl, own[:, list(tokens)]]).float()
 
-    size, pairs = cache.model.graph.size, paired(cache, texts)
+    size = cache.model.graph.size
+    pairs = paired(cache, texts)
     weights = [torch.from_numpy(np.unpackbits(np.frombuffer(bits, np.uint8), count=size) > 0) for bits in circuits]
     values = patch(cache.model, pairs, weights, measure, cache.runtime.alone())
-    return {"values": values.numpy()[:, np.argsort([pair.row for pair in pairs])]}
+    in_order = np.argsort([pair.row for pair in pairs])
+    return {"values": values.numpy()[:, in_order]}

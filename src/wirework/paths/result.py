@@ -18,14 +18,27 @@ _HEADER = ["skill", "samples", "accuracy", "circuit edges", "paths", "minimal", 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Skills:
-    """Each skill's paths. `result["induction"].paths()` lists them."""
+    """Each skill's paths, which `result[name]` gives, and the findings that follow from them.
+
+    Attributes:
+        skills: Each skill's paths, by its name.
+        variants: The skills as they are found in other ways, by a kind and a label. The kinds are `methods`,
+            `backgrounds`, `mixed` and `null`.
+        validation: For each skill, what the model loses on held-out samples when its paths are removed.
+        single: A few single samples, with the edges of their own circuits.
+        stages: The skills at each checkpoint.
+        made: The model, data, settings and notes of the run.
+
+    Example:
+        >>> result = ww.skills(model, "previous-token", limit=10, held_out=0, null=False, share=0.3)
+        >>> list(result.skills)
+        ['previous-token']
+    """
 
     skills: Mapping[str, SkillPaths]
     variants: Mapping[tuple[str, str], Mapping[str, SkillPaths]]
-    """The same found another way, by kind and name: `methods`, `backgrounds`, `mixed` or `null`."""
     validation: Mapping[str, Any]
     single: Sequence[Mapping[str, Any]]
-    """Samples with the edges of their own circuits."""
     stages: Sequence[Stage]
     made: Mapping[str, Any]
 
@@ -33,7 +46,18 @@ class Skills:
         return choose(self.skills, name, "skill")
 
     def at(self, threshold: float | None = None, length: int | None = None) -> "Skills":
-        """The paths at another threshold or length. Validation would need the model, and is left out."""
+        """Count the paths again at another threshold or length, with no model and no pruning.
+
+        Args:
+            threshold: A path's effect is above this. By default it stays as it is.
+            length: The most edges in a path. By default it stays as it is.
+
+        Returns:
+            The result under those settings, without validation, which would need the model.
+
+        Example:
+            >>> ww.load("runs/skills").at(threshold=0.8, length=2)  # doctest: +SKIP
+        """
         threshold = self.made["threshold"] if threshold is None else threshold
         length = self.made["length"] if length is None else length
         require_sound(threshold, length)
@@ -42,15 +66,17 @@ class Skills:
 
     @property
     def null(self) -> Mapping[str, SkillPaths]:
+        """Each skill's paths against other samples of that skill, where any path is found by chance."""
         return self.variants.get(("null", ""), {})
 
     @cached_property
     def findings(self) -> dict[str, Any]:
         """Everything in `to_json` but the paths."""
-        seed, skills = self.made["seed"], self.skills
+        seed = self.made["seed"]
+        skills = self.skills
 
         def compared(kind: str) -> dict[str, Any]:
-            chosen = {label: own for (of, label), own in self.variants.items() if of == kind}
+            chosen = {label: own for (own_kind, label), own in self.variants.items() if own_kind == kind}
             return {
                 label: {name: findings.agreement(skills[name], skill) for name, skill in own.items()}
                 for label, own in chosen.items()
@@ -78,16 +104,16 @@ class Skills:
         """The run's notes, then those that depend on the threshold."""
         notes = list(self.made["notes"])
         for name, skill in self.skills.items():
-            count, false = len(skill.minimal), len(self.null[name].minimal) if name in self.null else 0
+            count = len(skill.minimal)
+            by_chance = len(self.null[name].minimal) if name in self.null else 0
             if not count:
                 notes.append(
                     f"{name}: no path has an effect above {skill.threshold:g}. Try a lower {option('threshold')}, or "
-                    "in a new "
-                    "folder another size of circuit."
+                    "in a new folder another size of circuit."
                 )
-            elif false > count / 4:
+            elif by_chance > count / 4:
                 notes.append(
-                    f"{name}: the null's minimal paths number {false:,} against its own {count:,}, so many may be "
+                    f"{name}: the null's minimal paths number {by_chance:,} against its own {count:,}, so many may be "
                     f"chance. Raise {option('threshold')}, or in a new folder {option('limit')}."
                 )
         if few := [name for name, skill in self.skills.items() if skill.presence.groups < FEWEST_GROUPS]:
@@ -99,19 +125,15 @@ class Skills:
 
     @property
     def finding(self) -> str:
-        sizes = {name: len(skill.minimal) for name, skill in self.skills.items()}
-        (name, size), *others = sizes.items()
-        counts = [f"{size:,} minimal path{'s' * (size != 1)} for {name}", *(f"{n:,} for {x}" for x, n in others)]
-        listed = f"{', '.join(counts[:-1])} and {counts[-1]}" if others else counts[0]
-        if len(counts) > 3:
-            listed = f"{min(sizes.values()):,} to {max(sizes.values()):,} minimal paths for each of {len(sizes)} skills"
-        sentence = f"The model has {listed}"
+        """The result in a sentence or two."""
+        sentence = f"The model has {_counted({name: len(skill.minimal) for name, skill in self.skills.items()})}"
         if not self.findings["stratification"]["pairs"]:
             return f"{sentence}."
         depth, inclusion = (self.findings[claim]["verdict"] for claim in ("stratification", "inclusiveness"))
         return f"{sentence}. Stratification is {depth}, and inclusiveness is {inclusion}."
 
     def to_json(self) -> dict[str, Any]:
+        """Return every skill's paths and the findings, as `wirework skills --json` prints them."""
         skills = {}
         for name, skill in self.skills.items():
             paths = [
@@ -122,7 +144,7 @@ class Skills:
         return {"skills": skills, **self.findings, "made": {**self.made, "notes": self.notes}}
 
     def summary(self) -> tuple[list[str], list[list[str]]]:
-        """A header, and a row for each skill."""
+        """Return a header, and a row for each skill."""
         return _HEADER, [
             [
                 name,
@@ -142,8 +164,20 @@ class Skills:
         return html_table(self.finding, *self.summary())
 
 
+def _counted(sizes: Mapping[str, int]) -> str:
+    """Say how many minimal paths each skill has, or for many skills, the range."""
+    if len(sizes) > 3:
+        return f"{min(sizes.values()):,} to {max(sizes.values()):,} minimal paths for each of {len(sizes)} skills"
+    (name, size), *others = sizes.items()
+    noun = "path" if size == 1 else "paths"
+    counts = [f"{size:,} minimal {noun} for {name}", *(f"{count:,} for {other}" for other, count in others)]
+    if not others:
+        return counts[0]
+    return f"{', '.join(counts[:-1])} and {counts[-1]}"
+
+
 def mapped(result: Skills, change: Callable[[Any], Any]) -> Skills:
-    """With a function applied to every skill's paths, wherever they are."""
+    """Return the result with `change` applied to every skill's paths, in its variants and stages too."""
 
     def each(skills: Mapping[str, Any]) -> dict[str, Any]:
         return {name: change(skill) for name, skill in skills.items()}

@@ -18,6 +18,8 @@ GROUP = 10
 GENERATED = 20_000
 SENTENCES, CHARACTERS = 1_000, 4_000_000
 """How much prose is generated, and how much of a corpus is tokenised."""
+NOT_OF_TASKS = ("text", "original", "background")
+"""The columns of a corpus or of the user's own skill, which a task does not have."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ class SampleSource:
     notes: list[str] = field(default_factory=list)
 
     def rows(self, draw: Callable[[Random], Example]) -> Iterator[Example]:
-        """The rows of a task in a seeded order, or without one, rows from `draw`."""
+        """Return the rows of a task in a seeded order, or without one, rows from `draw`."""
         if self.data is None:
             return (draw(self.random) for _ in range(GENERATED))
-        columns = {k: v for k, v in self.columns.items() if k not in ("text", "original", "background")}
+        columns = {ours: theirs for ours, theirs in self.columns.items() if ours not in NOT_OF_TASKS}
         rows = load_task(self.data, columns=columns).examples
         return iter(self.random.sample(rows, len(rows)))
 
@@ -68,24 +70,30 @@ class SampleSource:
     @cached_property
     def words(self) -> list[list[bool]]:
         """Which tokens of each passage are whole words. Where none is, as with bytes, any token of letters will do."""
-        decode, anchor = self.encoder.tokenizer.decode, self.encoder.ids("a")[-1]
+        decode = self.encoder.tokenizer.decode
+        anchor = self.encoder.ids("a")[-1]
         skip = len(decode([anchor]))  # alone, a token may lose its leading space
         spelt = {token: decode([anchor, token])[skip:] for token in set().union(*self.passages)}
         lettered = {token for token, text in spelt.items() if text.strip().isalpha()}
         joined = {token for token, text in spelt.items() if text[:1].isalpha()}
+        first_pieces = lettered - joined
         whole = [
-            [a in lettered and a not in joined and b not in joined for a, b in zip_longest(tokens, tokens[1:])]
+            [token in first_pieces and after not in joined for token, after in zip_longest(tokens, tokens[1:])]
             for tokens in self.passages
         ]
-        return whole if any(map(any, whole)) else [[token in lettered for token in own] for own in self.passages]
+        if any(map(any, whole)):
+            return whole
+        return [[token in lettered for token in tokens] for tokens in self.passages]
 
     def sample(self, original: str, background: str, answers: Sequence[str] = (), where: str = "") -> Sample:
+        """Return the sample of these texts, tokenised."""
         where = where or self.name
         own = self.encoder.alone(Example(original, tuple(answers) or ("x",), where=where))
         other = self.encoder.alone(Example(background, ("x",), where=where))
         return Sample(own.prompt, other.prompt, own.answers if answers else (), where)
 
     def of_tokens(self, original: Tokens, background: Tokens, answer: int) -> Sample:
+        """Return the sample of these tokens, after any start token."""
         start = self.encoder.start
         return Sample(start + original, start + background, ((answer,),), self.name)
 

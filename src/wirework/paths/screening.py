@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, Tokens
 from wirework.engine.diagnostics import within_guessing
 from wirework.engine.predict import predict
 from wirework.errors import InputError, option
@@ -27,14 +27,20 @@ ENOUGH, RAREST = 200, 0.05
 
 @dataclass(frozen=True)
 class SampleCounts:
+    """How many samples of each skill are wanted, and of which kinds."""
+
     samples: int
     held_out: int
     null: bool
     keep_wrong: bool = False
 
     @property
+    def spare(self) -> int:
+        return self.samples if self.null else 0
+
+    @property
     def total(self) -> int:
-        return self.samples * (1 + self.null) + self.held_out
+        return self.samples + self.spare + self.held_out
 
     @property
     def fewest(self) -> int:
@@ -43,6 +49,8 @@ class SampleCounts:
 
 @dataclass(frozen=True)
 class Candidates:
+    """A skill's samples before the model has been tried on them."""
+
     name: str
     skill: Skill
     source: str
@@ -55,7 +63,7 @@ class Candidates:
 
 @dataclass(frozen=True)
 class SampleSplit:
-    """No sample is in two of the first three."""
+    """A skill's samples by their use. None is in more than one of `samples`, `held_out` and `spare`."""
 
     samples: Sequence[Sample]
     held_out: Sequence[Sample]
@@ -67,23 +75,26 @@ class SampleSplit:
 
 
 def candidates(skill: Skill, source: SampleSource, wanted: SampleCounts) -> Candidates:
-    """All that can be drawn, and refused, without the model's weights."""
-    samples, passed = dict[Any, Sample](), Counter[str]()
+    """Draw a skill's samples, and refuse too few. This needs none of the model's weights."""
+    samples: dict[Tokens, Sample] = {}
+    reasons: Counter[str] = Counter()
     for sample in islice(skill.draw(source), int(wanted.total / RAREST)):
         longest = max(len(sample.original) + max(map(len, sample.answers), default=1) - 1, len(sample.background))
         if longest > source.max_tokens:
-            passed[f"longer than {option('max_tokens')} {source.max_tokens}"] += 1
+            reasons[f"longer than {option('max_tokens', source.max_tokens)}"] += 1
         elif sample.original == sample.background:
-            passed["the same as their background"] += 1
-        elif samples.setdefault(sample.original, sample) is not sample and source.data is not None:
-            passed["repeats"] += 1
-    left_out = "".join(f" Samples left out as {why}: {count:,}." for why, count in passed.items())
-    given = source.data
-    origin = "generated" if given is None else os.fspath(given) if isinstance(given, str | os.PathLike) else "rows"
+            reasons["the same as their background"] += 1
+        elif sample.original not in samples:
+            samples[sample.original] = sample
+        elif source.data is not None:
+            reasons["repeats"] += 1
+    left_out = "".join(f" Samples left out as {reason}: {count:,}." for reason, count in reasons.items())
+    origin = _origin(source.data)
     if len(samples) < wanted.fewest:
+        advice = "Mend that first." if len(samples) + reasons.total() >= wanted.fewest else _remedy(wanted)
         raise InputError(
             f"{source.name}: at least {wanted.fewest} samples are needed, and {origin} gives {len(samples)}."
-            f"{left_out} {'Mend that first.' if len(samples) + passed.total() >= wanted.fewest else _remedy(wanted)}"
+            f"{left_out} {advice}"
         )
     if left_out:
         source.notes.append(f"{source.name}:{left_out}")
@@ -91,75 +102,118 @@ def candidates(skill: Skill, source: SampleSource, wanted: SampleCounts) -> Cand
 
 
 def screen(cache: JobCache, pool: Candidates, wanted: SampleCounts, notes: list[str]) -> SampleSplit:
-    """Try samples in order until there are enough."""
-    name, always = pool.name, pool.skill.always or wanted.keep_wrong
-    right, good = list[bool](), list[Sample]()
-    while len(right) < len(pool.samples) and len(good) < wanted.total:
-        cache.runtime.progress(f"{name}: choosing samples", len(good), wanted.total)
-        batch = pool.samples[len(right) : len(right) + BATCH]
-        right += successes(cache, batch)
-        usable = batch if always else list(compress(batch, right[-len(batch) :]))
-        if pool.skill.cued and not always:
-            anyway = successes(cache, [replace(sample, original=sample.background) for sample in usable])
-            usable = [sample for sample, uncued in zip(usable, anyway, strict=True) if not uncued]
-        good += usable
-        if not always and len(right) >= min(ENOUGH, len(pool.samples)) and len(good) < RAREST * len(right):
-            if len(good) >= wanted.fewest:
-                break
-            raise InputError(
-                f"{name}: {cache.model.name} shows the skill on {len(good)} of {len(right)} samples, so it seems to "
-                "lack "
-                "it. Try a stronger model or easier samples, or use the samples anyway with "
-                f"{option('keep_wrong', True)}."
-            )
-    cache.runtime.progress(f"{name}: choosing samples", wanted.total, wanted.total)
+    """Try the model on a skill's samples, and divide those that are usable by their use."""
+    right, usable = _try_until_enough(cache, pool, wanted)
     tried = pool.samples[: len(right)]
-    count = min(wanted.samples, (len(good) - min(wanted.held_out, GROUP)) // GROUP * GROUP)
+    whole_groups = (len(usable) - min(wanted.held_out, GROUP)) // GROUP
+    count = min(wanted.samples, whole_groups * GROUP)
     if count < GROUP:
         raise InputError(
-            f"{name}: the model shows the skill on {len(good)} of {len(tried)} samples, and at least "
+            f"{pool.name}: the model shows the skill on {len(usable)} of {len(tried)} samples, and at least "
             f"{wanted.fewest} are needed. {_remedy(wanted)} Or use the wrong ones too, with "
             f"{option('keep_wrong', True)}."
         )
-    held_out = good[count : count + wanted.held_out]
-    spare = good[count + len(held_out) :][: count * wanted.null]
-    if len(good) < wanted.total:
-        no_null = ", and too few are left for the null" if wanted.null and len(spare) < count else ""
+    held_out = usable[count : count + wanted.held_out]
+    rest = usable[count + len(held_out) :]
+    spare = rest[:count] if wanted.null and len(rest) >= count else []
+    if len(usable) < wanted.total:
+        no_null = ", and too few are left for the null" if wanted.null and not spare else ""
         notes.append(
-            f"{name}: {len(good)} of {len(tried)} samples are usable, of the {wanted.total} wanted. So {count} are "
-            f"pruned on and {len(held_out)} held out{no_null}. Give more data for more."
+            f"{pool.name}: {len(usable)} of {len(tried)} samples are usable, of the {wanted.total} wanted. "
+            f"So {count} are pruned on and {len(held_out)} held out{no_null}. Give more data for more."
         )
     score = accuracy(tried, right)
+    wrong = []
+    if not pool.skill.always:
+        wrong = [sample for sample, success in zip(tried, right, strict=True) if not success]
+        notes += _notes_on_guessing(pool.name, tried, score)
+    about = {
+        "source": pool.source,
+        "samples": count,
+        "tried": len(tried),
+        "usable": len(usable),
+        "accuracy": score,
+        "builds_on": list(pool.skill.builds_on),
+    }
+    return SampleSplit(usable[:count], held_out, spare, wrong, tried, about)
+
+
+def _try_until_enough(cache: JobCache, pool: Candidates, wanted: SampleCounts) -> tuple[list[bool], list[Sample]]:
+    """Try samples in order. Return whether the model is right on each that was tried, and those that are usable."""
+    label = f"{pool.name}: choosing samples"
+    right: list[bool] = []
+    usable: list[Sample] = []
+    while len(right) < len(pool.samples) and len(usable) < wanted.total:
+        cache.runtime.progress(label, len(usable), wanted.total)
+        batch = pool.samples[len(right) : len(right) + BATCH]
+        outcomes = successes(cache, batch)
+        right += outcomes
+        if pool.skill.always or wanted.keep_wrong:
+            usable += batch
+            continue
+        solved = list(compress(batch, outcomes))
+        usable += _needing_cue(cache, solved) if pool.skill.cued else solved
+        if len(right) >= min(ENOUGH, len(pool.samples)) and len(usable) < RAREST * len(right):
+            if len(usable) >= wanted.fewest:
+                break
+            raise InputError(
+                f"{pool.name}: {cache.model.name} shows the skill on {len(usable)} of {len(right)} samples, so it "
+                "seems to lack it. Try a stronger model or easier samples, or use the samples anyway with "
+                f"{option('keep_wrong', True)}."
+            )
+    cache.runtime.progress(label, wanted.total, wanted.total)
+    return right, usable
+
+
+def _needing_cue(cache: JobCache, samples: Sequence[Sample]) -> list[Sample]:
+    """Return the samples whose answer the model does not give after their background too."""
+    anyway = successes(cache, [replace(sample, original=sample.background) for sample in samples])
+    return [sample for sample, uncued in zip(samples, anyway, strict=True) if not uncued]
+
+
+def _notes_on_guessing(name: str, tried: Sequence[Sample], score: float | None) -> list[str]:
+    if score is None:
+        return []
     answers = Counter(sample.answers[0] for sample in tried if sample.answers)
-    guess = max(answers.values(), default=0) / max(answers.total(), 1)
-    if score is not None and not pool.skill.always and within_guessing(score, guess, len(tried)):
-        notes.append(
-            f"{name}: the model is right on {score:.0%} of {len(tried)} samples, and the commonest answer on "
-            f"{guess:.0%}, so its paths may be those of guessing."
-        )
-    wrong = [sample for sample, success in zip(tried, right, strict=True) if not (success or pool.skill.always)]
-    about = {"source": pool.source, "samples": count, "tried": len(tried), "usable": len(good), "accuracy": score}
-    about["builds_on"] = list(pool.skill.builds_on)
-    return SampleSplit(good[:count], held_out, spare if len(spare) == count else [], wrong, tried, about)
+    guess = max(answers.values()) / answers.total()
+    if not within_guessing(score, guess, len(tried)):
+        return []
+    return [
+        f"{name}: the model is right on {score:.0%} of {len(tried)} samples, and the commonest answer on "
+        f"{guess:.0%}, so its paths may be those of guessing."
+    ]
 
 
 def successes(cache: JobCache, samples: Sequence[Sample]) -> list[bool]:
-    """Whether greedy decoding gives a right answer. A sample that names none cannot fail."""
+    """Return whether greedy decoding gives a right answer. A sample that names none cannot fail."""
     asked = [sample for sample in samples if sample.answers]
-    batches = [asked[start : start + BATCH] for start in range(0, len(asked), BATCH)]
-    jobs = [Job(["right", [(s.original, s.answers) for s in part]], partial(_right, cache, part)) for part in batches]
-    outcomes = iter([bool(x) for part in cache.do("Testing samples", PASSES, jobs) for x in part["right"]])
-    return [next(outcomes) if sample.answers else True for sample in samples]
+    jobs = []
+    for start in range(0, len(asked), BATCH):
+        batch = asked[start : start + BATCH]
+        inputs = ["right", [(sample.original, sample.answers) for sample in batch]]
+        jobs.append(Job(inputs, partial(_right, cache, batch)))
+    outcomes = iter([right for found in cache.do("Testing samples", PASSES, jobs) for right in found["right"].tolist()])
+    return [bool(next(outcomes)) if sample.answers else True for sample in samples]
 
 
 def accuracy(samples: Sequence[Sample], right: Sequence[bool]) -> float | None:
+    """Return the share that is right of the samples that have an answer, or None if none has."""
     known = [success for sample, success in zip(samples, right, strict=True) if sample.answers]
     return float(np.mean(known)) if known else None
 
 
 def _right(cache: JobCache, samples: Sequence[Sample]) -> Arrays:
-    pairs = [Pair(s.original, s.answers, row=n, chunk=n, where=s.where) for n, s in enumerate(samples)]
+    pairs = [
+        Pair(sample.original, sample.answers, row=row, chunk=row, where=sample.where)
+        for row, sample in enumerate(samples)
+    ]
     return {"right": predict(cache.model, pairs, lambda out: out.greedy, cache.runtime).numpy()}
+
+
+def _origin(data: Any) -> str:
+    if data is None:
+        return "generated"
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else "rows"
 
 
 def _remedy(wanted: SampleCounts) -> str:

@@ -20,19 +20,22 @@ class Stage:
 
 
 def changes(stages: Sequence[Stage]) -> list[dict[str, Any]]:
+    """Return each checkpoint's counts, and the paths that it gained and lost since the one before."""
     found = []
     for before, stage in zip([None, *stages], stages, strict=False):
         skills = {}
         for name, now in stage.skills.items():
-            then = before and before.skills[name]
-            moved = {"gained": _new(now, then), "lost": _new(then, now)} if then else {"gained": [], "lost": []}
+            moved: dict[str, Any] = {"gained": [], "lost": []}
+            if before is not None:
+                then = before.skills[name]
+                moved = {"gained": _new(now, then), "lost": _new(then, now)}
             skills[name] = {"accuracy": now.about["accuracy"], **now.counts(), **moved}
         found.append({"checkpoint": stage.name, "step": stage.step, "skills": skills})
     return found
 
 
 def _new(having: SkillPaths, other: SkillPaths) -> list[dict[str, Any]]:
-    """The minimal paths of one that are no skill paths of the other, largest change first.
+    """Return the minimal paths of `having` that are no skill paths of `other`, largest change first.
 
     A path near the threshold can cross it by chance, so each has a sign test over the groups that differ.
     """

@@ -19,16 +19,18 @@ from wirework.store.atomic import write_text
 
 FORMAT = 1
 FILE = "skills.safetensors"
+PARTS = ("edges", "held", "scores")
+"""The arrays of each skill."""
 
 
 def write_skills(result: Skills, folder: Path) -> None:
-    """One file holds the result, with no paths, since they follow from the circuits. The JSON is for other programs."""
+    """Write the circuits, from which the paths follow, to one file. The JSON beside it is for other programs."""
     arrays: Arrays = {}
 
     def stored(skill: SkillPaths) -> dict[str, Any]:
-        number, presence = len(arrays) // 3, skill.presence
-        arrays.update({f"{number}.edges": presence.edges, f"{number}.held": presence.held})
-        arrays[f"{number}.scores"] = skill.scores
+        number = len(arrays) // len(PARTS)
+        for part, array in zip(PARTS, (skill.presence.edges, skill.presence.held, skill.scores), strict=True):
+            arrays[f"{number}.{part}"] = array
         return {"number": number, "about": dict(skill.about)}
 
     flat = mapped(result, stored)
@@ -46,19 +48,21 @@ def write_skills(result: Skills, folder: Path) -> None:
 
 
 def read_skills(folder: Path) -> Skills:
-    if not (path := folder / FILE).exists():
+    path = folder / FILE
+    if not path.exists():
         raise InputError(f"The run in {folder} has not finished. Run its command again to resume it.")
     header, arrays = read_arrays(path, "skills", FORMAT)
 
     def opened(entry: Mapping[str, Any]) -> SkillPaths:
-        edges, held, scores = (arrays[f"{entry['number']}.{part}"] for part in ("edges", "held", "scores"))
+        edges, held, scores = (arrays[f"{entry['number']}.{part}"] for part in PARTS)
         fits = graph.fits(len(scores)) and scores.ndim == 1 and held.shape[::2] == (3, len(edges))
         if not (fits and held.dtype == bool and held.shape[1] and np.isin(edges, np.arange(graph.size)).all()):
             raise ValueError("its circuits do not fit its graph")
         return SkillPaths(graph, Presence(edges, held), scores, made["threshold"], made["length"], entry["about"])
 
     try:
-        graph, made = Graph.from_header(header["graph"]), header["made"]
+        graph = Graph.from_header(header["graph"])
+        made = header["made"]
         require_sound(made["threshold"], made["length"])
         variants = {(kind, label): own for kind, label, own in header["variants"]}
         stages = [Stage(**stage) for stage in header["stages"]]

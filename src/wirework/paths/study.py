@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from wirework.data.tokens import Tokens
 from wirework.paths.backgrounds import BACKGROUNDS
@@ -24,7 +24,7 @@ MIXED, DIAGNOSED = 3, 3
 
 @dataclass(frozen=True)
 class Design:
-    """Of the methods and the backgrounds, the first is used, and the others are compared with it."""
+    """The settings of a study. The first method and background are used, and the others are compared with them."""
 
     wanted: SampleCounts
     pruners: Mapping[str, Pruner]
@@ -38,6 +38,11 @@ class Design:
         return next(iter(self.pruners.values()))
 
 
+class Texts(NamedTuple):
+    originals: list[Tokens]
+    backgrounds: list[Tokens]
+
+
 def study(
     cache: JobCache,
     design: Design,
@@ -46,59 +51,80 @@ def study(
     checkpoints: Iterable[tuple[str, int | None, JobCache]],
     made: Mapping[str, Any],
 ) -> Skills:
+    """Find each skill's paths and their variants, validate them, and follow them through the checkpoints."""
     notes = list(made["notes"])
-    drawn = {name: screen(cache, pool, design.wanted, notes) for name, pool in pools.items()}
-    texts = {name: _texts(cache, design, own.samples) for name, own in drawn.items()}
+    splits = {name: screen(cache, pool, design.wanted, notes) for name, pool in pools.items()}
+    texts = {name: _texts(cache, design, split.samples) for name, split in splits.items()}
     skills = {
-        name: _mediate(cache, design, design.pruner, name, *texts[name], own.about) for name, own in drawn.items()
+        name: _mediate(cache, design, design.pruner, name, texts[name], split.about) for name, split in splits.items()
     }
     for skill in skills.values():
         skill.counts()  # so that too many paths are refused before any further pruning
-
-    variants: dict[tuple[str, str], dict[str, SkillPaths]] = {}
-    for label, pruner in list(design.pruners.items())[1:]:
-        variants["methods", label] = {
-            name: _mediate(cache, design, pruner, name, *texts[name], own.about) for name, own in drawn.items()
-        }
-    for kind in design.backgrounds[1:]:
-        variants["backgrounds", kind] = {
-            name: _against(cache, design, name, skills[name], BACKGROUNDS[kind](cache, own.samples))
-            for name, own in drawn.items()
-        }
-    variants["null", ""] = {
-        name: _against(cache, design, name, skills[name], [sample.original for sample in own.spare])
-        for name, own in drawn.items()
-        if own.spare
-    }
-    if design.mix:
-        variants["mixed", design.mix] = {
-            name: _mediate(cache, design, design.pruner, name, *_mixed(texts[name], texts[design.mix][0]), {})
-            for name in drawn
-            if name != design.mix
-        }
+    variants = _variants(cache, design, splits, texts, skills)
 
     validation, single = {}, []
-    for name, own in drawn.items():
-        if own.held_out:
-            circuit = faithful_circuit(cache, name, skills[name], texts[name][0])
-            validation[name] = validate(cache, name, skills, circuit, *_texts(cache, design, own.held_out), ordinary)
-            single += _single(cache, design, name, own)
+    for name, split in splits.items():
+        if split.held_out:
+            circuit = faithful_circuit(cache, name, skills[name], texts[name].originals)
+            validation[name] = validate(cache, name, skills, circuit, *_texts(cache, design, split.held_out), ordinary)
+            single += _single(cache, design, name, split)
     if validation and not find_spec("sklearn"):
         notes.append("The t-SNE of outputs needs scikit-learn. Install it with: pip install 'wirework[tsne]'")
 
-    stages = []
-    for label, step, there in checkpoints:
-        found = {}
-        for name, own in drawn.items():
-            tried = own.tried[:ENOUGH]
-            about = {**own.about, "tried": len(tried), "accuracy": accuracy(tried, successes(there, tried))}
-            found[name] = _mediate(there, design, design.pruner, f"{label}, {name}", *texts[name], about)
-        stages.append(Stage(label, step, found))
+    stages = [
+        Stage(label, step, _at_checkpoint(own_cache, design, label, splits, texts))
+        for label, step, own_cache in checkpoints
+    ]
     return Skills(skills, variants, validation, single, stages, {**made, "notes": notes})
 
 
-def _texts(cache: JobCache, design: Design, samples: Sequence[Sample]) -> tuple[list[Tokens], list[Tokens]]:
-    return [sample.original for sample in samples], BACKGROUNDS[design.backgrounds[0]](cache, samples)
+def _variants(
+    cache: JobCache,
+    design: Design,
+    splits: Mapping[str, SampleSplit],
+    texts: Mapping[str, Texts],
+    skills: Mapping[str, SkillPaths],
+) -> dict[tuple[str, str], dict[str, SkillPaths]]:
+    """Find the skills again by the other methods, against the other backgrounds and the null, and mixed."""
+    variants = {}
+    for label, pruner in list(design.pruners.items())[1:]:
+        variants["methods", label] = {
+            name: _mediate(cache, design, pruner, name, texts[name], split.about) for name, split in splits.items()
+        }
+    for kind in design.backgrounds[1:]:
+        variants["backgrounds", kind] = {
+            name: _against(cache, design, name, skills[name], BACKGROUNDS[kind](cache, split.samples))
+            for name, split in splits.items()
+        }
+    variants["null", ""] = {
+        name: _against(cache, design, name, skills[name], [sample.original for sample in split.spare])
+        for name, split in splits.items()
+        if split.spare
+    }
+    if design.mix:
+        second = texts[design.mix].originals
+        variants["mixed", design.mix] = {
+            name: _mediate(cache, design, design.pruner, name, _mixed(texts[name], second), {})
+            for name in splits
+            if name != design.mix
+        }
+    return variants
+
+
+def _at_checkpoint(
+    cache: JobCache, design: Design, label: str, splits: Mapping[str, SampleSplit], texts: Mapping[str, Texts]
+) -> dict[str, SkillPaths]:
+    """Find every skill in a checkpoint, on the samples that were chosen for the final model."""
+    found = {}
+    for name, split in splits.items():
+        tried = split.tried[:ENOUGH]
+        about = {**split.about, "tried": len(tried), "accuracy": accuracy(tried, successes(cache, tried))}
+        found[name] = _mediate(cache, design, design.pruner, f"{label}, {name}", texts[name], about)
+    return found
+
+
+def _texts(cache: JobCache, design: Design, samples: Sequence[Sample]) -> Texts:
+    return Texts([sample.original for sample in samples], BACKGROUNDS[design.backgrounds[0]](cache, samples))
 
 
 def _pruned(cache: JobCache, pruner: Pruner, label: str, texts: Sequence[Tokens]) -> Pruned:
@@ -106,14 +132,10 @@ def _pruned(cache: JobCache, pruner: Pruner, label: str, texts: Sequence[Tokens]
 
 
 def _mediate(
-    cache: JobCache,
-    design: Design,
-    pruner: Pruner,
-    name: str,
-    originals: Sequence[Tokens],
-    backgrounds: Sequence[Tokens],
-    about: Mapping[str, Any],
+    cache: JobCache, design: Design, pruner: Pruner, name: str, texts: Texts, about: Mapping[str, Any]
 ) -> SkillPaths:
+    """Prune each group's original, background and self circuits, from which a skill's paths follow."""
+    originals, backgrounds = texts
     original = _pruned(cache, pruner, f"{name}: original circuits", originals)
     background = _pruned(cache, pruner, f"{name}: background circuits", backgrounds)
     alone = prune(cache, pruner, f"{name}: self circuits", [self_pairs(cache, group) for group in in_groups(originals)])
@@ -127,29 +149,35 @@ def _mediate(
 def _against(
     cache: JobCache, design: Design, name: str, skill: SkillPaths, backgrounds: Sequence[Tokens]
 ) -> SkillPaths:
+    """Return the skill's paths against other background texts."""
     pruned = _pruned(cache, design.pruner, f"{name}: circuits to compare", backgrounds)
     files = {**skill.about["files"], "background": pruned.files}
     return replace(skill, presence=skill.presence.against(pruned.kept), about={**skill.about, "files": files})
 
 
-def _mixed(texts: tuple[list[Tokens], list[Tokens]], second: Sequence[Tokens]) -> tuple[list[Tokens], list[Tokens]]:
-    """Figure 1. A background takes away only its own skill, so the second skill's samples stay in it as they are."""
-    originals, backgrounds = (
-        [second[n % len(second)] if n % GROUP < MIXED else text for n, text in enumerate(own)] for own in texts
-    )
-    return originals, backgrounds
+def _mixed(texts: Texts, second: Sequence[Tokens]) -> Texts:
+    """Replace the first few texts of each group by a second skill's (Figure 1).
+
+    A background takes away only its own skill, so the second skill's samples go into it as they are.
+    """
+
+    def mix(own: Sequence[Tokens]) -> list[Tokens]:
+        return [second[place % len(second)] if place % GROUP < MIXED else text for place, text in enumerate(own)]
+
+    return Texts(mix(texts.originals), mix(texts.backgrounds))
 
 
-def _single(cache: JobCache, design: Design, name: str, drawn: SampleSplit) -> list[dict[str, Any]]:
-    """The circuits of a few single samples that the model gets wrong, and of as many right ones to set beside them."""
-    used = {sample.original for sample in drawn.samples}
-    wrong = [sample for sample in drawn.wrong if sample.original not in used][:DIAGNOSED]
-    chosen = wrong + [sample for sample in drawn.held_out if sample not in drawn.wrong][: len(wrong)]
+def _single(cache: JobCache, design: Design, name: str, split: SampleSplit) -> list[dict[str, Any]]:
+    """Find the circuits of a few single samples that the model gets wrong, and of as many right ones."""
+    used = {sample.original for sample in split.samples}
+    wrong = [sample for sample in split.wrong if sample.original not in used][:DIAGNOSED]
+    chosen = wrong + [sample for sample in split.held_out if sample not in split.wrong][: len(wrong)]
     if not chosen:
         return []
-    decode, skip = cache.encoder.tokenizer.decode, len(cache.encoder.start)
+    decode = cache.encoder.tokenizer.decode
+    skip = len(cache.encoder.start)
     # One counterfactual serves all, so that right and wrong samples differ in nothing else.
-    pairs = [[replace(paired(cache, [x.original])[0], other=drawn.samples[0].original)] for x in chosen]
+    pairs = [[replace(paired(cache, [sample.original])[0], other=split.samples[0].original)] for sample in chosen]
     circuits = prune(cache, design.pruner, f"{name}: single samples", pairs).kept
     said = cache.runtime.processes.on_main(lambda: top_tokens(cache, [sample.original for sample in chosen]))
     return [

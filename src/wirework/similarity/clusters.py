@@ -8,12 +8,15 @@ from wirework.circuit.circuit import Scores
 
 
 def cluster(matrix: Scores, names: list[str], differ: bool = True) -> list[list[str]]:
-    """Average linkage, cut at its widest gap. Subtasks that do not detectably `differ` stay together."""
+    """Group by average linkage, cut at its widest gap. Subtasks that do not detectably `differ` stay together."""
     distances = squareform(np.clip(1 - (matrix + matrix.T) / 2, 0, None), checks=False)
     tree = hierarchy.linkage(distances, "average", optimal_ordering=True)
-    count = 1
-    if differ:
-        count = len(names) - 1 - int(np.diff(tree[:, 2]).argmax()) if len(names) > 2 else 2
+    if not differ:
+        count = 1
+    elif len(names) <= 2:
+        count = 2
+    else:
+        count = len(names) - 1 - int(np.diff(tree[:, 2]).argmax())
     labels = hierarchy.fcluster(tree, count, "maxclust")
     groups: dict[int, list[str]] = {}
     for leaf in hierarchy.leaves_list(tree):

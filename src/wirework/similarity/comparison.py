@@ -14,32 +14,52 @@ from wirework.text import ShownAsText, table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(ShownAsText):
+    """How far two circuits of one graph agree.
+
+    Attributes:
+        first: The first circuit.
+        second: The second circuit.
+        spearman: The rank correlation of their scores, over all edges.
+        cosine: The cosine of their scores, over all edges.
+        overlap: The share of each circuit's `top` strongest edges that are among the other's.
+        top: How many edges `overlap` compares.
+        precision: The share of the first circuit's kept edges that the second keeps, or None if it has none.
+        recall: The share of the second circuit's kept edges that the first keeps, or None if it has none.
+        head_precision: The precision over the heads that have a kept edge.
+        head_recall: The recall over the heads that have a kept edge.
+
+    Example:
+        >>> circuit = ww.find(model, "ioi", limit=8)
+        >>> compared = ww.compare(circuit.top(10), circuit.top(20))
+        >>> compared.precision, compared.recall
+        (1.0, 0.5)
+    """
+
     first: Circuit
     second: Circuit
     spearman: float
     cosine: float
     overlap: float
-    """The share of each circuit's `top` strongest edges that are among the other's."""
     top: int
     precision: float | None
-    """The share of the first circuit's kept edges that the second keeps."""
     recall: float | None
-    """The share of the second circuit's kept edges that the first keeps."""
     head_precision: float | None
-    """As `precision`, of the heads that have a kept edge."""
     head_recall: float | None
 
     @property
     def finding(self) -> str:
+        """The result in a sentence or two."""
         scores = (
-            f"The two circuits' edge scores have a rank correlation of {self.spearman:z.2f}, "
+            f"two circuits' edge scores have a rank correlation of {self.spearman:z.2f}, "
             f"and they share {self.overlap:.0%} of their {self.top} strongest edges."
         )
         if not self.pruned or self.precision is None or self.recall is None:
-            return scores
-        kept = f"Of the first circuit's {len(self.first):,} edges, the second keeps {self.precision:.0%}"
-        kept += f"; of the second's {len(self.second):,}, the first keeps {self.recall:.0%}."
-        return f"{kept} Over all edges, kept or not, t{scores[1:]}" if self.ranked else kept
+            return f"The {scores}"
+        kept = (
+            f"Of the first circuit's {len(self.first):,} edges, the second keeps {self.precision:.0%}; "
+            f"of the second's {len(self.second):,}, the first keeps {self.recall:.0%}."
+        )
+        return f"{kept} Over all edges, kept or not, the {scores}" if self.ranked else kept
 
     @property
     def pruned(self) -> bool:
@@ -51,34 +71,40 @@ class Comparison(ShownAsText):
         return is_ranked(self.first) and is_ranked(self.second)
 
     def differences(self, limit: int = 10) -> list[dict[str, Any]]:
-        """The edges whose scores differ most."""
-        a, b = self.first.scores, self.second.scores
+        """List the edges whose scores differ most.
+
+        Args:
+            limit: How many edges to list.
+
+        Returns:
+            For each, the `edge` and its `first` and `second` score.
+
+        Example:
+            >>> ww.compare("before.circuit", "after.circuit").differences(3)  # doctest: +SKIP
+        """
+        first, second = self.first.scores, self.second.scores
         return [
-            {"edge": self.first.graph.edge_name(edge), "first": float(a[edge]), "second": float(b[edge])}
-            for edge in strongest_first(b - a)[:limit]
+            {"edge": self.first.graph.edge_name(edge), "first": float(first[edge]), "second": float(second[edge])}
+            for edge in strongest_first(second - first)[:limit]
         ]
 
     def to_json(self) -> dict[str, Any]:
-        names = (
-            "spearman",
-            "cosine",
-            "overlap",
-            "top",
-            "precision",
-            "recall",
-            "head_precision",
-            "head_recall",
-        )
+        """Return the figures and the largest differences, as `wirework compare --json` prints them."""
+        names = ("spearman", "cosine", "overlap", "top", "precision", "recall", "head_precision", "head_recall")
         return {**{name: getattr(self, name) for name in names}, "differences": self.differences()}
 
     def __repr__(self) -> str:
-        rows = [[d["edge"], f"{d['first']:+.4g}", f"{d['second']:+.4g}"] for d in self.differences()]
-        text = self.finding + f"\n{table(['largest differences', 'first', 'second'], rows)}" * self.ranked
-        if not self.pruned:
-            return text
-        shares = {"edges": (self.precision, self.recall), "heads": (self.head_precision, self.head_recall)}
-        rows = [[name, *("-" if x is None else f"{x:.2f}" for x in pair)] for name, pair in shares.items()]
-        return f"{text}\n\n{table(['kept, first against second', 'precision', 'recall'], rows)}"
+        text = self.finding
+        if self.ranked:
+            rows = [[row["edge"], f"{row['first']:+.4g}", f"{row['second']:+.4g}"] for row in self.differences()]
+            text += f"\n{table(['largest differences', 'first', 'second'], rows)}"
+        if self.pruned:
+            rows = [
+                ["edges", _cell(self.precision), _cell(self.recall)],
+                ["heads", _cell(self.head_precision), _cell(self.head_recall)],
+            ]
+            text += f"\n\n{table(['kept, first against second', 'precision', 'recall'], rows)}"
+        return text
 
 
 def compare(first: Circuit, second: Circuit, top: int = TOP) -> Comparison:
@@ -89,14 +115,31 @@ def compare(first: Circuit, second: Circuit, top: int = TOP) -> Comparison:
     spearman, cosine, overlap = (
         float(agreement(scores, choose_kernel(name, top))[0, 1]) for name in ("spearman", "cosine", "overlap")
     )
-    shared = (*_shares(first.kept, second.kept), *_shares(_heads(first), _heads(second)))
-    return Comparison(first, second, spearman, cosine, overlap, top, *shared)
+    first_heads, second_heads = _heads(first), _heads(second)
+    return Comparison(
+        first,
+        second,
+        spearman,
+        cosine,
+        overlap,
+        top,
+        precision=_share(first.kept, second.kept),
+        recall=_share(second.kept, first.kept),
+        head_precision=_share(first_heads, second_heads),
+        head_recall=_share(second_heads, first_heads),
+    )
 
 
 def _heads(circuit: Circuit) -> Mask:
     return circuit.graph.touched(circuit.kept) & circuit.graph.having("head")
 
 
-def _shares(first: Mask, second: Mask) -> tuple[float | None, float | None]:
-    both, a, b = (int(mask.sum()) for mask in (first & second, first, second))
-    return both / a if a else None, both / b if b else None
+def _share(own: Mask, other: Mask) -> float | None:
+    """Return the share of what `own` keeps that `other` keeps too."""
+    if not own.any():
+        return None
+    return int((own & other).sum()) / int(own.sum())
+
+
+def _cell(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2f}"

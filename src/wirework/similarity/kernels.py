@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from wirework.circuit.circuit import Scores
-from wirework.errors import InputError, choose
+from wirework.errors import InputError, choose, option
 
 TOP = 200
 
@@ -15,12 +15,12 @@ TOP = 200
 @dataclass(frozen=True)
 class Kernel:
     features: Callable[[Scores], Scores]
-    """A new array of float64, which `embed` scales in place."""
+    """Returns a new array of float64, which `embed` scales in place."""
     strongest: int = 0
     """If the strongest edges decide the kernel, how many of them a sample of edges must hold."""
 
     def embed(self, scores: Scores) -> Scores:
-        """Unit vectors. A circuit that says nothing becomes zero, and so agrees with none. (G, E) -> (G, E)"""
+        """Return unit vectors. A circuit that says nothing becomes zero, and so agrees with none. (G, E) -> (G, E)"""
         features = self.features(scores)
         lengths = np.sqrt(np.einsum("ge,ge->g", features, features))[:, None]
         features /= np.where(lengths > 0, lengths, 1)
@@ -28,7 +28,7 @@ class Kernel:
 
 
 def centred_ranks(scores: Scores) -> Scores:
-    """Ranks less their mean, ties averaged. (G, E) -> (G, E)
+    """Return ranks less their mean, ties averaged. (G, E) -> (G, E)
 
     scipy's `rankdata` insists on a stable sort, which made it most of the error bars' cost.
     """
@@ -44,7 +44,7 @@ def centred_ranks(scores: Scores) -> Scores:
 
 
 def among_strongest(scores: Scores, top: int) -> Scores:
-    """One for each of the `top` edges of greatest magnitude that has any. (G, E) -> (G, E)"""
+    """Return one for each of the `top` edges of greatest magnitude that has any. (G, E) -> (G, E)"""
     top = min(top, scores.shape[1])
     marks = np.zeros(scores.shape)
     for row, out in zip(scores, marks, strict=True):
@@ -55,7 +55,7 @@ def among_strongest(scores: Scores, top: int) -> Scores:
 
 def choose_kernel(name: str, top: int = TOP) -> Kernel:
     if top < 1:
-        raise InputError(f"top must be at least 1, and is {top}.")
+        raise InputError(f"{option('top')} must be at least 1, and is {top}.")
     kernels = {
         "spearman": Kernel(centred_ranks),
         "cosine": Kernel(partial(np.array, dtype=np.float64), strongest=1),
@@ -65,11 +65,11 @@ def choose_kernel(name: str, top: int = TOP) -> Kernel:
 
 
 def agreement(scores: Scores, kernel: Kernel) -> Scores:
-    """The kernel between every two circuits. (G, E) -> (G, G)"""
+    """Return the kernel between every two circuits. (G, E) -> (G, G)"""
     vectors = kernel.embed(scores)
     return np.clip(vectors @ vectors.T, -1, 1)
 
 
 def retention(then: Scores, now: Scores) -> float:
-    """Spearman's correlation of a circuit with its earlier self. (E,), (E,)"""
+    """Return Spearman's correlation of a circuit with its earlier self. (E,), (E,)"""
     return float(agreement(np.stack([then, now]), choose_kernel("spearman"))[0, 1])

@@ -33,32 +33,39 @@ class Recipe:
         choose_kernel(self.kernel, self.top)
 
     def settings(self, probe: Probe) -> dict[str, Any]:
-        return {
-            "method": self.score.method,
-            **({"steps": self.score.steps} if self.score.steps else {}),
-            "by": self.by if isinstance(self.by, str) else f"function {getattr(self.by, '__name__', '')}",
-            "subtask_fingerprint": probe.subtask_fingerprint,
-            "kernel": self.kernel,
-            **({"kernel_top": self.top} if self.kernel == "overlap" else {}),
-            "include_self": self.include_self,
-        }
+        """Return what a run records of the recipe, and must repeat to resume."""
+        settings: dict[str, Any] = {"method": self.score.method}
+        if self.score.steps:
+            settings["steps"] = self.score.steps
+        settings["by"] = self.by if isinstance(self.by, str) else f"function {getattr(self.by, '__name__', '')}"
+        settings["subtask_fingerprint"] = probe.subtask_fingerprint
+        settings["kernel"] = self.kernel
+        if self.kernel == "overlap":
+            settings["kernel_top"] = self.top
+        settings["include_self"] = self.include_self
+        return settings
 
 
 def score_blocks(model: HookedModel, probe: Probe, recipe: Recipe, runtime: Runtime = DEFAULT) -> Scored:
     """Make all the model passes that stability needs."""
     runtime.processes.on_each(lambda: require_room(probe.pairs, model.graph.size, model.exact_dtype.itemsize))
-    of_chunk, steps = Blocks.of(probe.pairs).of_chunk, recipe.score.ig_steps
+    of_chunk = Blocks.of(probe.pairs).of_chunk
+    steps = recipe.score.ig_steps
     return attribute(model, probe.pairs, recipe.metric, runtime, steps=steps, group=lambda pair: of_chunk[pair.chunk])
 
 
 def summarise(model: HookedModel, probe: Probe, recipe: Recipe, scored: Scored, notes: list[str]) -> Stability:
-    blocks, sums = Blocks.of(probe.pairs), scored.sums.numpy()
+    """Return the stability with its error bars and circuits, from what `score_blocks` gave."""
+    blocks = Blocks.of(probe.pairs)
+    sums = scored.sums.numpy()
     kernel = choose_kernel(recipe.kernel, recipe.top)
     if recipe.kernel == "overlap" and 2 * recipe.top > model.graph.size:
-        notes = [*notes, f"The top {recipe.top} are most of the graph's edges, so overlap is high by chance."]
-        warn(notes[-1])
-    found = estimate(sums, blocks, kernel, probe.settings["seed"], recipe.include_self, recipe.by != "split-half")
-    accuracy, loss = scored.correct.float().mean().item(), scored.losses.mean().item()
+        notes = [*notes, warn(f"The top {recipe.top} are most of the graph's edges, so overlap is high by chance.")]
+    permute = recipe.by != "split-half"
+    found = estimate(sums, blocks, kernel, probe.settings["seed"], recipe.include_self, permute)
+    differ = found.p_value is not None and found.p_value <= 0.05
+    accuracy = scored.correct.float().mean().item()
+    loss = scored.losses.mean().item()
     made = probe.made(model, notes, **recipe.settings(probe), accuracy=accuracy, loss=loss)
     sizes = dict(zip(blocks.names, blocks.sizes.tolist(), strict=True))
     return Stability(
@@ -69,7 +76,7 @@ def summarise(model: HookedModel, probe: Probe, recipe: Recipe, scored: Scored, 
         p_value=found.p_value,
         subtasks=sizes,
         matrix=found.matrix.tolist(),
-        clusters=cluster(found.matrix, blocks.names, found.p_value is not None and found.p_value <= 0.05),
+        clusters=cluster(found.matrix, blocks.names, differ),
         circuit=probe.circuit(model, sums.sum(0) / len(probe.pairs), made),
         circuits={
             name: probe.circuit(model, total / rows, {**made, "subtask": name, "rows": rows})

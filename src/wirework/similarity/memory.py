@@ -15,15 +15,16 @@ SORTING_BYTES = 64
 
 
 def stability_bytes(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> int:
-    """The most that tables take, while the rows are scored or while their blocks are compared."""
-    blocks, line = Blocks.of(pairs), edges * itemsize
+    """Return the most that the tables take, while the rows are scored or while their blocks are compared."""
+    blocks = Blocks.of(pairs)
+    line = edges * itemsize
     scoring = table_bytes(pairs, lambda pair: blocks.of_chunk[pair.chunk], line)
     each_subtask = line + edges * SUBTASK_BYTES
     return max(scoring, len(blocks.rows) * line + len(blocks.names) * each_subtask + edges * SORTING_BYTES)
 
 
 def stability_shortage(pairs: Sequence[Pair], edges: int, itemsize: int = 4) -> str | None:
-    """Why stability cannot be measured in the memory that is free, if it cannot."""
+    """Return why stability cannot be measured in the memory that is free, if it cannot."""
     what = f"Scores of {edges:,} edges for {len(pairs):,} rows in {len({pair.subtask for pair in pairs})} subtasks"
     enough = min(len(pairs), CHUNK * BLOCKS)
     advice = f"Use fewer subtasks ({option('by')}), or fewer rows ({option('limit')}) than {enough}."

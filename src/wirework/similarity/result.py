@@ -15,28 +15,43 @@ HEADER = ["subtask", "rows", "with the others", "cluster"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stability:
-    """How far the circuits of a task's subtasks agree."""
+    """How far the circuits of a task's subtasks agree.
+
+    Attributes:
+        stability: The kernel's mean over pairs of subtasks, weighted by their sizes.
+        interval: A 95% interval for the stability expected at this sample size.
+        standard_error: The stability's standard error, by a jackknife.
+        ceiling: The stability of random subtasks of the same sizes. `split-half` has none.
+        p_value: It is small when these subtasks differ more than random ones do. `split-half` has none.
+        subtasks: The number of rows in each subtask. The matrix and the circuits are in this order.
+        matrix: The kernel between every two subtasks.
+        clusters: The subtasks grouped by their circuits. Flattened, it puts similar ones side by side.
+        circuit: The circuit of all rows together.
+        circuits: Each subtask's circuit.
+        made: The model, data, settings and notes of the run.
+
+    Example:
+        >>> result = ww.stability(model, "ioi", by="split-half", limit=16)
+        >>> low, high = result.interval
+        >>> low <= result.stability <= high
+        True
+    """
 
     stability: float
     interval: tuple[float, float]
-    """A 95% interval for the stability expected at this sample size."""
     standard_error: float
     ceiling: float | None
-    """The stability of random subtasks of the same sizes. `split-half` has none."""
     p_value: float | None
-    """Small when these subtasks differ more than random ones do."""
     subtasks: Mapping[str, int]
-    """Rows in each subtask. The matrix and the circuits are in this order."""
     matrix: list[list[float]]
     clusters: list[list[str]]
-    """Subtasks grouped by their circuits; flattened, it puts similar ones side by side."""
     circuit: Circuit
-    """Of all rows together."""
     circuits: Mapping[str, Circuit]
     made: Mapping[str, Any]
 
     @property
     def finding(self) -> str:
+        """The result in a sentence or two."""
         low, high = self.interval
         parts = "two random halves" if self.p_value is None else f"the {len(self.subtasks)} subtasks"
         sentence = f"The circuits of {parts} agree at {self.stability:.2f} (95% interval {low:.2f} to {high:.2f})"
@@ -47,6 +62,7 @@ class Stability:
         return f"{sentence}, {verdict} {ceiling} (p = {self.p_value:.3f})."
 
     def to_json(self) -> dict[str, Any]:
+        """Return every attribute but the circuits, as `wirework stability --json` prints them."""
         return {
             "stability": self.stability,
             "interval": list(self.interval),
@@ -67,15 +83,18 @@ class Stability:
 
 
 def subtask_rows(result: Stability) -> list[list[str]]:
+    """Return a row of cells under `HEADER` for each subtask."""
     cluster = {name: number for number, names in enumerate(result.clusters, 1) for name in names}
-    return [
-        [name, f"{rows:,}", f"{(sum(line) - line[i]) / (len(line) - 1):z.2f}", str(cluster[name])]
-        for i, ((name, rows), line) in enumerate(zip(result.subtasks.items(), result.matrix, strict=True))
-    ]
+    rows = []
+    for place, (name, size) in enumerate(result.subtasks.items()):
+        line = result.matrix[place]
+        with_others = (sum(line) - line[place]) / (len(line) - 1)
+        rows.append([name, f"{size:,}", f"{with_others:z.2f}", str(cluster[name])])
+    return rows
 
 
 def write_stability(result: Stability, folder: Path) -> None:
-    """Subtasks' files are numbered, since their names are users' text. The last file marks the run whole."""
+    """Write the circuits, numbered since their names are users' text, and then the JSON, which marks the run whole."""
     result.circuit.save(folder / "all.circuit")
     for number, circuit in enumerate(result.circuits.values()):
         circuit.save(folder / "subtasks" / f"{number}.circuit")

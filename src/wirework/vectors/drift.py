@@ -21,16 +21,16 @@ class Snapshot:
 
 
 def fv_drift(then: Tensor, now: Tensor, senders: Tensor) -> float:
-    """The distance between two function vectors on the same heads, from the outputs on solved prompts."""
+    """Return the distance between two function vectors on the same heads, from the outputs on solved prompts."""
     return float((function_vector(now, senders) - function_vector(then, senders)).norm())
 
 
 def circuit_drift(then: Snapshot, now: Snapshot) -> float:
-    """Delta, on each sender's own output as in the proof. Equation 3 misprints it with the whole model's."""
+    """Return Delta, on each sender's own output as in the proof. Equation 3 misprints it with the whole model's."""
     moved = (now.solved - then.solved, now.shuffled - then.shuffled)
     return float(sum(change.square().sum((1, 2)).mean() for change in moved)) ** 0.5
 
 
 def both_sides(then: Snapshot, now: Snapshot) -> tuple[float, float]:
-    """How far Equation 2's vector moved, and the most that the proof allows: 2 sqrt(senders) Delta."""
+    """Return how far Equation 2's vector moved, and the most that the proof allows: 2 sqrt(senders) Delta."""
     return float((now.contrast - then.contrast).norm()), 2 * then.solved.shape[1] ** 0.5 * circuit_drift(then, now)

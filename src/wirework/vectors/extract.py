@@ -39,14 +39,14 @@ def require_heads(graph: Graph, count: int) -> None:
 
 
 def answer_chance(out: Readout) -> Tensor:
-    """The probability of each pair's answer, taken per token if it has several. (P,)"""
+    """Return the probability of each pair's answer, taken per token if it has several. (P,)"""
     return (-nll(out)).exp()
 
 
 def rank_heads(
     model: HookedModel, shuffled: Sequence[Pair], means: Tensor, count: int, runtime: Runtime = DEFAULT
 ) -> Ranking:
-    """`means` (L, H, Z) are over the solved prompts."""
+    """Set each head to its mean over the solved prompts (L, H, Z), and keep the `count` that help the most."""
     require_heads(model.graph, count)
     heads = [SetHead(layer, head, mean) for layer, own in enumerate(means) for head, mean in enumerate(own)]
     gains = _gains(model, shuffled, heads, runtime)
@@ -57,7 +57,7 @@ def rank_heads(
 def rank_shortlist(
     model: HookedModel, shuffled: Sequence[Pair], means: Tensor, count: int, runtime: Runtime = DEFAULT
 ) -> Ranking:
-    """As `rank_heads`, but only the heads with the best first-order gains are tried. The others keep that estimate."""
+    """Rank heads as `rank_heads` does, but try only the best by a first-order estimate, which the others keep."""
     require_heads(model.graph, count)
     # The loss is nearer to linear in a head's output than the probability is.
     losses = estimate_heads(model, shuffled, means, nll, runtime.stage("screen"))
@@ -74,7 +74,7 @@ def rank_shortlist(
 
 
 def function_vector(outputs: Tensor, senders: Tensor) -> Tensor:
-    """The chosen senders' mean outputs, summed. (P, S, D) -> (D,)"""
+    """Return the chosen senders' mean outputs, summed. (P, S, D) -> (D,)"""
     return outputs[:, senders].mean(0).sum(0)
 
 

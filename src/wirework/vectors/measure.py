@@ -36,14 +36,14 @@ class VectorRows:
     held_out: Sequence[Pair]
     """Bare prompts, which no candidate shows or asks."""
     held_out_in_context: Sequence[Sequence[Pair]]
-    """The same in groups, each after solved rows of the other part."""
+    """The held-out rows in groups, each after solved rows of the other part."""
 
     @classmethod
     def of(cls, task: Task, encoder: Encoder, shots: int, prompts: int, seed: int) -> "VectorRows":
-        rows = Random(f"held out {seed}").sample(task.examples, len(task.examples))
-        held_out = rows[: min(max(round(HELD_OUT * len(rows)), 1), MOST_HELD_OUT)]
+        shuffled = Random(f"held out {seed}").sample(task.examples, len(task.examples))
+        held_out = shuffled[: min(max(round(HELD_OUT * len(shuffled)), 1), MOST_HELD_OUT)]
         hidden = {row.prompt for row in held_out}
-        others = [row for row in rows if row.prompt not in hidden]
+        others = [row for row in shuffled if row.prompt not in hidden]
         return cls(
             prompts=in_context(encoder, others, shots, prompts, seed),
             candidates=in_context(encoder, others, shots, TRIES * prompts, seed),
@@ -53,40 +53,34 @@ class VectorRows:
 
 
 def measure_vector(
-    model: HookedModel, split: VectorRows, heads: int, layer: int | None, made: Mapping[str, Any], runtime: Runtime
+    model: HookedModel, rows: VectorRows, heads: int, layer: int | None, made: Mapping[str, Any], runtime: Runtime
 ) -> Vector:
     """Make the vector and judge it. Without a `layer`, one is chosen on the queries that the vector is made from."""
     notes = list(made.get("notes", ()))
-    solves = answered_right(model, split.held_out_in_context, runtime.stage("held-out"))
+    solves = answered_right(model, rows.held_out_in_context, runtime.stage("held-out"))
     in_context_accuracy = float(solves.double().mean())
-    able = can_do(in_context_accuracy, split.held_out)
+    able = can_do(in_context_accuracy, rows.held_out)
     if not able:
         notes.append(
             f"The model is right on {in_context_accuracy:.0%} of {len(solves)} rows in context, and guessing gives "
-            f"{guessing(split.held_out):.0%}. So every prompt is used, right or wrong, and the vector may mean little. "
+            f"{guessing(rows.held_out):.0%}. So every prompt is used, right or wrong, and the vector may mean little. "
             "Try more shots, more rows or a stronger model."
         )
 
-    means, ranking = _extract(model, split, heads, able, notes, runtime)
-    prompts, vector = means.prompts, means.outputs[ranking.senders(model.graph)].sum(0)
-    layer_rows = list[Pair]()
+    means, ranking = _extract(model, rows, heads, able, notes, runtime)
+    senders = ranking.senders(model.graph)
+    vector = means.outputs[senders].sum(0)
+    layer_rows: list[Pair] = []
     if layer is None:
-        layer_rows = numbered({pair.prompt: pair for pair in prompts.queries}.values())
+        layer_rows = numbered({pair.prompt: pair for pair in means.prompts.queries}.values())
         layer = best_layer(model, layer_rows, vector, runtime.stage("layers"))
 
-    noise = torch.randn(RANDOM_VECTORS, len(vector), generator=torch.Generator().manual_seed(made["seed"]))
-    changes = [AddVector(layer, one * vector.norm() / one.norm()) for one in noise]
-    changes += [AddVector(at, vector) for at in range(len(model.layers))]
-    right = steer(
-        model, split.held_out, [None, *changes], lambda out: out.correct, runtime.unsaved(), label="Trying the vector"
-    ).double()
-    by_layer = right[1 + RANDOM_VECTORS :]
-    outcomes = {"vector": by_layer[layer], "without": right[0], "random": right[1 : 1 + RANDOM_VECTORS].mean(0)}
-    counts = {"prompts_used": len(prompts.solved), "layer_rows": len(layer_rows), "held_out": len(split.held_out)}
+    outcomes, by_layer = _zero_shot(model, rows.held_out, vector, layer, made["seed"], runtime.unsaved())
+    counts = {"prompts_used": len(means.prompts.solved), "layer_rows": len(layer_rows), "held_out": len(rows.held_out)}
     return Vector(
         values=vector.float().numpy(),
         layer=layer,
-        heads=[model.graph.senders[sender] for sender in ranking.senders(model.graph)],
+        heads=[model.graph.senders[sender] for sender in senders],
         gains=ranking.gains.float().numpy(),
         accuracy={name: float(own.mean()) for name, own in outcomes.items()} | {"in_context": in_context_accuracy},
         by_layer=by_layer.mean(1).tolist(),
@@ -98,7 +92,7 @@ def measure_vector(
 
 
 def best_layer(model: HookedModel, queries: Sequence[Pair], vector: Tensor, runtime: Runtime = DEFAULT) -> int:
-    """The layer after which the vector makes the most bare queries right. Of equals, the likeliest answers win."""
+    """Return the layer after which the vector makes the most bare queries right. Of equals, the likeliest answers win."""
 
     def measure(out: Readout) -> Tensor:
         return torch.stack([out.correct, answer_chance(out)], 1)
@@ -109,27 +103,41 @@ def best_layer(model: HookedModel, queries: Sequence[Pair], vector: Tensor, runt
 
 
 def _extract(
-    model: HookedModel, split: VectorRows, heads: int, able: bool, notes: list[str], runtime: Runtime
+    model: HookedModel, rows: VectorRows, heads: int, able: bool, notes: list[str], runtime: Runtime
 ) -> tuple[Means, Ranking]:
-    """The heads' means, over the prompts that the model gets right if it is able, and the heads' ranking."""
+    """Return the heads' means, over the prompts that the model gets right if it is able, and the heads' ranking."""
     if runtime.resume.load():  # state with no stage's name is that of every head on every prompt
         notes.append("This run had begun to rank heads on all its prompts, right or wrong, and was finished on them.")
-        begun = all_means(model, split.prompts, runtime)
-        return begun, rank_heads(model, split.prompts.shuffled, begun.heads, heads, runtime)
+        begun = all_means(model, rows.prompts, runtime)
+        return begun, rank_heads(model, rows.prompts.shuffled, begun.heads, heads, runtime)
 
-    wanted, drawn, means = len(split.prompts.solved), len(split.candidates.solved), None
+    wanted, drawn = len(rows.prompts.solved), len(rows.candidates.solved)
+    means = None
     if able:
-        means = right_means(model, split.candidates, wanted, runtime.stage("means"))
+        means = right_means(model, rows.candidates, wanted, runtime.stage("means"))
         if means is None:
             notes.append(f"The model is right on none of {drawn} prompts, so wrong ones make the vector.")
-        elif (used := len(means.prompts.solved)) < wanted:
+        elif len(means.prompts.solved) < wanted:
+            used = len(means.prompts.solved)
             notes.append(f"The model is right on {used} of {drawn} prompts, so only those make the vector.")
     if means is None:
-        means = all_means(model, split.prompts, runtime)
+        means = all_means(model, rows.prompts, runtime)
     rank = rank_shortlist if len(model.layers) * model.heads > MANY_HEADS else rank_heads
     return means, rank(model, means.prompts.shuffled, means.heads, heads, runtime.stage("gains"))
 
 
+def _zero_shot(
+    model: HookedModel, pairs: Sequence[Pair], vector: Tensor, layer: int, seed: int, runtime: Runtime
+) -> tuple[dict[str, Tensor], Tensor]:
+    """Return each pair's success with the vector and its controls (P,), and with it at each layer (L, P)."""
+    noise = torch.randn(RANDOM_VECTORS, len(vector), generator=torch.Generator().manual_seed(seed))
+    random = [AddVector(layer, direction * vector.norm() / direction.norm()) for direction in noise]
+    at_each_layer = [AddVector(each, vector) for each in range(len(model.layers))]
+    right = steer(model, pairs, [None, *random, *at_each_layer], lambda out: out.correct, runtime, "Trying the vector")
+    without, with_random, by_layer = right.double().split([1, len(random), len(at_each_layer)])
+    return {"vector": by_layer[layer], "without": without[0], "random": with_random.mean(0)}, by_layer
+
+
 def _sign_test(gains: Tensor) -> float:
-    """The chance that at least this many of the rows that changed would change for the better."""
+    """Return the chance that at least this many of the rows that changed would change for the better."""
     return float(stats.binom.sf(int((gains > 0).sum()) - 1, int((gains != 0).sum()), 0.5))

@@ -18,12 +18,12 @@ QUERIES_PER_DRAW = 10
 class Prompts:
     solved: Sequence[Pair]
     shuffled: Sequence[Pair]
-    """The same prompts, with each solved row given the next one's answer."""
+    """The solved prompts, with each solved row given the next one's answer."""
     queries: Sequence[Pair] = ()
     """Each prompt's query alone, with no solved row before it."""
 
     def take(self, places: Sequence[int]) -> "Prompts":
-        """The prompts at these places, in all their forms."""
+        """Return the prompts at these places, in all their forms."""
         forms = (self.solved, self.shuffled, self.queries)
         return Prompts(*(numbered(pairs[place] for place in places) if pairs else () for pairs in forms))
 
@@ -35,7 +35,7 @@ def in_context(encoder: Encoder, rows: Sequence[Example], shots: int, count: int
     if len(rows) <= shots:
         raise InputError(f"Prompts of {shots} shots need {shots + 1} rows to draw on, and there are {len(rows)}.")
     random = Random(f"in context {seed}")
-    solved, shuffled, queries = list[Pair](), list[Pair](), list[Pair]()
+    solved, shuffled, queries = [], [], []
     for _ in range(count):
         query, *shown = random.sample(rows, shots + 1)
         answers = [row.answers[0] for row in shown]
@@ -48,8 +48,9 @@ def in_context(encoder: Encoder, rows: Sequence[Example], shots: int, count: int
 def after_shots(
     encoder: Encoder, queries: Sequence[Example], rows: Sequence[Example], shots: int, seed: int
 ) -> list[list[Pair]]:
-    """The given queries in groups, each group after its own draw of solved rows, which then run only once."""
-    random, groups = Random(f"after shots {seed}"), []
+    """Return the given queries in groups, each group after its own draw of solved rows, which then run only once."""
+    random = Random(f"after shots {seed}")
+    groups = []
     for start in range(0, len(queries), QUERIES_PER_DRAW):
         shown = random.sample(rows, shots)
         answers = [row.answers[0] for row in shown]
@@ -59,13 +60,13 @@ def after_shots(
 
 
 def numbered(pairs: Iterable[Pair]) -> list[Pair]:
-    """The pairs, each in a chunk of its own, so that a batch may end after any of them."""
+    """Return the pairs, each in a chunk of its own, so that a batch may end after any of them."""
     return [replace(pair, row=number, chunk=number) for number, pair in enumerate(pairs)]
 
 
 def _after(shown: Sequence[Example], labels: Sequence[str], query: Example) -> Example:
-    """If it is too long, the solved rows go first, then the query's own passage."""
+    """Return the query after solved rows. If that is too long, those rows are cut first, then the query's passage."""
     texts = (row.prompt.rstrip(" ") + spaced(row.prompt, label) for row, label in zip(shown, labels, strict=True))
     start = "".join(f"{text}\n\n" for text in texts)
-    passage = query.passage and (0, len(start) + query.passage[1])
+    passage = (0, len(start) + query.passage[1]) if query.passage else None
     return replace(query, prompt=start + query.prompt, passage=passage, counterfactual=None)

@@ -30,7 +30,7 @@ class Means:
 
 
 def answered_right(model: HookedModel, groups: Sequence[Sequence[Pair]], runtime: Runtime = DEFAULT) -> Tensor:
-    """Whether the untouched model is right on each prompt. The prompts of a group begin alike. (P,)"""
+    """Return whether the untouched model is right on each prompt. The prompts of a group begin alike. (P,)"""
     found = runtime.resume.load()
     with runtime.resume.saving() as keep:
         for number in range(len(found), len(groups)):
@@ -42,14 +42,14 @@ def answered_right(model: HookedModel, groups: Sequence[Sequence[Pair]], runtime
 
 
 def right_means(model: HookedModel, candidates: Prompts, count: int, runtime: Runtime = DEFAULT) -> Means | None:
-    """The means over the first `count` candidates that the model gets right, or over fewer. None if it gets none."""
-    state = {name: torch.from_numpy(array) for name, array in runtime.resume.load().items()} or {
-        "right": torch.zeros(0, dtype=torch.bool),
-        "heads": torch.zeros(()),
-        "outputs": torch.zeros(()),
-    }
+    """Return the means over the first `count` candidates that the model gets right, or fewer. None if it gets none."""
+    state = {"right": torch.zeros(0, dtype=torch.bool), "heads": torch.zeros(()), "outputs": torch.zeros(())}
+    state |= {name: torch.from_numpy(array) for name, array in runtime.resume.load().items()}
     with runtime.resume.saving() as keep:
-        while (found := int(state["right"].sum())) < count and (tried := len(state["right"])) < len(candidates.solved):
+        while True:
+            found, tried = int(state["right"].sum()), len(state["right"])
+            if found >= count or tried >= len(candidates.solved):
+                break
             runtime.progress("Taking means", found, count)
             seen = last_token(model, candidates.solved[tried : tried + min(count - found, AT_A_TIME)], runtime)
             state = {
@@ -66,17 +66,17 @@ def right_means(model: HookedModel, candidates: Prompts, count: int, runtime: Ru
 
 
 def all_means(model: HookedModel, prompts: Prompts, runtime: Runtime = DEFAULT) -> Means:
-    """The means over every prompt, right or wrong."""
+    """Return the means over every prompt, right or wrong."""
     seen = last_token(model, prompts.solved, runtime)
     return Means(prompts, seen.heads.mean(0), seen.outputs.mean(0))
 
 
 def guessing(pairs: Sequence[Pair]) -> float:
-    """The accuracy of a random choice or of always giving the commonest answer, whichever is higher."""
+    """Return the accuracy of a random choice or of always giving the commonest answer, whichever is higher."""
     answers = Counter(answer for pair in pairs for answer in pair.answers)
     return max(chance(pairs), max(answers.values()) / len(pairs))
 
 
 def can_do(accuracy: float, pairs: Sequence[Pair]) -> bool:
-    """Whether this accuracy on in-context prompts shows that the model can do their task."""
+    """Return whether this accuracy on in-context prompts shows that the model can do their task."""
     return accuracy >= LEAST_IN_CONTEXT and not within_guessing(accuracy, guessing(pairs), len(pairs))

@@ -1,6 +1,5 @@
 """A function vector, how well it works, and its file."""
 
-import html
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,12 +12,13 @@ import numpy as np
 from wirework.circuit.circuit import Scores
 from wirework.errors import InputError
 from wirework.store.arrays import read_arrays, write_arrays
-from wirework.text import printable, table
+from wirework.text import html_table, printable, table
 
 FORMAT = 1
 LEAST_IN_CONTEXT = 0.25
 """A model that is right on a smaller share of in-context prompts is taken to be unable to do the task."""
 ZERO_SHOT = ("vector", "without", "random")
+HEADER = ["prompt", "accuracy"]
 CONDITIONS = {
     "vector": "zero-shot, with the vector",
     "without": "zero-shot, without it",
@@ -29,31 +29,43 @@ CONDITIONS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vector:
-    """Added to the stream, it should make the model do a task that the prompt does not state."""
+    """A function vector. Added to the residual stream, it should make the model do a task that no prompt states.
+
+    Attributes:
+        values: The vector itself. (D,)
+        layer: The layer to whose output it is added.
+        heads: The heads that it sums, best first.
+        gains: How much likelier each head's mean makes the answer of a shuffled-label prompt. In a model of many
+            heads, all but the best are first-order estimates. (L, H)
+        accuracy: The zero-shot accuracy on held-out rows with the `vector`, `without` it and with a `random` one, and
+            the accuracy `in_context`.
+        by_layer: The zero-shot accuracy with the vector added at each layer in turn.
+        p_value: The p-value of a sign test over held-out rows, against whichever control gives the larger.
+        made: The model, data, settings and notes of the run.
+        able: Whether the model can do the task in context.
+        on_solved: The zero-shot accuracies on only the held-out rows that the model solves in context, as Todd et al.
+            report them.
+
+    Example:
+        >>> rows = [{"prompt": f"{number} is", "answer": "odd" if number % 2 else "even"} for number in range(20)]
+        >>> list(ww.vector(model, rows, shots=3, prompts=4, heads=2).accuracy)
+        ['vector', 'without', 'random', 'in_context']
+    """
 
     values: Scores  # (D,)
     layer: int
-    """It is added to this layer's output."""
     heads: Sequence[str]
-    """Those that it sums, best first."""
     gains: Scores
-    """How much likelier each head's mean makes the answer of a shuffled-label prompt. (L, H)
-
-    In a model of many heads, all but the best are first-order estimates.
-    """
     accuracy: Mapping[str, float]
     by_layer: Sequence[float]
-    """Zero-shot accuracy with it added at each layer instead."""
     p_value: float
-    """Of a sign test over held-out rows, against whichever control gives the larger."""
     made: Mapping[str, Any]
     able: bool = True
-    """Whether the model can do the task in context."""
     on_solved: Mapping[str, float] | None = None
-    """The zero-shot accuracies on only the held-out rows that the model solves in context, as Todd et al. report."""
 
     @property
     def finding(self) -> str:
+        """The result in a sentence or two."""
         own, without, random = (self.accuracy[name] for name in ZERO_SHOT)
         verdict = "beats both controls" if self.p_value <= 0.05 else "does not detectably beat both controls"
         finding = (
@@ -67,7 +79,20 @@ class Vector:
         return f"{finding} Of the rows that it solves in context, the vector gets {self.on_solved['vector']:.0%} right."
 
     def inject(self, model: Any, layer: int | None = None, family: Any = None) -> AbstractContextManager[Any]:
-        """Within the block, a loaded model has the vector added at the last token of each pass, as in `generate`."""
+        """Add the vector to a loaded model at the last token of each pass, as in `generate`.
+
+        Args:
+            model: A loaded `transformers` model.
+            layer: The layer to add it after. By default it is the vector's own.
+            family: The model's `Family`, if wirework does not know it.
+
+        Returns:
+            A context manager. When its block ends, the model is as it was.
+
+        Example:
+            >>> with ww.load("past.vector").inject(gpt2):  # doctest: +SKIP
+            ...     gpt2.generate(**tokenizer("write:", return_tensors="pt"))
+        """
         import torch
 
         from wirework.engine.steer import AddVector, adding
@@ -75,16 +100,27 @@ class Vector:
         from wirework.model.families import family_of
         from wirework.model.load import name_of, unwrap
 
-        module, layer = unwrap(model), self.layer if layer is None else layer
+        module = unwrap(model)
+        if layer is None:
+            layer = self.layer
         found = HookedModel(module, None, name_of(module), family or family_of(module.config.model_type))
         if found.graph.width != len(self.values) or not 0 <= layer < found.graph.layers:
             raise InputError(f"A vector of width {len(self.values)} at layer {layer} does not fit {found.graph}.")
         return adding(found, AddVector(layer, torch.tensor(self.values)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the vector to a file that `load` opens.
+
+        Args:
+            path: The file, whose name usually ends in `.vector`.
+
+        Example:
+            >>> ww.vector("openai-community/gpt2", "present-past.json").save("past.vector")  # doctest: +SKIP
+        """
         write_arrays(Path(path), "vector", FORMAT, self.to_json(), {"values": self.values, "gains": self.gains})
 
     def to_json(self) -> dict[str, Any]:
+        """Return everything but the arrays, as `wirework vector --json` prints it."""
         return {
             "accuracy": dict(self.accuracy),
             "on_solved": None if self.on_solved is None else dict(self.on_solved),
@@ -99,11 +135,10 @@ class Vector:
 
     def __repr__(self) -> str:
         heads = f"Added after layer {self.layer}; sums {', '.join(self.heads)}."
-        return printable(f"{self.finding}\n{table(['prompt', 'accuracy'], self._rows())}\n{heads}")
+        return printable(f"{self.finding}\n{table(HEADER, self._rows())}\n{heads}")
 
     def _repr_html_(self) -> str:
-        rows = "".join(f"<tr><td>{name}</td><td>{value}</td></tr>" for name, value in self._rows())
-        return f"<p>{html.escape(self.finding)}</p><table><tr><th>prompt</th><th>accuracy</th></tr>{rows}</table>"
+        return html_table(self.finding, HEADER, self._rows())
 
     def _rows(self) -> list[list[str]]:
         return [[words, f"{self.accuracy[name]:.2f}"] for name, words in CONDITIONS.items()]
@@ -128,6 +163,7 @@ def read_vector(path: Path) -> Vector:
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is damaged: its header is not a vector's ({error}).") from error
     shaped = vector.values.ndim == 1 and vector.gains.ndim == 2 and len(vector.gains) == len(vector.by_layer)
-    if not (shaped and 0 <= vector.layer < len(vector.gains) and all(np.isfinite(x).all() for x in arrays.values())):
+    finite = all(np.isfinite(array).all() for array in arrays.values())
+    if not (shaped and finite and 0 <= vector.layer < len(vector.gains)):
         raise InputError(f"{path} is damaged: its arrays do not fit its header.")
     return vector

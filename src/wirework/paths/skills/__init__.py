@@ -46,39 +46,50 @@ Named = str | Sequence[str] | Mapping[str, Any]
 
 
 def choose_skills(named: Named, builds_on: Sequence[str] = ()) -> dict[str, tuple[Skill, Any]]:
-    """Each skill with its data: the built-in ones from simple to complex, then the user's own.
+    """Return each skill with its data: the built-in ones from simple to complex, then the user's own.
 
     Each of `builds_on` is `SKILL=SIMPLER`.
     """
-    entries = (
-        named.items() if isinstance(named, Mapping) else map(_parsed, [named] if isinstance(named, str) else named)
-    )
     chosen: dict[str, tuple[Skill, Any]] = {}
-    for given, data in entries:
-        whole_set = given in _SETS and (data is None or given not in SKILLS)
-        for name in _SETS[given] if whole_set else [given]:
-            if name in chosen:
-                raise InputError(f"The skill {name} is named twice.")
-            if data is None and name not in SKILLS:
-                try:
-                    choose({**SKILLS, **_SETS}, name, "skill")
-                except InputError as error:
-                    raise InputError(f"{error} For a skill of your own, write NAME=FILE.") from None
-            chosen[name] = SKILLS.get(name, Skill(custom.draw)), data
+    for name, data in _entries(named):
+        if name in chosen:
+            raise InputError(f"The skill {name} is named twice.")
+        if data is None and name not in SKILLS:
+            try:
+                choose({**SKILLS, **_SETS}, name, "skill")
+            except InputError as error:
+                raise InputError(f"{error} For a skill of your own, write NAME=FILE.") from None
+        chosen[name] = SKILLS.get(name, Skill(custom.draw)), data
     if not chosen:
         raise InputError(f"Name at least one skill: {', '.join(SKILLS)}, or NAME=FILE.")
-    order = [name for name in dict.fromkeys((*SKILLS, *chosen)) if name in chosen]
-    for name, _, simpler in (entry.partition("=") for entry in builds_on):
+    order = [name for name in SKILLS if name in chosen] + [name for name in chosen if name not in SKILLS]
+    for entry in builds_on:
+        name, _, simpler = entry.partition("=")
         if name not in order or simpler not in order[: order.index(name)]:
             raise InputError(
                 f"{option('builds_on')} takes SKILL=SIMPLER, where the simpler comes first in: {', '.join(order)}."
             )
         skill, data = chosen[name]
-        chosen[name] = replace(skill, builds_on=tuple(dict.fromkeys((*skill.builds_on, simpler)))), data
+        if simpler not in skill.builds_on:
+            chosen[name] = replace(skill, builds_on=(*skill.builds_on, simpler)), data
     return {name: chosen[name] for name in order}
 
 
+def _entries(named: Named) -> Iterator[tuple[str, Any]]:
+    """Yield each skill's name with its data or None. The name of a set, such as `ioi`, stands for its members."""
+    if isinstance(named, str):
+        named = [named]
+    entries = named.items() if isinstance(named, Mapping) else map(_parsed, named)
+    for name, data in entries:
+        if name in _SETS and (data is None or name not in SKILLS):
+            for member in _SETS[name]:
+                yield member, data
+        else:
+            yield name, data
+
+
 def _parsed(entry: str) -> tuple[str, str | None]:
+    """Split `SKILL=FILE`. A file alone gives a skill named after it."""
     if entry not in SKILLS and entry not in _SETS and os.path.isfile(entry):  # noqa: PTH113 - Path's may raise
         return Path(entry).stem, entry
     name, equals, file = entry.partition("=")

@@ -13,15 +13,16 @@ COLUMNS = ("original", "background", "answer")
 
 def draw(source: SampleSource) -> Iterator[Sample]:
     columns = {ours: column_name(theirs) for ours, theirs in source.columns.items() if ours in COLUMNS}
-    samples, odd = [], []
+    samples, with_lookalikes = [], []
     try:
         for record in read_records(source.data, {*COLUMNS, *columns.values()}):
             row = record.renamed(columns)
-            answers = row.texts(next((name for name in ("answer", "answers") if name in row.fields), None))
+            column = next((name for name in ("answer", "answers") if name in row.fields), None)
+            answers = row.texts(column)
             original, background = row.text("original"), row.text("background")
             samples.append(source.sample(original, background, answers, row.where))
             if has_lookalikes(f"{original} {background}"):
-                odd.append(row.where)
+                with_lookalikes.append(row.where)
     except MissingColumnError as error:
         if samples:
             raise
@@ -34,6 +35,6 @@ def draw(source: SampleSource) -> Iterator[Sample]:
     if 0 < len(unanswered) < len(samples):
         where = unanswered[0].where
         raise InputError(f"{where}: has no answer, and other rows have one. Give one in all, or in none.")
-    if odd:
-        source.notes.append(f"{odd[0]}: has a no-break space, an invisible character or a separate accent.")
+    if with_lookalikes:
+        source.notes.append(f"{with_lookalikes[0]}: has a no-break space, an invisible character or a separate accent.")
     return iter(source.random.sample(samples, len(samples)))

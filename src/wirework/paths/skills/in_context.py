@@ -35,10 +35,10 @@ def colours(source: SampleSource) -> Iterator[Sample]:
 
 
 def _demonstrated(source: SampleSource, draw: Callable[[Random], Example], template: str | None) -> Iterator[Sample]:
-    """Each row is the query once. A `template` takes a published row's own words, for a shorter prompt."""
-    given = source.rows(draw)
-    every = list(islice(given, GENERATED if source.data is None else None))
-    every = [replace(row, prompt=template.format(row.text or row.prompt)) for row in every] if template else every
+    """Yield a sample with each row as the query. A `template` takes a published row's own words, to be shorter."""
+    every = list(islice(source.rows(draw), GENERATED)) if source.data is None else list(source.rows(draw))
+    if template:
+        every = [replace(row, prompt=template.format(row.text or row.prompt)) for row in every]
     room = (source.max_tokens - len(source.encoder.start)) // 3
     rows = [row for row in every if len(source.encoder.ids(_shown(row))) <= room]
     if len(rows) < len(every):
@@ -54,7 +54,8 @@ def _demonstrated(source: SampleSource, draw: Callable[[Random], Example], templ
     for query in {row.prompt: row for row in rows}.values():
         # With two different answers shown, copying the last one is no way to be right.
         others = [row for row in source.random.choices(rows, k=64) if row.prompt != query.prompt]
-        if second := next((row for row in others if row.answers[0] != others[0].answers[0]), None):
+        second = next((row for row in others if row.answers[0] != others[0].answers[0]), None)
+        if second:
             original = _shown(others[0]) + _shown(second) + query.prompt
             yield source.sample(original, query.prompt, query.answers, query.where)
 

@@ -11,6 +11,7 @@ from wirework.paths.samples import Sample, SampleSource
 NEAREST, FARTHEST = 3, 24
 """How many tokens apart the two `A`s may be."""
 COMMON = 20
+"""At most so many of the commonest words are left out."""
 
 
 def draw(source: SampleSource) -> Iterator[Sample]:
@@ -31,18 +32,25 @@ def draw(source: SampleSource) -> Iterator[Sample]:
             for pair, text in _repeats(tokens, words, completed)
             if allowed.issuperset(pair)
         }
-        for (a, b), text in source.random.sample(list(repeats.items()), len(repeats)):
-            if strangers := [token for token in source.random.choices(rare, k=50) if token not in text]:
-                first = text.index(a)
-                yield source.of_tokens(text, (*text[:first], strangers[0], *text[first + 1 :]), b)
+        for (cue, answer), text in source.random.sample(list(repeats.items()), len(repeats)):
+            strangers = [token for token in source.random.choices(rare, k=50) if token not in text]
+            if strangers:
+                first = text.index(cue)
+                yield source.of_tokens(text, (*text[:first], strangers[0], *text[first + 1 :]), answer)
 
 
 def _repeats(tokens: Tokens, words: list[bool], completed: bool) -> Iterator[tuple[Tokens, Tokens]]:
-    """Each `A B` whose `A` soon comes again, with the text from just before the first `A` to the second."""
+    """Yield each `A B` whose `A` soon comes again, with the text from just before the first `A` to the second."""
     last: dict[int, int] = {}
-    for second, a in enumerate(tokens):
-        first, last[a] = last.get(a, -FARTHEST - 1), second
-        if NEAREST <= second - first <= FARTHEST and words[first] and words[first + 1] and words[second]:
-            pair, text = tokens[first : first + 2], tokens[max(first - 1, 0) : second + 1]
-            if (tokens[second : second + 2] == pair and words[second + 1]) == completed and text.count(a) == 2:
-                yield pair, text
+    for second, cue in enumerate(tokens):
+        first = last.get(cue)
+        last[cue] = second
+        if first is None or not NEAREST <= second - first <= FARTHEST:
+            continue
+        if not (words[first] and words[first + 1] and words[second]):
+            continue
+        pair = tokens[first : first + 2]
+        text = tokens[max(first - 1, 0) : second + 1]
+        is_completed = tokens[second : second + 2] == pair and words[second + 1]
+        if is_completed == completed and text.count(cue) == 2:
+            yield pair, text

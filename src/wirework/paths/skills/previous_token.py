@@ -6,12 +6,12 @@ from wirework.paths.samples import Sample, SampleSource
 
 
 def draw(source: SampleSource) -> Iterator[Sample]:
-    """Distinct pairs of words. The answer, which only gives an accuracy, is how the corpus goes on."""
+    """Yield distinct pairs of words. The answer, which only gives an accuracy, is how the corpus goes on."""
     following = {
         (tokens[at], tokens[at + 1]): tokens[at + 2]
         for tokens, words in zip(source.passages, source.words, strict=True)
         for at in range(len(tokens) - 2)
         if words[at] and words[at + 1] and tokens[at] != tokens[at + 1]
     }
-    for a, b in source.random.sample(list(following), len(following)):
-        yield source.of_tokens((a, b), (a,), following[a, b])
+    for first, second in source.random.sample(list(following), len(following)):
+        yield source.of_tokens((first, second), (first,), following[first, second])

@@ -18,7 +18,8 @@ NUMBERS = {2: "two", 3: "three", 4: "four"}
 
 def sentiment(random: Random) -> Example:
     label = random.choice(list(OPINIONS))
-    topic, opinion = random.choice(TOPICS.split()), random.choice(OPINIONS[label].split())
+    topic = random.choice(TOPICS.split())
+    opinion = random.choice(OPINIONS[label].split())
     return Example(random.choice(REVIEWS).format(topic=topic, opinion=opinion), (label,))
 
 

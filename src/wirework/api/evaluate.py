@@ -1,0 +1,128 @@
+"""Evaluate a circuit."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Literal, Unpack
+
+from wirework.api.runs import running
+from wirework.api.stored import CircuitLike, as_found, graph_for, with_model
+from wirework.circuit.circuit import Circuit, provenance
+from wirework.data.example import Task
+from wirework.data.load import Data
+from wirework.discovery.evaluate import evaluate as run_circuit
+from wirework.discovery.evaluation import Evaluation, write_evaluation
+from wirework.discovery.held_out import rows_to_resample, unseen_rows
+from wirework.discovery.resampling import RESAMPLE
+from wirework.discovery.search import Search
+from wirework.engine.metrics import METRICS, Metric, MetricFunction, choose_metric
+from wirework.engine.patch import ABLATIONS
+from wirework.errors import InputError, choose, option, warn
+from wirework.inputs.declared import CommonOptions, MetricName, PathLike
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
+from wirework.model.load import Source, name_of, recorded_source
+from wirework.store.earlier import same_weights
+
+
+def evaluate(
+    circuit: CircuitLike,
+    data: Data,
+    *,
+    model: Source | None = None,
+    metric: MetricName | MetricFunction | None = None,
+    ablation: Literal["interchange", "mean", "zero", "resample"] | str | None = None,
+    exact: int | Sequence[str] = 0,
+    out: PathLike | None = None,
+    **options: Unpack[CommonOptions],
+) -> Evaluation:
+    """Run a circuit on rows that it was not found on, beside random circuits of its size.
+
+    Args:
+        circuit: A circuit, its file, an `eap-json` file, or a list of heads, which needs its `model`.
+        data: A built-in task's name, a file, or rows. Those that the circuit was found on are left out.
+        model: The model to run. By default it is the one that the circuit was found on.
+        metric: By default `logit-diff` where every row has a wrong answer, and `nll` otherwise. Under `resample`
+            the default is the circuit's own.
+        ablation: What a cut edge carries: `interchange`, `mean`, `zero` or `resample`. By default, the circuit's own.
+        exact: The names of edges to cut one at a time, or how many of the strongest.
+        out: A folder for the result and its page.
+        **options: The common options. The way of tokenising is the circuit's own unless given.
+
+    Returns:
+        The faithfulness with its interval, the controls, and the curves of faithfulness by size.
+
+    Example:
+        >>> circuit = ww.find(model, "ioi", edges=20, limit=8)
+        >>> result = ww.evaluate(circuit, "ioi", limit=8)
+        >>> result.rows, result.held_out
+        (8, True)
+    """
+    found, source = _circuit_and_model(circuit, model, Options.of(options))
+    common = Options.of({**as_found(found, data), **options})
+    graph = graph_for(source, common.family, common.graph)
+    if graph != found.graph:
+        raise InputError(f"The circuit is on {found.graph}, but {name_of(source)} has {graph}.")
+    ablation = ablation or _own_ablation(found)
+    choose(dict.fromkeys([*ABLATIONS, RESAMPLE]), ablation, "ablation")
+    edges = _edges_to_cut(found, exact)
+
+    choose_rows = rows_to_resample if ablation == RESAMPLE else unseen_rows
+    rows = choose_rows(found, data, common)
+    if len(rows.task.examples) < 2:
+        raise InputError("One row gives no interval. Evaluate on more.")
+    loss, own_loss = _metrics(found, rows.task, ablation, metric)
+    exact_metric = own_loss if edges else loss  # exact scores are set beside estimates of the same loss
+    probe = prepare(source, rows.task, loss, common)
+
+    digest = hashlib.sha256(found.scores.tobytes() + found.kept.tobytes()).hexdigest()[:16]
+    with running("evaluate", source, probe, common, {"circuit": digest, "ablation": ablation}, out) as run:
+        notes = list(rows.notes)
+        if not same_weights(provenance(found).model_fingerprint, run.model.fingerprint()):
+            notes.append(warn("The model's weights, or their precision, differ from those the circuit was found on."))
+        search = Search(run.model, probe, loss, common.seed, run.runtime)
+        result = run_circuit(search, found, ablation, edges, exact_metric, rows.held_out, notes)
+        run.folder.finish(result, write_evaluation)
+    return result
+
+
+def _circuit_and_model(circuit: CircuitLike, model: Source | None, options: Options) -> tuple[Circuit, Source]:
+    """Open the circuit, and return it with the model that is given, or else with the one that it names."""
+    if model is None:
+        found = with_model(circuit, None, options.family)
+        return found, options.source(recorded_source(provenance(found)))
+    source = options.source(model)
+    return with_model(circuit, source, options.family), source
+
+
+def _own_ablation(circuit: Circuit) -> str:
+    """Return the ablation that the circuit was found under."""
+    made = provenance(circuit)
+    return RESAMPLE if made.agree_on else made.ablation
+
+
+def _edges_to_cut(circuit: Circuit, exact: int | Sequence[str]) -> list[int]:
+    if isinstance(exact, int):
+        if exact < 0:
+            raise InputError(f"{option('exact')} cannot be negative, and is {exact}.")
+        exact = [edge.name for edge in circuit.edges(exact)]
+    elif isinstance(exact, str):
+        exact = [exact]
+    return [circuit.graph.edge_index(name) for name in exact]
+
+
+def _metrics(
+    circuit: Circuit, task: Task, ablation: str, given: MetricName | MetricFunction | None
+) -> tuple[Metric, Metric]:
+    """Return the metric to evaluate by, and then the circuit's own, or the first again if the rows do not allow it."""
+    contrasted = all(row.wrong for row in task.examples)
+    own = METRICS.get(provenance(circuit).metric or "")
+    if own and own.needs_wrong and not contrasted:
+        own = None
+    if ablation == RESAMPLE:
+        default = own.name if own and own.name != "kl" else "nll"
+    else:
+        default = "logit-diff" if contrasted else "nll"
+    loss = choose_metric(given or default)
+    if ablation == RESAMPLE and loss.name == "kl":
+        raise InputError("Resampling scores other rows' prompts against this row's answer, which kl ignores.")
+    return loss, own or loss
