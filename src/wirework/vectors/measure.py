@@ -92,7 +92,7 @@ def measure_vector(
 
 
 def best_layer(model: HookedModel, queries: Sequence[Pair], vector: Tensor, runtime: Runtime = DEFAULT) -> int:
-    """Return the layer after which the vector makes the most bare queries right. Of equals, the likeliest answers win."""
+    """Return the layer after which the vector makes most bare queries right. Likelier answers break a tie."""
 
     def measure(out: Readout) -> Tensor:
         return torch.stack([out.correct, answer_chance(out)], 1)
