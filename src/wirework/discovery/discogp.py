@@ -19,7 +19,7 @@ from wirework.errors import warn
 from wirework.model.masks import MASK_PREFIX, maskable, masked
 
 FEW_ROWS = 100
-SPARSITY, EDGE_COST = 300.0, 0.01
+SPARSITY, EDGE_COST = 110.0, 0.01
 """The default peak weight of the share of open masks. In a small graph it is less: no edge costs over `EDGE_COST`."""
 
 
