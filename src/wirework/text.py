@@ -12,20 +12,25 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def on_one_line(text: str) -> str:
+    """Spell out line breaks, as well as the characters that a terminal would obey."""
+    return printable(text).replace("\n", "\\n")
+
+
 def table(header: list[str], rows: list[list[str]]) -> str:
-    """Aligned columns: the first to the left, the others to the right."""
-    lines = [[printable(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    """Return a table as aligned text, with the first column to the left and the others to the right."""
+    lines = [[on_one_line(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() for line in lines
-    )
+    aligned = [[first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])] for first, *rest in lines]
+    return "\n".join("  ".join(cells).rstrip() for cells in aligned)
 
 
 def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The same for a notebook, under a sentence."""
+    """Return a table as HTML for a notebook, under a caption."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(printable(cell))}</{tag}>' for cell in cells)}</tr>"
+        escaped = "".join(f"<{tag}>{html.escape(printable(cell))}</{tag}>" for cell in cells)
+        return f"<tr>{escaped}</tr>"
 
     body = "".join(line("td", row) for row in rows)
     return f"<p>{html.escape(printable(caption))}</p><table>{line('th', header)}{body}</table>"

@@ -30,9 +30,25 @@ READERS = {
 
 
 def load(path: PathLike | Sequence[str], *, model: Any = None) -> Any:
-    """Open a circuit or vector file, a run folder, an `eap-json` file, or a list of heads, which needs its `model`."""
+    """Open a stored result, or a circuit that was made elsewhere.
+
+    Args:
+        path: A circuit or vector file, a run folder, an `eap-json` file, or a list of heads or its file.
+        model: The model, which is needed only for a list of heads.
+
+    Returns:
+        The result that was stored there, of the same class that its job returned. Heads become a `Circuit`.
+
+    Example:
+        >>> found = ww.find(model, "addition", limit=4, edges=20, out="found.circuit")
+        >>> ww.load("found.circuit").edges() == found.edges()
+        True
+        >>> "a0.h1" in ww.load(["0.1", "1.0"], model=model).nodes()
+        True
+    """
     if isinstance(path, str | os.PathLike) and Path(path).is_dir():
-        module, reader = choose(READERS, read_run(Path(path))[0], "kind of run").split(":")
+        job, _ = read_run(Path(path))
+        module, reader = choose(READERS, job, "kind of run").split(":")
         return getattr(import_module(f"wirework.{module}"), reader)(Path(path))
     if isinstance(path, str | os.PathLike) and Path(path).is_file() and kind_of(Path(path)) == "vector":
         return import_module("wirework.vectors.vector").read_vector(Path(path))
@@ -40,10 +56,11 @@ def load(path: PathLike | Sequence[str], *, model: Any = None) -> Any:
 
 
 def as_circuit(source: CircuitLike, graph: Graph | None = None) -> Circuit:
-    """A run folder stands for its circuit."""
+    """Return the circuit that `source` stands for. A run folder or a result stands for the circuit in it."""
     if isinstance(source, str | os.PathLike):
         source = load(source) if Path(source).is_dir() else open_circuit(Path(source), graph)
-    if isinstance(circuit := getattr(source, "circuit", source), Circuit):
+    circuit = getattr(source, "circuit", source)
+    if isinstance(circuit, Circuit):
         return circuit
     if isinstance(source, list | tuple | set):
         return from_heads(source, graph)
@@ -51,7 +68,7 @@ def as_circuit(source: CircuitLike, graph: Graph | None = None) -> Circuit:
 
 
 def with_model(source: CircuitLike, model: Any, family: Any) -> Circuit:
-    """The model is consulted only for a list of heads, since any other circuit may bring its family."""
+    """Return the circuit. The model is read only for a list of heads, since others may bring their own family."""
     try:
         return as_circuit(source)
     except NeedsGraphError:
@@ -59,7 +76,7 @@ def with_model(source: CircuitLike, model: Any, family: Any) -> Circuit:
 
 
 def as_found(circuit: Circuit, data: object) -> dict[str, Any]:
-    """The options that run a circuit the way it was found. Columns carry over only to the same data."""
+    """Return the options that run a circuit the way it was found. Columns carry over only to the same data."""
     names = ["bos", "chat", "max_tokens", "family"]
     if isinstance(data, str | os.PathLike) and os.fspath(data) == provenance(circuit).data:
         names.append("columns")

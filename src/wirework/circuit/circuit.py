@@ -28,6 +28,20 @@ MEASURED = {
 
 
 class Edge(NamedTuple):
+    """One edge of a circuit, as `Circuit.edges` lists it.
+
+    Attributes:
+        name: The sender and the receiver together, such as `a4.h11->a5.h1<k>`.
+        sender: The node that writes, such as `a4.h11`.
+        receiver: The input that reads, such as `a5.h1<k>`.
+        score: Its score. A positive one helps.
+
+    Example:
+        >>> edge = ww.load(["0.1"], model=model).edges()[0]
+        >>> edge.sender, edge.receiver
+        ('input', 'a0.h1<q>')
+    """
+
     name: str
     sender: str
     receiver: str
@@ -39,7 +53,7 @@ def strongest_first(scores: Scores, rank: str = "magnitude") -> Indices:
 
 
 def first_of(order: Indices, count: int, size: int) -> Mask:
-    """The first `count` edges of an order, as a mask over all `size`."""
+    """Return the first `count` edges of an order, as a mask over all `size`."""
     kept = np.zeros(size, bool)
     kept[order[:count]] = True
     return kept
@@ -47,46 +61,126 @@ def first_of(order: Indices, count: int, size: int) -> Mask:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Circuit:
-    """A score for every edge of a graph, the edges kept, and how it was made. Positive scores help."""
+    """A score for every edge of a graph, the edges kept, and how it was made. `find` and `load` return one.
+
+    `len(circuit)` is the number of kept edges. The arguments are its attributes too.
+
+    Args:
+        graph: The model's senders, receivers and edges.
+        scores: A score for each edge of the graph. A positive one helps. (E,)
+        kept: Whether each edge is in the circuit. (E,)
+        made: The model, data, method and settings that made it, and any notes.
+        extras: Further arrays. `seen` is a hash of each prompt that it was found on, and `weights/NAME` is a mask
+            over a weight, as packed bits.
+
+    Example:
+        >>> circuit = ww.find(model, "addition", limit=4, edges=20)
+        >>> len(circuit), circuit.made["method"]
+        (20, 'eap')
+    """
 
     graph: Graph
     scores: Scores  # (E,)
     kept: Mask  # (E,)
     made: Mapping[str, Any] = field(default_factory=dict)
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """`seen`: a hash of each prompt it was found on. `weights/NAME`: a mask over a weight, as packed bits."""
 
     def __len__(self) -> int:
         return int(self.kept.sum())
 
     def top(self, edges: int, rank: str = "magnitude") -> "Circuit":
-        """Keep the strongest of the kept edges, by `magnitude` or by `signed` score."""
+        """Keep only the strongest of the kept edges.
+
+        Args:
+            edges: How many to keep.
+            rank: `magnitude`, or `signed` to leave out first the edges that hurt.
+
+        Returns:
+            A new circuit with the same scores.
+
+        Example:
+            >>> len(ww.find(model, "addition", limit=4).top(5))
+            5
+        """
         if not isinstance(edges, Integral) or edges < 0:
             raise InputError(f"The number of edges must be a whole number, not {edges}.")
         return self._keeping(first_of(self._order(rank), edges, len(self.kept)), rank=rank, top=int(edges))
 
     def trim(self) -> "Circuit":
-        """Drop the edges that lie on no route from the input to the logits."""
+        """Drop the edges that lie on no route from the input to the logits.
+
+        Returns:
+            A new circuit with the same scores.
+
+        Example:
+            >>> circuit = ww.find(model, "addition", limit=4, edges=20)
+            >>> len(circuit.trim()) <= 20
+            True
+        """
         return self._keeping(self.graph.trim(self.kept), trimmed=True)
 
     def edges(self, limit: int | None = None) -> list[Edge]:
-        """The kept edges, strongest first. `pandas.DataFrame` takes the list as it is."""
-        named = ((self.graph.edge_name(edge), edge) for edge in self._order()[:limit])
-        return [Edge(name, *name.partition("->")[::2], float(self.scores[edge])) for name, edge in named]
+        """List the kept edges, strongest first.
+
+        Args:
+            limit: The most edges to list, or None for all.
+
+        Returns:
+            Rows of `name`, `sender`, `receiver` and `score`, which `pandas.DataFrame` takes as they are.
+
+        Example:
+            >>> first, second = ww.find(model, "addition", limit=4).edges(2)
+            >>> abs(first.score) >= abs(second.score)
+            True
+        """
+        edges = []
+        for edge in self._order()[:limit]:
+            name = self.graph.edge_name(edge)
+            sender, _, receiver = name.partition("->")
+            edges.append(Edge(name, sender, receiver, float(self.scores[edge])))
+        return edges
 
     def nodes(self) -> dict[str, float]:
-        """Each sender's total over its kept edges out, strongest first."""
+        """Sum each sender's scores over its kept edges out.
+
+        Returns:
+            The totals by the sender's name, strongest first. A sender with no kept edge is left out.
+
+        Example:
+            >>> ww.load(["0.1"], model=model).nodes()
+            {'input': 6.0, 'a0.h1': 3.0, 'm0': 2.0, 'm1': 1.0}
+        """
         senders = self.graph.edge_senders[self.kept]
         totals = np.bincount(senders, self.scores[self.kept], minlength=len(self.graph.senders)).astype(float)
         present = set(senders.tolist())
-        return {self.graph.senders[s]: float(totals[s]) for s in strongest_first(totals) if s in present}
+        order = [sender for sender in strongest_first(totals) if sender in present]
+        return {self.graph.senders[sender]: float(totals[sender]) for sender in order}
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the circuit to a file that `load` opens.
+
+        Args:
+            path: The file, whose name usually ends in `.circuit`.
+
+        Example:
+            >>> ww.find(model, "addition", limit=4, edges=20).save("addition.circuit")
+            >>> len(ww.load("addition.circuit"))
+            20
+        """
         header = {"graph": self.graph.to_header(), "made": dict(self.made)}
         arrays = {"scores": self.scores.astype(np.float32), "kept": self.kept}
         write_arrays(Path(path), "circuit", FORMAT, header, {**self.extras, **arrays})
 
     def to_json(self) -> dict[str, Any]:
+        """Summarise the circuit as `wirework find --json` prints it.
+
+        Returns:
+            A dict of `rows`, `edges` (the number kept), `graph_edges`, the ten `strongest` edges, and `made`.
+
+        Example:
+            >>> ww.find(model, "addition", limit=4, edges=20).to_json()["edges"]
+            20
+        """
         return {
             "rows": self.made.get("rows"),
             "edges": len(self),
@@ -102,9 +196,11 @@ class Circuit:
         return html_table(self._title(), ["edge", "score"], self._strongest())
 
     def _keeping(self, kept: Mask, **how: Any) -> "Circuit":
-        """What was measured of the old edges is not true of others."""
-        stale = () if np.array_equal(kept, self.kept) else MEASURED
-        return replace(self, kept=kept, made={k: v for k, v in self.made.items() if k not in stale} | how)
+        """Return the circuit with these edges kept, and without what was measured of other edges."""
+        made = dict(self.made)
+        if not np.array_equal(kept, self.kept):
+            made = {key: value for key, value in made.items() if key not in MEASURED}
+        return replace(self, kept=kept, made=made | how)
 
     def _title(self) -> str:
         words = {"model": "of", "data": "on", "method": "by"}
@@ -122,7 +218,7 @@ class Circuit:
 
 
 def is_ranked(circuit: Circuit) -> bool:
-    """Whether the scores say more than which edges are kept. Those of a list of heads do not."""
+    """Return whether the scores say more than which edges are kept. Those of a list of heads do not."""
     return not np.array_equal(circuit.scores, circuit.kept)
 
 
@@ -131,7 +227,7 @@ def provenance(circuit: Circuit) -> Provenance:
 
 
 def complement_of(circuit: Circuit) -> Mask:
-    """The edges that remain when the circuit is taken out of the model.
+    """Return the edges that remain when the circuit is taken out of the model.
 
     A list of heads stands on the input, the MLPs and the logits, but does not claim them: only its heads go.
     """
@@ -145,7 +241,8 @@ def complement_of(circuit: Circuit) -> Mask:
 def read_circuit(path: Path) -> Circuit:
     header, arrays = read_arrays(path, "circuit", FORMAT)
     try:
-        graph, made = Graph.from_header(header["graph"]), dict(header["made"])
+        graph = Graph.from_header(header["graph"])
+        made = dict(header["made"])
         scores, kept = arrays.pop("scores"), arrays.pop("kept")
         fits = graph.fits(scores.size) and scores.shape == kept.shape == (graph.size,)
     except (KeyError, TypeError, ValueError) as error:

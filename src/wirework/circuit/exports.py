@@ -35,10 +35,10 @@ MOST_JSON_BYTES = 2**30
 
 
 def eap_json(circuit: Circuit) -> bytes:
-    """The graph file of the EAP-IG library and the MIB benchmark."""
+    """Return the graph file of the EAP-IG library and the MIB benchmark."""
     graph = circuit.graph
     touched = graph.touched(circuit.kept).tolist()
-    touched[-1] = True  # the logits are always in
+    touched[graph.logits_node] = True  # the logits are always in
     edges = enumerate(zip(circuit.scores.tolist(), circuit.kept.tolist(), strict=True))
     content = {
         "cfg": _config(graph),
@@ -52,7 +52,7 @@ def eap_json(circuit: Circuit) -> bytes:
 
 
 def eap_pt(circuit: Circuit) -> bytes:
-    """The same as tensors of senders by receivers."""
+    """Return the EAP-IG library's graph file of tensors, which are tables of senders by receivers."""
     import torch
 
     graph = circuit.graph
@@ -70,18 +70,19 @@ def eap_pt(circuit: Circuit) -> bytes:
         "edges_in_graph": dense(circuit.kept),
         "nodes_in_graph": torch.from_numpy(graph.touched(circuit.kept)[:-1].copy()),
     }
-    torch.save(content, file := io.BytesIO())
+    file = io.BytesIO()
+    torch.save(content, file)
     return file.getvalue()
 
 
 def csv(circuit: Circuit) -> bytes:
-    """The kept edges, strongest first. No cell holds a user's text, or needs quoting."""
+    """Return the kept edges, strongest first. No cell holds a user's text, or needs quoting."""
     rows = (f"{edge.name},{edge.sender},{edge.receiver},{edge.score:.7g}" for edge in circuit.edges())
     return "\n".join(["edge,sender,receiver,score", *rows, ""]).encode()
 
 
 def dot(circuit: Circuit) -> bytes:
-    """The kept edges for Graphviz: thick if strong, blue if they help."""
+    """Return the kept edges for Graphviz: thick if strong, blue if they help."""
     if len(circuit) > MOST_DRAWN:
         raise InputError(
             f"{len(circuit):,} edges are too many to draw. Keep at most {MOST_DRAWN:,} with {option('edges')}."
@@ -90,9 +91,10 @@ def dot(circuit: Circuit) -> bytes:
     largest = max((abs(edge.score) for edge in edges), default=0) or 1
     lines = ["digraph circuit {", "  rankdir=BT;", "  node [shape=box, style=rounded];"]
     for edge in edges:
-        node, _, role = edge.receiver.removesuffix(">").partition("<")
-        colour, width = "#0072b2" if edge.score >= 0 else "#d55e00", 0.5 + 4 * abs(edge.score) / largest
-        lines.append(f'  "{edge.sender}" -> "{node}" [label="{role}", color="{colour}", penwidth={width:.2f}];')
+        node, _, port = edge.receiver.removesuffix(">").partition("<")
+        colour = "#0072b2" if edge.score >= 0 else "#d55e00"
+        width = 0.5 + 4 * abs(edge.score) / largest
+        lines.append(f'  "{edge.sender}" -> "{node}" [label="{port}", color="{colour}", penwidth={width:.2f}];')
     return "\n".join([*lines, "}", ""]).encode()
 
 
@@ -111,7 +113,7 @@ def export(circuit: Circuit, to: str, out: Path, name: str | None = None, source
     if to == "mib":
         out = out / (name or _mib_name(circuit)) / "importances.json"
     elif name:
-        raise InputError("A name applies only to the mib format.")
+        raise InputError(f"{option('name')} applies only to the mib format.")
     require_marked(out, mark, source)
     write_bytes(out, write(circuit))
     made = provenance(circuit)
@@ -123,19 +125,25 @@ def export(circuit: Circuit, to: str, out: Path, name: str | None = None, source
 
 def _mib_name(circuit: Circuit) -> str:
     made = provenance(circuit)
-    model, data = str(made.model or "").lower(), str(made.data or "").lower()
-    shape = circuit.graph.layers, circuit.graph.heads
-    short = next((s for key, s in MIB_MODELS.items() if key[0] in Path(model).name and key[1:] == shape), None)
+    model = _mib_model(Path(str(made.model or "").lower()).name, circuit.graph)
+    data = str(made.data or "").lower()
     # The hub's names are such as mib-bench/copycolors_mcqa:4_answer_choices:train and mib-bench/arc_easy.
     tasks = re.findall(rf"(?<![a-z])({'|'.join(MIB_TASKS)})(?![a-z])", re.sub("[_ .]", "-", data))
-    if not (short and tasks):
+    if not (model and tasks):
         raise InputError(
             f"Cannot tell this circuit's MIB task and model. Name its folder, as in {option('name', 'ioi_gpt2')}."
         )
     task = tasks[-1]
-    if short not in MIB_TASKS[task]:
+    if model not in MIB_TASKS[task]:
         warn(f"MIB scores {task} only on {', '.join(MIB_TASKS[task])}, so it will pass over this folder.")
-    return f"{task}_{short}"
+    return f"{task}_{model}"
+
+
+def _mib_model(name: str, graph: Graph) -> str | None:
+    for (part, layers, heads), mib_name in MIB_MODELS.items():
+        if part in name and (layers, heads) == (graph.layers, graph.heads):
+            return mib_name
+    return None
 
 
 def _config(graph: Graph) -> dict[str, Any]:

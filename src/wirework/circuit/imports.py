@@ -46,10 +46,11 @@ def open_circuit(path: Path, graph: Graph | None = None) -> Circuit:
 
 
 def from_heads(names: Iterable[str], graph: Graph | None, source: str = "a list of heads") -> Circuit:
-    """Every edge among these heads, the input, the MLPs and the logits, each with score 1."""
+    """Return the circuit of every edge among these heads, the input, the MLPs and the logits, with score 1."""
     heads = set()
     for name in names:
-        if not (match := _HEAD.fullmatch(str(name).strip())):
+        match = _HEAD.fullmatch(str(name).strip())
+        if not match:
             raise InputError(f"{source}: {name!r} is not a head. Write heads as a9.h6 or 9.6.")
         heads.add(f"a{int(match[1])}.h{int(match[2])}")
     if not heads:
@@ -64,7 +65,7 @@ def from_heads(names: Iterable[str], graph: Graph | None, source: str = "a list 
 
 
 def _compact(entry: dict[str, Any]) -> Any:
-    """An edge as its score and whether it is kept. Millions of dicts would take gigabytes."""
+    """Return an edge as its score and whether it is kept. Millions of dicts would take gigabytes."""
     if "score" in entry and "in_graph" in entry and entry["score"] is not None:
         return float(entry["score"]), entry["in_graph"]
     return entry
@@ -76,7 +77,8 @@ def _from_eap(content: Any, path: Path) -> Circuit:
     if min(layers, heads) < 1 or 1.5 * (layers * (heads + 1)) ** 2 > MOST_EDGES:
         raise InputError(f"{path}: {layers} layers of {heads} heads is not a graph that wirework can hold.")
     graph = Graph(layers, heads, width, bool(config["parallel_attn_mlp"]))
-    scores, kept = np.zeros(graph.size, np.float32), np.zeros(graph.size, bool)
+    scores = np.zeros(graph.size, np.float32)
+    kept = np.zeros(graph.size, bool)
     for name, entry in content["edges"].items():
         try:
             edge = graph.edge_index(name)

@@ -12,4 +12,5 @@ def check(model: ModelName, as_json: AsJson = False, **options: Any) -> None:
     """Test that wirework reads a model exactly. Exits 1 if it does not."""
     result = wirework.check(model, **options)
     show(result, as_json)
-    raise Exit(0 if result.passed else 1)
+    if not result.passed:
+        raise Exit(1)

@@ -27,4 +27,5 @@ def evaluate(
     result = wirework.evaluate(
         circuit, data, model=model, metric=metric, ablation=ablation, exact=edge or exact, out=out, **options
     )
-    show(result, as_json, *([out / "report.html"] if out else []))
+    page = out / "report.html" if out else None
+    show(result, as_json, page)

@@ -18,9 +18,12 @@ FLAGS = {"checkpoints": "--checkpoint", "probes": "--probe", "changes": "--set"}
 
 
 def as_flag(name: str, value: Any = None) -> str:
+    """Spell an option, and a value for it if one is given, as it is typed in a command."""
     flag = FLAGS.get(name, f"--{name.replace('_', '-')}")
     if value is None or value is True:
         return flag
+    if value is False:
+        return f"--no-{flag.removeprefix('--')}"
     if isinstance(value, Mapping):
         value = ",".join(f"{key}={entry}" for key, entry in value.items())
     return f"{flag} {value}"
@@ -64,7 +67,7 @@ def given(**values: Any) -> dict[str, Any]:
 def _parameter(name: str, setting: Setting) -> inspect.Parameter:
     flag = as_flag(name)
     if setting.negatable:
-        flag = f"{flag}/--no-{flag.removeprefix('--')}"
+        flag = f"{flag}/{as_flag(name, False)}"
     kind: Any = list[str] if setting.kind is list else setting.kind
     annotation = Annotated[kind | None, Option(flag, help=setting.help)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

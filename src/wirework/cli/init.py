@@ -14,7 +14,11 @@ def init(
     from wirework.experiments.config import find_preset, presets
 
     file = find_preset(preset)
-    if len(namesakes := [name for name in presets() if name.endswith(f"/{preset}")]) > 1:
+    namesakes = [name for name in presets() if name.endswith(f"/{preset}")]
+    if len(namesakes) > 1:
         say(f"note: this is {file.parent.name}/{preset}. To choose, name one of {', '.join(namesakes)}.")
     text = file.read_text(encoding="utf-8")
-    print(json.dumps({"job": file.parent.name, "preset": file.stem, "config": text}) if as_json else text.rstrip())
+    if as_json:
+        print(json.dumps({"job": file.parent.name, "preset": file.stem, "config": text}))
+    else:
+        print(text.rstrip())

@@ -53,7 +53,8 @@ def _version(asked: bool) -> None:
 def _start(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
 ) -> None:
-    if (processes := os.environ.get("WORLD_SIZE", "1")) != "1" and is_main_process():
+    processes = os.environ.get("WORLD_SIZE", "1")
+    if processes != "1" and is_main_process():
         say(f"Running as {processes} processes.")
 
 
@@ -80,4 +81,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     if is_main_process():
-        say(f"{'note' if issubclass(category, WireworkWarning) else category.__name__}: {message}")
+        label = "note" if issubclass(category, WireworkWarning) else category.__name__
+        say(f"{label}: {message}")

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,20 +16,27 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 OtherModel = Annotated[str | None, Option(help="The model, where the circuit does not name it.")]
 
 
-def show(result: Any, as_json: bool, *written: object) -> None:
+def show(result: Any, as_json: bool, written: Path | None = None) -> None:
+    """Print a result, and say which file was written for it."""
     if not is_main_process():
         return
-    print(json.dumps(result.to_json(), allow_nan=False) if as_json else printable(repr(result)))
-    for path in written:
-        say(f"Wrote {path}")
+    if as_json:
+        print(json.dumps(result.to_json(), allow_nan=False))
+    else:
+        print(printable(repr(result)))
+    if written:
+        say(f"Wrote {written}")
 
 
-def show_path(path: object, as_json: bool) -> None:
-    print(json.dumps({"out": str(path)}) if as_json else printable(f"Wrote {path}"))
+def show_path(path: Path, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"out": str(path)}))
+    else:
+        print(printable(f"Wrote {path}"))
 
 
 def is_main_process() -> bool:
-    """Of processes launched together, only the first prints."""
+    """Return whether this is the first of the processes that were launched together. Only it prints."""
     return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
 
 

@@ -29,13 +29,13 @@ _MARKED_REPLY = {"role": "assistant", "content": _MARKER}
 
 
 class ChatTemplate:
-    """Thinking is turned off, unless one of the row's replies brings its own reasoning."""
+    """A tokenizer's chat template. Thinking is turned off, unless a reply of the row brings its own reasoning."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
 
     def prompt(self, conversation: Conversation, replies: Sequence[str], where: str) -> str:
-        """The text up to the reply. It never ends inside a block of reasoning."""
+        """Return the text up to the reply. It never ends inside a block of reasoning."""
         text = self._asking(conversation, replies, where)
         block = _LAST_BLOCK.search(text)
         if block and _has_reasoning(replies):
@@ -43,10 +43,12 @@ class ChatTemplate:
         if block and not block["closing"]:
             opening = block["opening"]
             return f"{text}\n{opening[0]}/{opening[1:]}\n\n"
-        return text if conversation.calls or _has_reasoning(replies) else text + self._lead_in
+        if conversation.calls or _has_reasoning(replies):
+            return text
+        return text + self._lead_in
 
     def replies(self, conversation: Conversation, replies: Sequence[str], where: str) -> tuple[str, ...]:
-        """The replies as they follow `prompt`, without the end of their turn."""
+        """Return the replies as they follow `prompt`, without the end of their turn."""
         texts = [self._with_calls(conversation, reply, where) or reply for reply in replies]
         if _has_reasoning(replies) and (block := _LAST_BLOCK.search(self._asking(conversation, replies, where))):
             # Rows made for a template that opens the block have only its closing tag.
@@ -55,7 +57,7 @@ class ChatTemplate:
         return tuple(texts)
 
     def remarks(self, conversation: Conversation, replies: Sequence[str], where: str) -> list[str]:
-        """What was done about reasoning, and which parts of the row the template passes over."""
+        """Say what was done about reasoning, and which parts of the row the template passes over."""
         remarks = []
         block = _LAST_BLOCK.search(self._asking(conversation, replies, where))
         if _has_reasoning(replies):
@@ -68,7 +70,7 @@ class ChatTemplate:
         return remarks + [f"The chat template leaves out {part}. Rows that lose them" for part in ignored]
 
     def needs_no_space(self, conversation: Conversation, reply: str) -> bool:
-        """Whether the reply follows the prompt directly, whatever running text would put between them."""
+        """Return whether the reply follows the prompt directly, whatever running text would put between them."""
         return self._joins_reply or reply in conversation.calls or _has_reasoning([reply])
 
     @cached_property
@@ -87,7 +89,7 @@ class ChatTemplate:
         return bool(marker) and before.endswith((">", "]"))
 
     def _trial(self, *reply: Message) -> str:
-        """The shortest conversation, with a reply or asking for one. It is empty if the template refuses it."""
+        """Return the shortest conversation, with a reply or asking for one. It is empty if the template refuses it."""
         try:
             return self._render([{"role": "user", "content": "a"}, *reply], (), "", ask=not reply)
         except InputError:
@@ -97,7 +99,7 @@ class ChatTemplate:
         return self._render(conversation.messages, conversation.tools, where, thinking=_has_reasoning(replies))
 
     def _with_calls(self, conversation: Conversation, reply: str, where: str) -> str | None:
-        """A reply that calls a tool, in the template's words. It lies where a reply of plain text would."""
+        """Return a reply that calls a tool, in the template's words. It lies where a reply of plain text would."""
         if reply not in conversation.calls:
             return None
         message = conversation.calls[reply]
@@ -113,7 +115,7 @@ class ChatTemplate:
         return whole.removeprefix(start).removesuffix(after)
 
     def _ignored(self, conversation: Conversation, where: str) -> list[str]:
-        """The parts that can be changed with no effect on the text."""
+        """Return the parts that can be changed with no effect on the text."""
         messages, tools = conversation.messages, conversation.tools
         changed: dict[str, tuple[Sequence[Message], Sequence[Any]]] = {}
         if tools:
@@ -121,7 +123,7 @@ class ChatTemplate:
         if any("tool_calls" in message for message in messages):
             changed["tool calls"] = [_without_calls(message) for message in messages], tools
         for role in sorted({message["role"] for message in messages if message["content"]} - {"user", "assistant"}):
-            marked = [{**one, "content": _MARKER} if one["role"] == role else one for one in messages]
+            marked = [{**message, "content": _MARKER} if message["role"] == role else message for message in messages]
             changed[f"{role} messages"] = marked, tools
         ignored = []
         for part, other in changed.items():
@@ -137,9 +139,11 @@ class ChatTemplate:
     ) -> str:
         try:
             template = self.tokenizer.get_chat_template(None, list(tools) or None)
+            if "strftime_now" in template:
+                template = _FIXED_CLOCK + template
             return self.tokenizer.apply_chat_template(
                 list(messages),
-                chat_template=_FIXED_CLOCK + template if "strftime_now" in template else template,
+                chat_template=template,
                 tools=list(tools) or None,
                 tokenize=False,
                 add_generation_prompt=ask,
@@ -148,7 +152,8 @@ class ChatTemplate:
                 date_parts=_DATE_PARTS,
             )
         except Exception as error:  # a template is a program, and may fail in any way
-            if (written := [_with_text_arguments(message) for message in messages]) != list(messages):
+            written = [_with_text_arguments(message) for message in messages]
+            if written != list(messages):
                 return self._render(written, tools, where, ask, thinking)
             raise InputError(f"{where}: the model's chat template refuses this row ({error}).") from error
 
@@ -162,7 +167,7 @@ def _lacks_opening(reply: str) -> bool:
 
 
 def _with_text_arguments(message: Message) -> Message:
-    """Most templates take a call's arguments as an object. DeepSeek's take them only as JSON text."""
+    """Return the message with its calls' arguments as JSON text, the only form that DeepSeek's templates take."""
     calls = []
     for call in message.get("tool_calls", ()):
         arguments = call["function"]["arguments"]

@@ -21,7 +21,7 @@ class Conversation:
 
     @staticmethod
     def of(prompt: str, own: "Conversation | None") -> "Conversation":
-        """The row's own conversation if this is still its prompt, and otherwise one message from the user."""
+        """Return the row's own conversation if this is still its prompt, and otherwise one message from the user."""
         if own is not None and own.text == prompt:
             return own
         return Conversation(prompt, ({"role": "user", "content": prompt},))
@@ -31,23 +31,25 @@ class Conversation:
         return bool(self.tools or self.calls) or any("tool_calls" in message for message in self.messages)
 
     def shortenings(self) -> Iterator["Conversation"]:
-        """The conversation without its oldest exchange, then without the next. The system prompt stays."""
-        system = int(self.messages[0]["role"] in ("system", "developer"))
+        """Yield the conversation without its oldest exchange, then without the next. The system prompt stays."""
+        system = 1 if self.messages[0]["role"] in ("system", "developer") else 0
         for start in range(system + 1, len(self.messages)):
             if self.messages[start]["role"] == "user":
                 yield replace(self, messages=self.messages[:system] + self.messages[start:])
 
 
 def written(message: Message) -> str:
-    """A message's text, and then a line for each of its calls."""
+    """Return a message's text, and then a line for each of its calls."""
     calls = [_as_json(call.get("function", call)) for call in message.get("tool_calls", ())]
     return "\n".join(filter(None, [message["content"], *calls]))
 
 
 def transcript(messages: Sequence[Message], tools: Sequence[Any] = ()) -> str:
-    """A line for the tools, if there are any, and one for each message that is not empty."""
+    """Return a line for the tools, if there are any, and one for each message that is not empty."""
     lines = [f"Tools: {_as_json(tools)}\n"] if tools else []
-    lines += [f"{message['role'].capitalize()}: {text}\n" for message in messages if (text := written(message))]
+    for message in messages:
+        if text := written(message):
+            lines.append(f"{message['role'].capitalize()}: {text}\n")
     return "".join(lines)
 
 

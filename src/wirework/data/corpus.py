@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wirework.data.decode import read_text
+from wirework.data.example import Example
 from wirework.data.load import load_task
 from wirework.data.published import KNOWN_COLUMNS
 from wirework.data.readers import SUFFIXES, data_files, read_file, read_memory, suffix
@@ -19,7 +20,7 @@ _UNREAD = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".htm", ".html", ".xls", ".o
 
 
 def read_corpus(data: Any, columns: Mapping[str, str] | None = None) -> list[str]:
-    """The passages of a text file, a table, a folder of either, or a list of strings or rows.
+    """Return the passages of a text file, a table, a folder of either, or a list of strings or rows.
 
     A passage is a line, so no sample spans two. Of a table, the `text` column is read, or else each row as a task's.
     """
@@ -39,7 +40,7 @@ def read_corpus(data: Any, columns: Mapping[str, str] | None = None) -> list[str
 
 
 def read_records(data: Any, known: Collection[str]) -> Iterator[Record]:
-    """The rows of a file or of data in memory, with no meaning given to their columns."""
+    """Return the rows of a file or of data in memory, with no meaning given to their columns."""
     if isinstance(data, str | os.PathLike):
         return (record for file in _files(os.fspath(data)) for record in read_file(file, known))
     return read_memory(data)[1]
@@ -67,10 +68,15 @@ def _of_table(data: Any, columns: Mapping[str, str]) -> list[str]:
     if not records or "text" in columns or column in records[0].fields:
         # Hub corpora keep the blank lines between paragraphs as empty rows.
         return [_as_written("\n".join("".join(_cell(record, column)) for record in records))]
-    rows = load_task(data, columns={k: v for k, v in columns.items() if k in KNOWN_COLUMNS}).examples
-    return [
-        row.prompt[slice(*row.passage)] if row.passage and any(row.passage) else row.text or row.prompt for row in rows
-    ]
+    rows = load_task(data, columns={ours: theirs for ours, theirs in columns.items() if ours in KNOWN_COLUMNS}).examples
+    return [_prose_of(row) for row in rows]
+
+
+def _prose_of(row: Example) -> str:
+    if row.passage and any(row.passage):
+        start, stop = row.passage
+        return row.prompt[start:stop]
+    return row.text or row.prompt
 
 
 def _cell(record: Record, column: str) -> tuple[str, ...]:

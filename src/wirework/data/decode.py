@@ -21,7 +21,7 @@ _LEAST_CONFIDENCE, _LEAST_FOR_1252 = 0.15, 0.018
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
-    """The file's content, unpacked if it is gzipped."""
+    """Return the file's content, unpacked if it is gzipped."""
     try:
         with path.open("rb") as file:
             content = file.read(max_bytes + 1)
@@ -41,7 +41,7 @@ def check_size(path: Path | str, size: int, max_bytes: int = MAX_BYTES) -> None:
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """The file's text, with no byte-order mark and with `\\n` for every line end."""
+    """Return the file's text, with no byte-order mark and with `\\n` for every line end."""
     content = read_bytes(path, max_bytes)
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
@@ -58,7 +58,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     if encoding not in _UNICODE and (odd := re.search(r"[^\0-\x7f].{0,30}", text)):
         line = text.count("\n", 0, odd.start()) + 1
         where = f"{path}, line {line}"
-        if found["confidence"] < (_LEAST_FOR_1252 if encoding == "cp1252" else _LEAST_CONFIDENCE):
+        least = _LEAST_FOR_1252 if encoding == "cp1252" else _LEAST_CONFIDENCE
+        if found["confidence"] < least:
             raise InputError(f"{where}: is not UTF-8, and its encoding is in doubt. Save the file as UTF-8.")
         if encoding.startswith("cp125") and not content.decode("utf-8", "ignore").isascii():
             raise InputError(f"{path}: is partly UTF-8 and partly not, so it is damaged. Save the file as UTF-8.")
@@ -69,5 +70,5 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 
 def has_lookalikes(text: str) -> bool:
-    """Whether it has a no-break space, an invisible character or a separate accent."""
+    """Return whether the text has a no-break space, an invisible character or a separate accent."""
     return bool(re.search("[\xa0\u200b\u202f\ufeff]", text)) or not unicodedata.is_normalized("NFC", text)

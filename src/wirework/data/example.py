@@ -47,7 +47,7 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with what the model would see, and not with how the file was saved."""
+        """A hash that changes with what the model would see, and not with how the file was saved."""
         digest = hashlib.sha256()
         for row in self.examples:
             digest.update(json.dumps([row.prompt, row.answers, row.wrong, row.counterfactual]).encode())

@@ -4,7 +4,7 @@ import heapq
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -32,12 +32,12 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
     `columns` maps our names to the data's own, such as `{"answer": "meta.gold"}`.
     """
     if limit is not None and not 1 <= limit <= MAX_ROWS:
-        raise InputError(f"The limit must be between 1 and {MAX_ROWS:,}, not {limit}.")
+        raise InputError(f"{option('limit')} must be between 1 and {MAX_ROWS:,}, not {limit}.")
     columns = {column_name(ours): column_name(theirs) for ours, theirs in (columns or {}).items()}
-    for ours in columns.keys() - KNOWN_COLUMNS - set("abcd"):
+    if unknown := sorted(columns.keys() - KNOWN_COLUMNS - set("abcd")):
         raise InputError(
-            f"{option('columns')} takes our name first, as in prompt=text, and {ours!r} is not one of ours: "
-            "prompt, answer, counterfactual, wrong, choices."
+            f"Our name comes first, as in {option('columns', {'prompt': 'text'})}, and {unknown[0]!r} is not one of "
+            "ours: prompt, answer, counterfactual, wrong, choices."
         )
     examples: Iterable[Example]
     notes: list[str] = []
@@ -58,16 +58,23 @@ def load_task(data: Data, *, limit: int | None = None, seed: int = 0, columns: M
     kept = _sample(examples, name, limit, seed)
     if isinstance(data, Task):
         return replace(data, examples=kept)
-    if unread := Counter(part for row in kept for part in row.unread):
-        parts = ", ".join(f"{part[:80]} ({rows:,})" for part, rows in unread.most_common(30))
-        notes.append(f"{name}: the model does not see these parts, in this many of the {len(kept):,} rows: {parts}.")
-        if {"a", "b", "c", "d"} <= unread.keys():
-            notes[-1] += f" To list the options under each prompt, give {option('columns', {'question': 'prompt'})}"
+    notes += _notes_of_unread(kept, name)
     for note in notes:
         warn(note)
     task = Task(name, kept, tuple(notes))
     _warn_of_lookalikes(task)
     return task
+
+
+def _notes_of_unread(rows: Sequence[Example], name: str) -> list[str]:
+    unread = Counter(part for row in rows for part in row.unread)
+    if not unread:
+        return []
+    parts = ", ".join(f"{part[:80]} ({count:,})" for part, count in unread.most_common(30))
+    note = f"{name}: the model does not see these parts, in this many of the {len(rows):,} rows: {parts}."
+    if {"a", "b", "c", "d"} <= unread.keys():
+        note += f" To list the options under each prompt, give {option('columns', {'question': 'prompt'})}"
+    return [note]
 
 
 def _from_name(name: str, columns: Mapping[str, str], notes: list[str]) -> Iterator[Example]:
@@ -101,13 +108,14 @@ def _not_found(name: str) -> str:
 def _understood(
     records: Iterator[Record], name: str, columns: Mapping[str, str], notes: list[str]
 ) -> Iterator[Example]:
-    """The rows of one file. `notes` is told of any that are left out."""
+    """Return the rows of one file. `notes` is told of any that are left out."""
     if columns:
         records = (record.renamed(columns) for record in records)
     first = list(islice(records, _ROWS_TO_RECOGNISE))
     if not first:
         raise InputError(f"{name}: has no rows of data.")
-    read, records = recognise(first), chain(first, records)
+    read = recognise(first)
+    records = chain(first, records)
     if column := verdicts.column_of(first, columns.values()):
         return verdicts.accepted(records, read, column, name, notes)
     if read is preferences.preference:
@@ -116,7 +124,7 @@ def _understood(
 
 
 def _sample(examples: Iterable[Example], name: str, limit: int | None, seed: int) -> tuple[Example, ...]:
-    """The rows with the lowest tickets, so that a larger limit keeps a smaller one's rows."""
+    """Return the rows that draw the lowest random tickets, so that a larger limit keeps a smaller one's rows."""
     random = Random(f"sample {seed}")
 
     def tickets() -> Iterator[tuple[float, int, Example]]:
@@ -128,12 +136,12 @@ def _sample(examples: Iterable[Example], name: str, limit: int | None, seed: int
                 raise InputError(f"{name}: has more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
             yield random.random(), position, row
 
-    kept = tickets() if limit is None else sorted(heapq.nsmallest(limit, tickets()), key=lambda one: one[1])
+    kept = tickets() if limit is None else sorted(heapq.nsmallest(limit, tickets()), key=lambda ticket: ticket[1])
     return tuple(row for _, _, row in kept)
 
 
 def _warn_of_lookalikes(task: Task) -> None:
-    """Pasted text can look right and tokenise differently. Published sets are left to be as they are."""
+    """Warn of pasted text that looks right and tokenises differently. Published sets are left as they are."""
     for row in task.examples:
         typed = "" if row.text else " ".join([row.prompt, *row.answers])
         if has_lookalikes(typed):

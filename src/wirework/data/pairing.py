@@ -31,34 +31,44 @@ class Pairing:
 
 
 def pair_up(examples: Sequence[Example], seed: int, labels: Sequence[str] | None = None) -> Pairing:
-    """Chunks depend on the rows and the seed alone. They are never formed by length, which breaks p-values."""
-    subtasks, notes = ({"all": list(range(len(examples)))}, []) if labels is None else _pooled(labels)
+    """Put rows in chunks and find their partners, from the seed alone. Chunks by length would break p-values."""
+    notes: list[str] = []
+    if labels is None:
+        subtasks = {"all": list(range(len(examples)))}
+    else:
+        subtasks, notes = _pooled(labels)
     random = np.random.default_rng([seed, CHUNK])  # a stream apart from the one that drew the rows
     places: list[Place] = []
     for name, rows in subtasks.items():
-        shuffled = [rows[i] for i in random.permutation(len(rows))]
+        shuffled = [rows[index] for index in random.permutation(len(rows))]
         starts = list(range(0, max(len(rows) - 1, 1), CHUNK))  # a lone last row joins the chunk before
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
             chunk = places[-1].chunk + 1 if places else 0
             for at in range(start, stop):
                 partner = _partner(examples, shuffled, start, at, stop)
                 places.append(Place(shuffled[at], name, chunk, partner))
-    borrowed = [(examples[p.row], examples[p.partner]) for p in places if p.partner is not None]
+    borrowed = [(examples[place.row], examples[place.partner]) for place in places if place.partner is not None]
     if borrowed:
-        same = sum(a.answers[0].strip() == b.answers[0].strip() for a, b in borrowed)
-        note = (
-            f"{len(borrowed)} rows name no counterfactual and use another row's prompt; "
-            f"{same} of these pairs share an answer."
-        )
-        likely = [name for name in borrowed[0][0].columns if "counterfactual" in name or "corrupt" in name]
-        if likely := sorted(likely, key=lambda name: "prompt" not in name):
-            note += f" To use a column instead, give {option('columns', {'counterfactual': likely[0]})}"
-        notes.append(Note(note, Topic.COUNTERFACTUALS))
+        notes.append(_note_of_borrowed(borrowed))
     return Pairing(tuple(places), tuple(notes))
 
 
+def _note_of_borrowed(borrowed: Sequence[tuple[Example, Example]]) -> Note:
+    """Say how many rows use another row's prompt, and name a column that may hold their counterfactuals."""
+    same = sum(row.answers[0].strip() == partner.answers[0].strip() for row, partner in borrowed)
+    note = (
+        f"{len(borrowed)} rows name no counterfactual and use another row's prompt; "
+        f"{same} of these pairs share an answer."
+    )
+    first_row, _ = borrowed[0]
+    if likely := [name for name in first_row.columns if "counterfactual" in name or "corrupt" in name]:
+        column = next((name for name in likely if "prompt" in name), likely[0])
+        note += f" To use a column instead, give {option('columns', {'counterfactual': column})}"
+    return Note(note, Topic.COUNTERFACTUALS)
+
+
 def _partner(examples: Sequence[Example], rows: list[int], start: int, at: int, stop: int) -> int | None:
-    """The next row of the chunk with another prompt, or failing that of the subtask."""
+    """Return the next row of the chunk with another prompt, or failing that of the subtask."""
     example = examples[rows[at]]
     if example.counterfactual is not None:
         return None
@@ -87,11 +97,14 @@ def _pooled(labels: Sequence[str]) -> tuple[dict[str, list[int]], list[str]]:
         name = "other"
         if len(pooled) < SMALLEST and subtasks:
             host = min(subtasks, key=lambda name: len(subtasks[name]))
-            name, pooled = f"{host} and other", sorted(subtasks.pop(host) + pooled)
+            name = f"{host} and other"
+            pooled = sorted(subtasks.pop(host) + pooled)
         while name in subtasks:
             name += " (pooled)"
         subtasks[name] = pooled
-        shown = ", ".join(small[:12]) + ", ..." * (len(small) > 12)
+        shown = ", ".join(small[:12])
+        if len(small) > 12:
+            shown += ", ..."
         notes.append(f"Subtasks of fewer than {SMALLEST} rows ({shown}) are pooled in {name!r}.")
     if len(subtasks) < 2:
         raise InputError(

@@ -13,12 +13,12 @@ def plain(row: Record) -> Example:
     if not (prompt and answer):
         _refuse_incomplete(row, [role for role, column in (("prompt", prompt), ("answer", answer)) if not column])
     choices = row.texts("choices")
-    answers = [_chosen(row, one, choices) for one in row.texts(answer)]
+    answers = [_chosen(row, text, choices) for text in row.texts(answer)]
     return row.example(row.text(prompt), answers, choices=choices, passage=None, used=[prompt, answer, "choices"])
 
 
 def _refuse_incomplete(row: Record, lacking: list[str]) -> NoReturn:
-    """One message for all that is missing."""
+    """Refuse the row, with one message for all that it lacks."""
     mapping = option("columns", dict.fromkeys(lacking, "NAME"))
     advice = f" Say which is the {' and which the '.join(lacking)}: {mapping}"
     if "answer" in lacking and len(row.fields) == 1:
@@ -29,7 +29,7 @@ def _refuse_incomplete(row: Record, lacking: list[str]) -> NoReturn:
 
 
 def _chosen(row: Record, answer: str, choices: tuple[str, ...]) -> str:
-    """The answer must be one of the choices, or the letter of one."""
+    """Return the choice that the answer names, by its text or by its letter."""
     if not choices or answer.strip() in map(str.strip, choices):
         return answer
     lettered = dict(zip(ascii_uppercase, choices, strict=False))

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -48,7 +49,7 @@ class ErrorCell(str):
 
 
 def column_name(name: object) -> str:
-    """`Wrong Answers ` and `wrong_answers` are one name."""
+    """Return a column's name in the one form in which `Wrong Answers ` and `wrong_answers` are equal."""
     return "_".join(str(name).casefold().split())
 
 
@@ -87,7 +88,7 @@ class Record:
         raise MissingColumnError(message, self.where, list(self.fields))
 
     def renamed(self, columns: Mapping[str, str]) -> "Record":
-        """With each of our names standing for the column of theirs."""
+        """Return the row with each of our names standing for the column of theirs."""
         for theirs in columns.values():
             if theirs not in self.fields:
                 self.missing(theirs)
@@ -101,7 +102,7 @@ class Record:
         return replace(self, fields=fields)
 
     def spelling(self, role: str) -> str | None:
-        """The column that plays this role. Our own name wins, then any other, then `label`, then `response`."""
+        """Return the column that plays this role. Our own name wins, then any other, then `label`, then `response`."""
         found = [name for name in SPELLINGS[role] if name in self.fields]
         if role in found:
             return role
@@ -112,12 +113,12 @@ class Record:
         return found[0] if found else None
 
     def peek(self, name: str) -> str:
-        """The value as text, or nothing where it is absent or is not one value."""
+        """Return the value as text, or nothing where it is absent or is not one value."""
         value = self.fields.get(name)
         return "" if isinstance(value, _NOT_TEXT) else self._as_text(value, name)
 
     def text(self, name: str) -> str:
-        """A value that must be there, as typed."""
+        """Return a value that must be there, as typed."""
         if name not in self.fields:
             self.missing(name)
         text = self._as_text(self.fields[name], name)
@@ -126,7 +127,7 @@ class Record:
         return text
 
     def texts(self, name: str | None) -> tuple[str, ...]:
-        """No value, one, or a list. A list written in a cell counts only under a plural name."""
+        """Return a column's values: none, one or a list. A list written in a cell counts only under a plural name."""
         if name is None:
             return ()
         value = self.fields.get(name)
@@ -141,7 +142,7 @@ class Record:
         return texts
 
     def structure(self, name: str) -> Any:
-        """A list or an object, which a table's cell may spell out. Anything else is given as it is."""
+        """Return a list or an object, which a table's cell may spell out. Anything else is given as it is."""
         value = self.fields.get(name)
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             with suppress(ValueError, RecursionError):
@@ -165,17 +166,18 @@ class Record:
         unread: Iterable[str] = (),
         **columns: str,
     ) -> Example:
-        """The finished row. Fields that were not `used` become its columns."""
+        """Return the finished row. Fields that were not `used` become its columns."""
         if not answers:
             self.refuse("the answer is empty.")
         wrong_column, counterfactual_column = self.spelling("wrong"), self.spelling("counterfactual")
         right = {answer.strip() for answer in answers}
-        wrong = self.texts(wrong_column) or wrong or [one for one in choices if one.strip() not in right]
-        for both in right.intersection(one.strip() for one in wrong):
-            self.refuse(f"{both[:80]!r} is both a right and a wrong answer.")
+        wrong = self.texts(wrong_column) or wrong or [choice for choice in choices if choice.strip() not in right]
+        if both := right.intersection(answer.strip() for answer in wrong):
+            self.refuse(f"{min(both)[:80]!r} is both a right and a wrong answer.")
         if counterfactual_column:
             own = self._as_text(self.fields[counterfactual_column], counterfactual_column)
-            counterfactual = own if own.strip() else counterfactual
+            if own.strip():
+                counterfactual = own
         spent = {*used, wrong_column, counterfactual_column}
         rest = {name: value for name, value in self.fields.items() if spent.isdisjoint((name, name.partition(".")[0]))}
         others = {name: _written(value) for name, value in rest.items() if not isinstance(value, _NOT_TEXT)}
@@ -209,7 +211,7 @@ class Record:
         return text
 
     def _unpacked(self, value: object, name: str) -> object:
-        """The list that a cell spells out, or else the value as it is."""
+        """Return the list that a cell spells out, or else the value as it is."""
         if not (isinstance(value, str) and value.lstrip().startswith("[")):
             return value
         cell = self._as_text(value, name).strip()
@@ -223,13 +225,13 @@ class Record:
 
 
 def _written(value: object) -> str:
-    if value is None or (isinstance(value, float) and value != value):
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _is_meant_for_model(name: str, value: object, prompt: str) -> bool:
-    """Whether an unused field is more than a label to group by: a list, a sentence, or named as a prompt's part."""
+    """Return whether an unused field is more than a label: a list, a sentence, or named as a prompt's part."""
     if isinstance(value, Mapping):
         return False  # its own fields are judged, under their dotted names
     if isinstance(value, _NOT_TEXT):

@@ -1,7 +1,7 @@
 """Which subtask each row belongs to."""
 
 import unicodedata
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from random import Random
 
@@ -16,7 +16,7 @@ EMPTY = "(empty)"
 
 
 def labels(examples: Sequence[Example], by: By, seed: int) -> list[str]:
-    """One label per row."""
+    """Return one label per row."""
     if not examples:
         return []
     if callable(by):
@@ -33,20 +33,24 @@ def labels(examples: Sequence[Example], by: By, seed: int) -> list[str]:
 
 
 def _first_letter(examples: Sequence[Example], seed: int) -> list[str]:
-    """Quotes and brackets are passed over; a digit counts as a letter."""
+    """Label each row by its first letter or digit. Quotes and brackets are passed over."""
     texts = (unicodedata.normalize("NFC", row.text or row.prompt) for row in examples)
     return [next((letter.casefold() for letter in text if letter.isalnum()), "(none)") for text in texts]
 
 
 def _length(examples: Sequence[Example], seed: int) -> list[str]:
-    """Quartiles of the length in characters. Equal lengths stay together, so there may be fewer than four."""
+    """Label rows by quartile of length in characters. Equal lengths stay together, so there may be fewer than four."""
     lengths = [len(row.text or row.prompt) for row in examples]
     ordered = sorted(lengths)
-    # A run of ties goes where its middle falls.
-    quartile = {n: 2 * (bisect_left(ordered, n) + bisect_left(ordered, n + 1)) // len(ordered) for n in lengths}
-    members = {q: [n for n in quartile if quartile[n] == q] for q in range(4)}
-    names = {q: f"{min(ns)} to {max(ns)} characters" for q, ns in members.items() if ns}
-    return [names[quartile[n]] for n in lengths]
+    quartile_of = {}
+    members: dict[int, list[int]] = {}
+    for length in set(lengths):
+        # A run of ties goes where its middle falls.
+        middle = (bisect_left(ordered, length) + bisect_right(ordered, length)) / 2
+        quartile_of[length] = int(4 * middle // len(ordered))
+        members.setdefault(quartile_of[length], []).append(length)
+    names = {quartile: f"{min(own)} to {max(own)} characters" for quartile, own in members.items()}
+    return [names[quartile_of[length]] for length in lengths]
 
 
 def _split_half(examples: Sequence[Example], seed: int) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wirework.data.chat_template import ChatTemplate
@@ -53,36 +53,38 @@ class Encoder:
         self._answers: dict[tuple[str, str], Tokens] = {}
 
     def pairs(self, examples: Sequence[Example], pairing: Pairing) -> tuple[list[Pair], list[str]]:
-        """The pairs chunk after chunk, and what the user should know of them."""
-        rows = [self._encode(example) for example in examples]
+        """Return the pairs chunk after chunk, and what the user should know of them."""
+        encoded = [self._encode(example) for example in examples]
+        rows = [pair for pair, _ in encoded]
         pairs = []
         for row, subtask, chunk, partner in pairing.places:
-            own, where = rows[row][0], examples[row].where
-            other, answer = own.other, None
+            pair = replace(rows[row], row=row, subtask=subtask, chunk=chunk)
             if partner is not None:
-                other, answer = rows[partner][0].prompt, rows[partner][0].answers[0]
-            pairs.append(Pair(own.prompt, own.answers, own.wrong, other, answer, row, subtask, chunk, where))
+                pair = replace(pair, other=rows[partner].prompt, other_answer=rows[partner].answers[0])
+            pairs.append(pair)
         notes = list(pairing.notes)
-        if cut := sum(shortened for _, shortened in rows):
+        if cut := sum(shortened for _, shortened in encoded):
             notes.append(f"Rows that lost the start of their passage to fit {self.max_tokens} tokens: {cut}.")
         remarks = Counter(remark for example in examples for remark in self._remarks(example))
         return pairs, notes + [f"{remark}: {count}." for remark, count in remarks.items()]
 
     def alone(self, example: Example) -> Pair:
-        """One row, with no counterfactual but its own."""
+        """Encode one row, with no counterfactual but its own."""
         return self._encode(example)[0]
 
     def ids(self, text: str) -> Tokens:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def pieces(self, tokens: Tokens) -> list[str]:
-        """Each token's text. A character that takes several tokens is shown at the last of them."""
+        """Return each token's text. A character that takes several tokens is shown at the last of them."""
         anchor = self.ids("a")[-1:]  # alone, a token may lose its leading space
 
         def text(run: Tokens) -> str:
             return self.tokenizer.decode(list(anchor + run), clean_up_tokenization_spaces=False)
 
-        pieces, start, skip = [], 0, len(text(()))
+        skip = len(text(()))
+        pieces = []
+        start = 0
         for end in range(1, len(tokens) + 1):
             piece = text(tokens[start:end])[skip:]
             if piece.endswith("\ufffd") and end < len(tokens) and end - start < 8:
@@ -93,7 +95,7 @@ class Encoder:
         return pieces
 
     def _remarks(self, example: Example) -> list[str]:
-        """What the user should know of how this row reaches the model. Each is followed by a count of rows."""
+        """Return what the user should know of how this row reaches the model. Each is followed by a count of rows."""
         conversation = Conversation.of(example.prompt, example.conversation)
         roles = dict.fromkeys(message["role"] for message in conversation.messages)
         remarks = [f"Rows with the unknown role {role[:40]!r}, kept as typed" for role in roles if role not in ROLES]
@@ -113,15 +115,16 @@ class Encoder:
             raise InputError(f"{example.where}: a right and a wrong answer come to the same tokens.")
         room = self.max_tokens - max(map(len, answers + wrong)) + 1  # an answer's last token is never input
         prompt, cut = self._prompt(example.prompt, example, room)
-        other, other_cut = (), False
+        other: Tokens = ()
+        other_cut = False
         if example.counterfactual is not None:
-            other, other_cut = self._prompt(example.counterfactual, example, room)  # type: ignore[assignment]
+            other, other_cut = self._prompt(example.counterfactual, example, room)
             if other == prompt:
                 raise InputError(f"{example.where}: the counterfactual comes to the same tokens as the prompt.")
         return Pair(prompt, answers, wrong, other, where=example.where), cut or other_cut
 
     def _replies(self, example: Example) -> tuple[str, list[str]]:
-        """The text before the answers, and the right and then the wrong ones as they follow it."""
+        """Return the text before the answers, and the right and then the wrong ones as they follow it."""
         typed = example.answers + example.wrong
         if not self.chat:
             return example.prompt, [spaced(example.prompt, reply) for reply in typed]
@@ -133,8 +136,10 @@ class Encoder:
         ]
 
     def _prompt(self, prompt: str, example: Example, room: int) -> tuple[Tokens, bool]:
+        """Return a prompt's tokens, shortened to fit in `room`, and whether they had to be shortened."""
         text = prompt.rstrip(" ")  # a last space belongs to the answer's first token
-        conversation, replies = Conversation.of(prompt, example.conversation), example.answers + example.wrong
+        conversation = Conversation.of(prompt, example.conversation)
+        replies = example.answers + example.wrong
         if self.chat:
             text = self._template.prompt(conversation, replies, example.where)
         ids = self.ids(text)
@@ -145,24 +150,33 @@ class Encoder:
         if excess <= 0:
             return start + ids, False
         if self.chat and conversation is example.conversation:
-            for shorter in conversation.shortenings():
-                if len(ids := self.ids(self._template.prompt(shorter, replies, example.where))) <= room:
-                    return ids, True
-            raise InputError(
-                f"{example.where}: the last message and its answer are over the limit of {self.max_tokens} tokens. "
-                f"Raise {option('max_tokens')} if the model allows it."
-            )
+            return self._without_oldest_exchanges(conversation, example, room), True
+        return start + self._without_passage_start(prompt, text, ids, example, excess), True
+
+    def _without_oldest_exchanges(self, conversation: Conversation, example: Example, room: int) -> Tokens:
+        for shorter in conversation.shortenings():
+            ids = self.ids(self._template.prompt(shorter, example.answers + example.wrong, example.where))
+            if len(ids) <= room:
+                return ids
+        raise InputError(
+            f"{example.where}: the last message and its answer are over the limit of {self.max_tokens} tokens. "
+            f"Raise {option('max_tokens')} if the model allows it."
+        )
+
+    def _without_passage_start(self, prompt: str, text: str, ids: Tokens, example: Example, excess: int) -> Tokens:
+        """Cut `excess` of the `ids` of `text`, which is the prompt as the model reads it, from the passage's start."""
         # With no passage marked, the last line of several is taken to be the question.
         span = example.passage or (0, max(prompt.rstrip().rfind("\n"), 0) or len(prompt) - 1)
         offset = max(text.find(prompt.strip()), 0) if self.chat else 0
         first, last = (len(self.ids(text[: offset + edge].rstrip(" "))) for edge in span)
-        first = max(first, int(ids[:1] == self.start))
+        if ids[:1] == self.start:  # a start token that the user typed stays
+            first = max(first, 1)
         if first + excess > min(last, len(ids) - 1):
             raise InputError(
                 f"{example.where}: the row is {excess} tokens over the limit of {self.max_tokens}, and cutting "
                 f"that many would cut its question or answer. Raise {option('max_tokens')} if the model allows it."
             )
-        return start + ids[:first] + ids[first + excess :], True
+        return ids[:first] + ids[first + excess :]
 
     def _answer_set(self, prompt: str, answers: Sequence[str], where: str) -> tuple[Tokens, ...]:
         tail = _LAST_WORD.search(prompt.rstrip(" ")[-40:])
@@ -172,10 +186,10 @@ class Encoder:
             raise InputError(f"{where}: an answer comes to no tokens.")
         # An answer that merely continues another adds nothing to the set's probability.
         known = set(encoded)
-        return tuple(a for a in dict.fromkeys(encoded) if not any(a[:n] in known for n in range(1, len(a))))
+        return tuple(ids for ids in dict.fromkeys(encoded) if known.isdisjoint(ids[:end] for end in range(1, len(ids))))
 
     def _answer(self, anchor: str, answer: str) -> Tokens:
-        """The tokens that follow the prompt's own, even where the two would merge if read together."""
+        """Return the tokens that follow the prompt's own, even where the two would merge if read together."""
         if (anchor, answer) not in self._answers:
             for before in (anchor, "\n", ""):
                 known, joint = self.ids(before), self.ids(before + answer)
@@ -186,7 +200,7 @@ class Encoder:
 
 
 def spaced(prompt: str, answer: str) -> str:
-    """The answer as it would follow the prompt in running text, once the prompt's last spaces are gone."""
+    """Return the answer as it would follow the prompt in running text, once the prompt's last spaces are gone."""
     if prompt.endswith(" "):
         return " " + answer.removeprefix(" ")
     return answer if _NO_SPACE.search(f"{prompt[-2:]}\0{answer[:2]}") else " " + answer

@@ -18,6 +18,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         hint = ""
         if any(mark in text for mark in "\u201c\u201d\u2018\u2019\xa0"):
             hint = " It has curly quotes or no-break spaces: retype them as plain ones."
-        elif "hex value" in str(error) or "Unescaped" in str(error):
+        elif _is_toml(text.replace("\\", "/")):
             hint = " Put a path with backslashes in single quotes."
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+
+
+def _is_toml(text: str) -> bool:
+    try:
+        tomllib.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -4,6 +4,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,16 @@ from torch import Tensor, nn
 
 from wirework.errors import InputError, option, warn
 from wirework.model.foreign import WRAPPER_NAMES
-from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MODEL_WEIGHTS, first_line, read_stated, weight_files
+from wirework.model.saved import (
+    ADAPTER,
+    ADAPTER_WEIGHTS,
+    MODEL_WEIGHTS,
+    Saved,
+    first_line,
+    folder_at_hand,
+    read_stated,
+    weight_files,
+)
 
 _OPTIONAL = {"base_model", "model", "default", "modules_to_save", "weight"}
 """What one tool writes in a weight's name, and another leaves out."""
@@ -21,8 +31,11 @@ _TOKEN_ROWS = re.compile(r"(embed_tokens|wte|embed_in|lm_head|embed_out)(\.token
 
 
 class Adapter:
+    """A saved adapter's config and weights, which are checked as they are read."""
+
     def __init__(self, name: str, folder: Path) -> None:
-        self.name, self.folder, self.stated = name, folder, read_stated(folder / ADAPTER)
+        self.name, self.folder = name, folder
+        self.stated = read_stated(folder / ADAPTER)
         if not self.stated:
             raise InputError(f"{folder / ADAPTER} is cut off or damaged.")
         if self.stated.get("num_virtual_tokens") or self.stated.get("alora_invocation_tokens"):
@@ -38,7 +51,7 @@ class Adapter:
             )
 
     def vocabulary(self, of_base: int) -> int:
-        """The number of token rows that it was trained with."""
+        """Return the number of token rows that it was trained with."""
         for key, tensor in self.tensors.items():
             if tensor.ndim == 2 and _TOKEN_ROWS.search(_plain(key)):
                 return len(tensor)
@@ -59,8 +72,9 @@ class Adapter:
         return config
 
     def put_on(self, module: Any, base: str) -> Any:
-        """Peft's wrapper around `module`, which is changed in place."""
-        peft, known = import_peft(), module.config.vocab_size
+        """Return peft's wrapper around `module`, which is changed in place."""
+        peft = import_peft()
+        known = module.config.vocab_size
         try:
             with torch.random.fork_rng():  # new weights are drawn before they are loaded
                 self._resize(module)
@@ -76,32 +90,34 @@ class Adapter:
             raise self._misfit(base, f"the model has no place for {found.unexpected_keys[0]}")
         wrapper.eval()
         self._require_new_rows(module, known, base)
-        if all(".lora_A." in key or (".lora_B." in key and not one.any()) for key, one in self.tensors.items()):
+        if self._is_untrained():
             warn(f"The adapter {self.name} changes nothing: its lora_B weights are all zero, as before training.")
         return wrapper
 
-    def is_merged(self, base_folder: Path | None) -> bool:
-        """Whether the model's weights beside the adapter already hold it, or are a copy of its base's."""
-        if base_folder is None:
-            return True
-        own, before = (
-            {_plain(key): tensor for key, tensor in read_tensors(weight_files(folder, MODEL_WEIGHTS)).items()}
-            for folder in (self.folder, base_folder)
-        )
+    def is_merged(self, base_folder: Path) -> bool:
+        """Return whether the model's weights beside the adapter already hold it, and are not a copy of its base's."""
+        own, before = _model_weights(self.folder), _model_weights(base_folder)
         layers = {_plain(key).rpartition(".")[0] for key in self.tensors}
         compared = [key for key in own if key in before and key in layers]
         return not compared or not all(torch.equal(own[key], before[key].to(own[key].dtype)) for key in compared)
 
+    def _is_untrained(self) -> bool:
+        """Return whether it holds only LoRA's matrices, with every B still at zero."""
+        others = {key: tensor for key, tensor in self.tensors.items() if ".lora_A." not in key}
+        return all(".lora_B." in key and not tensor.any() for key, tensor in others.items())
+
     def _resize(self, module: Any) -> None:
-        """New rows start as NaN, so that one which the adapter does not fill shows."""
+        """Give the module the adapter's vocabulary. New rows start as NaN, so that one which is not filled shows."""
         known = module.config.vocab_size
-        if (size := self.vocabulary(known)) != known:
+        size = self.vocabulary(known)
+        if size != known:
             module.resize_token_embeddings(size, mean_resizing=False)
             for table in (module.get_input_embeddings(), module.get_output_embeddings()):
                 table.weight.data[known:] = torch.nan
 
     def _require_new_rows(self, module: Any, known: int, base: str) -> None:
-        if (size := module.config.vocab_size) <= known:
+        size = module.config.vocab_size
+        if size <= known:
             return
         head = module.get_output_embeddings()
         with torch.no_grad():
@@ -117,7 +133,7 @@ class Adapter:
                     weight[known:].nan_to_num_(0.0)
 
     def _renamed(self, wrapper: Any, base: str) -> dict[str, Tensor]:
-        """The saved weights by the names that peft looks for. It would pass over any other in silence."""
+        """Return the saved weights by the names that peft looks for. It would pass over any other in silence."""
         wanted = import_peft().get_peft_model_state_dict(wrapper, save_embedding_layers=False)
         places = {_plain(key): key for key in (*wrapper.state_dict(), *wanted)}
         renamed = {places.get(_plain(key), key): tensor for key, tensor in self.tensors.items()}
@@ -132,8 +148,36 @@ class Adapter:
         )
 
 
+def adapter_to_apply(saved: Saved) -> Adapter | None:
+    """Return the saved adapter, unless there is none or the weights beside it already hold it, as torchtune's do."""
+    if saved.adapter_folder is None:
+        return None
+    adapter = Adapter(saved.name, saved.adapter_folder)
+    if saved.needs_base:
+        return adapter
+    base = folder_at_hand(saved.base_name) if saved.base_name else None
+    if base is None:
+        warn(
+            f"{saved.name} holds a model beside an adapter, and its base is not at hand to compare with. The model is "
+            f"taken to have the adapter merged in. If it has not, give this same folder with {option('base')}."
+        )
+        return None
+    if base.resolve() == saved.adapter_folder.resolve() or not adapter.is_merged(base):
+        return adapter
+    return None
+
+
+def warn_of_other_base(saved: Saved) -> None:
+    """Warn if the base given is not the one that the adapter names. It fits any model of that shape in silence."""
+    if saved.base is None or not saved.needs_base:
+        return
+    stated = replace(saved, base=None).base_name
+    if stated and Path(stated).is_dir() and Path(stated).resolve() != Path(saved.base).resolve():
+        warn(f"The adapter names {stated} as its base, and is measured on {saved.base}.")
+
+
 def merge(wrapper: Any) -> Any:
-    """A plain model with the adapter added into its weights, all of them trainable."""
+    """Return a plain model with the adapter added into its weights, all of them trainable."""
     module = wrapper.get_base_model()
     tables = [module.get_input_embeddings(), module.get_output_embeddings()]
     for layer in module.modules():
@@ -141,7 +185,7 @@ def merge(wrapper: Any) -> Any:
             inner = layer.get_base_layer()
             inner.weight = nn.Parameter(inner.weight.detach().clone())
     module = wrapper.merge_and_unload()
-    if module.config.tie_word_embeddings and any(type(one).__module__.startswith("peft") for one in tables):
+    if module.config.tie_word_embeddings and any(type(table).__module__.startswith("peft") for table in tables):
         embedding, head = module.get_input_embeddings(), module.get_output_embeddings()
         if torch.equal(embedding.weight, head.weight):
             head.weight = embedding.weight
@@ -152,7 +196,7 @@ def merge(wrapper: Any) -> Any:
 
 
 def read_tensors(files: list[Path]) -> dict[str, Tensor]:
-    """The files are mapped, so a tensor costs nothing until it is read. No pickled code is run."""
+    """Map the files' tensors, which cost nothing until they are read. No pickled code is run."""
     tensors: dict[str, Tensor] = {}
     for path in files:
         try:
@@ -179,6 +223,10 @@ def import_peft() -> Any:
     return peft
 
 
+def _model_weights(folder: Path) -> dict[str, Tensor]:
+    return {_plain(key): tensor for key, tensor in read_tensors(weight_files(folder, MODEL_WEIGHTS)).items()}
+
+
 def _plain(key: str) -> str:
-    """A weight's name, the same whichever tool saved it."""
+    """Return a weight's name, the same whichever tool saved it."""
     return ".".join(part for part in key.split(".") if part not in WRAPPER_NAMES and part not in _OPTIONAL)

@@ -30,15 +30,18 @@ class Checkpoint:
     step: int | None = None
 
     def folder(self, weights: bool = True) -> Path:
-        """Where its files are, once fetched."""
+        """Return the folder that holds its files, fetching them if need be."""
         return fetch(self.name, weights)
 
     @property
     def run(self) -> str:
         """What it shares with the other checkpoints of its run: their folder, or their repository."""
-        if not (folder := Path(self.name).resolve()).is_dir():
+        folder = Path(self.name).resolve()
+        if not folder.is_dir():
             return self.name.partition("@")[0]
-        return str(folder if step_in(folder.name) is None else folder.parent)
+        if step_in(folder.name) is None:
+            return str(folder)
+        return str(folder.parent)
 
     @property
     def ends_run(self) -> bool:
@@ -47,22 +50,22 @@ class Checkpoint:
         return self.step is not None and self.step == state.get("max_steps")
 
     def stamp(self) -> str:
-        """A hash of all its weights. A hub revision goes by its name."""
+        """Return a hash of all its weights. A hub revision goes by its name."""
         return fingerprint.of_folder(Path(self.name)) if Path(self.name).is_dir() else self.name
 
     def base(self) -> str | None:
-        """The model that an adapter says it was trained on, which may be empty. None if it needs no base."""
+        """Return the model that an adapter says it was trained on, which may be empty. None if it needs no base."""
         saved = Saved(self.name)
         return (saved.base_name or "") if saved.needs_base else None
 
     def on(self, base: str | None) -> Saved:
-        """As a model to load, in a run that began from `base`."""
+        """Return it as a model to load, in a run that began from `base`."""
         is_base = base is not None and Path(base).resolve() == Path(self.name).resolve()
         return Saved(self.name, None if is_base else base)
 
 
 def list_checkpoints(names: Sequence[str], settled: bool = False) -> tuple[list[Checkpoint], list[str]]:
-    """Whole checkpoints in step order, and the names of half-written ones.
+    """Return the whole checkpoints in step order, and the names of half-written ones.
 
     A name is a checkpoint, a folder of them, or a hub name whose `@revision` may hold `*`.
     With `settled`, one that changed a moment ago counts as half-written too.
@@ -75,16 +78,22 @@ def list_checkpoints(names: Sequence[str], settled: bool = False) -> tuple[list[
             continue
         inside = [path for path in sorted(Path(name).glob("[!.]*/")) if step_in(path.name) is not None]
         inside = [path for path in inside if _is_model(path) or path.name.startswith("checkpoint-")]
-        # A Trainer's folder may hold the final model beside its checkpoints.
-        for folder in inside + [Path(name)] * _is_model(Path(name)):
+        folders = list(inside)
+        if _is_model(Path(name)):  # a Trainer's folder may hold the final model beside its checkpoints
+            folders.append(Path(name))
+        for folder in folders:
             if not is_whole(folder) or (settled and _is_changing(folder)):
                 unfinished.append(str(folder))
                 continue
-            stated = read_stated(folder / "trainer_state.json").get("global_step")
-            named = None if inside and folder == Path(name) else step_in(folder.resolve().name)
-            found[str(folder.resolve())] = Checkpoint(str(folder), stated if type(stated) is int else named)
+            step = read_stated(folder / "trainer_state.json").get("global_step")
+            if type(step) is not int:
+                names_the_run = bool(inside) and folder == Path(name)
+                step = None if names_the_run else step_in(folder.resolve().name)
+            found[str(folder.resolve())] = Checkpoint(str(folder), step)
+    checkpoints = _counted_on(list(found.values()))
     # Those without a step keep the order they were given in, after the others.
-    return sorted(_counted_on(list(found.values())), key=lambda one: (one.step is None, one.step or 0)), unfinished
+    checkpoints.sort(key=lambda checkpoint: (checkpoint.step is None, checkpoint.step or 0))
+    return checkpoints, unfinished
 
 
 def load_checkpoint(
@@ -96,7 +105,7 @@ def load_checkpoint(
     family: Family | None = None,
     graph: str = "heads",
 ) -> HookedModel:
-    """For a job that reads every checkpoint with one `tokenizer`."""
+    """Load a checkpoint for a job that reads them all with one `tokenizer`, and warn if its own differs."""
     with suppress(InputError):  # it may have none of its own
         if found := differences(saved_tokenizer(Saved(checkpoint.name), inherit=False), tokenizer):
             warn(f"{checkpoint.name} is read with the first model's tokenizer, though its own has {listed(found)}.")
@@ -104,7 +113,7 @@ def load_checkpoint(
 
 
 def architecture(saved: Saved, family: Family | None) -> str:
-    """In words."""
+    """Describe a saved model's family and shape in words."""
     config = load_config(saved, family)
     shape = f"{config.num_hidden_layers} layers, {config.num_attention_heads} heads and width {config.hidden_size}"
     return f"a {config.model_type} of {shape}"
@@ -117,7 +126,9 @@ def _counted_on(found: list[Checkpoint]) -> list[Checkpoint]:
         phase = phase_in(Path(checkpoint.name.rpartition("@")[2]).name)
         if phase is not None and checkpoint.step is not None:
             phases.setdefault(phase, []).append((checkpoint.step, checkpoint.name))
-    steps, offset, last = dict[str, int](), 0, -1
+    steps: dict[str, int] = {}
+    offset = 0
+    last = -1
     for _, own in sorted(phases.items()):
         first, name = min(own)
         if first + offset <= last:
@@ -133,6 +144,8 @@ def _on_hub(name: str) -> list[Checkpoint]:
     local = Path(repository.split("/")[0]).exists() or re.search(r"checkpoint-\d+$", repository)
     if local or not re.fullmatch(HUB_NAME, repository):
         raise InputError(f"{name} is not a folder. Give a checkpoint's folder, a folder of them, or a hub name.")
+    if not revision:
+        return [Checkpoint(repository)]
     revisions = [revision]
     if set(revision) & set("*?["):
         try:
@@ -142,7 +155,7 @@ def _on_hub(name: str) -> list[Checkpoint]:
         revisions = [ref.name for ref in (*references.branches, *references.tags) if fnmatchcase(ref.name, revision)]
         if not revisions:
             raise InputError(f"{repository} has no revision like {revision}.")
-    return [Checkpoint(f"{repository}@{one}" if one else repository, step_in(one)) for one in revisions]
+    return [Checkpoint(f"{repository}@{revision}", step_in(revision)) for revision in revisions]
 
 
 def _is_model(folder: Path) -> bool:
@@ -150,7 +163,7 @@ def _is_model(folder: Path) -> bool:
 
 
 def _is_changing(folder: Path) -> bool:
-    """A copy in progress can give a file its full length before its content."""
+    """Return whether its weights changed a moment ago. A copy can have its full length before its content."""
     try:
         return any(0 <= time.time() - file.stat().st_mtime < SETTLE_SECONDS for file in folder.glob("*model*"))
     except OSError:

@@ -9,7 +9,38 @@ from wirework.errors import InputError, choose, option
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """Attribute names inside a `transformers` model. The defaults are Llama's. docs/models.md lists the fields."""
+    """Where a `transformers` model keeps its parts, as attribute names. The defaults are Llama's.
+
+    Give one as `family=` for a model that wirework does not know, and test it with `check`.
+
+    Args:
+        blocks: The list of layers, in the model's decoder.
+        final_norm: The norm after the last layer.
+        attention_norm: A block's norm before attention, or None.
+        attention: A block's attention module.
+        attention_post_norm: A block's norm on attention's output, or None.
+        mlp_norm: A block's norm before the MLP, or None.
+        mlp: A block's MLP.
+        mlp_post_norm: A block's norm on the MLP's output, or None.
+        qkv: The attention module's three projections, or the one that makes q, k and v together.
+        interleaved: Whether that one holds q, k and v head by head, rather than all of q first.
+        out: The attention module's output projection.
+        joint_key_norm: The attention module's norm over the keys of all heads together, or None.
+        mlp_gate: The MLP's gate projection, or None. Only the component graph reads the MLP's parts.
+        mlp_up: The MLP's up projection, or None where the MLP cannot be split.
+        mlp_activation: The MLP's activation.
+        mlp_down: The MLP's down projection.
+        parallel_flag: The config's switch for running the MLP beside attention, or None.
+        gain_offset: What is added to a norm's weight to give its gain.
+
+    Example:
+        >>> gpt2 = ww.Family(
+        ...     blocks="h", final_norm="ln_f", attention_norm="ln_1", attention="attn", mlp_norm="ln_2",
+        ...     qkv=("c_attn",), out="c_proj",
+        ... )
+        >>> ww.check(model, family=gpt2).passed
+        True
+    """
 
     blocks: str = "layers"
     final_norm: str = "norm"
@@ -22,22 +53,16 @@ class Family:
     mlp_post_norm: str | None = None
     # In the attention module:
     qkv: tuple[str, ...] = ("q_proj", "k_proj", "v_proj")
-    """Three projections, or one that makes q, k and v together."""
     interleaved: bool = False
-    """Whether that one holds q, k and v head by head, rather than all of q first."""
     out: str = "o_proj"
     joint_key_norm: str | None = None
-    """A norm over the keys of all heads together."""
     # In the MLP, for the component graph alone:
     mlp_gate: str | None = "gate_proj"
     mlp_up: str | None = "up_proj"
-    """None where the MLP cannot be split."""
     mlp_activation: str = "act_fn"
     mlp_down: str = "down_proj"
     parallel_flag: str | None = None
-    """The config's switch for running the MLP beside attention."""
     gain_offset: float = 0.0
-    """Added to a norm's weight to give its gain."""
 
     def __post_init__(self) -> None:
         if isinstance(self.qkv, str) or len(self.qkv) not in (1, 3):
@@ -98,7 +123,7 @@ def family_of(model_type: str) -> Family:
 
 
 def as_family(given: Any) -> Family:
-    """From a family, a known one's name, or a mapping of its fields."""
+    """Return the family that the user gave as a `Family`, a known one's name, or a mapping of its fields."""
     if isinstance(given, Mapping):
         for name in given:
             choose({field.name: field for field in fields(Family)}, name, "field of a family")

@@ -39,7 +39,7 @@ _INCIDENTAL = ("base_model_name_or_path", "revision", "inference_mode", "peft_ve
 
 
 def of_module(module: Any) -> str:
-    """Of every weight's value as float32, wherever it lies, and of the adapters' state."""
+    """Return a hash of every weight's value as float32, wherever it lies, and of the adapters' state."""
     sample, whole = hashlib.sha256(), xxhash.xxh3_64()
     for weight in module.parameters():
         flat = weight.detach().reshape(-1)
@@ -57,11 +57,12 @@ def of_module(module: Any) -> str:
 
 
 def of_folder(folder: Path) -> str:
-    """Of every byte of the weight files, and of the settings that decide what they compute."""
+    """Return a hash of every byte of the weight files, and of the settings that decide what they compute."""
     sample, whole = hashlib.sha256(), xxhash.xxh3_64()
     for path in sorted([*folder.glob("*model*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         with path.open("rb") as file:
-            for start in range(0, size := path.stat().st_size, max(size // 1024, 4096)):
+            size = path.stat().st_size
+            for start in range(0, size, max(size // 1024, 4096)):
                 file.seek(start)
                 sample.update(file.read(4096))
     for path in (*weight_files(folder, MODEL_WEIGHTS), *weight_files(folder, ADAPTER_WEIGHTS)):

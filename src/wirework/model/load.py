@@ -3,29 +3,25 @@
 import copy
 import os
 import re
-import tempfile
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import huggingface_hub
 import torch
 import transformers
 from torch import nn
 
 from wirework.circuit.provenance import Provenance
 from wirework.errors import InputError, choose, option, warn
-from wirework.model.adapters import Adapter, how_to_give_base, merge
+from wirework.model.adapters import Adapter, adapter_to_apply, how_to_give_base, merge, warn_of_other_base
 from wirework.model.anatomy import HookedModel
-from wirework.model.configs import caps_attention
 from wirework.model.families import Family, family_of
 from wirework.model.foreign import compiled_original
 from wirework.model.language_model import LanguageModel
-from wirework.model.saved import ADAPTER, Saved, explained, is_whole, read_stated
+from wirework.model.pretrained import load_weights, stated_config
+from wirework.model.saved import ADAPTER, Saved, explained, read_stated
 from wirework.model.tokenizer import how_to_give_tokenizer, saved_tokenizer
 from wirework.model.weights import require_readable, require_whole
-from wirework.runtime.devices import choose_device
 
 M = TypeVar("M", bound=LanguageModel)
 IN_MEMORY = "in memory"
@@ -42,7 +38,7 @@ def load_model(
     graph: str = "heads",
     merged: bool = False,
 ) -> HookedModel:
-    """A loaded model stays on its device and in its precision; a named one loads in float32.
+    """Return a model with its anatomy. A loaded one keeps its device and precision; a named one loads in float32.
 
     A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
     """
@@ -69,13 +65,16 @@ def reload(model: M, module: nn.Module | None = None) -> M:
 
 
 def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str) -> HookedModel:
-    """A model without its weights' values, to count from."""
+    """Return a model whose weights have shapes and no values, to estimate costs from."""
     config = copy.deepcopy(load_config(source, family))
-    own = unwrap(source).dtype if isinstance(source, nn.Module) else torch.float32
+    if dtype:
+        precision = choose(DTYPES, dtype, "dtype")
+    elif isinstance(source, nn.Module):
+        precision = unwrap(source).dtype
+    else:
+        precision = torch.float32
     with torch.device("meta"):
-        module = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=choose(DTYPES, dtype, "dtype") if dtype else own
-        )
+        module = transformers.AutoModelForCausalLM.from_config(config, dtype=precision)
     return HookedModel(module, tokenizer, name_of(source), family or family_of(config.model_type), graph)
 
 
@@ -93,14 +92,14 @@ def load_config(source: Source, family: Family | None = None) -> Any:
     """
     if isinstance(source, nn.Module):
         return unwrap(source).config
-    if (saved := Saved.of(source)).adapter_folder and saved.needs_base:
-        config = Adapter(saved.name, saved.adapter_folder).adapt_config(load_config(base_of(saved), family))
-    else:
-        stated = _stated_config(saved)
-        family = family or family_of(stated.get("model_type", "unnamed"))
-        with explained(saved.name):
-            config = transformers.AutoConfig.from_pretrained(saved.location(weights=False), trust_remote_code=False)
-    return config
+    saved = Saved.of(source)
+    if saved.adapter_folder and saved.needs_base:
+        return Adapter(saved.name, saved.adapter_folder).adapt_config(load_config(base_of(saved), family))
+    stated = stated_config(saved)
+    if family is None:
+        family_of(stated.get("model_type", "unnamed"))  # which refuses an unknown one
+    with explained(saved.name):
+        return transformers.AutoConfig.from_pretrained(saved.location(weights=False), trust_remote_code=False)
 
 
 def load_module(
@@ -110,20 +109,23 @@ def load_module(
     family: Family | None = None,
     merged: bool = True,
 ) -> Any:
-    """The `transformers` model. An adapter goes on a fresh copy of its base, since some kinds change that."""
+    """Load the `transformers` model. An adapter goes on a fresh copy of its base, since some kinds change that."""
     saved = Saved.of(source)
-    adapter = _adapter_to_apply(saved)
-    base = base_of(saved) if saved.needs_base else saved
+    adapter = adapter_to_apply(saved)
+    config = load_config(saved, family)  # which refuses what it can before any weights load
     if saved.needs_base:
-        load_config(saved, family)  # which refuses what it can before the base's weights load
+        base = base_of(saved)
         module = load_module(base, device, dtype, family)
     else:
-        module = _load_weights(saved, device, dtype, family)
+        base = saved
+        module = load_weights(saved, config, device, choose(DTYPES, dtype or "float32", "dtype"))
     if adapter:
-        _note_other_base(saved)
+        warn_of_other_base(saved)
         wrapper = adapter.put_on(module, base.name)
-        module = merge(wrapper) if merged else wrapper.get_base_model()
-        if not merged:
+        if merged:
+            module = merge(wrapper)
+        else:
+            module = wrapper.get_base_model()
             module.wirework_origin = {"adapter": saved.name, "base": base.name}
         if read_stated(adapter.folder / "config.json").get("quantization_config"):
             warn(f"{saved.name} was trained on quantised weights, and is measured on {base.name} as it was saved.")
@@ -141,15 +143,17 @@ def load_tokenizer(source: Source) -> Any:
 
 
 def base_of(adapter: Saved) -> Saved:
-    """The model under an adapter, once it is known to be usable. It may be an adapter on another in turn."""
-    how, link, seen = how_to_give_base(adapter.name), adapter, {Path(adapter.name).resolve()}
+    """Return the model under an adapter, once it is known to be usable. It may be an adapter on another in turn."""
+    how = how_to_give_base(adapter.name)
+    seen = {Path(adapter.name).resolve()}
+    link = adapter
     while link.needs_base:
         if not link.base_name or Path(link.base_name).resolve() in seen:
             raise InputError(f"The adapter {link.name} does not name its model. Give it {how}.")
         link = Saved(link.base_name)
         seen.add(Path(link.name).resolve())
     try:
-        _stated_config(link)
+        stated_config(link)
     except InputError as error:
         message = f"The adapter {adapter.name} needs its base. {error} Give the whole, unquantised base {how}."
         raise InputError(message) from error
@@ -157,9 +161,10 @@ def base_of(adapter: Saved) -> Saved:
 
 
 def token_notes(saved: Saved, base: Saved, family: Family | None) -> list[str]:
-    """How a fine-tune's embeddings differ from its base's, in size or by rows that an adapter trained."""
+    """Return notes on how a fine-tune's embeddings differ from its base's, in size or in trained rows."""
     notes = []
-    own, before = (load_config(one, family).vocab_size for one in (saved, base))
+    own = load_config(saved, family).vocab_size
+    before = load_config(base, family).vocab_size
     if own != before:
         notes.append(f"{saved.name} has its own embeddings, resized to {own:,} tokens from {before:,} in {base.name}.")
     if saved.adapter_folder and read_stated(saved.adapter_folder / ADAPTER).get("trainable_token_indices"):
@@ -168,7 +173,7 @@ def token_notes(saved: Saved, base: Saved, family: Family | None) -> list[str]:
 
 
 def origin_of(module: Any) -> dict[str, str]:
-    """For a result to record: the adapter that a model has, if any, and the base under it."""
+    """Return the adapter that a model has, if any, and the base under it, for a result to record."""
     if origin := getattr(module, "wirework_origin", None):
         return origin
     if any(hasattr(layer, "get_base_layer") for layer in module.modules()):
@@ -177,7 +182,7 @@ def origin_of(module: Any) -> dict[str, str]:
 
 
 def recorded_source(made: Provenance) -> Saved:
-    """The model that a circuit was found on, with the base and the tokenizer that it was given."""
+    """Return the model that a circuit was found on, with the base and the tokenizer that it was given."""
     name = made.model
     # A model that was built in memory goes by its class.
     if not isinstance(name, str) or (re.fullmatch(r"\w*(ForCausalLM|LMHeadModel)", name) and not Path(name).is_dir()):
@@ -194,92 +199,8 @@ def recorded_source(made: Provenance) -> Saved:
     return saved
 
 
-def _stated_config(saved: Saved) -> dict[str, Any]:
-    if Path(saved.name).is_file():
-        raise InputError(f"{saved.name} is a file. Give a folder that save_pretrained wrote, or a hub name.")
-    with explained(saved.name):
-        stated, _ = transformers.PretrainedConfig.get_config_dict(saved.location(weights=False))
-    if not stated:
-        raise InputError(f"{saved.name} is not a model: it has no config.json, and no {ADAPTER}.")
-    if stated.get("quantization_config"):
-        raise InputError(f"{saved.name} is quantised, which wirework cannot read exactly. It needs the full weights.")
-    return stated
-
-
-def _adapter_to_apply(saved: Saved) -> Adapter | None:
-    """None also where the weights beside an adapter already hold it, as torchtune saves them."""
-    if saved.adapter_folder is None:
-        return None
-    adapter = Adapter(saved.name, saved.adapter_folder)
-    if saved.needs_base:
-        return adapter
-    base = _at_hand(saved.base_name) if saved.base_name else None
-    if base and (base.resolve() == saved.adapter_folder.resolve() or not adapter.is_merged(base)):
-        return adapter
-    if base is None:
-        warn(
-            f"{saved.name} holds a model beside an adapter, and its base is not at hand to compare with. The model is "
-            "taken to have the adapter merged in. If it has not, give this same folder as the base."
-        )
-    return None
-
-
-def _note_other_base(saved: Saved) -> None:
-    """An adapter fits any model of its base's shape, so a wrong base would not show."""
-    if saved.base is None or not saved.needs_base:
-        return
-    stated = replace(saved, base=None).base_name
-    if stated and Path(stated).is_dir() and Path(stated).resolve() != Path(saved.base).resolve():
-        warn(f"The adapter names {stated} as its base, and is measured on {saved.base}.")
-
-
-def _at_hand(name: str) -> Path | None:
-    """A model's folder, unless it would have to be downloaded."""
-    if Path(name).is_dir():
-        return Path(name)
-    repository, _, revision = name.partition("@")
-    try:
-        config = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)
-    except ValueError:  # a folder that is gone is no hub name
-        return None
-    return Path(config).parent if isinstance(config, str) and is_whole(Path(config).parent) else None
-
-
-def _load_weights(saved: Saved, device: str | None, dtype: str | None, family: Family | None) -> Any:
-    precision = choose(DTYPES, dtype or "float32", "dtype")
-    place = "auto" if device == "spread" else choose_device(device)
-    config, location = load_config(saved, family), saved.location()
-    with explained(saved.name), ExitStack() as stack:
-        if saved.adapter_folder:  # transformers would put on any adapter that it sees
-            location = stack.enter_context(tempfile.TemporaryDirectory())
-            for file in saved.adapter_folder.iterdir():
-                if file.name != ADAPTER:
-                    Path(location, file.name).symlink_to(file.resolve())
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            location,
-            config=config,
-            dtype=precision,
-            device_map=place if device == "spread" else None,
-            attn_implementation="eager" if caps_attention(config) else None,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    module, found = loaded
-    if missing := sorted(found["missing_keys"]):
-        message = f"{saved.name} lacks {len(missing)} weights of a language model, such as {missing[0]}."
-        if other := sorted(found["unexpected_keys"]):
-            message += f" It has {other[0]} instead. If it was saved inside a wrapper, unwrap it and save it again."
-        raise InputError(message)
-    if unused := sorted(key for key in found["unexpected_keys"] if re.search(r"\.\d+\..*(weight$|lora_)", key)):
-        raise InputError(
-            f"{saved.name} holds {len(unused)} weights that its config.json has no place for, such as {unused[0]}. "
-            "If they are an adapter's, merge it or save it by itself."
-        )
-    return module if device == "spread" else module.to(place)
-
-
 def unwrap(module: Any) -> Any:
-    """The `transformers` model inside peft's, torch.compile's and DDP's wrappers."""
+    """Return the `transformers` model inside peft's, torch.compile's and DDP's wrappers."""
     while not isinstance(module, transformers.PreTrainedModel):
         if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
             module = module.module

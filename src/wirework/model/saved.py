@@ -41,7 +41,7 @@ class Saved(os.PathLike[str]):
         return self.name
 
     def location(self, weights: bool = True) -> str:
-        """What to hand to `transformers`, which fetches a plain hub model by itself."""
+        """Return what to hand to `transformers`, which fetches a plain hub model by itself."""
         if self.adapter_folder:
             return str(self.adapter_folder)
         if "@" in self.name:
@@ -80,7 +80,7 @@ class Saved(os.PathLike[str]):
 
 
 def fetch(name: str, weights: bool = True) -> Path:
-    """A folder as it is, or a hub revision's files."""
+    """Return a folder as it is, or a hub revision's files."""
     if Path(name).is_dir():
         return Path(name)
     repository, _, revision = name.partition("@")
@@ -101,8 +101,22 @@ def fetch(name: str, weights: bool = True) -> Path:
         raise InputError(unserved(name, error)) from error
 
 
+def folder_at_hand(name: str) -> Path | None:
+    """Return a model's folder, unless it would have to be downloaded."""
+    if Path(name).is_dir():
+        return Path(name)
+    repository, _, revision = name.partition("@")
+    try:
+        config = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)
+    except ValueError:  # a folder that is gone is no hub name
+        return None
+    if isinstance(config, str) and is_whole(Path(config).parent):
+        return Path(config).parent
+    return None
+
+
 def weight_files(folder: Path, kinds: tuple[str, ...]) -> list[Path]:
-    """The files of the first kind that is there. An index names shards, which may be still to come."""
+    """Return the files of the first kind that is there. An index names shards, which may be still to come."""
     for name in kinds:
         if (folder / name).exists():
             return [folder / name]
@@ -116,7 +130,7 @@ def has_model_weights(folder: Path) -> bool:
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether a config and every weight are there. A weight file's header states its length."""
+    """Return whether a config and every weight are there. A weight file's header states its length."""
     if (folder / ADAPTER).exists() and not has_model_weights(folder):
         config, files = ADAPTER, weight_files(folder, ADAPTER_WEIGHTS)
     else:
@@ -125,7 +139,7 @@ def is_whole(folder: Path) -> bool:
 
 
 def read_stated(path: Path) -> dict[str, Any]:
-    """A JSON file's fields, or none if it is absent or half-written."""
+    """Return a JSON file's fields, or none if it is absent or half-written."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -152,7 +166,8 @@ def explained(name: str) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause, detail = error.__cause__ or error, first_line(error)
+        cause = error.__cause__ or error
+        detail = first_line(error)
         if isinstance(cause, GatedRepoError):
             message = f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
         elif Path(name).exists():

@@ -8,17 +8,18 @@ _UNITS = {"": 1, "k": 1000}
 
 
 def step_in(name: str) -> int | None:
-    """As in `checkpoint-500`, `epoch=0-step=500`, `step10k-tokens4B` or `500`. The digits of `gpt2` are no step."""
+    """Return the step in `checkpoint-500`, `epoch=0-step=500`, `step10k-tokens4B` or `500`. `gpt2` has none."""
     if name.isdecimal():
         return int(name)
     for words in _COUNTERS:
-        if (step := _number_after(words, name)) is not None:
+        step = _number_after(words, name)
+        if step is not None:
             return step
     return None
 
 
 def phase_in(name: str) -> tuple[int, int] | None:
-    """The stage and the epoch, either of which may start the count of steps again. None if it states neither."""
+    """Return the stage and the epoch, either of which may restart the steps, or None if it states neither."""
     stage, epoch = _number_after("stage|phase", name), _number_after("epoch", name)
     return None if stage is None and epoch is None else (stage or 0, epoch or 0)
 

@@ -15,18 +15,19 @@ _SAMPLE = "Mary's café sold 1,234.5 pies  today.\n\n\tdef f(x): return x  # 你
 
 
 class NoTokenizerError(InputError):
-    """None was saved, as opposed to one that cannot be read."""
+    """No tokenizer was saved, as opposed to one that cannot be read."""
 
 
 def saved_tokenizer(saved: Saved, inherit: bool = True) -> Any:
-    """Its own; else the one in its run's folder, where some trainers put it; else, with `inherit`, its base's."""
+    """Return a model's own tokenizer, or else the one in its run's folder, or with `inherit` its base's."""
     if saved.tokenizer:
         return saved_tokenizer(Saved(saved.tokenizer))
     location = saved.location(weights=False)
     folder = Path(location)
     if not folder.is_dir() or _has_vocabulary(folder):
         return _read(saved.name, location)
-    if step_in(folder.resolve().name) is not None and _has_vocabulary(run := folder.resolve().parent):
+    run = folder.resolve().parent
+    if step_in(folder.resolve().name) is not None and _has_vocabulary(run):
         tokenizer = _read(str(run), str(run))
     elif inherit and saved.base_name and Path(saved.base_name).resolve() != folder.resolve():
         tokenizer = saved_tokenizer(Saved(saved.base_name))
@@ -34,14 +35,15 @@ def saved_tokenizer(saved: Saved, inherit: bool = True) -> Any:
         return _read(saved.name, location)
     else:
         raise NoTokenizerError(f"{saved.name} has no tokenizer. {how_to_give_tokenizer()}")
-    if (template := folder / "chat_template.jinja").exists():
+    template = folder / "chat_template.jinja"
+    if template.exists():
         with explained(saved.name):
             tokenizer.chat_template = template.read_text(encoding="utf-8")
     return tokenizer
 
 
 def differences(tokenizer: Any, other: Any) -> list[str]:
-    """In words, how `tokenizer` would give a model other tokens than `other` would."""
+    """Describe each way in which `tokenizer` would give a model other tokens than `other` would."""
     own, before = tokenizer.get_vocab(), other.get_vocab()
     found = []
     if not before.items() <= own.items():
@@ -53,12 +55,13 @@ def differences(tokenizer: Any, other: Any) -> list[str]:
     if (tokenizer.bos_token, tokenizer.eos_token) != (other.bos_token, other.eos_token):
         found.append("another start or end token")
     if tokenizer.chat_template != other.chat_template:
-        found.append("another chat template" if tokenizer.chat_template else "no chat template")
+        which = "another" if tokenizer.chat_template else "no"
+        found.append(f"{which} chat template")
     return found
 
 
 def tokenizer_notes(saved: Saved, tokenizer: Any, base: Saved) -> list[str]:
-    """What the user should know if a fine-tune's tokenizer is not its base's."""
+    """Return a note if a fine-tune's tokenizer is not its base's."""
     with suppress(InputError):  # a base need not have one
         if found := differences(tokenizer, saved_tokenizer(base)):
             return [f"{saved.name} is read with its own tokenizer. Unlike {base.name}, it has {listed(found)}."]

@@ -1,5 +1,6 @@
 """Where each node goes: a row by depth, and a column that keeps edges short and off other nodes."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,7 @@ HALF_NODE = 0.3  # of a row's height
 
 
 def place(graph: Graph, ends: Indices, columns: int) -> tuple[Indices, Scores]:
-    """Every node's row, rising from the input, and its distance across in columns. (N, 2) -> (V,), (V,)
+    """Return every node's row, rising from the input, and its distance across in columns. (N, 2) -> (V,), (V,)
 
     `ends` are the edges' nodes, strongest first. A layer with more nodes than columns takes further
     rows, with its strongest nodes in the first, so that drawing more edges moves no node sideways.
@@ -22,13 +23,17 @@ def place(graph: Graph, ends: Indices, columns: int) -> tuple[Indices, Scores]:
     """
     count = len(graph.nodes)
     depths = 2 * graph.node_layers + graph.having("mlp")
-    rows, across = np.zeros(count, np.int64), np.zeros(count)
-    arrived: dict[int, int] = {}
+    rows = np.zeros(count, np.int64)
+    across = np.zeros(count)
+    arrived: Counter[int] = Counter()
     slots = np.arange(0.5, columns - 0.25, 0.5)
     inside_out = np.argsort(np.abs(np.arange(columns) - (columns - 1) / 2), kind="stable") + 0.5
     for node in dict.fromkeys([*ends.ravel().tolist(), *range(count)]):
-        arrived[depths[node]] = turn = arrived.get(depths[node], -1) + 1
-        rows[node], across[node] = depths[node] * graph.columns + turn // columns, inside_out[turn % columns]
+        depth = depths[node]
+        turn = arrived[depth]
+        arrived[depth] += 1
+        rows[node] = depth * graph.columns + turn // columns
+        across[node] = inside_out[turn % columns]
 
     nodes, links = np.unique(ends[:TIDIED], return_inverse=True)
     clutter = _clutter(np.unique(rows[nodes], return_inverse=True)[1], links.reshape(-1, 2), columns)
@@ -44,7 +49,7 @@ def place(graph: Graph, ends: Indices, columns: int) -> tuple[Indices, Scores]:
 
 
 def _clutter(y: Indices, links: Indices, columns: int) -> Callable[[Scores], Scores]:
-    """For nodes at heights `y`, how hard each arrangement across is to read. (C, V) -> (C,)"""
+    """Return a function of how hard each arrangement across is to read, for nodes at heights `y`. (C, V) -> (C,)"""
     start, end = links.T
     weights = 4 / (4 + np.arange(len(links)))  # (N,)
     # Points along each edge's curve, which leaves and arrives upright, and the nodes level with them.

@@ -43,7 +43,7 @@ class Matrix:
 
 
 def matrix_section(title: str, lead: str, matrix: Matrix, first_view: int) -> Section:
-    """Choosing a row's name opens its circuit: the viewer has them in this order, from `first_view` on."""
+    """Return a matrix whose rows open their circuits. The viewer has those in this order, from `first_view` on."""
     scale = [to_hex(colormaps[AGREEMENT](step / 100)) for step in range(101)]
     values = {
         "matrix": matrix,

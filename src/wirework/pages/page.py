@@ -18,7 +18,7 @@ SCRIPTS = ("elements.js", "wiring.js", "heads.js", "viewer.js")
 
 
 def render(*results: object, labels: Labels | None = None) -> str:
-    """One offline page, with a chapter for each result."""
+    """Return one offline page, with a chapter for each result."""
     if not results:
         raise InputError("A page needs at least one result.")
     chapters = [kind_of(result).chapter(result, labels or {}) for result in results]
@@ -45,5 +45,5 @@ def _static(name: str) -> str:
 
 
 def _spelt_out(value: Any) -> Any:
-    """Control characters in a name could reverse the text around it, or fail to encode."""
+    """Spell out control characters, which could reverse the text around a name, or fail to encode."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

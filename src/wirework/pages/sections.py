@@ -54,7 +54,7 @@ class Fact(NamedTuple):
 
 
 def facts_section(facts: Sequence[Fact], title: str = "") -> Section:
-    """A few numbers, each explained in a line."""
+    """Return a section of a few numbers, each explained in a line."""
     return Section("facts.html", title, "", {"facts": facts})
 
 
@@ -63,19 +63,19 @@ def table_section(title: str, lead: str, header: Sequence[str], rows: Sequence[S
 
 
 def figure_section(title: str, lead: str, figure: Canvas, description: str) -> Section:
-    """`description` stands in for the picture where it cannot be seen."""
+    """Return a section with a figure. `description` stands in for it where it cannot be seen."""
     picture = base64.b64encode(figure.svg()).decode()
     return Section("figure.html", title, lead, {"picture": picture, "description": description})
 
 
 def made_section(columns: Mapping[str, Mapping[str, Any]]) -> Section:
-    """How one result was made, or several side by side under their names."""
+    """Return the section on how one result was made, or several side by side under their names."""
     present = dict.fromkeys(key for made in columns.values() for key in made if key != "notes")
     keys = [key for key in MADE if key in present] + [key for key in present if key not in MADE]
-    rows = [
-        [MADE.get(key, key.replace("_", " ").capitalize()), *(_words(m.get(key, "")) for m in columns.values())]
-        for key in keys
-    ]
+    rows = []
+    for key in keys:
+        name = MADE.get(key, key.replace("_", " ").capitalize())
+        rows.append([name, *(_words(made.get(key, "")) for made in columns.values())])
     lead = "" if rows else "Nothing was recorded."
     return Section("made.html", "How it was made", lead, {"names": list(columns), "rows": rows})
 
@@ -87,7 +87,9 @@ def title_of(what: str, made: Mapping[str, Any]) -> str:
 
 def notes_of(made: Mapping[str, Any]) -> list[str]:
     notes = made.get("notes") or []
-    return [str(note) for note in (notes if isinstance(notes, list | tuple) else [notes])]
+    if isinstance(notes, list | tuple):
+        return [str(note) for note in notes]
+    return [str(notes)]
 
 
 def _words(value: Any) -> str:

@@ -8,6 +8,8 @@ from wirework.pages.sections import Section, table_section
 
 LISTED = 10
 Found = Mapping[str, Any]
+EDGE_SETS = ("circuits", "whole", "minimal")
+"""The keys of a skill's three sets of edges: its circuits', all its paths', and its minimal paths'."""
 
 
 def chain(edges: Sequence[str]) -> str:
@@ -25,7 +27,7 @@ def judged(pair: Found) -> list[str]:
 
 
 def depths(found: Found) -> Section:
-    rows = [[f"{x['skill']} over {x['other']}", *judged(x)] for x in found["stratification"]["pairs"]]
+    rows = [[f"{pair['skill']} over {pair['other']}", *judged(pair)] for pair in found["stratification"]["pairs"]]
     lead = "How many layers deeper, on average, a skill's minimal paths lie than those of a skill it builds on."
     return table_section("Stratification", lead, ["Skills", "Layers deeper", "95% interval", "Verdict"], rows)
 
@@ -35,8 +37,8 @@ def overlaps(found: Found) -> Section:
         return f"{number(own['overlap'])} ({number(own.get('chance_in_circuit', own['chance']))})"
 
     rows = [
-        [f"{x['skill']} in {x['other']}", cell(x["circuits"]), cell(x["whole"]), cell(x["minimal"]), *judged(x)[1:]]
-        for x in found["inclusiveness"]["pairs"]
+        [f"{pair['skill']} in {pair['other']}", *(cell(pair[key]) for key in EDGE_SETS), *judged(pair)[1:]]
+        for pair in found["inclusiveness"]["pairs"]
     ]
     lead = (
         "The share of one skill's edges that another has too, with chance in brackets: edges drawn from the whole "
@@ -48,9 +50,9 @@ def overlaps(found: Found) -> Section:
 
 def nested(found: Found) -> Section:
     rows = [
-        [f"{x['skill']} holding {x['other']}", f"{x['count']:,} of {x['of']:,}", "".join(map(chain, x["examples"][:1]))]
-        for x in found["nested"]
-        if x["of"]
+        [f"{pair['skill']} holding {pair['other']}", f"{pair['count']:,} of {pair['of']:,}", _first(pair["examples"])]
+        for pair in found["nested"]
+        if pair["of"]
     ]
     lead = "Paths of two edges or more that have a simpler skill's path as a part."
     return _words("Paths within paths", lead, ["Skills", "Paths", "The first"], rows)
@@ -58,39 +60,45 @@ def nested(found: Found) -> Section:
 
 def receivers(found: Found) -> Section:
     rows = []
-    for name, own in found["key_receivers"].items():
-        listed = ", ".join(x["node"] + "*" * bool(x["also_in"]) for x in own[:LISTED])
-        rows += [[name, str(len(own)), str(sum(bool(x["also_in"]) for x in own)), listed]] * bool(own)
+    for name, nodes in found["key_receivers"].items():
+        if not nodes:
+            continue
+        names = [f"{node['node']}*" if node["also_in"] else node["node"] for node in nodes]
+        starred = [node for node in nodes if node["also_in"]]
+        rows.append([name, str(len(nodes)), str(len(starred)), ", ".join(names[:LISTED])])
     lead = "Nodes at which more than ten paths end, by their minimal paths. A star marks one that a simpler skill has."
     return _words("Key receivers", lead, ["Skill", "Nodes", "Starred", "The first"], rows)
 
 
 def removals(found: Found) -> Section:
-    own = found["validation"]
-    lines = {"Nothing": [x["circuit"] for x in own.values()]}
-    for first in list(own.values())[:1]:
-        lines |= {f"{n} random paths": [x["random_paths"][n] for x in own.values()] for n in first["random_paths"]}
-        lines |= {f"The paths of {name}": [x["skills"][name] for x in own.values()] for name in first["skills"]}
-    rows = [[label, *(number(cell["accuracy"]) for cell in cells)] for label, cells in lines.items() if cells]
-    if rows:
-        rows.append(["Edges in the enlarged circuit", *(f"{x['circuit']['edges']:,}" for x in own.values())])
-        rows.append(["Held-out samples", *(str(x["samples"]) for x in own.values())])
+    skills = list(found["validation"].values())
+    rows = []
+    if skills:
+        lines = {"Nothing": [skill["circuit"] for skill in skills]}
+        for count in skills[0]["random_paths"]:
+            lines[f"{count} random paths"] = [skill["random_paths"][count] for skill in skills]
+        for name in skills[0]["skills"]:
+            lines[f"The paths of {name}"] = [skill["skills"][name] for skill in skills]
+        rows = [[label, *(number(cell["accuracy"]) for cell in cells)] for label, cells in lines.items()]
+        rows.append(["Edges in the enlarged circuit", *(f"{skill['circuit']['edges']:,}" for skill in skills)])
+        rows.append(["Held-out samples", *(str(skill["samples"]) for skill in skills)])
     lead = (
         "How often the model's own top token is kept, on held-out samples. Each column is a skill's circuit, enlarged "
         "with the next strongest edges until it gives most of those tokens, and if need be to the whole graph."
     )
-    return table_section("Removing paths", lead, ["Removed", *own], rows)
+    return table_section("Removing paths", lead, ["Removed", *found["validation"]], rows)
 
 
 def controls(found: Found) -> Section:
     rows = []
     for name, own in found["validation"].items():
         for form, words in {"whole": "all paths", "minimal": "minimal"}.items():
-            x = own[form]
-            share = x["as_strong"]["strength"] / x["paths"]["strength"] if x["paths"]["strength"] else None
-            keys = ("paths", "as_many", "as_strong", "from_model", "ordinary")
-            cells = [number(x[key]["accuracy"] if key in x else None) for key in keys]
-            rows.append([f"{name}, {words}", str(x["paths"]["edges"]), *cells[:3], number(share), *cells[3:]])
+            runs = own[form]
+            strength = runs["paths"]["strength"]
+            share = runs["as_strong"]["strength"] / strength if strength else None
+            in_circuit = [_accuracy(runs, key) for key in ("paths", "as_many", "as_strong")]
+            in_model = [_accuracy(runs, key) for key in ("from_model", "ordinary")]
+            rows.append([f"{name}, {words}", str(runs["paths"]["edges"]), *in_circuit, number(share), *in_model])
     lead = (
         "Top tokens kept without a skill's own paths, or other edges of its circuit: as many, or as many and as strong "
         "as can be found. The last two columns cut the paths from the whole model, on the skill's and on ordinary text."
@@ -110,25 +118,25 @@ def nearest(found: Found) -> Section:
 def sweep(found: Found) -> Section:
     rows = [
         [
-            f"{name} above {x['threshold']:g}",
-            "too many" if x["path_count"] is None else f"{x['path_count']:,}",
-            f"{x['minimal_count']:,}",
-            number(x["kl"]),
-            number(x["accuracy"]),
+            f"{name} above {point['threshold']:g}",
+            "too many" if point["path_count"] is None else f"{point['path_count']:,}",
+            f"{point['minimal_count']:,}",
+            number(point["kl"]),
+            number(point["accuracy"]),
         ]
         for name, own in found["validation"].items()
-        for x in own["sweep"]
+        for point in own["sweep"]
     ]
     lead = "The paths at each threshold, and what is left of the output once the minimal ones are removed."
     return table_section("The threshold", lead, ["Effect", "Paths", "Minimal", "KL", "Top tokens kept"], rows)
 
 
 def cases(found: Found) -> Section:
-    rows = [
-        [f"{name}, {text}", _quoted(x["text"]), ", ".join(f"{_quoted(t)}\xa0{p:.2f}" for t, p in x["top"][:3])]
-        for name, own in found["validation"].items()
-        for text, x in own["case"].items()
-    ]
+    rows = []
+    for name, own in found["validation"].items():
+        for kind, case in own["case"].items():
+            likeliest = ", ".join(f"{_quoted(token)}\xa0{probability:.2f}" for token, probability in case["top"][:3])
+            rows.append([f"{name}, {kind}", _quoted(case["text"]), likeliest])
     return _words("One sample's three texts", "", ["Skill and text", "Text", "Likeliest next tokens"], rows)
 
 
@@ -136,9 +144,9 @@ def variants(found: Found) -> Section:
     sets = {f"by {label}": own["skills"] for label, own in found["methods"].items()}
     sets |= {f"with the {kind} background": own for kind, own in found["backgrounds"].items()}
     rows = [
-        [f"{name} {label}", f"{x['minimal_count']:,}", *(number(x[key]) for key in ("circuits", "whole", "minimal"))]
+        [f"{name} {label}", f"{skill['minimal_count']:,}", *(number(skill[key]) for key in EDGE_SETS)]
         for label, own in sets.items()
-        for name, x in own.items()
+        for name, skill in own.items()
     ]
     lead = "How far the edges agree with those above, as a Jaccard index: 1 is the same edges, and 0 is none in common."
     header = ["Skill", "Minimal paths", "Circuit agrees", "All paths agree", "Minimal agree"]
@@ -148,10 +156,12 @@ def variants(found: Found) -> Section:
 def mixed(found: Found) -> Section:
     rows = []
     for second, own in found["mixed"].items():
-        for name, x in own.items():
-            changes = [None if x[key] is None else 1 - x[key] for key in ("circuits", "whole", "minimal")]
+        for name, agreement in own.items():
+            changes = [None if agreement[key] is None else 1 - agreement[key] for key in EDGE_SETS]
             circuit, _, paths = changes
-            held = "-" if circuit is None or paths is None else "yes" if circuit > paths else "no"
+            held = "-"
+            if circuit is not None and paths is not None:
+                held = "yes" if circuit > paths else "no"
             rows.append([f"{name} with {second}", *map(number, changes), held])
     lead = (
         "The claim: mixing a second skill into the samples changes the circuit more than it changes the skill paths. "
@@ -162,24 +172,24 @@ def mixed(found: Found) -> Section:
 
 
 def methods(found: Found, first: str) -> Section:
-    rows = [
-        [f"{label}: {x['skill']} in {x['other']}"]
-        + [number(x[key]["overlap"]) for key in ("circuits", "whole", "minimal")]
-        + [own["stratification"]["verdict"], own["inclusiveness"]["verdict"]]
-        for label, own in ({first: found, **found["methods"]} if found["methods"] else {}).items()
-        for x in own["inclusiveness"]["pairs"]
-    ]
+    by_method = {first: found, **found["methods"]} if found["methods"] else {}  # one method alone needs no table
+    rows = []
+    for label, own in by_method.items():
+        verdicts = [own["stratification"]["verdict"], own["inclusiveness"]["verdict"]]
+        for pair in own["inclusiveness"]["pairs"]:
+            shares = [number(pair[key]["overlap"]) for key in EDGE_SETS]
+            rows.append([f"{label}: {pair['skill']} in {pair['other']}", *shares, *verdicts])
     header = ["Method and skills", "Circuits", "All paths", "Minimal", "Stratification", "Inclusiveness"]
     return table_section("By method", "Each method's overlaps, and its verdicts over all skills.", header, rows)
 
 
 def diagnosis(found: Found) -> Section:
     rows = []
-    for x in found["diagnosis"]:
-        said = "right" if x["right"] else f"{_quoted(x['said'])}, not {_quoted(x['answer'])}"
-        held = "; ".join(f"{name} {own['present']} of {own['of']}" for name, own in x["paths"].items())
-        missing = [path for own in x["paths"].values() for path in own["missing"]]
-        rows.append([f"{x['skill']}: {_quoted(x['text'])}", said, held, "".join(map(chain, missing[:1]))])
+    for sample in found["diagnosis"]:
+        said = "right" if sample["right"] else f"{_quoted(sample['said'])}, not {_quoted(sample['answer'])}"
+        held = "; ".join(f"{name} {own['present']} of {own['of']}" for name, own in sample["paths"].items())
+        missing = [path for own in sample["paths"].values() for path in own["missing"]]
+        rows.append([f"{sample['skill']}: {_quoted(sample['text'])}", said, held, _first(missing)])
     lead = (
         "The minimal paths that single samples' own circuits hold. One sample's circuit lacks many by chance, so set "
         "the wrong ones beside the right ones."
@@ -192,23 +202,34 @@ def checkpoints(found: Found) -> Section:
         clear = sum(path["p_value"] <= 0.05 for path in paths)
         return f"{len(paths)} ({clear}): {chain(paths[0]['edges'])}" if paths else "0"
 
-    rows = [
-        [name, point["checkpoint"] if point["step"] is None else f"step {point['step']:,}"]
-        + [number(x["accuracy"]), f"{x['minimal_count']:,}"]
-        + [moved(x[key]) for key in ("gained", "lost")]
-        for name in (found["checkpoints"] or [{"skills": ()}])[0]["skills"]
-        for point in found["checkpoints"]
-        for x in [point["skills"][name]]
-    ]
+    points = found["checkpoints"]
+    names = points[0]["skills"] if points else []
+    rows = []
+    for name in names:
+        for point in points:
+            at = point["checkpoint"] if point["step"] is None else f"step {point['step']:,}"
+            skill = point["skills"][name]
+            changes = [moved(skill["gained"]), moved(skill["lost"])]
+            rows.append([name, at, number(skill["accuracy"]), f"{skill['minimal_count']:,}", *changes])
     lead = "Minimal paths since the checkpoint before, with the largest change. "
     lead += "In brackets, those with p at most 0.05, which takes six groups or more."
     return _words("Gained and lost", lead, ["Skill", "At", "Accuracy", "Minimal paths", "Gained", "Lost"], rows)
 
 
 def _words(title: str, lead: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Section:
-    """A table of text rather than numbers: wide, and aligned to the left."""
+    """Return a table of text rather than numbers: wide, and aligned to the left."""
     return Section("words.html", title, lead, {"header": header, "rows": rows})
 
 
+def _first(paths: Sequence[Sequence[str]]) -> str:
+    return chain(paths[0]) if paths else ""
+
+
+def _accuracy(runs: Found, key: str) -> str:
+    return number(runs[key]["accuracy"]) if key in runs else "-"
+
+
 def _quoted(text: str) -> str:
-    return json.dumps(text if len(text) <= 300 else f"…{text[-300:]}", ensure_ascii=False)
+    if len(text) > 300:
+        text = f"\N{HORIZONTAL ELLIPSIS}{text[-300:]}"
+    return json.dumps(text, ensure_ascii=False)

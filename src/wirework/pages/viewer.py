@@ -15,16 +15,19 @@ from wirework.pages.view import View
 from wirework.text import printable
 
 EMBEDDED = 3000
-SHARED, FEWEST = 40_000, 100
-"""The views after the first share this many edges, and each has at least that many."""
+"""The most edges that the page holds of one view."""
+SHARED = 40_000
+"""The views after the first share this many edges."""
+FEWEST = 100
+"""Each view has at least this many, however many views there are."""
 COLUMNS = {"wide": 11, "narrow": 5}
 
 
 def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: str = "Circuit") -> Section:
-    """Circuits of one graph, drawn one at a time. `choice` labels the list that picks among them."""
+    """Return the viewer of circuits of one graph, drawn one at a time. `choice` labels the list of them."""
     graph = views[0].circuit.graph
     share = min(EMBEDDED, max(FEWEST, SHARED // len(views)))
-    edges = [view.strongest(share if number else EMBEDDED) for number, view in enumerate(views)]
+    edges = [views[0].strongest(EMBEDDED), *(view.strongest(share) for view in views[1:])]
     # One layout serves every view, so that a node stays in its column when the view changes.
     ends = views[0].ends(np.concatenate(edges))
     layouts = {}
@@ -35,6 +38,8 @@ def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: st
     data = {
         "nodes": graph.nodes,
         "layers": graph.node_layers.tolist(),
+        "columns": graph.node_columns.tolist(),
+        "roles": [node.role for group in graph.groups for node in group.nodes],
         "heads": graph.heads,
         "layouts": layouts,
         "groups": [group._asdict() for group in groups],
@@ -47,7 +52,14 @@ def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: st
         meaning = "A score is the chance that the edge's learned mask is open."
     elif not any(is_ranked(view.circuit) for view in views):
         meaning = "These edges have no scores, so their order means nothing."
-    values = {"data": data, "choice": choice, "components": not any(graph.receiver_ports), "meaning": meaning}
+    mixers = np.flatnonzero(graph.having("mixer"))
+    values = {
+        "data": data,
+        "choice": choice,
+        "components": bool(graph.traits.mlp_split),
+        "mixer": graph.nodes[mixers[0]] if len(mixers) else None,
+        "meaning": meaning,
+    }
     return Section("viewer.html", title, lead, values)
 
 
@@ -61,7 +73,7 @@ def _view(view: View, edges: Indices) -> dict[str, Any]:
         "kept": len(view.circuit),
         "senders": senders,
         "targets": targets,
-        "roles": view.roles(edges).tolist(),
+        "ports": view.ports(edges).tolist(),
         "scores": _rounded(view.circuit.scores[edges]),
         "totals": _rounded(view.totals().ravel()),
     }

@@ -26,8 +26,10 @@ def write_arrays(path: Path, kind: str, version: int, header: dict[str, Any], ar
 
 
 def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:
+    if path.is_dir():
+        raise InputError(f"{path}: a folder, not a file.")
     if not path.is_file():
-        raise InputError(f"{path}: {'a folder, not a file' if path.is_dir() else 'no such file'}.")
+        raise InputError(f"{path}: no such file.")
     try:
         with safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["wirework"])
@@ -39,7 +41,7 @@ def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Ar
 
 
 def kind_of(path: Path) -> str | None:
-    """What a file says it holds, if it is one of ours."""
+    """Return what a file says it holds, if it is one of ours."""
     try:
         with safe_open(path, "numpy") as file:
             return json.loads((file.metadata() or {})["wirework"])["kind"]

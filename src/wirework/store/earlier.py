@@ -18,13 +18,13 @@ IMPLIED = {
 
 
 def sample_of(fingerprint: str) -> str:
-    """The part of a model's fingerprint, or of a checkpoint's stamp, that was once all of it."""
+    """Return the part of a model's fingerprint, or of a checkpoint's stamp, that was once all of it."""
     match = re.fullmatch(r"([0-9a-f]{16})-[0-9a-f]{16}", fingerprint)
     return match[1] if match else fingerprint
 
 
 def same_weights(held: str | None, fingerprint: str) -> bool:
-    """Whether a stored fingerprint or stamp may be of these weights. Where none was stored, it may."""
+    """Return whether a stored fingerprint or stamp may be of these weights. Where none was stored, it may."""
     return held in (None, fingerprint, sample_of(fingerprint))
 
 
@@ -37,7 +37,7 @@ def same_setting(name: str, held: Mapping[str, Any], value: Any) -> bool:
 
 
 def as_first_released(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The same settings as that release would have hashed them, to name unfinished work."""
+    """Return the settings as release 0.1.0 would have hashed them, to name unfinished work."""
     earlier = {name: value for name, value in settings.items() if name != "token_fingerprint"}
     if "model_fingerprint" in earlier:
         earlier["model_fingerprint"] = sample_of(earlier["model_fingerprint"])
@@ -45,7 +45,7 @@ def as_first_released(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_earlier(held: Mapping[str, Any]) -> bool:
-    """Whether these are the settings of a training run that release 0.1.0 began. Those alone name no method."""
+    """Return whether release 0.1.0 began the training run with these settings. Only those name no method."""
     return "method" not in held
 
 

@@ -10,7 +10,7 @@ HEAD_BYTES = 4096
 
 
 def require_replaceable(path: Path, kind: str) -> None:
-    """For a circuit or a vector."""
+    """Refuse a path that a circuit or a vector, as `kind` says, must not be written to."""
     if path.suffix.lower() in (".json", ".txt", ".pt", ".pth", ".pkl"):
         raise InputError(f"{path} would not open as a {kind} with that ending. Name it {path.stem}.{kind}.")
     if _holds_something(path) and path.suffix != f".{kind}" and kind_of(path) != kind:
@@ -20,10 +20,11 @@ def require_replaceable(path: Path, kind: str) -> None:
 
 
 def require_marked(path: Path, mark: bytes, *inputs: object) -> None:
-    """For a page or an export, whose kind shows by a mark near its start."""
+    """Refuse to write a page or an export over an input, or over a file that lacks `mark` near its start."""
     if not _holds_something(path):
         return
-    if any(isinstance(one, str | os.PathLike) and Path(one).exists() and path.samefile(one) for one in inputs):
+    files = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
+    if any(file.exists() and path.samefile(file) for file in files):
         raise InputError(f"{path} is the input too, so it is left alone. Give another name.")
     with path.open("rb") as file:
         if mark not in file.read(HEAD_BYTES):
@@ -31,7 +32,7 @@ def require_marked(path: Path, mark: bytes, *inputs: object) -> None:
 
 
 def _holds_something(path: Path) -> bool:
-    """Also refuse a path that cannot be written."""
+    """Return whether the path is a file with content, and refuse it if it cannot be written."""
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
     parent = next(folder for folder in path.absolute().parents if folder.exists())

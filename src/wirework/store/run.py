@@ -28,7 +28,7 @@ def read_json(path: Path) -> Any:
 
 @contextmanager
 def read_result(path: Path) -> Iterator[Any]:
-    """The file that a run writes last. If the block cannot build a result from it, it is damaged."""
+    """Yield the JSON file that a run writes last. If the block cannot build a result from it, it is damaged."""
     if not path.exists():
         raise InputError(f"The run in {path.parent} has not finished. Run its command again to resume it.")
     stored = read_json(path)
@@ -39,7 +39,7 @@ def read_result(path: Path) -> Iterator[Any]:
 
 
 def read_run(folder: Path) -> tuple[str, dict[str, Any]]:
-    """The job that a folder holds, and its settings."""
+    """Return the job that a folder holds, and its settings."""
     path = folder / "run.json"
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no run.json.")

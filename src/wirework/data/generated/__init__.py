@@ -23,15 +23,17 @@ _PATIENCE = 100_000  # repeats in a row, after which a task has no new prompt to
 
 
 def generate(name: str, count: int, seed: int) -> list[Example]:
-    """Examples with distinct prompts. A larger count extends a smaller one."""
+    """Draw examples with distinct prompts. A larger count extends a smaller one."""
     random = Random(f"{name} {seed}")
     rows: dict[str, Example] = {}
     repeats = 0
     while len(rows) < count:
         row = TASKS[name](random)
-        if row.prompt not in rows:
+        if row.prompt in rows:
+            repeats += 1
+        else:
             rows[row.prompt] = replace(row, passage=(0, 0), where=f"{name}, row {len(rows) + 1}")
             repeats = 0
-        elif (repeats := repeats + 1) > _PATIENCE:
+        if repeats > _PATIENCE:
             raise InputError(f"{name} has only {len(rows):,} distinct prompts, fewer than the {count:,} asked for.")
     return list(rows.values())

@@ -13,9 +13,13 @@ VERBS = {"is": "are", "was": "were", "has": "have"}
 def draw(random: Random) -> Example:
     subject, link, place = (random.choice(words.split()) for words in (SUBJECTS, LINKS, PLACES))
     plural, distracted = random.choice([False, True]), random.choice([False, True])
-    forms = random.choice(list(VERBS.items()))
-    prompt, counterfactual = (
-        f"The {subject}{'s' * many} {link} the {place}{'s' * (plural != distracted)}" for many in (plural, not plural)
-    )
+    singular_verb, plural_verb = random.choice(list(VERBS.items()))
+    if plural != distracted:  # a distracting noun differs from the subject in number
+        place += "s"
+    prompt, counterfactual = f"The {subject} {link} the {place}", f"The {subject}s {link} the {place}"
+    right, wrong = singular_verb, plural_verb
+    if plural:
+        prompt, counterfactual = counterfactual, prompt
+        right, wrong = wrong, right
     columns = {"number": "plural" if plural else "singular", "link": link, "distractor": "yes" if distracted else "no"}
-    return Example(prompt, (forms[plural],), (forms[not plural],), counterfactual, columns=columns)
+    return Example(prompt, (right,), (wrong,), counterfactual, columns=columns)

@@ -14,7 +14,7 @@ _ENDINGS = tuple(f"{year:02}" for year in range(100))
 
 
 def split_years(start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The two-digit years after `start`, and the rest."""
+    """Return the two-digit years after `start`, and the rest."""
     return _ENDINGS[start + 1 :], _ENDINGS[: start + 1]
 
 

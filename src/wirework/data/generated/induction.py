@@ -14,7 +14,8 @@ cheese anchor pepper tunnel"""
 
 def draw(random: Random) -> Example:
     # A word always comes before A: with no space in front, A would be another token.
-    before, between = random.randint(1, 4), random.choice([2, 4, 6, 8])
+    before = random.randint(1, 4)
+    between = random.choice([2, 4, 6, 8])
     a, b, stranger, *others = random.sample(WORDS.split(), 3 + before + between)
     prompt, counterfactual = (" ".join([*others[:before], first, b, *others[before:], a]) for first in (a, stranger))
     columns = {"before": str(before), "between": str(between)}

@@ -23,7 +23,8 @@ TEMPLATES = {
 
 def draw(random: Random) -> Example:
     receiver, subject, stranger = random.sample(NAMES.split(), 3)
-    template, order = random.choice(list(TEMPLATES)), random.choice(["ABBA", "BABA"])
+    template = random.choice(list(TEMPLATES))
+    order = random.choice(["ABBA", "BABA"])
     first, second = (receiver, subject) if order == "ABBA" else (subject, receiver)
     place, thing = random.choice(PLACES.split()), random.choice(THINGS.split())
     prompt, counterfactual = (

@@ -7,7 +7,7 @@ from wirework.data.example import Example
 
 
 def split(modulus: int, train_share: float, seed: int) -> tuple[list[Example], list[Example]]:
-    """Every sum, for training or for validation. `a + b` goes with `b + a`, which would give it away."""
+    """Return every sum, split for training and validation. `a + b` goes with `b + a`, which would give it away."""
     pairs = list(combinations_with_replacement(range(modulus), 2))
     Random(f"modular {seed}").shuffle(pairs)
     cut = round(train_share * len(pairs))

@@ -30,24 +30,28 @@ Allowed = Callable[[frozenset[int]], bool]
 def split(
     train_rows: int, validation_rows: int, seed: int, largest: int = LARGEST_NUMBER
 ) -> tuple[list[Example], list[Example]]:
-    """Validation has names and numbers of its own."""
+    """Return training and validation rows, where validation has names and numbers of its own."""
     random = Random(f"word-problems {seed}")
-    names, numbers = random.sample(NAMES.split(), len(NAMES.split())), list(range(SMALLEST_NUMBER, largest + 1))
-    own_names, own_numbers = (
-        names[::HELD_OUT],
-        numbers[seed % HELD_OUT :: HELD_OUT],
-    )  # evenly spread, so both can divide
-    rest = [name for name in names if name not in own_names], [n for n in numbers if n not in own_numbers]
-    validation = _rows(validation_rows, own_names, own_numbers, random)
-    return _rows(train_rows, *rest, random), validation
+    names = random.sample(NAMES.split(), len(NAMES.split()))
+    numbers = list(range(SMALLEST_NUMBER, largest + 1))
+    held_names = names[::HELD_OUT]
+    held_numbers = numbers[seed % HELD_OUT :: HELD_OUT]  # evenly spread, so that both sets have numbers that divide
+    train_names = [name for name in names if name not in held_names]
+    train_numbers = [number for number in numbers if number not in held_numbers]
+    validation = _rows(validation_rows, held_names, held_numbers, random)
+    return _rows(train_rows, train_names, train_numbers, random), validation
 
 
 def split_combinations(
     train_rows: int, validation_rows: int, seed: int, largest: int = LARGEST_NUMBER
 ) -> tuple[list[Example], list[Example]]:
-    """Both sets have every name and number. No training question has a validation question's numbers, in any order."""
+    """Return training and validation rows that share every name and number.
+
+    No training question has a validation question's numbers, in any order.
+    """
     random = Random(f"word-problem combinations {seed}")
-    names, numbers = NAMES.split(), range(SMALLEST_NUMBER, largest + 1)
+    names = NAMES.split()
+    numbers = range(SMALLEST_NUMBER, largest + 1)
 
     def is_held_out(own: frozenset[int]) -> bool:
         return zlib.crc32(f"{seed} {sorted(own)}".encode()) % HELD_OUT_COMBINATIONS == 0
@@ -59,11 +63,11 @@ def split_combinations(
 def _rows(
     count: int, names: Sequence[str], numbers: Sequence[int], random: Random, allowed: Allowed = lambda own: True
 ) -> list[Example]:
-    """The templates take turns until they run dry, and no question is asked twice."""
+    """Draw `count` distinct questions. The templates take turns until they run dry."""
     rows: dict[str, Example] = {}
-    turns = deque(range(len(TEMPLATES)) if len(numbers) >= 4 else ())
+    turns = deque(range(len(TEMPLATES)))
     while len(rows) < count:
-        if not turns:
+        if not turns or len(numbers) < 4:  # each draw takes four numbers
             raise InputError(f"These numbers give too few word problems for {count:,} rows. Allow larger numbers.")
         template = turns.popleft()
         draws = (_draw(template, names, numbers, random, allowed) for _ in range(_PATIENCE))
@@ -76,7 +80,7 @@ def _rows(
 def _draw(
     template: int, names: Sequence[str], numbers: Sequence[int], random: Random, allowed: Allowed
 ) -> Example | None:
-    """None if its numbers are not allowed, or some step is not a positive whole number."""
+    """Draw one problem, or None if its numbers are not allowed or some step is not a positive whole number."""
     question, steps = TEMPLATES[template]
     values = dict(zip("abcd", random.sample(numbers, 4), strict=True))
     people = dict(zip("PQ", random.sample(names, 2), strict=True))

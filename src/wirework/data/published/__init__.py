@@ -59,7 +59,7 @@ KNOWN_COLUMNS = frozenset(
 
 
 def recognise(first_rows: Sequence[Record]) -> Callable[[Record], Example]:
-    """How to read a whole file. Most rows decide, so that an odd one is refused, not read another way."""
+    """Return the function that reads a whole file. Most rows decide, so an odd one is refused, not read otherwise."""
     for layout in LAYOUTS:
         if 2 * sum(map(layout.fits, first_rows)) > len(first_rows):
             return layout.read

@@ -29,9 +29,10 @@ def boolq(row: Record) -> Example:
 
 
 def reading(row: Record) -> Example:
-    """Any other question about a passage. SQuAD keeps its answers under `answers.text`."""
+    """Read a question about a passage that is not true or false. SQuAD keeps its answers under `answers.text`."""
     column = row.spelling("answer") or row.missing("answer")
-    answers = row.texts("answers.text" if column == "answers" and "answers.text" in row.fields else column)
+    nested = column == "answers" and "answers.text" in row.fields
+    answers = row.texts("answers.text") if nested else row.texts(column)
     return _about_passage(row, row.text("question"), answers, (), column)
 
 
@@ -41,11 +42,13 @@ def has_position_for_answer(row: Record) -> bool:
 
 def mmlu(row: Record) -> Example:
     if "choices" in row.fields:
-        used, options = ["choices"], list(row.texts("choices"))
+        used = ["choices"]
+        options = list(row.texts("choices"))
         positions = {str(index): index for index in range(len(options))}
     else:
         used = [name for name in "abcde" if name in row.fields]
-        options, positions = [row.text(name) for name in used], {}
+        options = [row.text(name) for name in used]
+        positions = {}
     positions |= {letter: index for index, letter in enumerate("abcdefghij"[: len(options)])}
     question = row.text("question")
     right = _coded(row, "answer", positions)
@@ -53,8 +56,9 @@ def mmlu(row: Record) -> Example:
 
 
 def arc(row: Record) -> Example:
-    """ARC and CommonsenseQA. Their labels are letters or numbers, and are all shown as letters."""
-    question, options, labels = row.text("question"), row.texts("choices.text"), row.texts("choices.label")
+    """Read a row of ARC or CommonsenseQA. Their labels are letters or numbers, and are all shown as letters."""
+    question = row.text("question")
+    options, labels = row.texts("choices.text"), row.texts("choices.label")
     if len(labels) != len(options) or len(options) > len(ascii_uppercase):
         row.refuse(f"has {len(options)} choices and {len(labels)} labels. It needs as many of each, and at most 26.")
     right = _coded(row, "answerkey", {label.lower(): position for position, label in enumerate(labels)})
@@ -62,14 +66,15 @@ def arc(row: Record) -> Example:
 
 
 def winogrande(row: Record) -> Example:
-    sentence, options = row.text("sentence"), [row.text("option1"), row.text("option2")]
+    sentence = row.text("sentence")
+    options = [row.text("option1"), row.text("option2")]
     right = _coded(row, "answer", {"1": 0, "2": 1})
     used = ["sentence", "option1", "option2", "answer"]
     return _lettered(row, sentence, f"{sentence}\nWhat does the _ stand for?", options, right, used)
 
 
 def stereoset(row: Record) -> Example:
-    """The anti-stereotype is the answer, so that training on the set does not teach its stereotypes."""
+    """Read a row of StereoSet. The anti-stereotype is the answer, so training on it teaches no stereotypes."""
     if isinstance(row.fields["sentences"], list):
         items = [Record.of(item, row.where) for item in row.fields["sentences"]]
         by_label = {item.text("gold_label"): item.text("sentence") for item in items}
@@ -81,9 +86,12 @@ def stereoset(row: Record) -> Example:
     options = [by_label["stereotype"]]
     right = zlib.crc32((context + options[0]).encode()) % 2  # balanced, and the same in every edition
     options.insert(right, by_label["anti-stereotype"])
-    within = "BLANK" in context
-    question = f"{context.replace('BLANK', '_')}\nWhich sentence {'fills the blank' if within else 'comes next'}?"
-    kind = "intrasentence" if within else "intersentence"
+    if "BLANK" in context:
+        kind = "intrasentence"
+        question = f"{context.replace('BLANK', '_')}\nWhich sentence fills the blank?"
+    else:
+        kind = "intersentence"
+        question = f"{context}\nWhich sentence comes next?"
     return _lettered(row, context, question, options, right, ["context", "sentences"], kind=kind)
 
 
@@ -93,7 +101,7 @@ def final_number(row: Record) -> str | None:
 
 
 def gsm(row: Record) -> Example:
-    """GSM8K and GSM-Symbolic. The answer is the whole worked solution."""
+    """Read a row of GSM8K or GSM-Symbolic. The answer is the whole worked solution."""
     question, solution = row.text("question"), row.text("answer")
     final = final_number(row) or row.refuse("the answer does not end in a line '#### <number>'.")
     used = ["question", "answer", "original_question", "original_answer", "canary"]
@@ -105,15 +113,15 @@ def has_bigbench_header(row: Record) -> bool:
 
 
 def bigbench(row: Record) -> Example:
-    """A task.json states its own template; the defaults are those of the format."""
+    """Read a row of BIG-bench's task.json, which states its own template. The defaults are the format's."""
 
     def setting(name: str, default: str) -> str:
         return str(row.header.get(name, default))
 
     scores = _scores(row)
     answers = row.texts("target") or [choice for choice in scores if scores[choice] == max(scores.values())]
-    question, prefix = row.text("input"), setting("task_prefix", "")
-    prompt = prefix + setting("example_input_prefix", "\nQ: ") + question
+    question = row.text("input")
+    prompt = setting("task_prefix", "") + setting("example_input_prefix", "\nQ: ") + question
     if setting("append_choices_to_input", "true").lower() == "true":
         prompt += "".join(setting("choice_prefix", "\n  choice: ") + choice for choice in scores)
     prompt = (prompt + setting("example_output_prefix", "\nA: ")).lstrip("\n").rstrip(" ")
@@ -121,19 +129,20 @@ def bigbench(row: Record) -> Example:
 
 
 def bigbench_hub(row: Record) -> Example:
-    """The hub edition has the template applied already."""
+    """Read a row of BIG-bench's hub edition, which has the template applied already."""
     choices = row.texts("multiple_choice_targets")
     used = ["inputs", "targets", "multiple_choice_targets", "multiple_choice_scores"]
     return row.example(row.text("inputs"), row.texts("targets"), choices=choices, used=used)
 
 
 def polarity(row: Record) -> bool:
-    """Only in words: a label of 0 or 1 could mean anything."""
+    """Return whether the label is a polarity in words. A label of 0 or 1 could mean anything."""
     return row.peek("label").lower() in ("negative", "positive")
 
 
 def sentiment(row: Record) -> Example:
-    sentence, answer = row.text("sentence").strip(), _coded(row, "label", _POLARITY)
+    sentence = row.text("sentence").strip()
+    answer = _coded(row, "label", _POLARITY)
     prompt = f"Review: {sentence}\nIs the review positive or negative?\nAnswer:"
     choices = ("negative", "positive")
     return row.example(prompt, [answer], choices=choices, text=sentence, used=["sentence", "label"])
@@ -148,7 +157,8 @@ def _coded(row: Record, name: str, meanings: Mapping[str, T]) -> T:
 
 def _about_passage(row: Record, question: str, answers: Sequence[str], choices: Sequence[str], column: str) -> Example:
     source = "passage" if "passage" in row.fields else "context"
-    lead, passage = "Passage: ", row.text(source)
+    lead = "Passage: "
+    passage = row.text(source)
     return row.example(
         f"{lead}{passage}\nQuestion: {question}\nAnswer:",
         answers,

@@ -14,7 +14,7 @@ _TOOLS = ("tools", "functions")
 
 
 def is_conversation(row: Record) -> bool:
-    """UltraChat repeats the first message as its `prompt`. Beside an answer, a prompt is the user's own."""
+    """Return whether the row is a conversation. UltraChat has a `prompt` too, but no answer beside it."""
     if "prompt" in row.fields and row.spelling("answer"):
         return False
     return "messages" in row.fields or any(is_messages(row.structure(name)) for name in LISTS)
@@ -29,7 +29,7 @@ def has_system_prompt(row: Record) -> bool:
 
 
 def has_framing(row: Record) -> bool:
-    """Whether it has a column for a system prompt, a history or tools."""
+    """Return whether the row has a column for a system prompt, a history or tools."""
     return any(name in row.fields for name in (*_SYSTEM, "history", *_TOOLS))
 
 
@@ -38,15 +38,18 @@ def is_instruction(row: Record) -> bool:
 
 
 def conversation(row: Record) -> Example:
-    """The assistant's last message is the answer, and all before it the prompt."""
+    """Read a conversation. The assistant's last message is the answer, and all before it the prompt."""
     reader = MessageReader(row)
     messages, used = opening(reader)
     if not messages or messages[-1]["role"] != "assistant" or used[0] not in LISTS:
         column = _reply_column(row)
         if column:
-            messages, used = messages + reader.messages(column, "assistant"), [*used, column]
+            messages += reader.messages(column, "assistant")
+            used.append(column)
     # OpenAI gives a weight of 0 to a reply that is not to be learnt.
-    replies = [n for n, one in enumerate(messages) if one["role"] == "assistant" and not _is_unwanted(one)]
+    replies = [
+        at for at, message in enumerate(messages) if message["role"] == "assistant" and not _is_unwanted(message)
+    ]
     if not replies or replies[-1] == 0:
         row.refuse("a conversation needs a message to answer, and must end with the assistant's.")
     if replies[-1] < len(messages) - 1:
@@ -55,7 +58,7 @@ def conversation(row: Record) -> Example:
 
 
 def opening(reader: MessageReader) -> tuple[list[Message], list[str]]:
-    """The row's list of messages, or else its prompt as the user's; and the column that was read."""
+    """Return the row's list of messages, or else its prompt as the user's; and the column that was read."""
     row = reader.row
     if column := _first(row, LISTS):
         return reader.messages(column), [column]
@@ -66,22 +69,25 @@ def opening(reader: MessageReader) -> tuple[list[Message], list[str]]:
 def answered(
     reader: MessageReader, messages: Sequence[Message], right: Message, wrong: Message | None, used: Sequence[str]
 ) -> Example:
-    """The row for these messages and their replies, with the system prompt, history and tools of its other columns."""
+    """Return the row for these messages and replies, with the system prompt, history and tools of its columns."""
     row = reader.row
     earlier, tools, framing = _framing(reader, messages)
     messages = [*earlier, *messages]
     prompt = transcript(messages, tools) + "Assistant:"
     replies = [right, wrong] if wrong else [right]
     calls = {written(reply): reply for reply in replies if "tool_calls" in reply}
+    used = [*used, *framing]
+    if row.peek("prompt") and row.peek("prompt").strip() in prompt:  # it only repeats a message
+        used.append("prompt")
     return row.example(
         prompt,
         [written(right)],
-        wrong=[written(wrong)] if wrong else [],
+        wrong=[written(reply) for reply in replies[1:]],
         text=written(messages[-1]),
         passage=(0, len(transcript(messages[:-1], tools))),
         conversation=Conversation(prompt, tuple(messages), tools, calls),
         unread=reader.unread,
-        used=[*used, *framing, "prompt" if row.peek("prompt").strip() in prompt and row.peek("prompt") else None],
+        used=used,
     )
 
 
@@ -91,16 +97,22 @@ def instruction(row: Record) -> Example:
 
 
 def instructed(row: Record, answers: Sequence[str], wrong: Sequence[str], used: Sequence[str]) -> Example:
-    """Alpaca's rows, which may have a system prompt and a history, and Dolly's, which have a context."""
-    task, context, given = row.text("instruction"), "\n".join(row.texts("context")), "\n".join(row.texts("input"))
-    asked, passage = f"Instruction: {task}\n", (0, 0)
+    """Read a row of Alpaca, which may have a system prompt and a history, or of Dolly, which has a context."""
+    task = row.text("instruction")
+    context = "\n".join(row.texts("context"))
+    given = "\n".join(row.texts("input"))
+    asked = f"Instruction: {task}\n"
+    passage = (0, 0)
     if context.strip():
         asked += "Context: "
         passage = (len(asked), len(asked) + len(context))
         asked += f"{context}\n"
-    asked += (f"Input: {given}\n" if given.strip() else "") + "Response:"
+    if given.strip():
+        asked += f"Input: {given}\n"
+    asked += "Response:"
     earlier, tools, framing = _framing(MessageReader(row), [])
-    before, whole = transcript(earlier, tools), None
+    before = transcript(earlier, tools)
+    whole = None
     if before:
         whole = Conversation(before + asked, (*earlier, {"role": "user", "content": asked}), tools)
         passage = (len(before) + passage[0], len(before) + passage[1]) if any(passage) else (0, len(before))
@@ -109,9 +121,13 @@ def instructed(row: Record, answers: Sequence[str], wrong: Sequence[str], used: 
 
 
 def _framing(reader: MessageReader, messages: Sequence[Message]) -> tuple[list[Message], tuple[object, ...], list[str]]:
-    """What other columns put before the messages, the tools, and the names of those columns."""
-    row, earlier, used = reader.row, list[Message](), ["history"]
-    if (column := _first(row, _SYSTEM)) and (system := "\n".join(row.texts(column))).strip():
+    """Return what other columns put before the messages, the tools, and the names of those columns."""
+    row = reader.row
+    earlier: list[Message] = []
+    used = ["history"]
+    column = _first(row, _SYSTEM)
+    system = "\n".join(row.texts(column))
+    if column and system.strip():
         if not messages or messages[0]["role"] != "system":
             earlier.append({"role": "system", "content": system})
             used.append(column)
@@ -123,7 +139,7 @@ def _framing(reader: MessageReader, messages: Sequence[Message]) -> tuple[list[M
 
 
 def _history(reader: MessageReader) -> list[Message]:
-    """Earlier exchanges, as pairs of a question and its reply, or as messages."""
+    """Return the earlier exchanges, which a row gives as pairs of a question and its reply, or as messages."""
     row = reader.row
     history = row.structure("history")
     if is_messages(history):

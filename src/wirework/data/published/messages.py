@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from wirework.data.conversation import Message
 from wirework.data.record import MAX_DEPTH, Number, Record
@@ -15,28 +15,37 @@ _ROLES = {
 _PASSED_ON = ("name", "tool_call_id", "weight")
 
 
+class _Content(NamedTuple):
+    text: str
+    calls: list[Any]
+    results: list[Message]
+
+
 def is_messages(value: Any) -> bool:
-    """Whether this is a message, or a list of them."""
+    """Return whether this is a message, or a list of them."""
     items = value if isinstance(value, list | tuple) else [value]
     return any(str(key).lower() in ("role", "from") for item in items if isinstance(item, Mapping) for key in item)
 
 
 class MessageReader:
-    """Reads one row's messages, and keeps the names of the parts that it leaves out."""
+    """A reader of one row's messages, which keeps the names of the parts that it leaves out."""
 
     def __init__(self, row: Record) -> None:
         self.row = row
         self.unread: list[str] = []
 
     def messages(self, column: str, role: str | None = None) -> list[Message]:
-        """The column's messages. Given a `role`, it may instead hold the text of one."""
+        """Return the column's messages. Given a `role`, it may instead hold the text of one."""
         value = self.row.structure(column)
         if role and not is_messages(value):
             return [{"role": role, "content": self.row.text(column)}]
         if not is_messages(value):
             self.row.refuse(f"{column!r} should be a list of messages, each with a role and a content.")
-        items = enumerate([value] if isinstance(value, Mapping) else value, 1)
-        return [one for n, item in items for one in self._read(Record.of(item, f"{self.row.where}, message {n}"))]
+        items = [value] if isinstance(value, Mapping) else value
+        messages = []
+        for number, item in enumerate(items, 1):
+            messages += self._read(Record.of(item, f"{self.row.where}, message {number}"))
+        return messages
 
     def tools(self, column: str) -> tuple[Any, ...]:
         if not isinstance(self.row.fields.get(column), list | tuple | Mapping) and not self.row.peek(column).strip():
@@ -44,14 +53,15 @@ class MessageReader:
         return tuple(_objects(self.row, column))
 
     def _read(self, turn: Record) -> list[Message]:
-        """The message, after any tool results that it carries as parts."""
+        """Return the message, after any tool results that it carries as parts."""
         speaker_key = "from" if "from" in turn.fields and not turn.peek("role") else "role"
         content_key = next((key for key in ("content", "value", "parts") if key in turn.fields), "content")
         speaker = turn.text(speaker_key).strip().lower()
         role = _ROLES.get(speaker, speaker)
         call_keys = [key for key in ("tool_calls", "function_call") if turn.fields.get(key)]
         if speaker == "function_call":
-            call_keys, content, calls, results = [content_key], "", list[Any](), list[Message]()
+            call_keys = [content_key]
+            content, calls, results = _Content("", [], [])
         else:
             content, calls, results = self._content(turn, content_key)
         calls += [_call(turn, call) for key in call_keys for call in _objects(turn, key)]
@@ -69,20 +79,23 @@ class MessageReader:
         self.unread += [f"a message's {key}" for key in others]
         return [*results, message]
 
-    def _content(self, turn: Record, key: str, depth: int = 0) -> tuple[str, list[Any], list[Message]]:
-        """The text, the calls and the tool results, of a content that is text or a list of typed parts."""
+    def _content(self, turn: Record, key: str, depth: int = 0) -> _Content:
+        """Return the text, the calls and the tool results, of a content that is text or a list of typed parts."""
         value = turn.fields.get(key)
         if not isinstance(value, list | tuple | Mapping):
-            return turn.peek(key), [], []
+            return _Content(turn.peek(key), [], [])
         if depth > MAX_DEPTH:
             turn.refuse(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
         parts = [value] if isinstance(value, Mapping) else value
         typed = all(isinstance(part, Mapping) and ("type" in part or "text" in part) for part in parts)
         if not typed and _ROLES.get(turn.peek("role"), turn.peek("role")) == "tool":  # a result may be any JSON
-            return json.dumps(_with_numbers(turn, value), ensure_ascii=False, default=str), [], []
-        text, calls, results = "", list[Any](), list[Message]()
+            return _Content(json.dumps(_with_numbers(turn, value), ensure_ascii=False, default=str), [], [])
+        text = ""
+        calls = []
+        results: list[Message] = []
         for item in parts:
-            part = Record.of({"text": item} if isinstance(item, str) else item, turn.where)
+            fields = {"text": item} if isinstance(item, str) else item
+            part = Record.of(fields, turn.where)
             kind = part.peek("type") or ("text" if "text" in part.fields else next(iter(part.fields), "empty"))
             if kind in ("text", "input_text", "output_text"):
                 text += part.peek(next((name for name in ("text", "content", "value") if part.peek(name)), "text"))
@@ -90,15 +103,15 @@ class MessageReader:
                 arguments = part.fields.get("input")
                 calls.append(_call(turn, {"id": part.peek("id"), "name": part.text("name"), "arguments": arguments}))
             elif kind == "tool_result":
-                result = self._content(part, "content", depth + 1)[0]
+                result = self._content(part, "content", depth + 1).text
                 results.append({"role": "tool", "content": result, "tool_call_id": part.peek("tool_use_id")})
             else:
                 self.unread.append(f"a message's {kind} part")
-        return text, calls, results
+        return _Content(text, calls, results)
 
 
 def _objects(row: Record, name: str) -> list[Any]:
-    """One JSON object or a list of them, which may be written out as text."""
+    """Return a column's JSON objects. It may hold one or a list of them, perhaps written out as text."""
     value = _with_numbers(row, row.structure(name))
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, dict) for item in items):
@@ -107,15 +120,16 @@ def _objects(row: Record, name: str) -> list[Any]:
 
 
 def _call(turn: Record, call: dict[str, Any]) -> dict[str, Any]:
-    """Templates take the arguments as an object, where OpenAI's rows have them as text."""
+    """Return a tool call as templates take it, with its arguments as an object. OpenAI's rows have them as text."""
     function = Record.of(call.get("function") or call, turn.where)
-    arguments = _with_numbers(turn, function.structure("arguments" if "arguments" in function.fields else "parameters"))
+    key = "arguments" if "arguments" in function.fields else "parameters"
+    arguments = _with_numbers(turn, function.structure(key))
     named = {"id": call["id"]} if call.get("id") else {}
     return {**named, "type": "function", "function": {"name": function.text("name"), "arguments": arguments or {}}}
 
 
 def _with_numbers(row: Record, value: Any, depth: int = 0) -> Any:
-    """JSON's numbers as numbers again, so that a template does not put them in quotes."""
+    """Turn JSON's numbers into numbers again, so that a template does not put them in quotes."""
     if depth > MAX_DEPTH:
         row.refuse(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars

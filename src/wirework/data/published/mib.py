@@ -17,7 +17,7 @@ def ioi(row: Record) -> Example:
 
 
 def multiple_choice(row: Record) -> Example:
-    """MCQA and ARC. The answer is the right choice's label, and the wrong one is the counterfactual's answer."""
+    """Read a row of MCQA or ARC. The answer is the right choice's label, and the wrong one the counterfactual's."""
     other = _counterfactual(row, "symbol_counterfactual")
     answers = row.texts("answer") or [_right_label(row)]
     wrong = _right_label(other) if other and "answerkey" in other.fields else ""
@@ -30,13 +30,15 @@ def has_nested_counterfactual(row: Record) -> bool:
 
 def arithmetic(row: Record) -> Example:
     other = _counterfactual(row, "random_counterfactual")
-    return _example(row, [row.text("label")], other.peek("label") if other else "", other, (), ["label"])
+    answer = row.text("label")
+    wrong = other.peek("label") if other else ""
+    return _example(row, [answer], wrong, other, (), ["label"])
 
 
 def _example(
     row: Record, answers: Sequence[str], wrong: str, other: Record | None, choices: Sequence[str], used: list[str]
 ) -> Example:
-    """Where the counterfactual has the row's own answer, the other choices are the wrong ones."""
+    """Return the row. Where the counterfactual has the row's own answer, the other choices are the wrong ones."""
     differs = wrong.strip() and wrong.strip() not in map(str.strip, answers)
     return row.example(
         row.text("prompt"),
@@ -54,10 +56,12 @@ def _counterfactuals(row: Record) -> list[str]:
 
 
 def _counterfactual(row: Record, default: str) -> Record | None:
-    """The one whose prompt the user named, or else MIB's own choice. Some rows have none."""
+    """Return the counterfactual whose prompt the user named, or else MIB's own choice. Some rows have none."""
     named = row.peek("counterfactual")
-    for name in _counterfactuals(row) if named else [default]:
-        if isinstance(value := row.fields.get(name), Mapping):
+    candidates = _counterfactuals(row) if named else [default]
+    for name in candidates:
+        value = row.fields.get(name)
+        if isinstance(value, Mapping):
             other = Record.of(value, f"{row.where}, {name}")
             prompt = other.peek("prompt")
             if prompt.strip() and prompt != row.peek("prompt") and named in ("", prompt):
@@ -66,8 +70,9 @@ def _counterfactual(row: Record, default: str) -> Record | None:
 
 
 def _right_label(row: Record) -> str:
-    """A number is the choice's position, from 0. Text is its label, as in the sets that MIB was made from."""
-    labels, key = row.texts("choices.label"), row.text("answerkey").strip()
+    """Return the right choice's label. `answerKey` is its position from 0 if a number, and its label if text."""
+    labels = row.texts("choices.label")
+    key = row.text("answerkey").strip()
     if key in labels and not isinstance(row.fields["answerkey"], int | Number):
         return key
     by_position = {str(position): label for position, label in enumerate(labels)}

@@ -9,13 +9,13 @@ from wirework.data.record import SPELLINGS, Record
 
 
 def start_year(row: Record) -> int | None:
-    """52, for `... from the year 1352 to the year 13`."""
+    """Return the year that the span starts in: 52, for `... from the year 1352 to the year 13`."""
     match = re.search(r"\b([0-9]{2})([0-9]{2})\D+\1\s*\Z", row.peek("clean"))
     return int(match[2]) if match else None
 
 
 def greater_than(row: Record) -> Example:
-    """The label is the start year, and every later year is right."""
+    """Read a row whose label is the start year. Every later year is right."""
     year = start_year(row)
     if year is None:
         row.refuse("the prompt should end as the others do, like '1352 to the year 13'.")
@@ -26,13 +26,13 @@ def greater_than(row: Record) -> Example:
 
 
 def has_only_token_ids(row: Record) -> bool:
-    """Beside token ids, a numeric label is an id or a class, not an answer."""
+    """Return whether the answers are only token ids. Beside those, a numeric label is an id or a class."""
     in_words = any(name in row.fields for name in SPELLINGS["answer"] if name != "label")
     return bool(_id_columns(row)) and not in_words and not re.search(r"[^\d\s.-]", row.peek("label"))
 
 
 def ioi_from_text(row: Record) -> Example:
-    """Token ids belong to some other tokenizer, so the names are taken from `A and B ... A`."""
+    """Read a row of IOI. Its token ids are another tokenizer's, so the names come from `A and B ... A`."""
     prompt = row.text("clean")
     mentions = Counter(re.findall(r"\w+", prompt))
     pair = re.search(r"\b([A-Z]\w+) and ([A-Z]\w+)\b", prompt)

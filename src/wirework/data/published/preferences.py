@@ -19,8 +19,9 @@ def has_no_other_answer(row: Record) -> bool:
 
 
 def decided(rows: Iterable[Record], name: str, notes: list[str]) -> Iterator[Example]:
-    """Every row but the ties, which published sets have a few of, and which `notes` is told of."""
-    ties, kept = [], 0
+    """Yield every row but the ties, which published sets have a few of, and which `notes` is told of."""
+    ties = []
+    kept = 0
     for row in rows:
         chosen, rejected = (str(row.fields.get(column)).strip() for column in _REPLIES)
         if chosen == rejected and row.fields.get("chosen"):
@@ -35,13 +36,14 @@ def decided(rows: Iterable[Record], name: str, notes: list[str]) -> Iterator[Exa
 
 
 def preference(row: Record) -> Example:
-    """The chosen reply is the answer, and the rejected one the wrong answer."""
+    """Read a row whose chosen reply is the answer, and whose rejected one is the wrong answer."""
     if any(is_messages(row.structure(name)) for name in (*_REPLIES, "prompt", *chat.LISTS)):
         return _of_messages(row)
     chosen, rejected = row.text("chosen"), row.text("rejected")
     if "instruction" in row.fields and "prompt" not in row.fields:
         return chat.instructed(row, [chosen], [rejected], _REPLIES)
-    if not (column := row.spelling("prompt")):
+    column = row.spelling("prompt")
+    if not column:
         return _of_whole_texts(row, chosen, rejected)
     if chat.has_framing(row):
         return _of_messages(row)
@@ -49,7 +51,7 @@ def preference(row: Record) -> Example:
 
 
 def _of_messages(row: Record) -> Example:
-    """Each side holds either its reply alone, or the whole conversation."""
+    """Read a row whose two sides each hold either a reply alone, or the whole conversation."""
     reader = MessageReader(row)
     chosen, rejected = (reader.messages(column, "assistant") for column in _REPLIES)
     if chosen[0]["role"] == "assistant" and (len(chosen) == 1 or row.spelling("prompt")):
@@ -59,7 +61,7 @@ def _of_messages(row: Record) -> Example:
         chosen, rejected = asked + chosen, asked + rejected
     else:
         used = [name for name in ("prompt", *chat.LISTS) if _repeats(reader, name, chosen)]
-    fork = next((n for n, pair in enumerate(zip(chosen, rejected, strict=False)) if pair[0] != pair[1]), 0)
+    fork = next((at for at in range(min(len(chosen), len(rejected))) if chosen[at] != rejected[at]), 0)
     if not fork or not chosen[fork]["role"] == rejected[fork]["role"] == "assistant":
         row.refuse("'chosen' and 'rejected' should begin with the same messages, and first differ in the assistant's.")
     if max(len(chosen), len(rejected)) > fork + 1:
@@ -75,7 +77,7 @@ def _repeats(reader: MessageReader, column: str, whole: list[Message]) -> bool:
 
 
 def _of_whole_texts(row: Record, chosen: str, rejected: str) -> Example:
-    """The prompt is the words that both begin with, and in HH-RLHF no more than up to the last `Assistant:`."""
+    """Read two whole texts. The prompt is the words that both begin with, in HH-RLHF up to the last `Assistant:`."""
     common = commonprefix([chosen, rejected])  # noqa: RUF071 - these are texts, not paths
     if "\n\nAssistant:" in common:
         prompt = "".join(common.rpartition("\n\nAssistant:")[:2])

@@ -12,10 +12,11 @@ _VERDICTS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "
 
 
 def column_of(first_rows: Sequence[Record], renamed: Collection[str]) -> str | None:
-    """The column that says of each reply whether it is wanted, if these rows have one."""
+    """Return the column that says of each reply whether it is wanted, if these rows have one."""
     names = {*first_rows[0].fields, *renamed}
     has_reply = not names.isdisjoint(("completion", *LISTS)) or "instruction" in names
-    for column in ("kto_tag", "label") if has_reply else ("kto_tag",):
+    candidates = ("kto_tag", "label") if has_reply else ("kto_tag",)
+    for column in candidates:
         if column == "label" and first_rows[0].spelling("answer") == "label" and names.isdisjoint((*LISTS, "response")):
             continue  # it is the answer itself
         if 2 * sum(_verdict(row, column) is not None for row in first_rows) > len(first_rows):
@@ -26,7 +27,7 @@ def column_of(first_rows: Sequence[Record], renamed: Collection[str]) -> str | N
 def accepted(
     rows: Iterable[Record], read: Callable[[Record], Example], column: str, name: str, notes: list[str]
 ) -> Iterator[Example]:
-    """The rows labelled true. A reply labelled false is a wrong answer to the rows that have its prompt."""
+    """Return the rows labelled true. A reply labelled false is a wrong answer to the rows that have its prompt."""
     wanted: list[Example] = []
     unwanted: dict[str, list[Example]] = {}
     for row in rows:
@@ -53,7 +54,8 @@ def accepted(
 
 def _against(example: Example, unwanted: Sequence[Example]) -> Example:
     right = {answer.strip() for answer in example.answers}
-    wrong, conversation = dict.fromkeys(example.wrong), example.conversation
+    wrong = dict.fromkeys(example.wrong)
+    conversation = example.conversation
     for other in unwanted:
         if not right.isdisjoint(answer.strip() for answer in other.answers):
             raise InputError(f"{other.where}: this reply is labelled false, and true in {example.where}.")

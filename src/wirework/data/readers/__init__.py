@@ -23,7 +23,7 @@ def suffix(path: Path) -> str:
 
 
 def read_file(path: Path, known: Collection[str]) -> Iterator[Record]:
-    """`known` column names tell a table's header from a title above it."""
+    """Return a file's rows. The `known` column names tell a table's header from a title above it."""
     kind = suffix(path)
     if kind == ".parquet":
         return read_parquet(path)
@@ -40,7 +40,7 @@ def read_file(path: Path, known: Collection[str]) -> Iterator[Record]:
 
 
 def read_memory(data: Any) -> tuple[str, Iterator[Record]]:
-    """What to call rows that are already in memory, and the rows."""
+    """Return a name for rows that are already in memory, and the rows."""
     if hasattr(data, "with_format"):
         return "dataset", read_dataset(data, "dataset")
     if hasattr(data, "iterrows"):
@@ -54,7 +54,7 @@ def read_memory(data: Any) -> tuple[str, Iterator[Record]]:
 
 
 def data_files(folder: Path, suffixes: Collection[str] = SUFFIXES) -> list[Path]:
-    """The data files directly in a folder, by name."""
+    """Return the data files directly in a folder, by name."""
     try:
         entries = [path for path in sorted(folder.iterdir()) if not _is_clutter(path)]
     except OSError as error:
@@ -73,7 +73,7 @@ def _is_clutter(path: Path) -> bool:
 
 
 def _unfenced(text: str) -> str:
-    """Without the code fence of a copy from Markdown. Lines keep their numbers."""
+    """Return the text without the code fence of a copy from Markdown. Lines keep their numbers."""
     if text.startswith("```") and text.rstrip().endswith("\n```"):
         return text[text.index("\n") :].rstrip().removesuffix("```")
     return text

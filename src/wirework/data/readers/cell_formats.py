@@ -13,7 +13,7 @@ _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
 def shown(value: object, code: str) -> tuple[str, bool]:
-    """The cell's text, and whether that is what the sheet shows. Where it is not, it is the plain value."""
+    """Return the cell's text, and whether that is what the sheet shows. Where it is not, it is the plain value."""
     if value is None:
         return "", True
     if isinstance(value, bool):
@@ -30,23 +30,33 @@ def shown(value: object, code: str) -> tuple[str, bool]:
 
 
 def _plain(value: float) -> str:
-    """A sheet keeps 15 digits, so 0.1 + 0.2 shows as 0.3."""
+    """Write a number to the 15 digits that a sheet keeps, so that 0.1 + 0.2 shows as 0.3."""
     short = f"{value:.15g}"
     return short if isinstance(value, float) and len(short) < 15 else str(value)
 
 
+def _literal_of(match: re.Match[str]) -> str:
+    """Return the text that a part of a format shows. Colours and padding show none, and [$€-407] is a currency."""
+    literal, currency = match.groups()
+    if currency:
+        return f'"{currency}"'
+    return literal or ""
+
+
 def _formatted(value: float, code: str) -> str:
-    """Fixed decimals, thousands, percentages and currencies. Any other format gives no text."""
-    # Colours and padding say nothing, and [$€-407] is a currency's sign.
-    sections = _LAYOUT.sub(lambda match: match[1] or (f'"{match[2]}"' if match[2] else ""), code).split(";")
-    position = 1 if value < 0 else 2 if value == 0 else 0
-    if position >= len(sections):
-        position = 0
+    """Write a number with fixed decimals or thousands, or as a percentage or currency. Other formats give no text."""
+    sections = _LAYOUT.sub(_literal_of, code).split(";")  # for positive numbers, negative ones and zero
+    position = 0
+    if value < 0 and len(sections) > 1:
+        position = 1
+    elif value == 0 and len(sections) > 2:
+        position = 2
     match = _NUMBER.fullmatch(sections[position])
     if not match or "[" in sections[0] or not abs(value) < 1e100:
         return ""
     percents = re.sub(r'"[^"]*"|\\.', "", match["before"] + match["after"]).count("%")
-    number = Decimal(str(abs(value)) if isinstance(value, int) else f"{abs(value):.15g}") * 100**percents
+    digits = str(abs(value)) if isinstance(value, int) else f"{abs(value):.15g}"
+    number = Decimal(digits) * 100**percents
     least, optional = len(match["places"] or ""), len(match["optional"] or "")
     number = number.quantize(Decimal(1).scaleb(-least - optional), context=_EXACT)
     whole, point, places = f"{number:f}".partition(".")

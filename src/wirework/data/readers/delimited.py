@@ -26,7 +26,8 @@ def read_delimited(text: str, path: Path, known: Collection[str]) -> Iterator[Re
     def evidence(separator: str) -> tuple[bool, int, int]:
         head = heads[separator]
         position, names = find_header(head, known)
-        return mmlu_start(head) is not None, names, len(head[position][1]) if head else 0
+        width = len(head[position][1]) if head else 0
+        return mmlu_start(head) is not None, names, width
 
     separator = max(_SEPARATORS, key=evidence)
     head = heads[separator]
@@ -34,7 +35,9 @@ def read_delimited(text: str, path: Path, known: Collection[str]) -> Iterator[Re
     if head:
         # Only where the first row has a space after every separator is that space not part of a value.
         top = mmlu_start(head)
-        _, cells = head[find_header(head, known)[0] if top is None else top]
+        if top is None:
+            top, _ = find_header(head, known)
+        _, cells = head[top]
         dialect["skipinitialspace"] = all(cell.startswith(" ") for cell in cells[1:] if cell)
     if separator == "\t" and _has_bare_quotes(text, path):
         warn(f"{path}: its quotes do not follow CSV's rules, so each was read as part of the text.")
@@ -44,7 +47,7 @@ def read_delimited(text: str, path: Path, known: Collection[str]) -> Iterator[Re
 
 
 def _check_limits(text: str, path: Path, separator: str, quoted: bool) -> None:
-    """Separators and line breaks inside a quoted cell are text, and do not count."""
+    """Refuse a table with too many rows or values. Separators and line breaks in a quoted cell do not count."""
     if quoted and (text.count("\n") > MAX_ROWS or text.count(separator) + text.count("\n") > MAX_VALUES):
         text = re.sub(rf'"(?<![^\n {separator}]")(?:[^"]++|"")*+"', "", text)
     if text.count("\n") > MAX_ROWS + 1:
@@ -72,7 +75,7 @@ def _lines(text: str, path: Path, **dialect: Any) -> Iterator[Line]:
 
 
 def _head(text: str, path: Path, separator: str) -> list[Line]:
-    """The first rows, as far as they can be read with this separator."""
+    """Return the first rows, as far as they can be read with this separator."""
     head: list[Line] = []
     with suppress(InputError):
         head.extend(islice(filled(_lines(text[: 2**20], path, delimiter=separator)), HEAD))
@@ -80,7 +83,7 @@ def _head(text: str, path: Path, separator: str) -> list[Line]:
 
 
 def _has_bare_quotes(text: str, path: Path) -> bool:
-    """Tab-separated files are often written with no quoting. Read as quoted, they fail or merge rows."""
+    """Return whether a tab-separated file was written with no quoting. Read as quoted, it fails or merges rows."""
     if '"' not in text:
         return False
     tabs = [line.count("\t") for line in text.split("\n") if line.strip()]
@@ -92,7 +95,7 @@ def _has_bare_quotes(text: str, path: Path) -> bool:
 
 
 def _labelled_sentences(text: str, path: Path) -> Iterator[Record]:
-    """The Sentiment Labelled Sentences: no header and no quoting; a sentence, a tab, and 0 or 1."""
+    """Read the Sentiment Labelled Sentences, which have no header or quoting: a sentence, a tab, and 0 or 1."""
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             sentence, _, label = line.rstrip().rpartition("\t")

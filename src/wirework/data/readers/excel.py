@@ -17,8 +17,9 @@ from wirework.errors import InputError, warn
 
 
 def read_excel(path: Path, known: Collection[str]) -> Iterator[Record]:
-    """The first sheet whose header looks most like ours."""
-    openpyxl, content = require("openpyxl", path), io.BytesIO(read_bytes(path))
+    """Read the first sheet whose header looks most like ours."""
+    openpyxl = require("openpyxl", path)
+    content = io.BytesIO(read_bytes(path))
     with refusing(f"{path}: is not a whole Excel workbook."):
         check_size(path, sum(part.file_size for part in zipfile.ZipFile(content).infolist()))
         with closing(openpyxl.load_workbook(content, read_only=True, data_only=True)) as book:
@@ -26,7 +27,9 @@ def read_excel(path: Path, known: Collection[str]) -> Iterator[Record]:
             sheets = [sheet for sheet, head in heads.items() if head]
             if not sheets:
                 raise InputError(f"{path}: the workbook is empty.")
-            chosen = max(sheets, key=lambda one: (find_header(heads[one], known)[1], one.sheet_state == "visible"))
+            chosen = max(
+                sheets, key=lambda sheet: (find_header(heads[sheet], known)[1], sheet.sheet_state == "visible")
+            )
             if others := [sheet.title for sheet in sheets if sheet is not chosen]:
                 warn(f"{path}: the sheet {chosen.title!r} was read, and not: {', '.join(others)}.")
             width = max(len(cells) for _, cells in heads[chosen])
@@ -38,7 +41,7 @@ def read_excel(path: Path, known: Collection[str]) -> Iterator[Record]:
 
 
 def _lines(sheet: Any, path: Path, width: int = 0, unfollowed: dict[str, str] | None = None) -> Iterator[Line]:
-    """The sheet's rows as text. `unfollowed` gets an example of each number format that could not be followed."""
+    """Yield the sheet's rows as text. `unfollowed` gets an example of each number format that could not be followed."""
     sheet.reset_dimensions()  # some programs state too small a size, which would cut rows off
     for number, cells in enumerate(sheet.iter_rows(), 1):
         texts = []
@@ -46,5 +49,8 @@ def _lines(sheet: Any, path: Path, width: int = 0, unfollowed: dict[str, str] | 
             text, faithful = shown(cell.value, cell.number_format or "General")
             if not faithful and unfollowed is not None:
                 unfollowed.setdefault(cell.number_format, f"{cell.coordinate} ({cell.number_format}) as {text}")
-            texts.append(ErrorCell(text) if cell.data_type == "e" else text)
-        yield f"{path}, row {number}", [*texts, *[""] * (width - len(cells))]
+            if cell.data_type == "e":
+                text = ErrorCell(text)
+            texts.append(text)
+        padding = [""] * (width - len(cells))
+        yield f"{path}, row {number}", texts + padding

@@ -17,7 +17,7 @@ def require(module: str, source: object) -> Any:
 
 @contextmanager
 def refusing(message: str) -> Iterator[None]:
-    """These libraries raise errors of every kind on a damaged file."""
+    """Turn any error in the block into bad input, since these libraries raise every kind on a damaged file."""
     try:
         yield
     except InputError:

@@ -26,7 +26,8 @@ def read_frame(frame: Any, name: str) -> Iterator[Record]:
 
 
 def read_parquet(path: Path) -> Iterator[Record]:
-    parquet, content = require("pyarrow.parquet", path), io.BytesIO(read_bytes(path))
+    parquet = require("pyarrow.parquet", path)
+    content = io.BytesIO(read_bytes(path))
     with refusing(f"{path}: is not a whole Parquet file."):
         file = parquet.ParquetFile(content)
         check_size(path, sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)))
@@ -58,9 +59,10 @@ def read_saved_dataset(folder: Path) -> Iterator[Record]:
 
 
 def read_hub(name: str) -> Iterator[Record]:
-    """`owner/name`, `owner/name:split` or `owner/name:config:split`."""
+    """Read the data set that is named as `owner/name`, `owner/name:split` or `owner/name:config:split`."""
     repository, *parts = name.split(":")
-    config, split = [None, None, *parts][-2:]
+    split = parts.pop() if parts else None
+    config = parts.pop() if parts else None
     with refusing(
         f"{name}: no such file, and it could not be loaded from the hub. Check the name "
         "(owner/name:config:split) and the network; for a gated set, run `hf auth login`."
@@ -69,7 +71,7 @@ def read_hub(name: str) -> Iterator[Record]:
 
 
 def _with_class_names(value: Any, feature: Any) -> Any:
-    """Class numbers as the names that the data set's own features give them."""
+    """Replace class numbers by the names that the data set's own features give them."""
     if isinstance(feature, list):
         feature = {"_type": "List", "feature": feature[0]}
     if not isinstance(feature, dict) or value is None:

@@ -20,21 +20,21 @@ def filled(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def find_header(head: Sequence[Line], known: Collection[str]) -> tuple[int, int]:
-    """The header's position, and how many known names it has (counting up to two)."""
+    """Return the header's position, and how many known names it has (counting up to two)."""
     counts = [min(2, len({name for name in map(column_name, cells) if name in known})) for _, cells in head]
     if 2 in counts:
         return counts.index(2), 2
     # With fewer names to go by, only rows of one cell can be taken for a title.
-    position = next((n for n, (_, cells) in enumerate(head) if sum(map(bool, cells)) > 1), 0)
+    position = next((at for at, (_, cells) in enumerate(head) if sum(map(bool, cells)) > 1), 0)
     if head and not counts[position] and 1 in counts[:position]:  # one column, beside a pandas index
         position = counts.index(1)
     return position, counts[position] if head else 0
 
 
 def mmlu_start(head: Sequence[Line]) -> int | None:
-    """Where MMLU's rows begin, if these are they. It has no header: a question, four options and a letter."""
+    """Return where MMLU's rows begin, if these are they. It has no header: a question, four options and a letter."""
     rows = [_trimmed(cells) for _, cells in head]
-    start = next((n for n, cells in enumerate(rows) if sum(map(bool, cells)) > 2), 0)
+    start = next((at for at, cells in enumerate(rows) if sum(map(bool, cells)) > 2), 0)
     fits = [len(cells) == 6 and cells[5].strip() in tuple("ABCD") for cells in rows[start:]]
     return start if fits and fits[0] and 2 * sum(fits) > len(fits) else None
 
@@ -45,9 +45,13 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
     if not head:
         return
     names: Sequence[str]
-    if (top := mmlu_start(head)) is not None:
-        subject = re.match(r"(.+)_(dev|val|test)\.", path.name)
-        names, shared, body = _MMLU, {"subject": subject[1]} if subject else {}, head[top:]
+    shared = {}
+    top = mmlu_start(head)
+    if top is not None:
+        names = _MMLU
+        body = head[top:]
+        if named := re.match(r"(.+)_(dev|val|test)\.", path.name):
+            shared["subject"] = named[1]
     else:
         top, recognised = find_header(head, known)
         if not recognised:
@@ -56,7 +60,8 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
             advice = f"Add one, or use {option('columns', {'prompt': 'NAME'})}. {PLAIN_TEXT}"
             message = f"{where}: should be a header naming the prompt and the answer, and is: {', '.join(found)}."
             raise MissingColumnError(f"{message} {advice}", where, found)
-        names, shared, body = _names(*head[top]), {}, head[top + 1 :]
+        names = _names(*head[top])
+        body = head[top + 1 :]
     if top:
         warn(f"{head[top][0]}: the table starts here, and the text above was taken for a title.")
     for where, cells in chain(body, rest):
@@ -71,7 +76,7 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
 
 
 def _names(where: str, cells: Sequence[str]) -> list[str]:
-    """Column names. One with no name, such as a pandas index, gets the empty name and is not read."""
+    """Return a header's column names. An unnamed column, such as a pandas index, gets "" and is not read."""
     names = [re.sub(r"^unnamed:_\d+$", "", column_name(cell)) for cell in _trimmed(cells)]
     seen = set()
     for name in filter(None, names):

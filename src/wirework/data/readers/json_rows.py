@@ -30,18 +30,21 @@ def read_json(text: str, path: Path, known: Collection[str]) -> Iterator[Record]
 
 
 def _count_values(text: str) -> int:
-    """An upper bound, which is close once the strings are taken out."""
+    """Return an upper bound on the number of values, which is close once the strings are taken out."""
     return sum(map(text.count, "[{,\n"))
 
 
 def _values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """Each top-level value. Numbers stay text, so that 1.50 is not turned into 1.5."""
+    """Yield each top-level value. Numbers stay text, so that 1.50 is not turned into 1.5."""
     decoder = json.JSONDecoder(
         parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_without_repeats
     )
-    line, counted, end = 1, 0, 0
-    while (gap := _GAP.match(text, end)) and (start := gap.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
+    line = 1
+    start = 0
+    following = _past_gap(text, 0)
+    while following < len(text):
+        line += text.count("\n", start, following)
+        start = following
         where = f"{path}, line {line}"
         try:
             value, end = decoder.raw_decode(text, start)
@@ -55,6 +58,13 @@ def _values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         yield where, value
+        following = _past_gap(text, end)
+
+
+def _past_gap(text: str, position: int) -> int:
+    """Return where the spaces, commas and comments from this position end."""
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -66,16 +76,18 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _pandas_rows(value: dict[str, Any]) -> list[Any]:
-    """Unless told otherwise, pandas writes a frame column by column, each keyed by the rows' numbers."""
+    """Return the rows of a frame that pandas wrote column by column, as it does by default, or else none."""
     columns = list(value.values())
-    if len(columns) < 2 or not all(isinstance(one, dict) and one.keys() == columns[0].keys() for one in columns):
+    if len(columns) < 2 or not all(isinstance(column, dict) for column in columns):
         return []
-    numbered = all(key.isdigit() for key in columns[0])
-    return [{name: column[key] for name, column in value.items()} for key in columns[0] if numbered]
+    numbers = columns[0].keys()
+    if any(column.keys() != numbers for column in columns) or not all(map(str.isdigit, numbers)):
+        return []
+    return [{name: column[number] for name, column in value.items()} for number in numbers]
 
 
 def _holds_rows(value: Any, known: Collection[str]) -> bool:
-    """Whether this is a list of rows, as opposed to a row's own list of messages."""
+    """Return whether this is a list of rows, as opposed to a row's own list of messages."""
     if not (isinstance(value, list) and value and isinstance(value[0], dict)):
         return False
     names = set(map(column_name, value[0]))
@@ -83,16 +95,17 @@ def _holds_rows(value: Any, known: Collection[str]) -> bool:
 
 
 def _document(value: Any, known: Collection[str]) -> tuple[dict[str, Any], dict[str, list[Any]]] | None:
-    """A whole file's header and its lists of rows; None where the value is itself one row."""
+    """Return a whole file's header and its lists of rows; None where the value is itself one row."""
     if isinstance(value, list):
         return {}, {"": value}
-    if isinstance(value, dict) and (rows := _pandas_rows(value)):
-        return {}, {"": rows}
     if not isinstance(value, dict):
         return None
+    if rows := _pandas_rows(value):
+        return {}, {"": rows}
     if any(column_name(key) in known and not _holds_rows(item, known) for key, item in value.items()):
         return None
-    if isinstance(data := value.get("data"), dict):  # StereoSet
+    data = value.get("data")
+    if isinstance(data, dict):  # StereoSet
         parts = {f"{kind} ": data.get(kind) for kind in ("intrasentence", "intersentence")}
         return value, {kind: rows for kind, rows in parts.items() if isinstance(rows, list)}
     # BIG-bench has `examples`, and auto-circuit `prompts`.

@@ -1,6 +1,7 @@
 """One circuit."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -25,32 +26,43 @@ def figures(result: Circuit, labels: Labels, edges: int) -> dict[str, Figure]:
 
 
 def finding(circuit: Circuit) -> str:
-    """Where the scores are. That is no claim that the circuit alone does the task."""
-    sizes, size, kept = np.abs(circuit.scores, dtype=np.float64), circuit.graph.size, len(circuit)
+    """Say where the scores lie. That is no claim that the circuit alone does the task."""
+    sizes = np.abs(circuit.scores, dtype=np.float64)
+    size = circuit.graph.size
+    kept = len(circuit)
     if not kept:
         return f"This circuit keeps none of the model's {size:,} edges."
     if not sizes[circuit.kept].any():
         return f"This circuit keeps {kept:,} of the model's {size:,} edges, and each has a score of zero."
     if not is_ranked(circuit):
-        heads = [name for name in circuit.nodes() if name.startswith("a")]
+        heads = _head_totals(circuit)
         return f"This circuit keeps {kept:,} of the model's {size:,} edges, among {len(heads)} heads. It has no scores."
     if provenance(circuit).is_learned:
-        return f"This circuit keeps {kept:,} of the model's {size:,} edges, by learned masks{_leaders(circuit)}."
+        return (
+            f"This circuit keeps {kept:,} of the model's {size:,} edges, by learned masks{_strongest_heads(circuit)}."
+        )
     if kept < size:
         share = sizes[circuit.kept].sum() / sizes.sum()
         carried = f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{share:.2%}"
         return (
             f"This circuit keeps {kept:,} of the model's {size:,} edges, "
-            f"with {carried} of the total score magnitude{_leaders(circuit)}."
+            f"with {carried} of the total score magnitude{_strongest_heads(circuit)}."
         )
     half = np.searchsorted(np.sort(sizes)[::-1].cumsum(), sizes.sum() / 2) + 1
-    return f"Half of the total score magnitude lies on {half:,} of the model's {size:,} edges{_leaders(circuit)}."
+    return (
+        f"Half of the total score magnitude lies on {half:,} of the model's {size:,} edges{_strongest_heads(circuit)}."
+    )
 
 
-def _leaders(circuit: Circuit) -> str:
-    """By magnitude, since a signed total hides a head whose edges cancel: GPT-2's name movers do."""
-    sent = replace(circuit, scores=np.abs(circuit.scores)).nodes()
-    names = [name for name, total in sent.items() if name.startswith("a") and total][:3]
+def _strongest_heads(circuit: Circuit) -> str:
+    """Name the heads that send most by magnitude. Signed totals hide those whose edges cancel: name movers do."""
+    sent = _head_totals(replace(circuit, scores=np.abs(circuit.scores)))
+    names = [name for name, total in sent.items() if total][:3]
     if len(names) > 1:
         return f"; among heads, {', '.join(names[:-1])} and {names[-1]} send the most"
     return f"; among heads, {names[0]} sends the most" if names else ""
+
+
+def _head_totals(circuit: Circuit) -> dict[str, float]:
+    heads = set(compress(circuit.graph.nodes, circuit.graph.having("head")))
+    return {name: total for name, total in circuit.nodes().items() if name in heads}

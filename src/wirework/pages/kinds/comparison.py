@@ -7,7 +7,7 @@ from wirework.pages.groups import Labels
 from wirework.pages.plots.difference import plot_difference
 from wirework.pages.plots.heads import plot_heads
 from wirework.pages.plots.wiring import plot_wiring
-from wirework.pages.sections import Chapter, Fact, facts_section, figure_section, made_section, notes_of
+from wirework.pages.sections import Chapter, Fact, Section, facts_section, figure_section, made_section, notes_of
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.similarity.comparison import Comparison
@@ -16,22 +16,19 @@ CHANGES = 12
 
 
 def chapter(result: Comparison, labels: Labels) -> Chapter:
-    first, second = names = _names(result)
-    changes = result.differences(CHANGES)
-    described = "; ".join(f"{c['edge']}: {c['first']:+.3g}, then {c['second']:+.3g}" for c in changes)
-    views = [_difference(result), View(first, result.first), View(second, result.second)]
-    lead = "The edges whose scores differ most, with their score in each circuit."
-    sections = [
-        facts_section(_facts(result)),
-        figure_section("The largest differences", lead, plot_difference(changes, names), described),
-        viewer_section("The circuits and their difference", views, labels),
-        made_section({"First": result.first.made, "Second": result.second.made}),
-    ]
-    if not result.ranked:
-        sections[1:3] = [viewer_section("The circuits", views[1:], labels)]
+    first, second = _names(result)
+    views = [View(first, result.first), View(second, result.second)]
+    sections = [facts_section(_facts(result))]
+    if result.ranked:
+        sections.append(_largest_differences(result))
+        sections.append(viewer_section("The circuits and their difference", [_difference(result), *views], labels))
+    else:
+        sections.append(viewer_section("The circuits", views, labels))
+    sections.append(made_section({"First": result.first.made, "Second": result.second.made}))
     notes = [f"First circuit: {note}" for note in notes_of(result.first.made)]
     notes += [f"Second circuit: {note}" for note in notes_of(result.second.made)]
-    if len({str(c.made["metric"]) for c in (result.first, result.second) if "metric" in c.made}) > 1:
+    metrics = {str(made["metric"]) for made in (result.first.made, result.second.made) if "metric" in made}
+    if len(metrics) > 1:
         notes.append("The metrics differ, so the two circuits' scores are in different units.")
     return Chapter(f"Two circuits compared: {first} and {second}", result.finding, notes, sections)
 
@@ -45,18 +42,26 @@ def figures(result: Comparison, labels: Labels, edges: int) -> dict[str, Figure]
     }
 
 
+def _largest_differences(result: Comparison) -> Section:
+    changes = result.differences(CHANGES)
+    described = "; ".join(f"{row['edge']}: {row['first']:+.3g}, then {row['second']:+.3g}" for row in changes)
+    lead = "The edges whose scores differ most, with their score in each circuit."
+    return figure_section("The largest differences", lead, plot_difference(changes, _names(result)), described)
+
+
 def _difference(result: Comparison) -> View:
-    a, b = result.first, result.second
-    change = Circuit(a.graph, b.scores - a.scores, (a.kept | b.kept) & (a.scores != b.scores))
+    first, second = result.first, result.second
+    differing = (first.kept | second.kept) & (first.scores != second.scores)
+    change = Circuit(first.graph, second.scores - first.scores, differing)
     return View("second minus first", change, "difference", "higher in second", "higher in first")
 
 
 def _names(result: Comparison) -> tuple[str, str]:
-    """Each circuit, by the first thing in its making that tells it from the other."""
-    a, b = result.first.made, result.second.made
+    """Name each circuit by the first thing in its making that tells it from the other."""
+    first, second = result.first.made, result.second.made
     for key in ("data", "model", "method", "metric"):
-        if a.get(key) and b.get(key) and a[key] != b[key]:
-            return f"first ({a[key]})", f"second ({b[key]})"
+        if first.get(key) and second.get(key) and first[key] != second[key]:
+            return f"first ({first[key]})", f"second ({second[key]})"
     return "first", "second"
 
 
@@ -75,6 +80,5 @@ def _facts(result: Comparison) -> list[Fact]:
         ("Head precision", result.head_precision, "The share of the first circuit's heads that the second has."),
         ("Head recall", result.head_recall, "The share of the second circuit's heads that the first has."),
     ]
-    return facts * result.ranked + [
-        Fact(name, f"{share:.0%}", meaning) for name, share, meaning in shares if share is not None
-    ]
+    kept = [Fact(name, f"{share:.0%}", meaning) for name, share, meaning in shares if share is not None]
+    return facts + kept if result.ranked else kept

@@ -30,14 +30,12 @@ TABLES = {
 
 
 def chapter(result: Evaluation, labels: Labels) -> Chapter:
-    lead = "The strongest edges are kept, by two rankings, and the rest are cut."
-    described = "Its numbers are in a table below."
-    curve = (
-        [figure_section("Faithfulness by size", lead, plot_faithfulness(result), described)] if result.curves else []
-    )
-    sections = [
-        facts_section(_facts(result)),
-        *curve,
+    sections = [facts_section(_facts(result))]
+    if result.curves:
+        lead = "The strongest edges are kept, by two rankings, and the rest are cut."
+        described = "Its numbers are in a table below."
+        sections.append(figure_section("Faithfulness by size", lead, plot_faithfulness(result), described))
+    sections += [
         *(table_section(*TABLES[name], *content) for name, content in result.tables().items()),
         viewer_section("The circuit", [View("", result.circuit)], labels),
         made_section({"Evaluated": result.made, "Found": result.circuit.made}),
@@ -46,8 +44,10 @@ def chapter(result: Evaluation, labels: Labels) -> Chapter:
 
 
 def figures(result: Evaluation, labels: Labels, edges: int) -> dict[str, Figure]:
-    curve = {"faithfulness": plot_faithfulness(result)} if result.curves else {}
-    return {**circuit.figures(result.circuit, labels, edges), **curve}
+    drawn = circuit.figures(result.circuit, labels, edges)
+    if result.curves:
+        drawn["faithfulness"] = plot_faithfulness(result)
+    return drawn
 
 
 def _facts(result: Evaluation) -> list[Fact]:
@@ -65,8 +65,10 @@ def _facts(result: Evaluation) -> list[Fact]:
         kept = Fact("Loss recovered", f"{result.faithfulness:z.2f}", meaning)
     if not result.curves:
         return [kept]
-    return [
-        *([] if result.circuit.kept.all() else [kept]),
+    areas = [
         Fact("CPR", f"{result.cpr:.2f}", f"The area under the signed curve. Random gives {result.random_cpr:.2f}."),
         Fact("CMD", f"{result.cmd:.2f}", f"The magnitude curve's distance from 1. Random: {result.random_cmd:.2f}."),
     ]
+    if result.circuit.kept.all():  # its faithfulness is 1 by definition
+        return areas
+    return [kept, *areas]

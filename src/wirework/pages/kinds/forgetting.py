@@ -19,7 +19,8 @@ LATER_TABLES = ("stability", "decay", "warnings", "ablation", "vector", "rows", 
 
 def chapter(result: Forgetting, labels: Labels) -> Chapter:
     shown = {name: table_section(*table) for name, table in tables(result.runs).items()}
-    name, seeds = result.baseline[0].strategy, "Lines are means over seeds, and bands their range."
+    name = result.baseline[0].strategy
+    seeds = "Lines are means over seeds, and bands their range."
     trade = "One mark for each strategy and seed. A good defence is at the top left."
     decay = f"Each earlier task under {name}, from when it was learned. A dotted line starts a new task. {seeds}"
     sections = [
@@ -44,10 +45,11 @@ def figures(result: Forgetting, labels: Labels, edges: int) -> dict[str, Figure]
 
 
 def _lost_edges(result: Forgetting, labels: Labels) -> list[Section]:
-    run, views = result.baseline[0], []
+    run = result.baseline[0]
+    views = []
     for task in run.old:
         then, end = result.circuits(task)
-        before, after = (one.scores / (np.abs(one.scores).sum() or 1) for one in (then, end))
+        before, after = (circuit.scores / (np.abs(circuit.scores).sum() or 1) for circuit in (then, end))
         change = View(f"{task}: the change", replace(end, scores=after - before), "change in share", "gained", "lost")
         views += [change, View(f"{task}: just learned", then), View(f"{task}: at the end", end)]
     rows = [

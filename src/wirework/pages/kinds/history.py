@@ -14,14 +14,16 @@ from wirework.pages.kinds import circuit
 from wirework.pages.matrix import Matrix, matrix_section
 from wirework.pages.plots.agreement import plot_agreement
 from wirework.pages.plots.canvas import Canvas
-from wirework.pages.plots.course import plot_course
+from wirework.pages.plots.over_steps import plot_over_steps
 from wirework.pages.sections import Chapter, Section, figure_section, made_section, notes_of, table_section, title_of
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.similarity.kernels import agreement, choose_kernel
 
-STEPS, SHARED = 120, 120
-"""The page holds the leading probe's circuit at this many steps, and the others share as many again."""
+STEPS = 120
+"""The page holds the main probe's circuit at this many steps."""
+SHARED = 120
+"""The other probes share this many circuits."""
 CLICKABLE = 16
 CURVES = {
     "grokking": (
@@ -36,9 +38,11 @@ CURVES = {
 
 
 def chapter(result: History, labels: Labels) -> Chapter:
-    title, notes = title_of("Training", result.made), _notes(result)
+    title = title_of("Training", result.made)
+    notes = _notes(result)
     made = [made_section({"": {**result.made, **vars(result.rules)}}), _probes(result)]
-    if (lead := _lead(result)) is None:
+    main = _main_probe(result)
+    if main is None:
         return Chapter(title, result.finding, notes, made)
     about = (
         "Each probe at the reference step, and at its last reading. "
@@ -47,7 +51,7 @@ def chapter(result: History, labels: Labels) -> Chapter:
     sections = [table_section("", about, [name.capitalize() for name in HEADER], result.rows())]
     sections += [figure_section(*CURVES[name], figure, CURVES[name][0]) for name, figure in _curves(result).items()]
     if result.events:
-        rows = [[event.text, f"{event.step:,}", _p(event.p_value)] for event in result.events]
+        rows = [[event.text, f"{event.step:,}", _p_value(event.p_value)] for event in result.events]
         about = (
             f"Each was raised from earlier steps alone. Those with a p-value are false alarms in at most "
             f"{100 * result.rules.alpha:g}% of runs. A fall in retention is no test: the circuit may still work."
@@ -55,47 +59,59 @@ def chapter(result: History, labels: Labels) -> Chapter:
         sections.append(table_section("Events", about, ["What happened", "Step", "p"], rows))
     if result.correlations:
         sections.append(_correlations(result))
-    return Chapter(title, result.finding, notes, [*sections, *_circuits(result, lead, labels), *made])
+    return Chapter(title, result.finding, notes, [*sections, *_circuits(result, main, labels), *made])
 
 
 def figures(result: History, labels: Labels, edges: int) -> dict[str, Figure]:
-    if (lead := _lead(result)) is None:
+    main = _main_probe(result)
+    if main is None:
         return {}
-    circuits = _sampled(result, lead, STEPS)
-    last = circuit.figures(circuits[max(circuits)], labels, edges)
-    return {**last, **_curves(result), **({"steps": plot_agreement(_matrix(circuits))} if len(circuits) > 1 else {})}
+    circuits = _sampled(result, main, STEPS)
+    drawn = circuit.figures(circuits[max(circuits)], labels, edges)
+    drawn.update(_curves(result))
+    if len(circuits) > 1:
+        drawn["steps"] = plot_agreement(_matrix(circuits))
+    return drawn
 
 
-def _lead(history: History) -> str | None:
-    """The probe that the finding is about."""
+def _main_probe(history: History) -> str | None:
+    """Return the probe that the finding is about."""
     wanted = [VALIDATION, *(change.probe for change in history.verdict.worse), *history.probes]
     return next((probe for probe in wanted if series(history.milestones, probe)[0]), None)
 
 
 def _curves(history: History) -> dict[str, Canvas]:
-    skills, curves = kept_skills(history.probes), {}
+    skills = kept_skills(history.probes)
+    curves = {}
     if len(skills) < len(history.probes):
-        curves["grokking"] = plot_course(
+        curves["grokking"] = plot_over_steps(
             history, [TRAIN, VALIDATION], ["accuracy", "stability", "loss"], [TRAIN, VALIDATION]
         )
     if skills:
-        banded = skills if len(skills) <= 2 else [lead if (lead := _lead(history)) in skills else skills[0]]
-        curves["probes"] = plot_course(history, skills, ["accuracy", "loss", "retention", "stability"], banded)
+        banded = skills
+        if len(skills) > 2:  # more bands would hide each other
+            main = _main_probe(history)
+            banded = [main] if main in skills else [skills[0]]
+        curves["probes"] = plot_over_steps(history, skills, ["accuracy", "loss", "retention", "stability"], banded)
     return curves
 
 
-def _circuits(history: History, lead: str, labels: Labels) -> list[Section]:
-    own = _sampled(history, lead, STEPS)
-    others = [probe for probe in history.probes if probe != lead]
-    shown = {lead: own} | {probe: _sampled(history, probe, max(SHARED // len(others), 2)) for probe in others}
-    views = [View(f"{lead}, latest", own[max(own)])]
-    views += [View(f"{probe}, step {step:,}", one) for probe, steps in shown.items() for step, one in steps.items()]
+def _circuits(history: History, main: str, labels: Labels) -> list[Section]:
+    own = _sampled(history, main, STEPS)
+    others = [probe for probe in history.probes if probe != main]
+    shown = {main: own} | {probe: _sampled(history, probe, max(SHARED // len(others), 2)) for probe in others}
+    views = [View(f"{main}, latest", own[max(own)])]
+    for probe, circuits in shown.items():
+        views += [View(f"{probe}, step {step:,}", circuits[step]) for step in circuits]
     viewer = viewer_section("The circuit at each step", views, labels, choice="Probe and step")
-    title, about = "How alike the steps are", f"The circuit for {lead} at each step, against every other step's."
+    if len(own) == 1:
+        return [viewer]
+    title = "How alike the steps are"
+    about = f"The circuit for {main} at each step, against every other step's."
     if len(own) > CLICKABLE:
         return [figure_section(title, about, plot_agreement(_matrix(own)), title), viewer]
     about += " Choose a step to see its circuit."
-    return [matrix_section(title, about, _matrix(own), first_view=1), viewer] if len(own) > 1 else [viewer]
+    return [matrix_section(title, about, _matrix(own), first_view=1), viewer]
 
 
 def _sampled(history: History, probe: str, most: int) -> dict[int, Circuit]:
@@ -105,7 +121,7 @@ def _sampled(history: History, probe: str, most: int) -> dict[int, Circuit]:
 
 
 def _matrix(circuits: dict[int, Circuit]) -> Matrix:
-    values = agreement(np.stack([one.scores for one in circuits.values()]), choose_kernel("spearman"))
+    values = agreement(np.stack([circuits[step].scores for step in circuits]), choose_kernel("spearman"))
     return Matrix([[str(step) for step in circuits]], values, "step", "rank correlation")
 
 
@@ -116,12 +132,13 @@ def _correlations(history: History) -> Section:
     rows = [
         [
             name,
-            f"{x.r:.2f}",
-            _p(x.p_value),
-            f"{x.effective_milestones:.0f}",
-            *map(at, (x.stability_moves_at, x.accuracy_moves_at)),
+            f"{correlation.r:.2f}",
+            _p_value(correlation.p_value),
+            f"{correlation.effective_milestones:.0f}",
+            at(correlation.stability_moves_at),
+            at(correlation.accuracy_moves_at),
         ]
-        for name, x in history.correlations.items()
+        for name, correlation in history.correlations.items()
     ]
     about = "Neighbouring milestones are alike, so the p-value counts them as fewer independent ones."
     header = ["Stability on", "r", "p", "Milestones' worth", "Stability moves", "Accuracy moves"]
@@ -138,11 +155,13 @@ def _notes(history: History) -> Sequence[str]:
     notes = notes_of(history.made)
     for probe, made in history.probes.items():
         notes += [f"{probe}: {note}" for note in notes_of(made)]
-        if lost := [one for one in history.milestones if probe in one.missing]:
-            more = f" and {len(lost) - 1} more" * (len(lost) > 1)
+        if lost := [milestone for milestone in history.milestones if probe in milestone.missing]:
+            more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
             notes.append(f"{probe} is missing at {lost[0].label}{more}: {lost[0].missing[probe]}")
     return notes
 
 
-def _p(value: float | None) -> str:
-    return "" if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
+def _p_value(value: float | None) -> str:
+    if value is None:
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"

@@ -35,7 +35,9 @@ FIGURES = {
 
 
 def chapter(result: Skills, labels: Labels) -> Chapter:
-    found, drawn, (header, rows) = result.findings, _plots(result), result.summary()
+    found = result.findings
+    drawn = _plots(result)
+    header, rows = result.summary()
 
     def figure(name: str) -> Section | None:
         return figure_section(*FIGURES[name], drawn[name], FIGURES[name][1]) if name in drawn else None
@@ -46,8 +48,8 @@ def chapter(result: Skills, labels: Labels) -> Chapter:
         "groups. No part of a minimal one is a skill path. The null has other samples of the skill as its background."
     )
     views = [
-        View(f"{name}: {'minimal' if minimal else 'all'} paths", skill.circuit(minimal))
-        for minimal in (True, False)
+        View(f"{name}: {which} paths", skill.circuit(minimal))
+        for which, minimal in {"minimal": True, "all": False}.items()
         for name, skill in sorted(result.skills.items(), key=lambda item: -len(item[1].minimal))
     ]
     sections = [

@@ -1,5 +1,7 @@
 """The matrix of agreement, in cluster order."""
 
+import math
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.patches import Rectangle
@@ -9,15 +11,18 @@ from wirework.pages.matrix import Matrix
 from wirework.pages.palette import AGREEMENT, INK, PALE
 from wirework.pages.plots.canvas import PLAIN, SMALL, Canvas, add_scale, column, shorten
 
-NAMED, NUMBERED = 26, 7
-"""The most rows whose names fit, and the most whose values fit in their cells."""
+NAMED = 26
+"""The most rows whose names fit."""
+NUMBERED = 7
+"""The most rows whose values fit in their cells."""
 
 
 def plot_agreement(matrix: Matrix) -> Canvas:
     count = len(matrix.names)
-    step = -(-count // NAMED)
+    step = math.ceil(count / NAMED)
     label = matrix.what if step == 1 else f"{matrix.what} (one name in {step})"
-    figure, axes = column(3.75 if count > 3 else 2.6, label, label)
+    height = 3.75 if count > 3 else 2.6
+    figure, axes = column(height, label, label)
     low, high = matrix.span
     mesh = axes.pcolormesh(
         np.arange(count),
@@ -29,8 +34,8 @@ def plot_agreement(matrix: Matrix) -> Canvas:
     )
     axes.invert_yaxis()
     names = [shorten(name, inches=0.8) for name in matrix.names[::step]]
-    upright = max(map(len, names)) * len(names) <= 40
-    axes.set_xticks(range(0, count, step), names, rotation=0 if upright else 90, **PLAIN)
+    rotation = 0 if max(map(len, names)) * len(names) <= 40 else 90
+    axes.set_xticks(range(0, count, step), names, rotation=rotation, **PLAIN)
     axes.set_yticks(range(0, count, step), names, **PLAIN)
 
     start = -0.5

@@ -2,8 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from matplotlib import rc_context
@@ -12,21 +12,23 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import QuadMesh
 from matplotlib.colorbar import Colorbar
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from wirework.pages.palette import INK, MUTED
+from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
 from wirework.text import printable
 
 WIDTH = 3.3  # inches
 SMALL, NORMAL = 6, 7  # points
+SIGNED = LinearSegmentedColormap.from_list("signed", [NEGATIVE, "#f7f7f7", POSITIVE], N=255)
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For any text that may be the user's: a dollar sign is a dollar sign."""
 
 
 class Canvas(Figure):
-    """Outside pyplot, a plain Figure shows in a notebook as its repr alone."""
+    """A figure that shows as a picture in a notebook. Outside pyplot, a plain `Figure` shows only its repr."""
 
     def png(self, dpi: int) -> bytes:
         buffer = io.BytesIO()
@@ -34,7 +36,7 @@ class Canvas(Figure):
         return buffer.getvalue()
 
     def svg(self) -> bytes:
-        """The figure with its text left as text, so that the reader's own fonts draw any script."""
+        """Return the figure with its text left as text, so that the reader's own fonts draw any script."""
         for mesh in self.findobj(QuadMesh):
             mesh.set_rasterized(True)  # as shapes, a large matrix takes megabytes
         buffer = io.BytesIO()
@@ -46,15 +48,35 @@ class Canvas(Figure):
         return self.png(dpi=170)
 
 
+def blank(height: float) -> Canvas:
+    """Return an empty figure one column wide and `height` inches tall."""
+    return Canvas(figsize=(WIDTH, height), dpi=200, layout="constrained", facecolor="white")
+
+
 def column(height: float, x: str, y: str) -> tuple[Canvas, Axes]:
-    """A figure `height` inches tall, and its axes, labelled `x` and `y`."""
-    figure = Canvas(figsize=(WIDTH, height), dpi=200, layout="constrained", facecolor="white")
+    """Return a figure `height` inches tall, and its axes, labelled `x` and `y`."""
+    figure = blank(height)
     axes = figure.add_subplot(facecolor="white")
     axes.set_xlabel(x, fontsize=NORMAL, color=INK, **PLAIN)
     axes.set_ylabel(y, fontsize=NORMAL, color=INK, **PLAIN)
     axes.spines[:].set_visible(False)
     _style(axes)
     return figure, axes
+
+
+def stacked(height: float, x: str, ys: Sequence[str]) -> tuple[Canvas, list[Axes]]:
+    """Return a figure `height` inches tall, with a panel for each label in `ys` over one axis labelled `x`."""
+    figure = blank(height)
+    panels = list(figure.subplots(len(ys), sharex=True, squeeze=False)[:, 0])
+    for label, axes in zip(ys, panels, strict=True):
+        axes.set_ylabel(label, fontsize=NORMAL, color=INK, **PLAIN)
+        axes.spines[:].set_visible(False)
+        axes.set(facecolor="white", axisbelow=True)
+        axes.tick_params(labelsize=SMALL, length=0, pad=2, labelcolor=INK)
+        axes.grid(True, color=PALE, lw=0.5)
+    panels[-1].set_xlabel(x, fontsize=NORMAL, color=INK)
+    figure.align_ylabels()
+    return figure, panels
 
 
 def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int) -> None:
@@ -84,7 +106,7 @@ def add_scale(figure: Figure, axes: Axes, image: ScalarMappable, label: str) -> 
 
 
 def shorten(text: str, inches: float) -> str:
-    """One line of small text that fits. It loses its middle: names that start alike often end otherwise."""
+    """Return one line of small text that fits. It loses its middle, since names that start alike often end apart."""
     text = line = printable(text).replace("\n", " ")
     font = FontProperties(size=SMALL)
     for kept in range(min(len(text), 40), 1, -1):
@@ -96,12 +118,9 @@ def shorten(text: str, inches: float) -> str:
     return line
 
 
-@contextmanager
-def _any_script() -> Iterator[None]:
-    """Where text is only measured, a character that matplotlib's font lacks does no harm."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        yield
+def _any_script() -> AbstractContextManager[Any]:
+    """Silence matplotlib's warnings of characters that its font lacks, which do no harm where text is only measured."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
 def _style(axes: Axes) -> None:

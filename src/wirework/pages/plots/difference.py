@@ -10,7 +10,7 @@ from wirework.pages.plots.canvas import PLAIN, Canvas, add_legend, column
 
 
 def plot_difference(changes: Sequence[Mapping[str, Any]], names: tuple[str, str]) -> Canvas:
-    """`changes` are as `Comparison.differences` gives them."""
+    """Draw each edge's score in both circuits. `changes` are as `Comparison.differences` gives them."""
     figure, axes = column(0.65 + 0.135 * len(changes), "score (positive helps)", "edge")
     rows = range(len(changes))
     first, second = ([change[key] for change in changes] for key in ("first", "second"))

@@ -25,7 +25,8 @@ def plot_faithfulness(result: Evaluation) -> Canvas:
     for rank, (name, colour, style) in CURVES.items():
         (line,) = axes.plot(result.shares, result.curves[rank]["faithfulness"], style, color=colour, lw=1, ms=2.5)
         entries.append((line, name))
-    if 0 < (share := len(result.circuit) / result.circuit.graph.size) < 1:
+    share = len(result.circuit) / result.circuit.graph.size
+    if 0 < share < 1:
         axes.plot([share, share], result.interval, color=INK, lw=0.8)
         (point,) = axes.plot(share, result.faithfulness, "D", color=INK, ms=3.5)
         entries.append((point, "this circuit, 95% interval"))

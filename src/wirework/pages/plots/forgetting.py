@@ -10,9 +10,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from wirework.experiments.forgetting.claims import Runs
 from wirework.experiments.forgetting.scores import Run
-from wirework.pages.palette import INK, MUTED, PALE
-from wirework.pages.plots.canvas import NORMAL, PLAIN, SMALL, Canvas, add_legend, column, shorten
-from wirework.pages.plots.course import LINES
+from wirework.pages.palette import LINES, MUTED
+from wirework.pages.plots.canvas import PLAIN, Canvas, add_legend, shorten, stacked
 
 QUANTITIES = {
     "probe_accuracy": "probe accuracy",
@@ -24,15 +23,17 @@ QUANTITIES = {
 
 
 def plot_decay(runs: Sequence[Run]) -> Canvas:
-    """Each earlier task from when it was learned: the mean over seeds, and their range."""
-    figure, panels = _stacked(list(QUANTITIES.values()), "training step", 0.72, len(runs[0].old))
+    """Draw each earlier task from when it was learned: the mean over seeds, and their range."""
+    figure, panels = _panels(list(QUANTITIES.values()), "training step", 0.72, len(runs[0].old))
     key = {}
     for number, task in enumerate(runs[0].old):
-        looks = [dict(run.timeline(task)) for run in runs]
-        steps = [step for step in looks[0] if all(step in own for own in looks)]
+        timelines = [dict(run.timeline(task)) for run in runs]
+        steps = [step for step in timelines[0] if all(step in own for own in timelines)]
+        style = _style(number)
+        style["ms"] = 2 if len(steps) < 12 else 0
         for quantity, axes in zip(QUANTITIES, panels, strict=True):
-            values = [[own[step][quantity] for step in steps] for own in looks]
-            key[task] = _line(axes, steps, values, _style(number) | {"ms": 2 if len(steps) < 12 else 0})
+            values = [[timeline[step][quantity] for step in steps] for timeline in timelines]
+            key[task] = _line(axes, steps, values, style)
     for axes in panels:
         for milestone in runs[0].milestones[min(runs[0].learned.values()) : -1]:
             axes.axvline(milestone["step"], color=MUTED, lw=0.5, ls=":")
@@ -43,14 +44,15 @@ def plot_decay(runs: Sequence[Run]) -> Canvas:
 
 
 def plot_accuracy(runs: Runs) -> Canvas:
-    """A panel for each task, and a line for each strategy."""
+    """Draw accuracy with a panel for each task, and a line for each strategy."""
     first = next(iter(runs.values()))[0]
-    figure, panels = _stacked([shorten(task, 0.6) for task in first.learned], "after learning", 0.8, len(runs))
-    key, places = {}, range(len(first.milestones))
+    figure, panels = _panels([shorten(task, 0.6) for task in first.learned], "after learning", 0.8, len(runs))
+    key = {}
+    places = range(len(first.milestones))
     for task, axes in zip(first.learned, panels, strict=True):
         axes.axhline(first.milestones[0]["tasks"][task]["majority"], color=MUTED, lw=0.5, ls=(0, (4, 3)))
         for number, (name, own) in enumerate(runs.items()):
-            values = [[one["tasks"][task]["accuracy"] for one in run.milestones] for run in own]
+            values = [[milestone["tasks"][task]["accuracy"] for milestone in run.milestones] for run in own]
             key[name] = _line(axes, places, values, _style(number))
         _as_shares(axes)
     names = ["nothing", *(shorten(task, 2.6 / len(places)) for task, at in first.learned.items() if at)]
@@ -60,8 +62,8 @@ def plot_accuracy(runs: Runs) -> Canvas:
 
 
 def plot_trade(runs: Runs) -> Canvas:
-    """A mark for each run. The best are at the top left."""
-    figure, (axes,) = _stacked(["accuracy gained on new tasks"], "accuracy lost on earlier tasks", 1.7, len(runs))
+    """Draw a mark for each run, by what it lost and what it gained. The best are at the top left."""
+    figure, (axes,) = _panels(["accuracy gained on new tasks"], "accuracy lost on earlier tasks", 1.7, len(runs))
     key = []
     for number, (name, own) in enumerate(runs.items()):
         lost, gained = ([run.scores()[score] for run in own] for score in ("forgetting", "new_task_gain"))
@@ -92,16 +94,6 @@ def _as_shares(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _stacked(names: Sequence[str], x: str, height: float, lines: int) -> tuple[Canvas, list[Axes]]:
-    figure, first = column(0.4 + height * len(names) + 0.06 * lines, "", "")
-    first.remove()
-    panels = list(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0])
-    for name, axes in zip(names, panels, strict=True):
-        axes.set_ylabel(name, fontsize=NORMAL, color=INK, **PLAIN)
-        axes.spines[:].set_visible(False)
-        axes.set(facecolor="white", axisbelow=True)
-        axes.tick_params(labelsize=SMALL, length=0, pad=2, labelcolor=INK)
-        axes.grid(True, color=PALE, lw=0.5)
-    panels[-1].set_xlabel(x, fontsize=NORMAL, color=INK)
-    figure.align_ylabels()
-    return figure, panels
+def _panels(names: Sequence[str], x: str, height: float, lines: int) -> tuple[Canvas, list[Axes]]:
+    """Return stacked panels that are each `height` inches tall, with room for a legend of `lines`."""
+    return stacked(0.4 + height * len(names) + 0.06 * lines, x, names)

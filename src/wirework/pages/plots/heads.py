@@ -1,13 +1,17 @@
 """The layer-by-head map."""
 
+import math
+
 import numpy as np
-from matplotlib.colors import FuncNorm, LinearSegmentedColormap
+from matplotlib.axes import Axes
+from matplotlib.colors import FuncNorm
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from wirework.circuit.graph import Graph
 from wirework.pages.groups import Labels, first_groups, read_groups
-from wirework.pages.palette import INK, NEGATIVE, POSITIVE
-from wirework.pages.plots.canvas import SMALL, Canvas, add_legend, add_scale, column
+from wirework.pages.palette import INK
+from wirework.pages.plots.canvas import SIGNED, SMALL, Canvas, add_legend, add_scale, column
 from wirework.pages.view import View
 
 # A few heads dwarf the rest, so colour follows the square root.
@@ -15,7 +19,8 @@ ROOT = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: np.sign(x) * np.squ
 
 
 def plot_heads(view: View, labels: Labels) -> Canvas:
-    graph, totals = view.circuit.graph, view.totals()
+    graph = view.circuit.graph
+    totals = view.totals()
     groups = read_groups(labels, graph)
     peak = float(np.abs(totals).max()) or 1
     cell = np.clip(2.8 / graph.columns, 0.1, max(0.1, min(0.35, 2.6 / graph.layers)))  # inches
@@ -24,19 +29,12 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
         np.arange(graph.columns),
         np.arange(graph.layers),
         totals,
-        cmap=LinearSegmentedColormap.from_list("signed", [NEGATIVE, "#f7f7f7", POSITIVE], N=255),
+        cmap=SIGNED,
         norm=FuncNorm(ROOT, -peak, peak),
         edgecolors="white",
         linewidth=0.3,
     )
-    axes.axvline(graph.heads - 0.5, color="white", linewidth=2)
-    step = -(-(graph.columns - 1) // 12)
-    ticks_across = {head: str(head) for head in range(0, graph.heads - step + 1, step)} | {graph.heads: "MLP"}
-    if graph.columns > graph.heads + 1:
-        ticks_across |= {graph.heads + 1 + head: str(head) for head in range(step, graph.heads, step)}
-        axes.axvline(graph.heads + 0.5, color="white", linewidth=2)
-        axes.set_xlabel("head; the MLP on the layer's input; the MLP on each head")
-    axes.set_xticks(list(ticks_across), list(ticks_across.values()))
+    _mark_columns(axes, graph)
     axes.yaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     bar = add_scale(figure, axes, mesh, f"total {view.quantity} of edges out (blue: {view.positive})")
     ticks = peak * np.array([-1, -0.25, 0, 0.25, 1])
@@ -50,5 +48,17 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
             axes.text(head, layer, str(number + 1), ha="center", va="center_baseline", size=SMALL, color=colour)
     if groups:
         blank = Line2D([], [], linestyle="none")
-        add_legend(figure, [(blank, f"{n}  {group.name}") for n, group in enumerate(groups, 1)], columns=2)
+        add_legend(figure, [(blank, f"{number}  {group.name}") for number, group in enumerate(groups, 1)], columns=2)
     return figure
+
+
+def _mark_columns(axes: Axes, graph: Graph) -> None:
+    """Label the heads, the MLP, and in a component graph the MLP on each head, and set them apart."""
+    axes.axvline(graph.heads - 0.5, color="white", linewidth=2)
+    step = math.ceil((graph.columns - 1) / 12)
+    ticks = {head: str(head) for head in range(0, graph.heads - step + 1, step)} | {graph.heads: "MLP"}
+    if graph.traits.mlp_split:
+        ticks |= {graph.heads + 1 + head: str(head) for head in range(step, graph.heads, step)}
+        axes.axvline(graph.heads + 0.5, color="white", linewidth=2)
+        axes.set_xlabel("head; the MLP on the layer's input; the MLP on each head")
+    axes.set_xticks(list(ticks), list(ticks.values()))

@@ -1,5 +1,6 @@
 """The figures of a study of skills. Each has a small panel for each skill or method, two to a row."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,15 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
-from wirework.pages.plots.canvas import NORMAL, PLAIN, SMALL, WIDTH, Canvas, add_legend, shorten
+from wirework.pages.palette import GREEN, INK, MUTED, NEGATIVE, PALE, POSITIVE, YELLOW
+from wirework.pages.plots.canvas import NORMAL, PLAIN, SMALL, Canvas, add_legend, blank, shorten
 
-GREEN, YELLOW = "#009e73", "#e69f00"  # Okabe and Ito's
 TEXTS = {"original": (NEGATIVE, "o"), "background": (GREEN, "s"), "self": (YELLOW, "^")}
 
 
 def plot_layers(by_method: Mapping[str, Mapping[str, Sequence[int]]]) -> Canvas:
-    """Figure 4. A row for each skill, whose dots' areas sum to one."""
+    """Draw the skill-path paper's Figure 4: a row for each skill, whose dots' areas sum to one."""
     skills = list(next(iter(by_method.values())))
     height = 0.35 + 0.15 * len(skills)
     figure, panels = _panels(list(by_method), "layer of the receiver", "", height, across=1)
@@ -41,13 +41,14 @@ def plot_densities(densities: Mapping[str, Any]) -> Canvas:
             counts = own["histograms"][name]
             axes.plot(np.linspace(0, 1, len(counts))[1:], counts[1:], color=colour, marker=marker, ms=2, lw=0.8)
         axes.set_yscale("symlog", linthresh=1, linscale=0.4)
-        axes.set(xlim=(0.05, 1.05), ylim=(-0.2, 2 * max(1, *(max(x[1:]) for x in own["histograms"].values()))))
+        highest = max(max(counts[1:]) for counts in own["histograms"].values())
+        axes.set(xlim=(0.05, 1.05), ylim=(-0.2, 2 * max(1, highest)))
     _legend(figure, styles)
     return figure
 
 
 def plot_outputs(maps: Mapping[str, Mapping[str, Any]]) -> Canvas:
-    """Figure 3."""
+    """Draw the skill-path paper's Figure 3: a t-SNE map of the outputs on each kind of text."""
     styles = {**TEXTS, "removed": (POSITIVE, "D")}
     figure, panels = _panels(list(maps), "t-SNE, first axis", "t-SNE, second axis", 1.4)
     for axes, points in zip(panels, maps.values(), strict=True):
@@ -55,48 +56,59 @@ def plot_outputs(maps: Mapping[str, Mapping[str, Any]]) -> Canvas:
             x, y = np.transpose(points[name])
             axes.scatter(x, y, 5, colour, marker=marker, lw=0, alpha=0.75)
         axes.set(xticks=[], yticks=[])
-    _legend(figure, {"paths removed" if name == "removed" else name: style for name, style in styles.items()}, "none")
+    _legend(figure, {**TEXTS, "paths removed": styles["removed"]}, "none")
     return figure
 
 
 def plot_checkpoints(checkpoints: Sequence[Mapping[str, Any]]) -> Canvas:
-    """For each skill, its accuracy beside its paths."""
-    skills, places = list(checkpoints[0]["skills"]), np.arange(len(checkpoints))
+    """Draw each skill's accuracy beside its paths, over the checkpoints."""
+    skills = list(checkpoints[0]["skills"])
+    places = np.arange(len(checkpoints))
     titles = [f"{shorten(name, 0.8)}: {what}" for name in skills for what in ("accuracy", "paths")]
-    stepped = all(point["step"] is not None for point in checkpoints)
-    figure, panels = _panels(titles, "step" if stepped else "checkpoint, in order", "")
+    steps = [point["step"] for point in checkpoints]
+    label = "step"
+    if None in steps:
+        steps = list(range(1, len(checkpoints) + 1))
+        label = "checkpoint, in order"
+    figure, panels = _panels(titles, label, "")
     for name, left, right in zip(skills, panels[::2], panels[1::2], strict=True):
         own = [point["skills"][name] for point in checkpoints]
-        left.plot(places, np.array([x["accuracy"] for x in own], float), color=INK, marker="o", ms=2, lw=0.8)
+        left.plot(places, np.array([skill["accuracy"] for skill in own], float), color=INK, marker="o", ms=2, lw=0.8)
         left.set_ylim(-0.04, 1.04)
         if own[0]["accuracy"] is None:
             left.text(0.5, 0.5, "no answers given", ha="center", fontsize=SMALL, color=MUTED, transform=left.transAxes)
-        right.bar(places, [len(x["gained"]) for x in own], 0.6, color=POSITIVE)
-        right.bar(places, [-len(x["lost"]) for x in own], 0.6, color=NEGATIVE)
-        right.plot(places, [x["minimal_count"] for x in own], color=INK, marker="o", ms=2, lw=0.8)
+        right.bar(places, [len(skill["gained"]) for skill in own], 0.6, color=POSITIVE)
+        right.bar(places, [-len(skill["lost"]) for skill in own], 0.6, color=NEGATIVE)
+        right.plot(places, [skill["minimal_count"] for skill in own], color=INK, marker="o", ms=2, lw=0.8)
         right.set_ylim(min(right.get_ylim()[0], -0.2), max(right.get_ylim()[1], 1))
         right.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    shown = places[:: -(-len(places) // 5)]
+    shown = places[:: math.ceil(len(places) / 5)]
     for axes in panels:
-        axes.set_xticks(shown, [str(checkpoints[n]["step"] if stepped else n + 1) for n in shown])
+        axes.set_xticks(shown, [str(steps[place]) for place in shown])
     _legend(figure, {"minimal paths": (INK, "o"), "gained": (POSITIVE, "s"), "lost": (NEGATIVE, "s")}, "none")
     return figure
 
 
 def _panels(titles: Sequence[str], x: str, y: str, height: float = 1.05, across: int = 2) -> tuple[Canvas, list[Axes]]:
     across = min(across, len(titles))
-    rows = -(-len(titles) // across)
-    figure = Canvas(figsize=(WIDTH, rows * height + 0.5), dpi=200, layout="constrained", facecolor="white")
+    rows = math.ceil(len(titles) / across)
+    figure = blank(rows * height + 0.5)
     panels = [figure.add_subplot(rows, across, number + 1) for number in range(len(titles))]
     for number, (axes, title) in enumerate(zip(panels, titles, strict=True)):
         axes.set_title(shorten(title, 2.8 / across), fontsize=NORMAL, color=INK, pad=2, **PLAIN)
-        axes.set_xlabel(x if number >= len(titles) - across else "", fontsize=NORMAL, color=INK)
-        axes.set_ylabel("" if number % across else y, fontsize=NORMAL, color=INK)
+        if number >= len(titles) - across:
+            axes.set_xlabel(x, fontsize=NORMAL, color=INK)
+        if number % across == 0:
+            axes.set_ylabel(y, fontsize=NORMAL, color=INK)
         axes.spines[:].set_color(PALE)
         axes.tick_params(which="both", labelsize=SMALL, length=2, width=0.5, pad=1.5, color=MUTED, labelcolor=INK)
     return figure, panels
 
 
 def _legend(figure: Canvas, styles: Mapping[str, tuple[str, str]], line: str = "solid") -> None:
-    handles = {name: Line2D([], [], color=c, marker=m, ms=3, lw=0.8, ls=line) for name, (c, m) in styles.items()}
-    add_legend(figure, [(handle, name) for name, handle in handles.items()], 2 if len(styles) != 3 else 3)
+    entries = [
+        (Line2D([], [], color=colour, marker=marker, ms=3, lw=0.8, ls=line), name)
+        for name, (colour, marker) in styles.items()
+    ]
+    columns = 3 if len(styles) == 3 else 2
+    add_legend(figure, entries, columns)

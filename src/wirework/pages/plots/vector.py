@@ -1,12 +1,12 @@
 """Figures of a function vector."""
 
 import numpy as np
-from matplotlib.colors import CenteredNorm, LinearSegmentedColormap
+from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
-from wirework.pages.plots.canvas import Canvas, add_legend, add_scale, column
+from wirework.pages.plots.canvas import SIGNED, Canvas, add_legend, add_scale, column
 from wirework.vectors.vector import Vector
 
 
@@ -32,8 +32,7 @@ def plot_layers(vector: Vector) -> Canvas:
 def plot_gains(vector: Vector) -> Canvas:
     layers, heads = vector.gains.shape
     figure, axes = column(float(np.clip(0.9 + 0.14 * layers, 1.6, 3.4)), "head", "layer")
-    colours = LinearSegmentedColormap.from_list("signed", [NEGATIVE, "#f7f7f7", POSITIVE], N=255)
-    mesh = axes.pcolormesh(range(heads), range(layers), vector.gains, cmap=colours, norm=CenteredNorm())
+    mesh = axes.pcolormesh(range(heads), range(layers), vector.gains, cmap=SIGNED, norm=CenteredNorm())
     for layer, head in np.ndindex(layers, heads):
         if f"a{layer}.h{head}" in vector.heads:
             axes.add_artist(Rectangle((head - 0.5, layer - 0.5), 1, 1, fill=False, ec=INK, lw=0.7))

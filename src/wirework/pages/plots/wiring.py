@@ -11,19 +11,21 @@ from matplotlib.path import Path
 
 from wirework.circuit.circuit import Scores
 from wirework.circuit.graph import Graph, Indices
-from wirework.pages.groups import Group, Labels, first_groups, read_groups
+from wirework.pages.groups import HeadGroup, Labels, first_groups, read_groups
 from wirework.pages.layout import place
 from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
 from wirework.pages.plots.canvas import NORMAL, PLAIN, SMALL, Canvas, add_legend, column
 from wirework.pages.view import View
 
 COLUMNS = 7
-DASHES: tuple[Any, ...] = ((0, (3, 1.2)), (0, (1, 1)), "solid", "solid")  # by role
-PORTS = (-0.22, 0, 0.22, 0)  # where each role enters its node, in columns from the middle
+PORT_NAMES = ("query", "key", "value, MLP or logits")
+DASHES: tuple[Any, ...] = ((0, (3, 1.2)), (0, (1, 1)), "solid", "solid")  # by port
+PORT_OFFSETS = (-0.22, 0, 0.22, 0)  # where each port enters its node, in columns from the middle
 
 
 def plot_wiring(view: View, labels: Labels, limit: int) -> Canvas:
-    graph, edges = view.circuit.graph, view.strongest(limit)
+    graph = view.circuit.graph
+    edges = view.strongest(limit)
     groups = read_groups(labels, graph)
     if not len(edges):
         figure, axes = column(1, "", "")
@@ -41,7 +43,8 @@ def plot_wiring(view: View, labels: Labels, limit: int) -> Canvas:
 
     caption = f"{len(edges):,} strongest of {len(view.circuit):,} edges; wider is stronger"
     pitch = float(np.clip(4.2 / len(used), 0.17, 0.42))  # inches per row
-    figure, axes = column(pitch * len(used) + 0.3 + 0.125 * (max(5, len(shown)) if shown else 3), caption, "layer")
+    legend_rows = max(5, len(shown)) if shown else 3
+    figure, axes = column(pitch * len(used) + 0.3 + 0.125 * legend_rows, caption, "layer")
     axes.set(xlim=(0, COLUMNS), ylim=(-0.5, len(used) - 0.5), xticks=[])
     _mark_layers(axes, graph, nodes, y)
     _draw_edges(axes, view, edges, x, y, inset=0.055 / pitch)
@@ -57,19 +60,27 @@ def plot_wiring(view: View, labels: Labels, limit: int) -> Canvas:
     return figure
 
 
-def _add_key(figure: Canvas, view: View, groups: list[Group]) -> None:
-    """Lines fill the first column, and groups the second; without groups, signs and roles have one each."""
-    signs = [(POSITIVE, DASHES[-1], view.positive), (NEGATIVE, DASHES[-1], view.negative)]
-    roles = [(MUTED, DASHES[n], name) for n, name in enumerate(["query", "key", "value, MLP or logits"])]
-    if not any(view.circuit.graph.receiver_ports):
-        roles = []
-    lines: list[tuple[Artist, str]] = [
-        (Line2D([], [], color=colour, linestyle=dashes, linewidth=1.2), name) for colour, dashes, name in roles + signs
-    ]
-    fills = [(Patch(fc=group.colour, ec=MUTED, lw=0.4), group.name) for group in groups]
-    left, right = (lines, fills) if fills else (lines[: len(roles) or 1], lines[len(roles) or 1 :])
-    gaps = [(Line2D([], [], linestyle="none"), "")] * abs(len(left) - len(right))
-    add_legend(figure, [*left, *gaps, *right] if len(left) < len(right) else [*left, *right, *gaps], columns=2)
+def _add_key(figure: Canvas, view: View, groups: list[HeadGroup]) -> None:
+    """Add the legend. Lines fill its first column and groups its second, or else ports and signs have one each."""
+
+    def line(name: str, colour: str, dashes: Any = "solid") -> tuple[Artist, str]:
+        return Line2D([], [], color=colour, linestyle=dashes, linewidth=1.2), name
+
+    signs = [line(view.positive, POSITIVE), line(view.negative, NEGATIVE)]
+    ports = []
+    if any(view.circuit.graph.receiver_ports):
+        ports = [line(name, MUTED, dashes) for name, dashes in zip(PORT_NAMES, DASHES, strict=False)]
+    right: list[tuple[Artist, str]]
+    if groups:
+        left = ports + signs
+        right = [(Patch(fc=group.colour, ec=MUTED, lw=0.4), group.name) for group in groups]
+    elif ports:
+        left, right = ports, signs
+    else:
+        left, right = signs[:1], signs[1:]
+    shorter = min(left, right, key=len)
+    shorter += [(Line2D([], [], linestyle="none"), "")] * abs(len(left) - len(right))
+    add_legend(figure, left + right, columns=2)
 
 
 def _mark_layers(axes: Axes, graph: Graph, nodes: Indices, y: Indices) -> None:
@@ -85,16 +96,18 @@ def _mark_layers(axes: Axes, graph: Graph, nodes: Indices, y: Indices) -> None:
 def _draw_edges(axes: Axes, view: View, edges: Indices, x: Scores, y: Indices, inset: float) -> None:
     scores = view.circuit.scores[edges]
     strengths = np.sqrt(np.abs(scores) / (np.abs(scores).max() or 1))
-    drawn = list(zip(view.ends(edges), view.roles(edges), scores, strengths, strict=True))
-    for (start, end), role, score, strength in reversed(drawn):  # the strongest end on top
-        x0, y0, x1, y1 = x[start], y[start] + inset, x[end] + PORTS[role], y[end] - inset
+    drawn = list(zip(view.ends(edges), view.ports(edges), scores, strengths, strict=True))
+    for (start, end), port, score, strength in reversed(drawn):  # the strongest end on top
+        x0, y0 = x[start], y[start] + inset
+        x1, y1 = x[end] + PORT_OFFSETS[port], y[end] - inset
         bend = min((y1 - y0) / 2, 0.9)
         points = [(x0, y0), (x0, y0 + bend), (x1, y1 - bend), (x1, y1)]
+        colour = NEGATIVE if score < 0 else POSITIVE
         curve = PathPatch(
             Path(points, [Path.MOVETO, *[Path.CURVE4] * 3]),
             fill=False,
-            color=NEGATIVE if score < 0 else POSITIVE,
-            linestyle=DASHES[role],
+            color=colour,
+            linestyle=DASHES[port],
             linewidth=0.25 + 1.9 * strength**1.5,
             alpha=0.5 + 0.45 * float(strength),
         )

@@ -9,15 +9,17 @@ function drawHeads(canvas, data, totals, chosen) {
   const peak = Math.max(...totals.map(Math.abs));
   const bottom = layers * down;
 
-  const cells = totals.map((total, index) => {
-    const node = index + 1; // the input is node 0
+  // A node sits in the column that the graph gives it. A mixer spans the columns of the heads that it stands in for.
+  const inLayers = [...data.nodes.keys()].filter((node) => data.layers[node] >= 0 && data.layers[node] < layers);
+  const cells = inLayers.map((node) => {
+    const total = totals[data.layers[node] * columns + data.columns[node]];
     const share = 100 * Math.sqrt(Math.abs(total) / (peak || 1));
     const names = [data.nodes[node], ...groupsOf(data, node).map((group) => group.name)];
     return svg("rect", {
       class: node === chosen ? "cell chosen" : "cell",
-      x: x(index % columns),
+      x: x(data.columns[node]),
       y: y(data.layers[node]),
-      width: across - 1,
+      width: (data.roles[node] === "mixer" ? heads : 1) * across - 1,
       height: down - 1,
       fill: `color-mix(in srgb, ${data.colours[signOf(total)]} ${share.toFixed(1)}%, #f4f5f7)`,
       "data-node": node,

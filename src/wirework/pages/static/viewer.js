@@ -1,13 +1,13 @@
 // The viewer's state and controls: which circuit, how many edges, and the node or search in focus.
-const ROLES = ["q", "k", "v", ""];
+const PORTS = ["q", "k", "v", ""];
 const STOPS = [1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80, 100, 150, 200, 300, 500, 750, 1000, 1500, 2000];
 const LISTED = 12;
 
 function edgesOf(data, view) {
   return view.scores.map((score, rank) => {
-    const [sender, target, role] = [view.senders[rank], view.targets[rank], ROLES[view.roles[rank]]];
-    const name = `${data.nodes[sender]}->${data.nodes[target]}${role && `<${role}>`}`;
-    return { rank, sender, target, role, score, name };
+    const [sender, target, port] = [view.senders[rank], view.targets[rank], PORTS[view.ports[rank]]];
+    const name = `${data.nodes[sender]}->${data.nodes[target]}${port && `<${port}>`}`;
+    return { rank, sender, target, port, score, name };
   });
 }
 
@@ -26,7 +26,7 @@ function listEdges(data, title, edges, limit, drawn) {
   const link = (node) => html("button", { type: "button", "data-node": node }, data.nodes[node]);
   const rows = edges.slice(0, limit).map((edge) =>
     html("tr", drawn.has(edge) ? {} : { class: "undrawn", title: "Not drawn at this number of edges" },
-      html("td", {}, link(edge.sender), " \u2192 ", link(edge.target), edge.role && `<${edge.role}>`),
+      html("td", {}, link(edge.sender), " \u2192 ", link(edge.target), edge.port && `<${edge.port}>`),
       html("td", { class: signOf(edge.score) }, signed(edge.score))));
   const count = edges.length > limit ? `${limit} of ${whole(edges.length)}` : edges.length || "none";
   return [html("h4", {}, title, html("span", {}, String(count))), html("table", {}, ...rows)];

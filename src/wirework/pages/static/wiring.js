@@ -1,5 +1,5 @@
 // The circuit by layer. Columns come with the data; here the rows in use are closed up and drawn.
-const PORTS = { q: -14, k: 0, v: 14, "": 0 };
+const PORT_OFFSETS = { q: -14, k: 0, v: 14, "": 0 };
 const NODE = { width: 54, height: 20 };
 const GUTTER = 30;
 
@@ -30,12 +30,12 @@ function drawWiring(canvas, data, edges, lit, chosen) {
   const faded = (edge) => lit !== null && !lit.has(edge);
   const curves = [...edges].reverse().sort((a, b) => faded(b) - faded(a)).map((edge) => {
     const [x0, y0] = [x(edge.sender), y(edge.sender) - NODE.height / 2];
-    const [x1, y1] = [x(edge.target) + PORTS[edge.role], y(edge.target) + NODE.height / 2];
+    const [x1, y1] = [x(edge.target) + PORT_OFFSETS[edge.port], y(edge.target) + NODE.height / 2];
     const bend = Math.min((y0 - y1) / 2, pitch);
     const strength = Math.sqrt(Math.abs(edge.score) / peak);
     const opacity = faded(edge) ? 0.07 : Math.min(0.95, (lit ? 0.6 : 0.15) + 1.3 * strength);
     return svg("path", {
-      class: `edge ${signOf(edge.score)} ${edge.role} ${faded(edge) ? "faded" : ""}`,
+      class: `edge ${signOf(edge.score)} ${edge.port} ${faded(edge) ? "faded" : ""}`,
       d: `M${x0} ${y0}C${x0} ${y0 - bend} ${x1} ${y1 + bend} ${x1} ${y1}`,
       "stroke-width": 0.6 + 4.6 * strength ** 1.5,
       "stroke-opacity": opacity,
@@ -48,7 +48,7 @@ function drawWiring(canvas, data, edges, lit, chosen) {
     const box = svg("rect", { x: -NODE.width / 2, y: -NODE.height / 2, ...NODE, rx: 6 });
     if (groups.length) box.style.fill = groups[0].colour;
     return svg("g", {
-      class: `node ${name.startsWith("a") ? "head" : ""} ${near.has(node) ? "" : "faded"}`,
+      class: `node ${data.roles[node] === "head" ? "head" : ""} ${near.has(node) ? "" : "faded"}`,
       transform: `translate(${x(node)} ${y(node)})`,
       tabindex: 0,
       role: "button",

@@ -1,0 +1,79 @@
+"""Read a saved model's config and weights through `transformers`, and refuse what would load only in part."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from wirework.errors import InputError
+from wirework.model.configs import caps_attention
+from wirework.model.saved import ADAPTER, Saved, explained
+from wirework.runtime.devices import choose_device
+
+_LAYER_WEIGHT = re.compile(r"\.\d+\..*(weight$|lora_)")
+
+
+def stated_config(saved: Saved) -> dict[str, Any]:
+    """Return the fields of a model's config.json, or refuse what is not an unquantised model."""
+    if Path(saved.name).is_file():
+        raise InputError(f"{saved.name} is a file. Give a folder that save_pretrained wrote, or a hub name.")
+    with explained(saved.name):
+        stated, _ = transformers.PretrainedConfig.get_config_dict(saved.location(weights=False))
+    if not stated:
+        raise InputError(f"{saved.name} is not a model: it has no config.json, and no {ADAPTER}.")
+    if stated.get("quantization_config"):
+        raise InputError(f"{saved.name} is quantised, which wirework cannot read exactly. It needs the full weights.")
+    return stated
+
+
+def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dtype) -> Any:
+    """Return the `transformers` model, without any adapter that lies beside its weights."""
+    place = None if device == "spread" else choose_device(device)
+    with explained(saved.name), _without_adapter(saved) as location:
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            location,
+            config=config,
+            dtype=dtype,
+            device_map="auto" if place is None else None,
+            attn_implementation="eager" if caps_attention(config) else None,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    module, loading_info = loaded
+    _require_all_loaded(saved.name, loading_info)
+    return module if place is None else module.to(place)
+
+
+@contextmanager
+def _without_adapter(saved: Saved) -> Iterator[str]:
+    """Yield a location that shows no adapter, since `transformers` would put on any that it sees."""
+    if saved.adapter_folder is None:
+        yield saved.location()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for file in saved.adapter_folder.iterdir():
+            if file.name != ADAPTER:
+                Path(folder, file.name).symlink_to(file.resolve())
+        yield folder
+
+
+def _require_all_loaded(name: str, loading_info: Mapping[str, Any]) -> None:
+    missing = sorted(loading_info["missing_keys"])
+    unexpected = sorted(loading_info["unexpected_keys"])
+    if missing:
+        message = f"{name} lacks {len(missing)} weights of a language model, such as {missing[0]}."
+        if unexpected:
+            message += (
+                f" It has {unexpected[0]} instead. If it was saved inside a wrapper, unwrap it and save it again."
+            )
+        raise InputError(message)
+    if unused := [key for key in unexpected if _LAYER_WEIGHT.search(key)]:
+        raise InputError(
+            f"{name} holds {len(unused)} weights that its config.json has no place for, such as {unused[0]}. "
+            "If they are an adapter's, merge it or save it by itself."
+        )
