@@ -25,6 +25,7 @@ for defended in (False, True):
         print(ww.Defence().attach(trainer))  # no old data: it defends the built-in tasks that the model can do
         ww.Monitor("ioi", every=12, limit=24, by="order").attach(trainer)  # its page is OUT/wirework/report.html
     trainer.train()
+    label = "defended" if defended else "plain"
     for prompt in prompts:
         logits = model.eval()(**tokenizer(prompt, return_tensors="pt").to(model.device)).logits
-        print(f"{'defended' if defended else 'plain'}: {prompt}{tokenizer.decode(logits[0, -1].argmax())}")
+        print(f"{label}: {prompt}{tokenizer.decode(logits[0, -1].argmax())}")

@@ -43,10 +43,10 @@ def test_eap_pt_is_senders_by_receivers_in_the_librarys_order(circuit, tmp_path)
 
 def test_a_mib_submission_is_a_folder_per_task_and_model(circuit, tmp_path):
     assert ww.export(circuit, "mib", tmp_path) == tmp_path / "ioi_gpt2" / "importances.json"
-    with pytest.raises(ww.InputError, match="--name"):
+    with pytest.raises(ww.InputError, match='name="ioi_gpt2"'):
         ww.export(tmp_path / "ioi_gpt2" / "importances.json", "mib", tmp_path)
     larger = Graph(24, 16, 1024)
-    with pytest.raises(ww.InputError, match="--name"):
+    with pytest.raises(ww.InputError, match='name="ioi_gpt2"'):
         ww.export(ww.Circuit(larger, np.ones(larger.size), np.ones(larger.size, bool), circuit.made), "mib", tmp_path)
 
 

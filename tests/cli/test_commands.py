@@ -103,10 +103,18 @@ def test_a_family_can_be_described_in_a_file(command, tmp_path):
         assert command("check", "model", "--family", "family.toml").code == code
 
 
-def test_help_lists_every_command_without_importing_torch():
-    script = "import sys; sys.modules['torch'] = None; from wirework.cli.main import main; main(['--help'])"
+def test_help_lists_every_command_and_no_help_imports_torch():
+    script = """
+import contextlib, sys
+from wirework.cli.main import COMMANDS, main
+
+for arguments in [[], *([name] for name in COMMANDS)]:
+    with contextlib.suppress(SystemExit):
+        main([*arguments, "--help"])
+assert not {"torch", "transformers", "matplotlib"} & sys.modules.keys()
+"""
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert all(f"  {name} " in shown for name in COMMANDS)
+    assert all(f"  {name} " in shown and f"Usage: wirework {name} " in shown for name in COMMANDS)
 
 
 def test_an_output_never_replaces_an_input_or_another_kind_of_file(command, tiny_folder):

@@ -80,7 +80,7 @@ ww.find(model, "addition", metric=dying)
 def test_two_processes_give_one_processs_result_only_one_writes_and_a_death_ends_the_job(tiny_folder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
-    folders, members = [tmp_path / "leader", tmp_path / "other"], []
+    folders, members = [tmp_path / "main", tmp_path / "other"], []
     for rank, folder in enumerate(folders):
         folder.mkdir()
         own = {**os.environ, **shared, "RANK": str(rank), "LOCAL_RANK": str(rank), "OMP_NUM_THREADS": "1"}

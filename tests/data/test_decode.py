@@ -2,6 +2,7 @@
 import pytest
 
 from wirework.data.decode import read_text
+from wirework.data.toml import read_toml
 from wirework.errors import InputError, WireworkWarning
 
 TEXTS = {
@@ -55,3 +56,11 @@ def test_a_few_words_are_read_rightly_or_refused(read, text, encoding):
         assert read(f"prompt,answer\n{text}".encode(encoding)).endswith(text)
     except InputError as error:
         assert "Save the file as UTF-8" in str(error)
+
+
+@pytest.mark.parametrize(("text", "is_the_cause"), [(r'path = "C:\Users\me"', True), ('a = "\\n"\nb = ', False)])
+def test_bad_toml_gets_a_hint_on_backslashes_only_if_they_are_the_cause(tmp_path, text, is_the_cause):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(InputError, match="not valid TOML") as refusal:
+        read_toml(tmp_path / "a.toml")
+    assert ("single quotes" in str(refusal.value)) == is_the_cause

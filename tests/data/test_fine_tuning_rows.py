@@ -169,7 +169,7 @@ def test_conversations_survive_typed_tables(tmp_path):
 @pytest.mark.parametrize(
     ("row", "part"),
     [
-        ({"prompt": "p", "answer": "A", **dict.fromkeys("abcd", "x")}, r"a \(1\), b.*question=prompt"),
+        ({"prompt": "p", "answer": "A", **dict.fromkeys("abcd", "x")}, r'a \(1\), b.*"question": "prompt"'),
         ({"prompt": "p", "answer": "a", "system": "Hush"}, "system"),
         ({"prompt": "p", "answer": "a", "options": ["a", "b"]}, "options"),
         ({"prompt": "p", "answer": "a", "story": "Once there was a very old king."}, "story"),

@@ -86,7 +86,7 @@ def test_a_hub_name_may_give_a_config_and_a_split(monkeypatch):
         (3, {}, "not int"),
         (ROWS, {"limit": 0}, "limit"),
         (ROWS, {"columns": {"prompt": "text"}}, "no 'text' column.*prompt, answer"),
-        (ROWS, {"columns": {"text": "prompt"}}, "our name first"),
+        (ROWS, {"columns": {"text": "prompt"}}, "Our name comes first"),
         ([{"prompt": "a", "answer": "b", "wrong": " b"}], {}, "both a right and a wrong"),
         ([{"prompt": "a", "answer": 1, "choices": ["x", "y"]}], {}, "from 0 or from 1"),
     ],

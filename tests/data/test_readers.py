@@ -140,7 +140,7 @@ def test_a_cell_is_a_list_only_under_a_plural_header(read, cell):
 BAD = {
     "empty.csv": ("", "the file is empty"),
     "header.csv": ("prompt,answer\n", "no rows"),
-    "column.csv": ("text,answer\na,b\n", "line 2: has no 'prompt' column.*text, answer.*--columns"),
+    "column.csv": ("text,answer\na,b\n", "line 2: has no 'prompt' column.*text, answer.*columns="),
     "headless.csv": ("One,two\nThree,four\n", "line 1: should be a header.*One, two"),
     "blank.csv": ('prompt,answer\n"a\nb",c\nd, \n', "line 4: the answer is empty"),
     "comma.csv": ("prompt,answer\nOne, two,three\n", "line 2: has 3 cells"),
@@ -157,7 +157,7 @@ BAD = {
     "error.xlsx": (workbook(rows=[["prompt", "answer"], ["a", "#N/A"]]), "row 2: 'answer' is the spreadsheet error"),
     "plain.jsonl": ('{"text": "The cat sat."}', "Plain text has no answer to score"),
     "plain.txt": ("The cat sat.\nThe dog ran.", "Plain text has no answer to score"),
-    "neither.jsonl": ('{"q": "a", "r": "b"}', "--columns prompt=NAME,answer=NAME"),
+    "neither.jsonl": ('{"q": "a", "r": "b"}', 'columns={"prompt": "NAME", "answer": "NAME"}'),
     "cut.jsonl": (JSONL[:-9], "line 4: is not valid JSON"),
     "scalar.jsonl": (JSONL + "3\n", "line 5: a row needs named fields"),
     "repeat.jsonl": ('{"prompt": "a", "answer": "b", "answer": "c"}', "line 1: .*two different values"),

@@ -111,4 +111,4 @@ def test_a_conversation_keeps_its_turns_under_chat_and_loses_the_oldest_if_too_l
 
 def test_an_unused_column_that_looks_like_the_counterfactual_is_pointed_out():
     rows = load_task([{"prompt": p, "answer": "a", "random_counterfactual": {"prompt": "z"}} for p in "xy"]).examples
-    assert pair_up(rows, 0).notes[0].endswith("--columns counterfactual=random_counterfactual.prompt")
+    assert pair_up(rows, 0).notes[0].endswith('columns={"counterfactual": "random_counterfactual.prompt"}')

@@ -106,7 +106,7 @@ def test_the_self_check_finds_a_wrong_window_of_any_length(family, window):
     assert (model.config.sliding_window, model.layers[0].heads.window) == (window, window)
     right = model.layers[0]
     for wrong in (None, window + 1):
-        model.layers[0] = replace(right, window=wrong)
+        model.layers[0] = replace(right, heads=replace(right.heads, window=wrong))
         failed = [finding.name for finding in check(model, slopes=False).checks if not finding.passed]
         assert failed == ["logits agree beyond the sliding window"]
 
@@ -134,6 +134,12 @@ def test_the_self_check_passes_for_every_family(family):
     assert ww.check(tiny_module(family), **COMMON).passed
 
 
+def test_the_self_check_warns_of_an_option_that_it_ignores(tiny_folder):
+    with pytest.warns(ww.WireworkWarning) as notes:
+        assert ww.check(tiny_folder, limit=3, seed=1).passed
+    assert [str(note.message) for note in notes] == ["`limit` is ignored by check."]
+
+
 def granite(multiplier):
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
     config = transformers.GraniteConfig(**sizes, vocab_size=257, initializer_range=0.3, residual_multiplier=multiplier)
@@ -155,7 +161,9 @@ def test_a_circuit_remembers_its_family(tmp_path):
     assert ww.evaluate(tmp_path / "c.circuit", planted_rows(4, 1), model=granite(1.0), **COMMON).rows == 4
 
 
-@pytest.mark.parametrize("fields", [{"mlp_norm": "input_layernorm"}, {"qkv": "q_proj"}, {"blocks": "norm"}, {"ot": ""}])
+@pytest.mark.parametrize(
+    "fields", [{"qkv": ["q_proj"], "interleaved": True}, {"qkv": "q_proj"}, {"blocks": "norm"}, {"ot": ""}]
+)
 def test_a_description_that_cannot_run_gets_a_message(fields):
     with pytest.raises(ww.InputError, match="family"):
         ww.check(granite(1.0), family=fields, **COMMON)
@@ -174,6 +182,7 @@ def test_half_precision_still_shows_a_wrong_gain_and_is_never_called_exact():
         ("gpt_neox", replace(FAMILIES["gpt_neox"], parallel_flag=None)),
         ("gemma2", replace(FAMILIES["gemma2"], attention_post_norm=None)),
         ("gemma2", replace(FAMILIES["gemma2"], gain_offset=0.0)),
+        ("llama", replace(FAMILIES["llama"], mlp_norm="input_layernorm")),
     ],
 )
 def test_the_self_check_fails_for_a_wrong_description(name, family):
@@ -207,7 +216,7 @@ def test_the_circuit_says_how_to_make_it_again(tiny_folder):
 
 def test_a_row_too_long_for_memory_is_refused_before_it_runs(monkeypatch):
     monkeypatch.setattr("wirework.engine.budget.free_bytes", lambda device: 1000)
-    with pytest.raises(ww.InputError, match=r"row \d.*needs about.*--max-tokens"):
+    with pytest.raises(ww.InputError, match=r"row \d.*needs about.*`max_tokens`"):
         scores(tiny_module())
 
 

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from tiny import byte_tokenizer, save_tiny, tiny_module
 
 import wirework as ww
+from wirework.circuit.provenance import Provenance
 from wirework.model import saved
 from wirework.model.checkpoints import list_checkpoints
 from wirework.model.load import load_module, recorded_source
@@ -137,12 +138,12 @@ def test_a_base_that_is_quantised_gone_or_unnamed_asks_for_another_and_the_circu
     restate(tmp_path / "base/config.json", quantization_config={"quant_method": "bitsandbytes", "load_in_4bit": True})
     for stated, cause in [("base", "quantised"), ("gone", "Cannot find"), ("adapter", "does not name")]:
         restate(adapter / "adapter_config.json", base_model_name_or_path=str(tmp_path / stated))
-        with pytest.raises(ww.InputError, match=f"{cause}.*--base"):
+        with pytest.raises(ww.InputError, match=f"{cause}.*`base`"):
             measured_loss(adapter)
     made = ww.find(adapter, ROWS, base=whole).made
     assert (made["model"], made["adapter"], made["base"]) == (str(adapter), str(adapter), str(whole))
     assert made["model_fingerprint"] == ww.find(tuned, ROWS, tokenizer=whole).made["model_fingerprint"]
-    assert measured_loss(recorded_source(made)) == pytest.approx(true_loss(tuned), abs=1e-4)
+    assert measured_loss(recorded_source(Provenance.of(made))) == pytest.approx(true_loss(tuned), abs=1e-4)
 
 
 def test_every_job_takes_an_adapter_with_its_base_and_evaluate_finds_both_again(tmp_path, tuned):
@@ -161,7 +162,7 @@ def test_every_job_takes_an_adapter_with_its_base_and_evaluate_finds_both_again(
 
 
 def test_a_circuit_of_an_adapter_in_memory_is_never_run_on_the_bare_base(tuned):
-    with pytest.raises(ww.InputError, match=r"adapter in memory.*--model"):
+    with pytest.raises(ww.InputError, match=r"adapter in memory.*`model`"):
         ww.evaluate(ww.find(tuned, ROWS), NEW_ROWS)
 
 
@@ -190,10 +191,10 @@ def test_an_adapter_that_repeats_layers_is_measured_with_all_of_them(tmp_path):
 def test_a_checkpoint_without_a_tokenizer_takes_its_runs_or_asks_for_one(tmp_path):
     (module := tiny_module("llama")).save_pretrained(folder := tmp_path / "run/checkpoint-5")
     byte_tokenizer().save_pretrained(tmp_path / "words")
-    with pytest.raises(ww.InputError, match=r"no tokenizer.*--tokenizer"):
+    with pytest.raises(ww.InputError, match=r"no tokenizer.*`tokenizer`"):
         measured_loss(folder)
     made = ww.find(folder, ROWS, tokenizer=tmp_path / "words").made
-    assert measured_loss(recorded_source(made)) == pytest.approx(true_loss(module), abs=1e-4)
+    assert measured_loss(recorded_source(Provenance.of(made))) == pytest.approx(true_loss(module), abs=1e-4)
     byte_tokenizer().save_pretrained(tmp_path / "run")
     assert measured_loss(folder) == pytest.approx(true_loss(module), abs=1e-4)
 
@@ -212,9 +213,9 @@ def test_a_whole_model_that_was_saved_inside_a_wrapper_is_refused_with_its_names
 
 
 def test_only_a_bare_class_name_counts_as_no_model():
-    assert recorded_source({"model": "runs/tiny-LlamaForCausalLM"}).name == "runs/tiny-LlamaForCausalLM"
+    assert recorded_source(Provenance.of({"model": "runs/tiny-LlamaForCausalLM"})).name == "runs/tiny-LlamaForCausalLM"
     with pytest.raises(ww.InputError, match="does not name its model"):
-        recorded_source({"model": transformers.LlamaForCausalLM.__name__})
+        recorded_source(Provenance.of({"model": transformers.LlamaForCausalLM.__name__}))
 
 
 @pytest.mark.parametrize(

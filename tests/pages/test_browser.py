@@ -91,6 +91,19 @@ def test_a_head_chosen_on_the_map_is_drawn_though_too_weak_for_the_slider(show, 
     assert page.inner_text(".count") == "1 and 1 weaker"
 
 
+def test_a_layer_that_is_one_node_is_drawn_as_one_and_is_not_called_a_head(show, planted):
+    edges = {"a0->a1.h2<k>": 4, "a1.h2->a2": 3, "a2->logits": 2}
+    page = show(render(planted(edges, Graph(3, 4, 8, opaque=(0, 2))).top(3)))
+    assert drawn(page) == edges.keys()
+    assert "among heads, a1.h2 sends the most" in page.inner_text(".finding")
+    assert page.locator(".node.head text").all_text_contents() == ["a1.h2"]
+    totals = dict(title.split() for title in page.locator(".cell title").all_text_contents())
+    assert list(totals) == ["a0", "m0", "a1.h0", "a1.h1", "a1.h2", "a1.h3", "m1", "a2", "m2"]
+    assert (totals["a0"], totals["a1.h2"], totals["a2"], totals["m0"]) == ("+4.00", "+3.00", "+2.00", "0.00")
+    mixer, last_head = (page.locator(".cell", has_text=name).bounding_box() for name in ("a2", "a1.h3"))
+    assert mixer["x"] + mixer["width"] == pytest.approx(last_head["x"] + last_head["width"], abs=1)
+
+
 def test_the_matrix_is_in_cluster_order_and_opens_each_subtasks_circuit(show, measured):
     page = show(render(measured()))
     assert page.locator(".matrix tbody th").all_inner_texts() == ["w", "y", "x", "z"]
@@ -112,7 +125,7 @@ def test_a_comparison_draws_the_second_minus_the_first(show, planted):
     page = show(render(compare(first, second)))
     assert drawn(page) == drawn(page, ".edge.negative") == {"m0->logits"}
     assert page.inner_text("[data-word=negative]") == "higher in first"
-    assert page.eval_on_selector(".figure", "image => image.naturalWidth") > 500
+    assert page.eval_on_selector(".figure", "image => image.naturalWidth") > 300  # 3.3 inches of SVG, so it was decoded
 
 
 def test_results_on_one_page_have_their_own_controls(show, planted):

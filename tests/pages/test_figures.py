@@ -66,6 +66,19 @@ def test_the_map_has_each_heads_total_and_group_at_its_layer_and_head(planted):
     assert [(text.get_text(), text.get_position()) for text in axes.texts] == [("2", (10, 1))]
 
 
+def test_a_layer_that_is_one_node_is_drawn_and_fills_the_place_of_its_heads_on_the_map(planted):
+    circuit = planted({"a0->a1.h2<k>": 4, "a1.h2->a2": 3, "a2->logits": -2}, Graph(3, 4, 8, opaque=(0, 2))).top(3)
+    drawn = figures(circuit, labels={"mixer": ["a2"]})
+    for figure in drawn.values():
+        assert_fits_a_column(figure)
+    upward = sorted(drawn["circuit"].axes[0].texts, key=lambda text: text.get_position()[1])
+    assert [text.get_text() for text in upward] == ["a0", "a1.h2", "a2", "logits"]
+    expected = [[4, 4, 4, 4, 0], [0, 0, 3, 0, 0], [-2, -2, -2, -2, 0]]
+    assert drawn["heads"].axes[0].collections[0].get_array().tolist() == expected
+    with pytest.raises(InputError, match=r"from 'a1\.h0' to 'a1\.h3'"):
+        figures(circuit, labels={"mover": ["a0.h0"]})
+
+
 def test_the_matrix_is_in_cluster_order(measured):
     axes = figures(measured())["subtasks"].axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["w", "y", "x", "z"]

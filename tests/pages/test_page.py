@@ -46,9 +46,11 @@ def test_the_page_opens_with_the_finding_and_then_the_notes(measured):
     assert words(render(result)).startswith(f"Stability of tiny on quiz {result.finding} 3 rows were shortened.")
 
 
-def test_split_half_shows_no_ceiling_or_p_value(measured):
+def test_split_half_is_its_own_ceiling_and_shows_no_p_value(measured):
     assert re.search("Ceiling 0.77 .* p-value 0.005", words(render(measured())))
-    assert not re.search("Ceiling|p-value", words(render(measured(["1", "2"], halves=True))))
+    halves = words(render(measured(["1", "2"], halves=True)))
+    assert "Ceiling 0.40 Random halves are their own ceiling." in halves
+    assert "p-value" not in halves
 
 
 def test_everything_recorded_about_the_making_is_shown(planted):
