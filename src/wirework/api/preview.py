@@ -175,11 +175,11 @@ def _example_lines(example: Mapping[str, Any]) -> list[str]:
         shown["shared"] = _joined(example["shared"])
     shown["prompt"], shown["counterfactual"] = _lined_up(example["prompt"], example["counterfactual"])
     for name in ("answers", "wrong"):
-        answers = [_joined(answer) for answer in example[name][:MOST_ANSWERS]]
-        if len(example[name]) > MOST_ANSWERS:
-            answers.append("...")
+        answers = example[name]
         if answers:
-            shown[name] = "  or  ".join(answers)
+            shown[name] = "  or  ".join(map(_joined, answers[:MOST_ANSWERS]))
+        if len(answers) > MOST_ANSWERS:
+            shown[name] += "  or ..."
     return [example["where"], *(f"  {name:<15}{text}" for name, text in shown.items())]
 
 
