@@ -1,4 +1,4 @@
-"""How plain EAP fares beside two-step EAP-IG as a model grows sure. It prints the tables of docs/numbers.md.
+"""How plain EAP fares beside two-step EAP-IG as a model grows sure. It prints the tables of docs/results/scores.md.
 
 python benchmarks/saturation.py trained [SEED ...]
 python benchmarks/saturation.py pretrained [MODEL [TASK ...]]

@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md.
+"""Print the tables of docs/results/speed.md.
 
 Name parts to run only those: floor, peer, rows, processes, large, tables, half.
 """

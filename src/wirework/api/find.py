@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
-from wirework.api.output_file import OutputFile
 from wirework.circuit.circuit import Circuit
 from wirework.data.load import Data
 from wirework.discovery.held_out import is_built_in
@@ -19,6 +18,7 @@ from wirework.inputs.options import Options, warn_of_ignored
 from wirework.inputs.probe import Probe, prepare
 from wirework.model.anatomy import HookedModel
 from wirework.model.load import Source
+from wirework.runtime.output_file import OutputFile
 from wirework.runtime.resume import NOWHERE, Resume
 
 

@@ -2,7 +2,6 @@
 
 from typing import Unpack
 
-from wirework.api.output_file import OutputFile
 from wirework.api.stored import graph_for
 from wirework.data.load import Data
 from wirework.data.tokens import Encoder
@@ -10,6 +9,7 @@ from wirework.errors import InputError, choose, option, warn
 from wirework.inputs.declared import CommonOptions, PathLike
 from wirework.inputs.options import Options
 from wirework.model.load import Source, name_of, origin_of
+from wirework.runtime.output_file import OutputFile
 from wirework.vectors.extract import HEADS, require_heads
 from wirework.vectors.measure import VectorRows, measure_vector
 from wirework.vectors.prompts import PROMPTS, SHOTS

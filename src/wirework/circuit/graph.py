@@ -153,7 +153,8 @@ class Graph:
 
     def fits(self, edges: int) -> bool:
         """Whether a graph from a file's header has this many edges. It is bounded before its table is built."""
-        bounded = self.kind in KINDS and min(self.layers, self.heads) > 0 and self.layers * self.heads < edges
+        all_heads = max(self.layers - len(set(self.opaque)), 1) * self.heads
+        bounded = self.kind in KINDS and 0 < self.layers < edges and 0 < all_heads < edges
         return bounded and self.size == edges
 
     def touched(self, kept: Mask) -> Mask:

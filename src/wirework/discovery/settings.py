@@ -3,11 +3,12 @@
 This file imports nothing heavy, so that `wirework --help` is instant.
 """
 
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, TypedDict, get_args
 
 from wirework.inputs.declared import Setting
 
 MethodName = Literal["eap", "eap-ig", "acdc", "edge-pruning", "discogp", "scrubbing"] | str
+METHOD_NAMES = get_args(get_args(MethodName)[0])
 RankName = Literal["magnitude", "signed"] | str
 
 

@@ -1,11 +1,11 @@
 """The life cycle of a job whose result is one file: check it, resume beside it, save it, and clear the state."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wirework.inputs.declared import PathLike
 from wirework.runtime.process_group import ProcessGroup
 from wirework.runtime.resume import NOWHERE, Resume
 from wirework.store.outputs import require_replaceable
@@ -22,7 +22,7 @@ class OutputFile:
     processes: ProcessGroup
 
     @classmethod
-    def checked(cls, out: PathLike | None, kind: str, processes: ProcessGroup) -> "OutputFile":
+    def checked(cls, out: str | os.PathLike[str] | None, kind: str, processes: ProcessGroup) -> "OutputFile":
         """Refuse a path that cannot be written, or that holds anything but an earlier result of this kind."""
         if out is None:
             return cls(None, processes)
