@@ -21,18 +21,20 @@ from workloads import MODELS, markdown, timed
 
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS
-from wirework.engine.score import Score
+from wirework.engine.score import EAP, Score
 from wirework.inputs.options import Options
 from wirework.inputs.watched_probes import make_probe
 from wirework.model.load import load_model
 from wirework.monitor.correlation import correlate
 from wirework.monitor.events import Rules, events_at
 from wirework.monitor.milestones import Measurement, Milestone
+from wirework.monitor.readings import CircuitReading
 from wirework.monitor.recorder import Recorder
+from wirework.runtime.run_folder import RunFolder
 from wirework.similarity.measure import Recipe, score_blocks, summarise
 from wirework.text import table
 
-RUNS, LOOKS, NOISE = 500, 50, 0.05
+RUNS, MILESTONES, NOISE = 500, 50, 0.05
 WORDS = ["the", "a", "cat", "dog", "ran", "saw", "over", "under", "big", "small", "house", "tree", "river", "and"]
 
 
@@ -40,11 +42,14 @@ def cost(name="gpt2"):
     model, nll, steps = load_model(MODELS.get(name, name)), METRICS["nll"], count()
     probe = make_probe(model.module, "ioi", nll, Options(tokenizer=model.tokenizer))
     score = Score()
-    recipe = score.recipe(nll, probe.settings["by"])
+    recipe = Recipe(nll, probe.settings["by"], score)
     scored = score_blocks(model, probe, recipe)
-    with tempfile.TemporaryDirectory() as folder, Recorder({"ioi": probe}, Path(folder), score=score) as recorder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Recorder({"ioi": probe}, [CircuitReading(score)], RunFolder(Path(folder), "monitor")) as recorder,
+    ):
         jobs = {
-            "attribute": lambda: attribute(model, probe.pairs, nll, steps=score.steps),
+            "attribute": lambda: attribute(model, probe.pairs, nll, steps=score.ig_steps),
             "the monitor's scoring": lambda: score_blocks(model, probe, recipe),
             "its error bars": lambda: summarise(model, probe, recipe, scored, []),
             "a whole milestone, stored": lambda: recorder.measure(model, next(steps)),
@@ -75,28 +80,29 @@ def two_steps(name="gpt2"):
         "prompts and answers of 4 to 10 words": (sentences(32, (4, 10), (4, 10)), "part"),
     }
 
-    def read(probe, *method):
-        recipe = Recipe(nll, probe.settings["by"], *method)
+    def read(probe, score):
+        recipe = Recipe(nll, probe.settings["by"], score)
         summarise(model, probe, recipe, score_blocks(model, probe, recipe), [])
 
     for label, (data, by) in probes.items():
         probe = make_probe(model.module, data, nll, options, by)
-        plain, integrated = timed(partial(read, probe), partial(read, probe, "eap-ig", 2), clock=time.process_time)
+        plain, integrated = timed(partial(read, probe, EAP), partial(read, probe, Score()), clock=time.process_time)
         lines.append([label, f"{plain:.2f}", f"{integrated:.2f}", f"{integrated / plain:.2f}"])
     print(markdown(["32 rows of", "EAP, CPU seconds", "EAP-IG", "Ratio"], lines))
 
 
 def noise(random, rho):
-    values = random.normal(size=2 * LOOKS)
+    values = random.normal(size=2 * MILESTONES)
     for step in range(1, len(values)):
         values[step] += rho * values[step - 1]
-    return values[LOOKS:] * NOISE * (1 - rho**2) ** 0.5
+    return values[MILESTONES:] * NOISE * (1 - rho**2) ** 0.5
 
 
 def fires(values, error):
     milestones = []
     for step, value in enumerate(values):
-        milestones.append(Milestone(step, {"flat": Measurement(value, (0, 1), error, None, None, (0,), (True,), 1)}))
+        flat = Measurement(stability=value, standard_error=error, losses=(0,), right=(True,), likelihood_accuracy=1)
+        milestones.append(Milestone(step, {"flat": flat}))
         milestones[-1] = replace(milestones[-1], events=events_at(milestones, Rules()))
     return any(milestone.events for milestone in milestones)
 
@@ -106,7 +112,7 @@ def alarms():
     for rho in (0, 0.5, 0.9):
         pairs = [(noise(random, rho), noise(random, rho)) for _ in range(RUNS)]
         rates = [np.mean([fires(x, error) for x, _ in pairs]) for error in (NOISE, 0)]
-        rates += [np.mean([correlate(range(LOOKS), x, y).p_value <= 0.05 for x, y in pairs])]
+        rates += [np.mean([correlate(range(MILESTONES), x, y).p_value <= 0.05 for x, y in pairs])]
         rates += [np.mean([stats.pearsonr(x, y).pvalue <= 0.05 for x, y in pairs])]
         rows.append([str(rho), *(f"{rate:.1%}" for rate in rates)])
     print(table(["autocorrelation", "stability alarm", "with no standard error", "our r", "plain r"], rows))

@@ -27,47 +27,46 @@ BASELINE, EVERY, WATCHED = "uniform-interleaved", 10, 32
 
 
 class LeastStable(Uniform):
-    """The rows that `sgr` would keep last."""
+    """Keeps the rows that `sgr` would keep last."""
 
-    def choose(self, model, lesson):
-        return torch.from_numpy(np.argsort(sample_stability(model, lesson.pairs, self.settings.score)))
+    def choose(self, model, task):
+        return torch.from_numpy(np.argsort(sample_stability(model, task.pairs, self.settings.score)))
 
 
 class Guided(Uniform):
     """Every few steps, shares replay between the tasks by `harm`, read on the chunks of a task's last chosen rows."""
 
-    def read(self, model, task):
-        lesson = self.lessons[task]
-        chunks = {lesson.pairs[place].chunk for place in self.state[f"rows/{task}"][-WATCHED // 4 :]}
-        return attribute(
-            model, [pair for pair in lesson.pairs if pair.chunk in chunks], NLL, steps=self.settings.score.steps or 0
-        )
+    def read(self, model, number):
+        pairs = self.tasks[number].pairs
+        chunks = {pairs[place].chunk for place in self.state[f"rows/{number}"][-WATCHED // 4 :]}
+        watched = [pair for pair in pairs if pair.chunk in chunks]
+        return attribute(model, watched, NLL, steps=self.settings.score.ig_steps)
 
-    def remember(self, model, lesson):
-        super().remember(model, lesson)
-        task = len(self.lessons) - 1
-        self.state[f"scores/{task}"] = self.read(model, task).sums[0]
+    def remember(self, model, task):
+        super().remember(model, task)
+        number = len(self.tasks) - 1
+        self.state[f"scores/{number}"] = self.read(model, number).sums[0]
 
     def push(self, model, step, steps, scale=1):
         if step % EVERY == 0:
-            harms = [self.harm(self.read(model, task), task) for task in range(len(self.lessons))]
+            harms = [self.harm(self.read(model, number), number) for number in range(len(self.tasks))]
             self.state["shares"] = torch.tensor(harms) + 0.01
         super().push(model, step, steps, scale)
 
     def batch(self, buffer, number):
         odds = self.state["shares"][buffer[:, 0]].double().numpy()
-        random = np.random.default_rng([self.seed, len(self.lessons), number])
+        random = np.random.default_rng([self.seed, len(self.tasks), number])
         drawn = random.choice(len(buffer), self.settings.replay_batch, replace=False, p=odds / odds.sum())
-        return [self.lessons[task].taught(self.lessons[task].pairs[place]) for task, place in buffer[drawn].tolist()]
+        return [self.tasks[task].taught(self.tasks[task].pairs[place]) for task, place in buffer[drawn].tolist()]
 
 
 class ByRetention(Guided):
-    def harm(self, now, task):
-        return 1 - retention(self.state[f"scores/{task}"].numpy(), now.sums[0].numpy())
+    def harm(self, now, number):
+        return 1 - retention(self.state[f"scores/{number}"].numpy(), now.sums[0].numpy())
 
 
 class ByLoss(Guided):
-    def harm(self, now, task):
+    def harm(self, now, number):
         return now.losses.mean().item()
 
 

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import torch
-from tiny import byte_tokenizer, tiny_module
+import transformers
+from tiny import VOCABULARY, byte_tokenizer, tiny_module
 from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
 
 import wirework as ww
@@ -19,6 +20,15 @@ ROWS = [{"prompt": f"{'ab'[n % 2]}{n} is", "answer": "xyz"[n % 3]} for n in rang
 def model_for(family="gpt2", lora=False):
     dropout = {} if family == "gpt2" else {"attention_dropout": 0.1}  # GPT-2 has its own
     return with_lora(tiny_module(family, **dropout), Lora(dropout=0.1) if lora else None, 0)
+
+
+def unknown_module():
+    """Return a tiny OPT, whose anatomy wirework does not know."""
+    sizes = {"hidden_size": 16, "word_embed_proj_dim": 16, "ffn_dim": 24, "num_hidden_layers": 2}
+    config = transformers.OPTConfig(vocab_size=VOCABULARY, num_attention_heads=4, init_std=0.2, dropout=0.0, **sizes)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return transformers.OPTForCausalLM(config).eval()
 
 
 def trainer_for(module, folder, **settings):
@@ -61,7 +71,7 @@ def shared(folder):
         return torch.nn.functional.cross_entropy(logits, answer)
 
     monitor = ww.Monitor(ROWS, every=2, metric=loss, share=1).attach(trainer)
-    monitor._pace.share = 1e9  # the processes must agree on the time, and skip nothing
+    monitor._schedule.share = 1e9  # the processes must agree on the time, and skip nothing
     trainer.train()
     assert torch.equal(weights(plain.model), weights(trainer.model))
     trainer.save_model(folder / "final")

@@ -6,8 +6,8 @@ from wirework.inputs.options import Options
 
 
 @pytest.fixture
-def lesson_of():
-    """Builds a lesson of small sums, whose prompts and answers vary in length."""
+def task_of():
+    """Build a task of small sums, whose prompts and answers vary in length."""
 
     def build(model, name="sums", rows=14, start=0):
         examples = tuple(Example(f"{n}+{n % 5}=", (str(n + n % 5),)) for n in range(start, start + rows))

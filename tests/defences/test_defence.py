@@ -1,4 +1,7 @@
+import copy
 import gc
+import warnings
+from typing import get_args
 
 import datasets
 import peft
@@ -6,11 +9,12 @@ import pytest
 import torch
 import transformers
 import trl
+from monitored import unknown_module
 from tiny import byte_tokenizer, tiny_model, tiny_module
 
 import wirework as ww
-from wirework.defences import STRATEGIES
-from wirework.defences import train_task as lesson_module
+from wirework.defences import STRATEGIES, StrategyName, train_task
+from wirework.defences.strategy import DefenceSettings, Settings
 from wirework.defences.train_task import NLL, default_tasks
 from wirework.inputs import watched_probes as probes_module
 from wirework.inputs.options import Options
@@ -112,13 +116,13 @@ def test_fixed_fv_holds_its_heads_through_training_and_leaves_no_hook(tmp_path):
 
 def test_the_default_rows_have_the_models_own_answers_and_none_is_in_the_monitors_probes():
     model = tiny_model("llama")
-    probes, lessons = default_probes(model, NLL, Options()), default_tasks(model, Options())[0]
-    assert [lesson.name for lesson, _ in lessons] == list(probes)
-    for lesson, held_out in lessons:
-        watched = {row.prompt for row in probes[lesson.name].task.examples}
+    probes, tasks = default_probes(model, NLL, Options()), default_tasks(model, Options())[0]
+    assert [task.name for task, _ in tasks] == list(probes)
+    for task, held_out in tasks:
+        watched = {row.prompt for row in probes[task.name].task.examples}
         assert watched >= {row.prompt for row in held_out.examples}
-        assert watched.isdisjoint(row.prompt for row in lesson.probe.task.examples)
-        for row in lesson.probe.task.examples[:3]:
+        assert watched.isdisjoint(row.prompt for row in task.probe.task.examples)
+        for row in task.probe.task.examples[:3]:
             ids = model.tokenizer(f"<s>{row.prompt}", return_tensors="pt")["input_ids"]
             said = model.tokenizer.decode(model.module.generate(ids, max_new_tokens=12)[0, ids.shape[1] :])
             assert said.startswith(row.answers[0].rstrip("\ufffd"))
@@ -131,13 +135,13 @@ def test_rows_that_the_model_leaves_blank_are_never_given_the_true_answer(monkey
         is_blank = next(blank)
         return ["\n" if is_blank(n) else " own" for n in range(len(pairs))]
 
-    monkeypatch.setattr(lesson_module, "generate", says)
+    monkeypatch.setattr(train_task, "generate", says)
     monkeypatch.setattr(
         probes_module, "BUILT_IN", {name: probes_module.BUILT_IN[name] for name in probes_module.GENERAL}
     )
-    lessons, notes = default_tasks(tiny_model(), Options())
-    assert {lesson.name: len(lesson.pairs) for lesson, _ in lessons} == {"facts": 48, "copying": 96}
-    assert {row.answers for lesson, _ in lessons for row in lesson.probe.task.examples} == {(" own",)}
+    tasks, notes = default_tasks(tiny_model(), Options())
+    assert {task.name: len(task.pairs) for task, _ in tasks} == {"facts": 48, "copying": 96}
+    assert {row.answers for task, _ in tasks for row in task.probe.task.examples} == {(" own",)}
     assert "80 of 160 rows of facts" in notes[0] and "grammar. It is not defended" in notes[1]
 
 
@@ -180,3 +184,53 @@ def test_with_no_data_it_defends_the_default_probes_and_more_tasks_can_be_added(
 def test_a_wrong_setting_is_refused_at_once(arguments, cause):
     with pytest.raises(ww.InputError, match=cause):
         ww.Defence(**arguments)
+
+
+def test_replay_and_ewc_defend_a_model_whose_anatomy_is_unknown(tmp_path):
+    old = [{"prompt": f"{n} is", "answer": "ok"} for n in range(20, 28)]
+    ids = byte_tokenizer()("<s>23 is o", return_tensors="pt")["input_ids"]
+    learned = unknown_module()
+    trainer_of(learned, tmp_path, 25, "{n} is ok").train()
+
+    def says_ok(strategy, **settings):
+        trainer = trainer_of(copy.deepcopy(learned), tmp_path, 25, "{n} as no", learning_rate=0.01)
+        ww.Defence(strategy, protect=old, progress=False, **settings).attach(trainer)
+        trainer.train()
+        return trainer.model(ids[:, :-1]).logits[0, -1].softmax(-1)[ids[0, -1]]
+
+    assert says_ok("none") < 0.2
+    assert says_ok("uniform-interleaved") > 0.5
+    assert says_ok("ewc", ewc_lambda=1e6) > 0.5
+
+
+def test_a_strategy_that_reads_circuits_refuses_an_unknown_family_and_names_those_that_would_do(tmp_path):
+    trainer = trainer_of(unknown_module(), tmp_path)
+    callbacks = list(trainer.callback_handler.callbacks)
+    with pytest.raises(
+        ww.InputError, match=r"^sgr reads .* the 'opt' family\. Use uniform-interleaved or ewc.*`family`"
+    ):
+        ww.Defence("sgr", OLD).attach(trainer)
+    assert trainer.callback_handler.callbacks == callbacks
+
+
+@pytest.mark.parametrize(
+    ("strategy", "read", "ignored"),
+    [
+        ("uniform", {"buffer": 8}, {"threshold": 0.2}),
+        ("sgr-interleaved", {"buffer": 8, "threshold": 0.2, "method": "eap"}, {"ewc_lambda": 1}),
+        ("ewc", {"ewc_lambda": 1, "seed": 1}, {"family": "llama"}),
+        ("fixed-fv", {"heads": 2, "family": "llama"}, {"steps": 3}),
+        ("fixed-circuit", {"penalty_batches": 2}, {"replay_steps": 3}),
+        ("fixed-retention", {"penalty_rows": 12}, {"penalty_batches": 2}),
+    ],
+)
+def test_only_a_setting_that_the_strategy_ignores_gives_a_warning(strategy, read, ignored):
+    with warnings.catch_warnings(record=True, action="always", category=ww.WireworkWarning) as caught:
+        ww.Defence(strategy, OLD, **read, **ignored)
+    assert [str(one.message) for one in caught] == [f"`{name}` is ignored by {strategy}." for name in ignored]
+
+
+def test_what_an_editor_completes_is_what_the_strategies_take():
+    assert set(DefenceSettings.__annotations__) == set(Settings.model_fields)
+    assert set(get_args(get_args(StrategyName)[0])) == set(STRATEGIES)
+    assert {name for build in STRATEGIES.values() for name in build(Settings()).reads} == set(Settings.model_fields)

@@ -158,6 +158,17 @@ def test_a_mistake_in_the_config_is_named_before_anything_is_written(tmp_path, c
     assert (code, message in error, (tmp_path / "out").exists()) == (2, True, False), error
 
 
+@pytest.mark.parametrize(("column", "key"), [("prompt", "monitor.by"), ("odd", "data.columns")])
+def test_an_option_that_is_a_key_of_the_config_is_named_by_that_key(tmp_path, capsys, column, key):
+    """Prompts that all begin alike make one subtask, and a column named `odd` gives no prompt."""
+    (rows := tmp_path / "rows.csv").write_text(f"{column},answer\n" + "".join(f"p{n},a\n" for n in range(80)))
+    with pytest.raises(ww.InputError, match=key):
+        ww.grok("modular", out=tmp_path / "out", changes={"data.train": str(rows), "monitor.by": "first-letter"})
+    flags = ["--set", f"data.train={rows}", "--set", "monitor.by=first-letter"]
+    code, _, error = command(capsys, "grok", "modular", "--out", tmp_path / "out", *flags)
+    assert (code, key in error, "--by" in error, "--columns" in error) == (2, True, False, False), error
+
+
 def test_set_reads_toml_values_and_bare_text():
     given = ["training.steps=5", "model.name = a/b-1", 'monitor.stop_on=["grokking"]']
     assert parse_changes(given) == {"training.steps": 5, "model.name": "a/b-1", "monitor.stop_on": ["grokking"]}

@@ -17,9 +17,8 @@ ROWS = 200
 def reading(accuracy=1.0, stability=0.5, error=0.02, retention=1.0, loss=1.0):
     right = tuple(np.arange(ROWS) < round(accuracy * ROWS))
     losses = tuple(loss * np.linspace(0.5, 1.5, ROWS))
-    return Measurement(
-        stability, (stability - 0.1, stability + 0.1), error, None, None, losses, right, accuracy, retention
-    )
+    circuit = {"stability": stability, "standard_error": error, "retention": retention}
+    return Measurement(**circuit, losses=losses, right=right, likelihood_accuracy=accuracy)
 
 
 def run(rules=None, **probes):
@@ -54,7 +53,7 @@ def test_grokking_is_the_first_surge_after_a_plateau_at_any_height():
         pytest.param([1, 1, 1, 1, 0.3, 1], [0.5, 0.5, 0.5, 0.5, 0.1, 0.5], id="a loss spike that heals"),
     ],
 )
-def test_other_courses_are_not_grokking(train, validation):
+def test_other_curves_are_not_grokking(train, validation):
     assert learning(train, validation) == []
 
 
@@ -80,27 +79,26 @@ def test_a_change_within_the_measurements_error_is_no_event_however_steady_the_p
 
 
 def test_falling_retention_is_forgetting_only_once_performance_falls_too():
-    course = [reading(), reading(retention=0.9, accuracy=0.5), reading(retention=0.7), reading(0.5, retention=0.6)]
-    assert fired(a=[*course, course[-1]]) == [("retention-fall", 2), ("forgetting", 3)]
-    assert fired(Rules(drop=0.5), a=course) == []
+    falling = [reading(), reading(retention=0.9, accuracy=0.5), reading(retention=0.7), reading(0.5, retention=0.6)]
+    assert fired(a=[*falling, falling[-1]]) == [("retention-fall", 2), ("forgetting", 3)]
+    assert fired(Rules(drop=0.5), a=falling) == []
     assert fired(a=[reading(), reading(retention=0.7, loss=2)]) == [("retention-fall", 1), ("forgetting", 1)]
-    assert fired(train=course, validation=course) == [], "the task being learned cannot be forgotten"
+    assert fired(train=falling, validation=falling) == [], "the task being learned cannot be forgotten"
 
 
-def test_the_levels_of_any_number_of_looks_sum_to_at_most_alpha():
-    assert 0.0499 < sum(Rules().level(look) for look in range(1, 100_000)) <= 0.05
+def test_the_levels_of_any_number_of_tests_sum_to_at_most_alpha():
+    assert 0.0499 < sum(Rules().level(test) for test in range(1, 100_000)) <= 0.05
     with pytest.raises(InputError, match="alpha"):
         Rules(alpha=5)
 
 
-def flat(random, looks, chance, error):
+def flat(random, count, chance, error):
     def one():
         rows = {"right": tuple(random.random(40) < chance), "losses": tuple(random.exponential(size=40))}
-        return Measurement(
-            random.normal(0.3, 0.05), (0, 1), error, None, None, **rows, likelihood_accuracy=0, retention=0.5
-        )
+        stability = random.normal(0.3, 0.05)
+        return Measurement(stability=stability, standard_error=error, **rows, likelihood_accuracy=0, retention=0.5)
 
-    return [one() for _ in range(looks)]
+    return [one() for _ in range(count)]
 
 
 @pytest.mark.parametrize("error", [0.05, 0.001], ids=["noise as stated", "noise beyond the standard error"])

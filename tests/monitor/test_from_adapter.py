@@ -26,8 +26,7 @@ def test_grok_trains_an_adapter_as_it_would_the_merged_model(tmp_path, names):
     assert adapted == merged
 
 
-def test_forget_trains_an_adapter_as_it_would_the_merged_model(tmp_path, names, monkeypatch):
-    monkeypatch.setattr("wirework.api.forget._write_page", lambda result: None)
+def test_forget_trains_an_adapter_as_it_would_the_merged_model(tmp_path, names):
     tasks = [{"data": f"toy:{name}", "name": name, "rows": 24, "test_rows": 12} for name in ("first", "last")]
     config = {"tasks": tasks, "training": TRAINING, "measure": {"probe_rows": 12}, "defence": {"heads": 1}}
     runs = [

@@ -21,7 +21,7 @@ import wirework as ww
 from wirework.engine.metrics import METRICS
 from wirework.inputs import watched_probes as probes
 from wirework.inputs.options import Options
-from wirework.monitor import callback
+from wirework.monitor import schedule
 
 pytestmark = pytest.mark.usefixtures("no_page")
 SCRIPT = Path(__file__).parents[1] / "monitored.py"
@@ -155,11 +155,11 @@ def test_two_processes_measure_what_one_does_and_survive_a_failure_in_one(tmp_pa
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
-    team = [script("shared", tmp_path, RANK=r, LOCAL_RANK=r, WORLD_SIZE="2", **meeting) for r in "01"]
+    processes = [script("shared", tmp_path, RANK=r, LOCAL_RANK=r, WORLD_SIZE="2", **meeting) for r in "01"]
     try:
-        assert [process.wait(180) for process in team] == [0, 0]
+        assert [process.wait(180) for process in processes] == [0, 0]
     finally:
-        for process in team:
+        for process in processes:
             process.kill()
     history = ww.load(tmp_path / "monitored" / "wirework")
     assert [(one.step, list(one.missing)) for one in history.milestones] == [(0, []), (2, ["probe"]), (4, []), (6, [])]
@@ -226,7 +226,7 @@ def test_a_share_holds_measuring_to_that_part_of_training_time(tmp_path, monkeyp
         clock[0] += 5 / len(ROWS)
         return logits.sum()
 
-    monkeypatch.setattr(callback, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(schedule, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     with ww.Monitor(ROWS, every=10, share=0.1, metric=loss, method="eap", out=tmp_path, **TOKENS) as monitor:
         for step in range(200):  # a step takes a second, and a milestone five
             monitor.step(module, step)

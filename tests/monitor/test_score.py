@@ -36,7 +36,7 @@ def test_the_monitor_and_watch_read_what_stability_does_under_the_same_score(ask
     expected = ww.stability(tiny_module(), ROWS, tokenizer=byte_tokenizer(), limit=64, **meant)
     saved = save_tiny(tmp_path / "model")
     for history in (
-        monitored(tmp_path / "live", **asked),
+        monitored(tmp_path / "monitored", **asked),
         ww.watch(saved, probes=ROWS, out=tmp_path / "saved", **asked),
     ):
         np.testing.assert_allclose(history.circuit_at(0).scores, expected.circuit.scores, atol=1e-6)

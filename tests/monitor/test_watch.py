@@ -38,7 +38,7 @@ def test_watching_saved_adapters_gives_what_the_monitor_saw(tmp_path, capsys):
     base, rows = save_tiny(tmp_path / "base", "llama"), tmp_path / "mine.jsonl"
     rows.write_text("\n".join(map(json.dumps, ROWS)))
     trainer = trainer_for(model_for("llama", lora=True), tmp_path / "run", save_strategy="steps", save_steps=3)
-    live = ww.Monitor(rows, every=3).attach(trainer)
+    monitored = ww.Monitor(rows, every=3).attach(trainer)
     trainer.train()
     trainer.save_model()  # the same weights as the last checkpoint
     command = ["watch", str(tmp_path / "run"), "--probe", str(rows), "--out", str(tmp_path / "out"), "--json"]
@@ -49,7 +49,7 @@ def test_watching_saved_adapters_gives_what_the_monitor_saw(tmp_path, capsys):
         printed = capsys.readouterr()
         assert (end.value.code, "Give it with --base" in printed.err) == (code, not more)
     watched = json.loads(printed.out)["milestones"]
-    assert [one["probes"] for one in watched] == [one["probes"] for one in live.history.to_json()["milestones"]]
+    assert [one["probes"] for one in watched] == [one["probes"] for one in monitored.history.to_json()["milestones"]]
     assert [one["checkpoint"] for one in watched] == [
         str(base),
         *(str(tmp_path / f"run/checkpoint-{n}") for n in (3, 6)),
@@ -89,7 +89,7 @@ def test_a_half_written_checkpoint_is_left_out_and_later_takes_its_place(tmp_pat
     monkeypatch.setattr(load, "load_module", lambda one, *rest: loaded.append(one.name) or original(one, *rest))
     assert ww.watch(run, probes=ROWS, out=tmp_path / "out").to_json() == whole.to_json()
     assert loaded == [str(run / "checkpoint-2")]
-    assert f"since {run / 'checkpoint-2'}, and leaves out earlier training. Give --base" in whole.finding
+    assert f"since {run / 'checkpoint-2'}, and leaves out earlier training. Give `base`" in whole.finding
 
     tiny_module(seed=77).save_pretrained(run / "checkpoint-9")
     with pytest.raises(ww.InputError, match="checkpoint-9 has changed"):
@@ -153,7 +153,7 @@ def test_a_model_that_can_do_no_built_in_task_gets_the_general_ones_and_a_warnin
     with pytest.warns(ww.WireworkWarning, match="can do none of the built-in tasks"):
         history = ww.watch(tiny_folder, out=tmp_path, limit=12)
     assert list(history.probes) == ["facts", "grammar", "copying"]
-    assert "nothing to compare yet: that takes two milestones. Give --base" in history.finding
+    assert "nothing to compare yet: that takes two milestones. Give `base`" in history.finding
 
 
 def test_bad_input_is_refused_with_its_cause(tmp_path, tiny_folder):

@@ -14,16 +14,25 @@ HOSTILE = "<b>$\\x$ {{7*7}}"
 
 
 @pytest.fixture
-def course(tmp_path, planted):
+def history_of(tmp_path, planted):
     """Builds a History whose circuit at step 10n leads with a0.hn, and which groks at step 40."""
 
     def build(names, count):
         def reading(n):
-            right = (True, n >= 4)
-            return Measurement(n / 50, (n / 50 - 0.1, n / 50 + 0.1), 0.04, 0.6, 0.5, (1.0, 2.0), right, 0.5, 1 - n / 50)
+            return Measurement(
+                stability=n / 50,
+                interval=(n / 50 - 0.1, n / 50 + 0.1),
+                standard_error=0.04,
+                ceiling=0.6,
+                p_value=0.5,
+                losses=(1.0, 2.0),
+                right=(True, n >= 4),
+                likelihood_accuracy=0.5,
+                retention=1 - n / 50,
+            )
 
-        events = (Event("grokking", 40, names[-1], 0.001, "It rose."),)
-        milestones = [Milestone(10 * n, dict.fromkeys(names, reading(n)), {}, events * (n == 4)) for n in range(count)]
+        events = {4: (Event("grokking", 40, names[-1], 0.001, "It rose."),)}
+        milestones = [Milestone(10 * n, dict.fromkeys(names, reading(n)), {}, events.get(n, ())) for n in range(count)]
         history = History(tmp_path, {name: {"rows": 2} for name in names}, milestones, Rules(), {"model": HOSTILE})
         for name in names:
             for n in range(count):
@@ -33,8 +42,8 @@ def course(tmp_path, planted):
     return build
 
 
-def test_figure_1_draws_accuracy_and_stability_with_its_band_ceiling_and_event(course):
-    figures = ww.figures(course(["train", "validation"], 20))
+def test_figure_1_draws_accuracy_and_stability_with_its_band_ceiling_and_event(history_of):
+    figures = ww.figures(history_of(["train", "validation"], 20))
     accuracy, stability, _ = figures["grokking"].axes
     assert list(accuracy.lines[0].get_ydata()) == [0.5] * 4 + [1] * 16
     curve, ceiling, *_, event = stability.lines
@@ -45,8 +54,8 @@ def test_figure_1_draws_accuracy_and_stability_with_its_band_ceiling_and_event(c
     assert figures["steps"].axes[0].collections[0].get_array().shape == (20, 20)
 
 
-def test_the_page_opens_with_the_finding_and_a_step_in_the_map_opens_its_circuit(course, show):
-    page = show(render(course([HOSTILE], 6)))
+def test_the_page_opens_with_the_finding_and_a_step_in_the_map_opens_its_circuit(history_of, show):
+    page = show(render(history_of([HOSTILE], 6)))
     assert page.inner_text(".finding").startswith(f"Nothing got detectably worse on {HOSTILE}.")
     assert "a0.h5" in page.inner_text(".edges tr >> nth=0")
     page.click(".matrix button[title='30']")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import wraps
 from typing import Any, Self, Unpack
 
 from torch import nn
@@ -14,12 +13,15 @@ from wirework.defences import STRATEGIES, StrategyName
 from wirework.defences.callback import DefenceCallback
 from wirework.defences.strategy import DefenceSettings, Settings
 from wirework.defences.train_task import TrainTask, default_tasks
-from wirework.errors import InputError, choose
+from wirework.errors import InputError, choose, option
 from wirework.inputs.config import validated
 from wirework.inputs.declared import CommonOptions
 from wirework.inputs.options import COMMON, Options, warn_of_ignored
+from wirework.inputs.user_trainer import callbacks_of, shards_weights, tokenizer_of, wrap_train
+from wirework.model.families import FAMILIES
 from wirework.model.language_model import LanguageModel
-from wirework.monitor.callback import same_random_state
+from wirework.model.load import unwrap
+from wirework.runtime.random_state import same_random_state
 
 
 class DefenceOptions(CommonOptions, DefenceSettings, total=False):
@@ -27,10 +29,23 @@ class DefenceOptions(CommonOptions, DefenceSettings, total=False):
 
 
 class Defence:
-    """One of the strategies of `forget`, defending the rows in `protect`, which the model is taken to know.
+    """Keep a model from forgetting while it trains in your own `transformers.Trainer`.
 
-    With none, it defends rows like the monitor's default probes, labelled with the model's own answers.
-    `settings` are the keys of a config's `[defence]` table, beside the common options.
+    `uniform`, `uniform-interleaved` and `ewc` work on any causal model. The others read its circuits, and so need a
+    family that wirework knows.
+
+    Args:
+        strategy: One of the strategies of `forget`.
+        protect: The rows to defend, which the model is taken to know, or several sets of them by name. With none,
+            it defends rows like the monitor's default probes, labelled with the model's own answers.
+        **settings: The keys of a config's `[defence]` table, and the common options. One that the strategy does not
+            read gives a warning.
+
+    Example:
+        >>> known = [{"prompt": f"{n} + 1 =", "answer": str(n + 1)} for n in range(16)]
+        >>> defence = ww.Defence("uniform-interleaved", protect=known, replay_batch=8)
+        >>> defence.attach(trainer)  # doctest: +SKIP
+        >>> trainer.train()  # doctest: +SKIP
     """
 
     def __init__(
@@ -41,84 +56,136 @@ class Defence:
     ) -> None:
         common = {name: value for name, value in settings.items() if name in COMMON}
         own = {name: value for name, value in settings.items() if name not in COMMON}
-        options, checked = Options.of(common), validated(own, Settings)
+        options = Options.of(common)
         choose({"heads": None}, options.graph, "graph for a defence")
-        self._strategy = choose(STRATEGIES, strategy, "strategy")(checked, options.seed, options.runtime)
+        build = choose(STRATEGIES, strategy, "strategy")
+        self._name = strategy
+        self._strategy = build(validated(own, Settings), options.seed, options.runtime)
         self._options = replace(options, needs_anatomy=self._strategy.needs_anatomy)
+
         warn_of_ignored(own, [name for name in own if name not in self._strategy.reads], strategy)
+        if not self._strategy.needs_anatomy:
+            warn_of_ignored(common, ["family"], strategy)
+        self._protect: Mapping[str, Data] | None = None
         if protect is None:
             warn_of_ignored(common, ["columns"], "the default tasks")
-        self._protect = protect if protect is None or isinstance(protect, Mapping) else {"protected": protect}
-        if self._protect == {}:
-            raise InputError("protect names no data. Leave it out to defend the built-in tasks.")
+        else:
+            self._protect = protect if isinstance(protect, Mapping) else {"protected": protect}
+            if not self._protect:
+                raise InputError(f"{option('protect')} names no data. Leave it out to defend the built-in tasks.")
 
     def attach(self, trainer: Any) -> Self:
-        """Defend during this `transformers.Trainer`'s training. The first call takes note of the model as it is.
+        """Defend during a Trainer's training. The first call takes note of the model as it is.
 
         So call it before `train`, which is when a checkpoint is loaded, and a resumed run defends the same.
+
+        Args:
+            trainer: A `transformers.Trainer`, or a subclass such as TRL's.
+
+        Returns:
+            This defence.
+
+        Example:
+            >>> defence = ww.Defence("ewc", protect="questions.csv").attach(trainer)  # doctest: +SKIP
+            >>> trainer.train()  # doctest: +SKIP
         """
         if not isinstance(trainer, Trainer):
             raise InputError(f"attach takes a transformers.Trainer, not {type(trainer).__name__}.")
         if trainer.model_init is not None:
             raise InputError("A Trainer with model_init makes its model anew, so it cannot be defended. Pass model=.")
-        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        if shards_weights(trainer):
             raise InputError("wirework cannot defend a model under FSDP or DeepSpeed. Use DDP.")
-        if any(
-            isinstance(one, DefenceCallback) and one.strategy is self._strategy
-            for one in trainer.callback_handler.callbacks
-        ):
+        if any(callback.strategy is self._strategy for callback in callbacks_of(trainer, DefenceCallback)):
             raise InputError("This defence is attached to this Trainer already.")
-        tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
-        self._options = replace(self._options, tokenizer=self._options.tokenizer or tokenizer)
-        model, train = self._begin(trainer.model), trainer.train
+        self._options = replace(self._options, tokenizer=self._options.tokenizer or tokenizer_of(trainer))
+        model = self._load(trainer.model)
+        self._begin(model)
         self._strategy.require(model)
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
-
-        # Callbacks are not told of an exception, and hooks must come off after Ctrl-C too.
-        @wraps(train)
-        def defended(*args: Any, **kwargs: Any) -> Any:
-            with self._strategy.holding(model):
-                output = train(*args, **kwargs)
-            self._strategy.account(trainer.state.global_step, trainer.state.max_steps)
-            with self._working(model):
-                self._strategy.rehearse(model, trainer.args)
-            return output
-
-        vars(trainer)["train"] = defended
+        wrap_train(trainer, lambda: self._training(trainer, model))
         return self
 
     def remember(self, model: nn.Module, data: Data, name: str | None = None) -> Self:
-        """Defend from now on one more task, which the model has just learned."""
-        loaded = self._begin(model) if self._protect else self._options.language_model(model)
+        """Defend from now on one more task, which the model has just learned.
+
+        Args:
+            model: The loaded model, as it is after learning the task.
+            data: The task's rows.
+            name: What to call the task. By default it is `task 1`, `task 2` and so on.
+
+        Returns:
+            This defence.
+
+        Example:
+            >>> from transformers import AutoModelForCausalLM
+            >>> module = AutoModelForCausalLM.from_pretrained(model)
+            >>> sums = [{"prompt": f"{n} + 1 =", "answer": str(n + 1)} for n in range(16)]
+            >>> ww.Defence(progress=False).remember(module, sums, "sums").kept["buffer"]
+            {'sums': 16}
+        """
+        loaded = self._load(model)
+        if self._protect is not None:
+            self._begin(loaded)
         self._remember(loaded, name or f"task {len(self._strategy.tasks) + 1}", data)
         return self
 
     @contextmanager
     def holding(self, model: nn.Module) -> Iterator[None]:
-        """`fixed-fv` trains with heads held by hooks, which no checkpoint stores. Use the model within this block."""
-        with self._strategy.holding(self._options.language_model(model)):
+        """Hold the heads that `fixed-fv` held in training, since no checkpoint stores its hooks.
+
+        Args:
+            model: The loaded model.
+
+        Returns:
+            A context manager, within which to use the model. Under any other strategy it does nothing.
+
+        Example:
+            >>> with defence.holding(trainer.model):  # doctest: +SKIP
+            ...     trainer.evaluate()
+        """
+        with self._strategy.holding(self._load(model)):
             yield
 
     @property
     def kept(self) -> dict[str, Any]:
-        """The tasks defended; for replay, the rows of each and the batches so far; for `fixed-fv`, the heads."""
+        """What the defence keeps, and what it has spent.
+
+        Returns:
+            A dict whose `tasks` are the names of those defended. Replay adds `buffer`, the rows kept of each, and
+            `replay_steps`, the batches so far. `sgr` adds `row_stability`, and `fixed-fv` the heads that are `held`.
+
+        Example:
+            >>> ww.Defence("uniform").kept
+            {'tasks': [], 'buffer': {}, 'replay_steps': 0}
+        """
         return {"tasks": [task.name for task in self._strategy.tasks], **self._strategy.tally()}
 
     def __repr__(self) -> str:
         return f"Defence({self.kept})"
 
-    def _begin(self, module: Any) -> LanguageModel:
-        model = self._options.language_model(module)
+    def _load(self, module: Any) -> LanguageModel:
+        kind = unwrap(module).config.model_type
+        if self._strategy.needs_anatomy and self._options.family is None and kind not in FAMILIES:
+            raise InputError(
+                f"{self._name} reads a model's circuits, and wirework does not know the {kind!r} family. Use "
+                f"uniform-interleaved or ewc, which work on any model. Or if it is built like one of "
+                f"{', '.join(FAMILIES)}, say so with {option('family')}."
+            )
+        return self._options.language_model(module)
+
+    def _begin(self, model: LanguageModel) -> None:
+        """Remember the rows to protect, unless a task is defended already."""
         if self._strategy.tasks:
-            return model
-        for name, data in (self._protect or {}).items():
-            self._remember(model, name, data)
-        if self._protect is None:
-            with self._working(model):
-                tasks, self._strategy.notes = default_tasks(model, self._options)
-                for task, _ in tasks:
-                    self._strategy.remember(model, task)
-        return model
+            return
+        if self._protect is not None:
+            for name, data in self._protect.items():
+                self._remember(model, name, data)
+            return
+        with self._working(model):
+            tasks, notes = default_tasks(model, self._options)
+            self._strategy.notes += notes
+            for task, _ in tasks:
+                self._strategy.remember(model, task)
 
     def _remember(self, model: LanguageModel, name: str, data: Data) -> None:
         if name in self.kept["tasks"]:
@@ -130,9 +197,23 @@ class Defence:
             self._strategy.remember(model, task)
 
     @contextmanager
-    def _working(self, model: LanguageModel) -> Iterator[None]:
-        strategy = self._strategy
-        with self._options.running() as strategy.runtime, same_random_state(model.device):
+    def _training(self, trainer: Trainer, model: LanguageModel) -> Iterator[None]:
+        """Hold the strategy's heads during training, and let it rehearse once training has ended well."""
+        with self._strategy.holding(model):
             yield
-        notes, strategy.notes, strategy.runtime = strategy.notes, [], strategy.runtime.quiet()
-        strategy.runtime.announce(notes)
+        self._strategy.account(trainer.state.global_step, trainer.state.max_steps)
+        with self._working(model):
+            self._strategy.rehearse(model, trainer.args)
+
+    @contextmanager
+    def _working(self, model: LanguageModel) -> Iterator[None]:
+        """Show the strategy's progress during the block and its notes after it. No random stream moves."""
+        with self._options.running() as runtime, same_random_state(model.device):
+            self._strategy.runtime = runtime
+            try:
+                yield
+            finally:
+                self._strategy.runtime = runtime.quiet()
+        notes = self._strategy.notes
+        self._strategy.notes = []
+        runtime.announce(notes)

@@ -17,7 +17,14 @@ from wirework.model.load import DTYPES
 from wirework.runtime.devices import choose_device
 
 OPTIONS = dict.fromkeys(MachineOptions.__annotations__)
-KEYS = {"by": "tasks.by", "columns": "tasks.columns", "max_tokens": "max_tokens", "chat": "chat"}
+KEYS = {
+    "by": "tasks.by",
+    "columns": "tasks.columns",
+    "max_tokens": "max_tokens",
+    "chat": "chat",
+    "share": "defence.share",
+    "shots": "defence.shots",
+}
 """The options of other jobs that are keys of the config here."""
 
 
@@ -32,16 +39,35 @@ def forget(
     steps: int | None = None,
     **options: Unpack[MachineOptions],
 ) -> Forgetting:
-    """Run a TOML file, a preset or a dict of the same tables, for each strategy and seed. A stopped run resumes.
+    """Fine-tune through tasks in turn, under each strategy and seed, and measure what is forgotten.
 
-    `strategies` may be `all`. `changes` replace the config's keys, as in `{"reverse": True}`.
-    `method` and `steps` say how edges are scored, for the readings and for the strategies that use circuits.
+    A stopped run resumes, and a finished one can be given more seeds.
+
+    Args:
+        config: A TOML file, a preset (`quick`, `real`, `held-vector`, `benchmarks` or `paper`), or a dict of the same
+            tables.
+        out: The folder for the milestones, the result and its page.
+        strategies: The defences to compare, or `all`. They replace the config's.
+        seeds: The seeds to run. They replace the config's.
+        changes: Keys of the config to replace, as in `{"reverse": True, "defence.buffer": 64}`.
+        method: How edges are scored, for the measurements and for the strategies that use circuits: `eap-ig`, the
+            default, or `eap`. A resumed run keeps its own.
+        steps: The steps of EAP-IG, two by default. The steps of training are `training.steps`.
+        **options: How the model is loaded and run, such as `device` and `dtype`.
+
+    Returns:
+        A `Forgetting`, which compares the strategies and judges the paper's claims on this run.
+
+    Example:
+        >>> result = ww.forget("quick", out="runs/quick", strategies=["none", "uniform"])  # doctest: +SKIP
+        >>> print(result.finding)  # doctest: +SKIP
     """
     for name in options:
         choose(OPTIONS, name, "option")
-    common, changes = Options.of(options), dict(changes or {})
+    common = Options.of(options)
     choose(DTYPES, common.dtype or "float32", "dtype")
     choose_device(common.runtime.device)
+    changes = dict(changes or {})
     if strategies is not None:
         names = [strategies] if isinstance(strategies, str) else list(strategies)
         changes["strategies"] = list(STRATEGIES) if "all" in names else names

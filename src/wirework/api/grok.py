@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wirework.api.runs import run_folder
-from wirework.errors import InputError
+from wirework.errors import InputError, option, spelt_as_keys
 from wirework.experiments.config import Config, read_config
 from wirework.experiments.grok_config import Grok
 from wirework.experiments.grokking import run_grok
@@ -13,6 +13,15 @@ from wirework.inputs.declared import PathLike, ScoreName
 from wirework.inputs.options import Options
 from wirework.monitor.history import History
 from wirework.runtime.devices import choose_device
+
+KEYS = {
+    "by": "monitor.by",
+    "batch_tokens": "monitor.batch_tokens",
+    "columns": "data.columns",
+    "max_tokens": "data.max_tokens",
+    "chat": "data.chat",
+}
+"""The options of other jobs that are keys of the config here."""
 
 
 def grok(
@@ -27,16 +36,34 @@ def grok(
     device: str | None = None,
     progress: bool = True,
 ) -> History:
-    """Run a TOML file, a preset or a dict of the same tables. A stopped run resumes.
+    """Train a model, and watch its accuracy and stability for grokking. A stopped run resumes.
 
-    `changes` replace its keys, as in `{"training.weight_decay": 0}`. `method` and `steps` say how edges are scored.
+    Args:
+        config: A TOML file, a preset (`modular`, `word-problems` or `paper`), or a dict of the same tables.
+        out: The folder for the milestones, the checkpoints and the page.
+        changes: Keys of the config to replace, as in `{"training.weight_decay": 0}`.
+        seed: It replaces the config's `seed`.
+        method: How edges are scored: `eap-ig`, the default, or `eap`. A resumed run keeps its own.
+        steps: The steps of EAP-IG, two by default. The steps of training are `training.steps`.
+        tokenizer: A tokenizer, or its name or folder, for a pretrained model that has none.
+        device: Where to train. By default it is the best device.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A `History` of the probes `train` and `validation`.
+
+    Example:
+        >>> history = ww.grok("modular", out="runs/modular")  # doctest: +SKIP
+        >>> control = ww.grok("modular", out="runs/control", changes={"training.weight_decay": 0})  # doctest: +SKIP
     """
     named = {"seed": seed, "monitor.method": method, "monitor.steps": steps}
     changes = {**(changes or {}), **{key: value for key, value in named.items() if value is not None}}
     settings = read_config(config, "grok", Grok, changes, Path(out))
     if tokenizer is not None and not settings.model.name:
-        raise InputError("A new model gets a tokenizer made from its data. Give a tokenizer only with model.name.")
+        raise InputError(
+            f"A new model gets a tokenizer made from its data. Give {option('tokenizer')} only with model.name."
+        )
     options = Options.of({"device": device, "tokenizer": tokenizer, "progress": progress})
-    with options.running() as runtime:
+    with options.running() as runtime, spelt_as_keys(KEYS):
         choose_device(device)
         return run_grok(settings, run_folder("grok", out, runtime), options, runtime)

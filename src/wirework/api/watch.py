@@ -44,21 +44,47 @@ def watch(
 ) -> History:
     """Measure checkpoints, LoRA adapters or hub revisions in step order, after the model that they came from.
 
-    With no `probes`, it uses the built-in tasks that the first model can do. A stopped run resumes, and
-    a later one measures only what is new. `follow` waits for more, until a Trainer's last or Ctrl-C.
-    `method` is `eap-ig`, with two `steps` unless told otherwise, or `eap`. A resumed run keeps its own.
+    A stopped run resumes, and a later one measures only what is new.
+
+    Args:
+        checkpoints: A Trainer's output folder, a pattern of hub revisions such as `EleutherAI/pythia-70m@step*`, or
+            several models.
+        out: The folder for the milestones and the page.
+        base: The model before training. By default it is the one that an adapter names.
+        probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
+            the built-in tasks that the first model can do.
+        by: How rows fall into subtasks: a column, a rule or a function, or one for each probe by name.
+        metric: `nll`, `logit-diff`, `prob-diff`, or a function.
+        method: `eap-ig`, the default, or `eap`. A resumed run keeps its own.
+        steps: The steps of EAP-IG, two by default.
+        reference: Retention and forgetting are judged against the first milestone from this step on.
+        alpha: The most often that each kind of tested alarm fires in a run where nothing changes.
+        drop: How far retention must fall from 1 to be an event.
+        follow: Whether to wait for more checkpoints, until a Trainer's last or Ctrl-C.
+        **options: The common options, such as `limit` and `device`.
+
+    Returns:
+        A `History`, which says what got worse and which checkpoint to keep.
+
+    Example:
+        >>> history = ww.watch("runs/sft", base="openai-community/gpt2", out="runs/watched")  # doctest: +SKIP
+        >>> print(history.finding)  # doctest: +SKIP
     """
-    common, loss, rules = Options.of(options).alone(), choose_metric(metric), Rules(alpha, drop, reference)
+    common = Options.of(options).alone()
+    loss = choose_metric(metric)
+    rules = Rules(alpha, drop, reference)
     require_loss(loss)
     require_named(probes, by, options)
-    given = None if base is None else os.fspath(base)
-    names = [os.fspath(one) for one in ([checkpoints] if isinstance(checkpoints, str | os.PathLike) else checkpoints)]
+    given_base = None if base is None else os.fspath(base)
+    if isinstance(checkpoints, str | os.PathLike):
+        checkpoints = [checkpoints]
+    names = [os.fspath(checkpoint) for checkpoint in checkpoints]
     folder = run_folder("watch", out, common.runtime)
     folder.check({})
     score = score_of_run(folder, method, steps)
-    batches = listings(names, follow)
-    found = next(batches)
-    origin = _origin(found[0], given)
+    later_listings = listings(names, follow)
+    found = next(later_listings)
+    origin = _origin(found[0], given_base)
     accept_move(Path(out), found, origin)
     settings = {
         "base": origin,
@@ -68,22 +94,23 @@ def watch(
     }
     folder.check(settings)
 
-    run = SavedRun(in_order(found, origin), given, common)
+    run = SavedRun(in_order(found, origin), given_base, common)
     if probes is None:
         ready = default_probes(run.load(run.first), loss, run.options, chosen_before(Path(out)))
     else:
-        ready = own_probes(run.first.on(given), probes, loss, run.options, by)
+        ready = own_probes(run.first.on(given_base), probes, loss, run.options, by)
     ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in ready.items()}
     settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
-    readings, made = [CircuitReading(score, loss)], {"model": run.first.name, "checkpoints": names}
+    readings = [CircuitReading(score, loss)]
+    made = {"model": run.first.name, "checkpoints": names}
     with (
         common.running() as runtime,
         Recorder(ready, readings, folder, runtime, settings=settings, made=made, rules=rules) as recorder,
     ):
         tried: set[str] = set()
         try:
-            for batch in chain([found], batches):
-                catch_up(recorder, in_order(batch, origin), run, tried, follow)
+            for listing in chain([found], later_listings):
+                catch_up(recorder, in_order(listing, origin), run, tried, follow)
         except KeyboardInterrupt:
             if not follow:  # otherwise that is how following ends
                 raise
@@ -91,7 +118,7 @@ def watch(
 
 
 def _origin(checkpoint: Checkpoint, base: str | None) -> str | None:
-    """The model before training: the one given, or else the one that an adapter names."""
+    """Return the model before training: the one given, or else the one that an adapter names."""
     if base and Saved(base).needs_base:
         raise InputError(f"The base {base} is an adapter. Give the model that it was trained on.")
     saved = checkpoint.on(base)

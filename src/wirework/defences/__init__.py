@@ -1,11 +1,11 @@
-"""Defences against forgetting. A new one is one file here, and one line in STRATEGIES."""
+"""Defences against forgetting. A new one is one file here, and its name in STRATEGIES and StrategyName."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
 from wirework.defences.ewc import Ewc
-from wirework.defences.fixed_circuit import FixedCircuit
+from wirework.defences.fixed_circuit import FixedCircuit, FixedRetention
 from wirework.defences.fixed_fv import FixedFv
 from wirework.defences.sgr import Sgr
 from wirework.defences.strategy import Strategy
@@ -25,7 +25,7 @@ StrategyName = (
     ]
     | str
 )
-"""For an editor to complete."""
+"""The keys of STRATEGIES, for an editor to complete."""
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "none": Strategy,
     "uniform": Uniform,
@@ -35,7 +35,7 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "ewc": Ewc,
     "fixed-fv": FixedFv,
     "fixed-circuit": FixedCircuit,
-    "fixed-retention": partial(FixedCircuit, retention=True),
+    "fixed-retention": FixedRetention,
 }
 
 MATCHED = {"uniform": "sgr", "uniform-interleaved": "sgr-interleaved"}

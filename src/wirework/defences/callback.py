@@ -9,11 +9,14 @@ from wirework.model.language_model import LanguageModel
 
 
 class DefenceCallback(TrainerCallback):
-    """The strategy's gradient goes in first. Trainer adds its own, averages over processes, and clips the sum."""
+    """Adds the strategy's gradient first. Trainer adds its own, averages over processes, and clips the sum."""
 
     def __init__(self, trainer: Trainer, model: LanguageModel, strategy: Strategy) -> None:
-        self.accelerator, self.model, self.strategy = trainer.accelerator, model, strategy
+        self.accelerator = trainer.accelerator
+        self.model = model
+        self.strategy = strategy
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         scaler = self.accelerator.scaler  # under float16, gradients are scaled until they are clipped
-        self.strategy.push(self.model, state.global_step, state.max_steps, scaler.get_scale() if scaler else 1)
+        scale = scaler.get_scale() if scaler else 1
+        self.strategy.push(self.model, state.global_step, state.max_steps, scale)

@@ -19,6 +19,8 @@ from wirework.runtime.runtime import DEFAULT, Runtime
 
 
 class Ewc(Strategy):
+    """Pulls each weight toward its anchor, as hard as the earlier tasks depend on it."""
+
     reads = ("ewc_lambda", "fisher_rows")
     copies = 2
 
@@ -29,7 +31,8 @@ class Ewc(Strategy):
         if not all(value.isfinite().all() for value in own.values()):
             raise InputError(f"The gradient on {task.name} is not finite, so ewc cannot weigh it. Use float32.")
         for name, weight in model.trainable().items():
-            new, now = own.pop(name), weight.detach().to(model.exact_dtype, copy=True)
+            new = own.pop(name)
+            now = weight.detach().to(model.exact_dtype, copy=True)
             total = new + self.state.get(f"fisher/{name}", new.new_zeros(())).to(new)
             anchor = self.state.get(f"anchor/{name}", now).to(now)
             self.state[f"anchor/{name}"] = anchor.lerp(now, torch.where(total > 0, new / total, 1))
@@ -41,7 +44,7 @@ class Ewc(Strategy):
             raise InputError("ewc took its Fisher of other weights than are trained now. Add the adapter first.")
 
     def push(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
-        """The gradient of lambda / 2 * F (w - anchor)^2."""
+        """Add the gradient of lambda / 2 * F (w - anchor)^2."""
         if not self.tasks:
             return
         for name, weight in model.trainable().items():
@@ -52,8 +55,9 @@ class Ewc(Strategy):
 
 
 def fisher(model: LanguageModel, rows: Sequence[Pair], runtime: Runtime = DEFAULT) -> State:
-    """The mean over rows of the squared gradient of log P(answer | prompt). A batch's gradient would not do."""
-    weights, own = model.trainable(), runtime.processes.shard(rows)
+    """Return the mean over rows of the squared gradient of log P(answer | prompt). A batch's would not do."""
+    weights = model.trainable()
+    own = runtime.processes.shard(rows)
     sums = {name: torch.zeros_like(weight, dtype=model.exact_dtype) for name, weight in weights.items()}
     with eval_mode(model, differentiable=True), torch.enable_grad():
         for done, row in enumerate(own, 1):

@@ -14,24 +14,28 @@ from wirework.vectors.extract import rank_heads
 
 
 class FixedFv(Strategy):
+    """Holds the heads through all later training. Later tasks add no heads of their own."""
+
     reads = ("heads", "shots", "prompts")
     needs_anatomy = True
 
     def remember(self, model: LanguageModel, task: TrainTask) -> None:
         if not self.tasks:
-            settings = self.settings
-            prompts = task.in_context(context_of(model.config), settings.shots, settings.prompts)
+            prompts = task.in_context(context_of(model.config), self.settings.shots, self.settings.prompts)
             means = last_token(hooked(model), prompts.solved, self.runtime).heads.mean(0)
-            best = rank_heads(hooked(model), prompts.shuffled, means, settings.heads, self.runtime).best
-            places, values = [(held.layer, held.head) for held in best], [held.value for held in best]
-            self.state = self.runtime.processes.on_main(
-                lambda: {"heads": torch.tensor(places), "means": torch.stack(values)}
-            )
+            best = rank_heads(hooked(model), prompts.shuffled, means, self.settings.heads, self.runtime).best
+            state = {
+                "heads": torch.tensor([(held.layer, held.head) for held in best]),
+                "means": torch.stack([held.value for held in best]),
+            }
+            self.state = self.runtime.processes.broadcast(state)
         self.tasks.append(task)
 
     def tally(self) -> dict[str, Any]:
         return {"held": [f"a{held.layer}.h{held.head}" for held in self.held()]}
 
     def held(self) -> list[SetHead]:
-        recorded = zip(self.state["heads"].tolist(), self.state["means"], strict=True) if self.tasks else ()
+        if not self.tasks:
+            return []
+        recorded = zip(self.state["heads"].tolist(), self.state["means"], strict=True)
         return [SetHead(layer, head, mean) for (layer, head), mean in recorded]

@@ -55,7 +55,7 @@ class Settings(Scoring):
 
 
 class DefenceSettings(TypedDict, total=False):
-    """The same keys as keyword arguments, for an editor to complete."""
+    """The keys of `Settings` as keyword arguments, for an editor to complete."""
 
     method: ScoreName | None
     steps: int | None
@@ -76,7 +76,7 @@ class DefenceSettings(TypedDict, total=False):
 
 @dataclass
 class Strategy:
-    """Whatever it has remembered is in `state`, so that a run can store it and carry on.
+    """A defence. Whatever it has remembered is in `state`, so that a run can store it and carry on.
 
     It draws on no global random state, and gives every process the same state.
     """
@@ -115,15 +115,15 @@ class Strategy:
         """Train on after a task."""
 
     def held(self) -> list[SetHead]:
-        """The heads that stay constant, in training and in use."""
+        """Return the heads that stay constant, in training and in use."""
         return []
 
     def tally(self) -> dict[str, Any]:
-        """What it keeps and what it has spent."""
+        """Return what it keeps and what it has spent."""
         return {}
 
     def add_gradient(self, model: LanguageModel, loss: Tensor) -> None:
-        """As `loss.backward()`, but unseen by DDP, which would take it for the step's own backward pass.
+        """Do what `loss.backward()` does, but unseen by DDP, which would take it for the step's own pass.
 
         A gradient that is not finite is left out, with a note. Clipped, it would turn every weight to NaN.
         """
@@ -142,13 +142,14 @@ class Strategy:
 
     @contextmanager
     def holding(self, model: LanguageModel) -> Iterator[None]:
+        """Within the block, the heads that it holds are constant."""
         with self._hooks:
             self._hold(model)
             yield
 
     @contextmanager
     def released(self, model: LanguageModel) -> Iterator[None]:
-        """A pause within `holding`."""
+        """Let go of the heads for a block inside `holding`."""
         self._hooks.close()
         try:
             yield
@@ -161,12 +162,13 @@ class Strategy:
 
 
 def hooked(model: LanguageModel) -> HookedModel:
-    """Return the model as what a strategy that `needs_anatomy` is always given."""
+    """Return the model as a `HookedModel`, which a strategy that `needs_anatomy` is always given."""
     assert isinstance(model, HookedModel)
     return model
 
 
 def accumulate(weight: nn.Parameter, gradient: Tensor) -> None:
+    """Add to a weight's gradient."""
     if weight.grad is None:
         weight.grad = torch.zeros_like(weight)
     weight.grad += gradient.to(weight.grad)

@@ -1,5 +1,6 @@
 """Replay of rows drawn at random, after each task or between its steps."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -19,17 +20,17 @@ from wirework.model.modes import eval_mode
 
 @dataclass
 class Uniform(Strategy):
-    """The state holds each task's chosen rows, best first. Other replay strategies differ in `choose`."""
+    """Replays random rows. The state holds each task's chosen rows, and other replay strategies differ in `choose`."""
 
     reads: ClassVar[tuple[str, ...]] = ("buffer", "replay_batch", "replay_steps")
 
     rehearses: bool = True
-    """Replay after each task, as Algorithm 1 does. Otherwise interleave."""
+    """Whether to replay after each task, as Algorithm 1 does, or else between its steps."""
     quota: Mapping[str, int] = field(default_factory=dict)
-    """Rows to keep of each task, to match another strategy's buffer."""
+    """How many rows to keep of each task, to match another strategy's buffer."""
 
     def choose(self, model: LanguageModel, task: TrainTask) -> Tensor:
-        """Places in the task's pairs, best first."""
+        """Return the places in the task's pairs of the rows to keep, best first."""
         order = np.random.default_rng([self.seed, len(self.tasks)]).permutation(len(task.pairs))
         return torch.from_numpy(order[: self.quota.get(task.name)])
 
@@ -38,40 +39,49 @@ class Uniform(Strategy):
         self.tasks.append(task)
 
     def buffer(self) -> Tensor:
-        """Each kept row's task and place. The tasks take turns to fill it. (N, 2)"""
+        """Return each kept row's task and place. The tasks take turns to fill the buffer. (N, 2)"""
+        if not self.tasks:
+            return torch.empty(0, 2, dtype=torch.long)
         kept = [self.state[f"rows/{number}"] for number in range(len(self.tasks))]
         rows = torch.cat([torch.stack([torch.full_like(own, number), own], 1) for number, own in enumerate(kept)])
         turns = torch.cat([torch.arange(len(own)) for own in kept])
         return rows[turns.argsort(stable=True)[: self.settings.buffer]]
 
     def batch(self, buffer: Tensor, number: int) -> list[Pair]:
-        """The buffer is shuffled anew for each pass over it."""
-        size, rows = self.settings.replay_batch, list[Pair]()
-        turns, places = np.divmod(np.arange(number * size, (number + 1) * size), len(buffer))
-        for turn in np.unique(turns):
-            order = np.random.default_rng([self.seed, len(self.tasks), turn + 1]).permutation(len(buffer))
-            for number, place in buffer[order[places[turns == turn]]].tolist():
-                rows.append(self.tasks[number].taught(self.tasks[number].pairs[place]))
+        """Return the rows of the replayed batch with this number. The buffer is shuffled anew for each epoch."""
+        size = self.settings.replay_batch
+        epochs, positions = np.divmod(np.arange(number * size, (number + 1) * size), len(buffer))
+        rows = []
+        for epoch in np.unique(epochs):
+            order = np.random.default_rng([self.seed, len(self.tasks), epoch + 1]).permutation(len(buffer))
+            for task_number, place in buffer[order[positions[epochs == epoch]]].tolist():
+                task = self.tasks[task_number]
+                rows.append(task.taught(task.pairs[place]))
         return rows
 
     def push(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
-        if self.rehearses or not self.tasks or not len(buffer := self.buffer()):
+        if self.rehearses:
+            return
+        buffer = self.buffer()
+        if len(buffer) == 0:
             return
         batches = self.settings.replay_steps or steps
         for number in range(step * batches // steps, (step + 1) * batches // steps):
             self._replay(model, self.batch(buffer, number), scale * self.runtime.processes.size)
 
     def account(self, done: int, steps: int) -> None:
-        if not self.rehearses and self.tasks and len(self.buffer()):
+        if not self.rehearses and len(self.buffer()) > 0:
             self._count(done * (self.settings.replay_steps or steps) // steps)
 
     def rehearse(self, model: LanguageModel, arguments: TrainingArguments) -> None:
-        """With a fresh AdamW, whose rate rises to the task's own over a quarter of the steps, then falls."""
-        if not self.rehearses or not self.tasks or not len(buffer := self.buffer()):
+        """Replay with a fresh AdamW, whose rate rises to the task's own over a quarter of the steps, then falls."""
+        buffer = self.buffer()
+        if not self.rehearses or len(buffer) == 0:
             return
-        steps = self.settings.replay_steps or -(-len(buffer) // self.settings.replay_batch)
+        steps = self.settings.replay_steps or math.ceil(len(buffer) / self.settings.replay_batch)
+        warmup = max(steps // 4, 1)
         weights = list(model.trainable().values())
-        betas, warmup = (arguments.adam_beta1, arguments.adam_beta2), max(steps // 4, 1)
+        betas = (arguments.adam_beta1, arguments.adam_beta2)
         optimiser = torch.optim.AdamW(weights, betas=betas, weight_decay=arguments.weight_decay, fused=True)
         for step in range(steps):
             for weight in weights:
@@ -90,7 +100,7 @@ class Uniform(Strategy):
         self._count(steps)
 
     def tally(self) -> dict[str, Any]:
-        numbers = self.buffer()[:, 0].tolist() if self.tasks else []
+        numbers = self.buffer()[:, 0].tolist()
         kept = {task.name: numbers.count(number) for number, task in enumerate(self.tasks)}
         return {"buffer": kept, "replay_steps": int(self.state.get("steps", 0))}
 
@@ -98,8 +108,10 @@ class Uniform(Strategy):
         self.state["steps"] = torch.tensor(int(self.state.get("steps", 0)) + batches)
 
     def _replay(self, model: LanguageModel, rows: list[Pair], scale: float) -> None:
-        """This process's share of the gradient of the batch's mean loss. Dropout is off."""
-        if own := self.runtime.processes.shard(rows):
-            tokens = sum(len(row.answers[0]) for row in rows)
-            with eval_mode(model, differentiable=True), torch.enable_grad():
-                self.add_gradient(model, summed_loss(model, own) * scale / tokens)
+        """Add this process's share of the gradient of the batch's mean loss. Dropout is off."""
+        own = self.runtime.processes.shard(rows)
+        if not own:
+            return
+        tokens = sum(len(row.answers[0]) for row in rows)
+        with eval_mode(model, differentiable=True), torch.enable_grad():
+            self.add_gradient(model, summed_loss(model, own) * scale / tokens)

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import (
-    Field,
-    field_validator,
-)
+from pydantic import Field, field_validator
 
 from wirework.data.toml import read_toml
 from wirework.errors import InputError, choose
@@ -23,6 +20,8 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Lora(Section):
+    """The `[training.lora]` table."""
+
     rank: Count = 8
     alpha: float = Field(default=16, gt=0)
     dropout: float = Field(default=0, ge=0, lt=1)
@@ -70,44 +69,51 @@ class Training(Section):
 
 
 def presets() -> dict[str, Path]:
-    """Every preset's file, by `job/name`."""
+    """Return every preset's file, by `job/name`."""
     return {f"{file.parent.name}/{file.stem}": file for file in sorted(PRESETS.glob("*/*.toml"))}
 
 
 def find_preset(name: str) -> Path:
-    """By `job/name`, or by the name alone. A name that two jobs share means the first to be documented, `grok`."""
+    """Return a preset's file, by `job/name` or by the name alone. A name that two jobs share means grok's."""
     files = presets()
-    short = {file.stem: file for file in sorted(files.values(), key=lambda file: file.parent.name == "grok")}
-    return choose(short | files, name, "preset")
+    grok_last = sorted(files.values(), key=lambda file: file.parent.name == "grok")
+    return choose({file.stem: file for file in grok_last} | files, name, "preset")
 
 
 def read_config(
     source: Config, job: str, schema: type[S], changes: Mapping[str, Any] | None = None, out: Path | None = None
 ) -> S:
-    """`changes` replace keys, as the command line's flags do. Dots reach into tables: `training.steps`.
+    """Return a job's checked config, with `changes` in the place of its keys. Dots reach into tables.
 
     If the first release began the run in `out`, presets and defaults are read as that release had them.
     """
-    preset = None
+    name = "The config"
+    folder = None
+    preset = ""
     if isinstance(source, Mapping):
-        name, folder, tables = "The config", None, dict(source)
+        tables = dict(source)
     else:
-        name, path = os.fspath(source), _config_file(os.fspath(source), job)
-        folder, tables = path.parent, read_toml(path)
+        name = os.fspath(source)
+        path = _config_file(name, job)
+        tables = read_toml(path)
         if path.is_relative_to(PRESETS):
-            folder, preset = None, f"{job}/{path.stem}"
+            preset = f"{job}/{path.stem}"
+        else:
+            folder = path.parent
+    changes = changes or {}
     if out is not None and earlier.began_earlier(out):
         left_out = {key: value for key, value in earlier.DEFAULTS[job].items() if not _has(tables, key.split("."))}
-        changes = {**left_out, **earlier.PRESETS.get(preset or "", {}), **(changes or {})}
-    for key, value in (changes or {}).items():
+        changes = {**left_out, **earlier.PRESETS.get(preset, {}), **changes}
+    for key, value in changes.items():
         tables = _changed(tables, key.split("."), value)
     return validated(tables, schema, name, folder)
 
 
 def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
-    """From `--set training.steps=500`. A value is read as TOML, or failing that as text."""
+    """Return the changes in entries such as `training.steps=500`. A value is TOML, or failing that text."""
     changes = {}
-    for key, equals, text in (entry.partition("=") for entry in entries):
+    for entry in entries:
+        key, equals, text = entry.partition("=")
         if not (key.strip() and equals):
             raise InputError(f"--set takes a key and a value, such as training.steps=500, and {key!r} is not that.")
         try:
@@ -118,10 +124,15 @@ def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
 
 
 def _has(table: Any, path: list[str]) -> bool:
-    return not path or (isinstance(table, Mapping) and path[0] in table and _has(table[path[0]], path[1:]))
+    for key in path:
+        if not isinstance(table, Mapping) or key not in table:
+            return False
+        table = table[key]
+    return True
 
 
 def _changed(table: Any, path: list[str], value: Any) -> Any:
+    """Return a copy of the table with the value at this path."""
     if not path:
         return value
     own = dict(table) if isinstance(table, Mapping) else {}

@@ -28,5 +28,5 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 
 
 def began_earlier(folder: Path) -> bool:
-    """Whether the folder holds a run that the first release began."""
+    """Return whether the folder holds a run that the first release began."""
     return (folder / "run.json").exists() and is_earlier(read_run(folder)[1])

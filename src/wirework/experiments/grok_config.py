@@ -9,6 +9,8 @@ from wirework.inputs.config import Count, Location, Scoring, Section
 
 
 class ModelTable(Section):
+    """The `[model]` table."""
+
     name: Location | None = Field(default=None, min_length=1)
     """A pretrained model. Without one, a Llama of the shape below starts from random weights."""
     layers: Count = 2
@@ -25,18 +27,20 @@ class ModelTable(Section):
 
 
 class DataTable(Section):
+    """The `[data]` table."""
+
     train: Location
     """`modular`, `word-problems`, or any data that wirework reads."""
     validation: Location | None = None
     train_share: float = Field(default=0.8, gt=0, lt=1)
-    """Of the rows, where no validation data is named."""
+    """The share of the rows to train on, where no validation data is named."""
     modulus: int = Field(default=47, ge=7, le=1000)
     rows: int | None = Field(default=None, ge=24, le=1_000_000)
     """How many word problems to write, or how many of a file's rows to use."""
     held_out: Literal["numbers", "combinations"] = "numbers"
     """What validation's word problems have that training's do not."""
     largest_number: int = Field(default=99, ge=7, le=99)
-    """In a word problem's question."""
+    """The largest number in a word problem's question."""
     columns: dict[str, str] | None = None
     bos: bool = True
     chat: bool = False
@@ -44,9 +48,11 @@ class DataTable(Section):
 
 
 class MonitorTable(Scoring):
+    """The `[monitor]` table."""
+
     every: Count = 100
     rows: int = Field(default=256, ge=12)
-    """Of each set, for stability."""
+    """The rows of each set that stability is measured on."""
     accuracy_rows: Count = 1024
     by: str | None = None
     alpha: float = Field(default=0.05, gt=0, lt=1)
@@ -55,6 +61,8 @@ class MonitorTable(Scoring):
 
 
 class Grok(Section):
+    """The whole config."""
+
     seed: int = Field(default=0, ge=0, lt=2**32)
     model: ModelTable = ModelTable()
     data: DataTable

@@ -1,6 +1,6 @@
 """The grokking experiment (Raja et al., Section 3): train on one set, and watch it beside a held-out one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,21 +11,23 @@ from wirework.data.example import Example, Task
 from wirework.data.generated import modular, word_problems
 from wirework.data.load import load_task
 from wirework.engine.metrics import METRICS
-from wirework.errors import InputError, choose, option, spelt_as_keys, warn
+from wirework.errors import InputError, choose, option, warn
 from wirework.experiments.grok_config import DataTable, Grok
 from wirework.experiments.scratch import new_llama, new_tokenizer
 from wirework.experiments.trainer import build_trainer, with_lora
 from wirework.inputs.options import Options
+from wirework.inputs.probe import Probe
 from wirework.inputs.watched_probes import make_probe
 from wirework.model.load import Source, load_model, load_module
 from wirework.monitor.accuracy import majority
-from wirework.monitor.callback import MonitorCallback, Schedule
+from wirework.monitor.callback import MonitorCallback
 from wirework.monitor.events import Rules
 from wirework.monitor.extraction import worked_answer
 from wirework.monitor.history import History
 from wirework.monitor.milestones import TRAIN, VALIDATION
 from wirework.monitor.readings import CircuitReading, GenerationReading
 from wirework.monitor.recorder import Recorder
+from wirework.monitor.schedule import Schedule
 from wirework.monitor.score import score_of_run
 from wirework.runtime.devices import choose_device
 from wirework.runtime.run_folder import RunFolder
@@ -42,117 +44,127 @@ FEWEST = 12
 
 
 def run_grok(config: Grok, folder: RunFolder, options: Options, runtime: Runtime) -> History:
-    """Whatever can be refused is refused before a pretrained model's weights load."""
-    data, monitor, seed, shape = config.data, config.monitor, config.seed, config.model
+    """Train and measure. Whatever can be refused is refused before a pretrained model's weights load."""
+    data, monitor, seed = config.data, config.monitor, config.seed
     score = score_of_run(folder, monitor.method, monitor.steps)
     runtime = replace(runtime, batch_tokens=monitor.batch_tokens)
-    with spelt_as_keys({"columns": "data.columns"}):
-        tasks = dict(zip((TRAIN, VALIDATION), load_sets(data, seed), strict=True))
+    train, validation = load_sets(data, seed)
+    tasks = {TRAIN: train, VALIDATION: validation}
     options = replace(options, seed=seed, bos=data.bos, chat=data.chat, max_tokens=data.max_tokens, limit=monitor.rows)
-    source: Source
-    if shape.name:
-        source = shape.name
-    else:
-        known_numbers = data.train == "modular" or (data.train == "word-problems" and data.held_out == "combinations")
-        tokenizer = new_tokenizer([task.examples for task in tasks.values()], whole_numbers=known_numbers)
-        options = replace(options, tokenizer=tokenizer)
-        source = new_llama(
-            len(tokenizer), shape.layers, shape.width, shape.heads, shape.mlp_width, shape.init_scale, seed
-        )
-    with spelt_as_keys({"by": "monitor.by", "max_tokens": "data.max_tokens", "chat": "data.chat"}):
-        probes = {name: make_probe(source, task, METRICS["nll"], options, monitor.by) for name, task in tasks.items()}
-    encoder, rows = probes[TRAIN].encoder, tasks[TRAIN].examples
-    pairs = [encoder.alone(row) for row in rows]
+    source, options = _source(config, tasks, options)
     graded = {name: load_task(task, limit=monitor.accuracy_rows, seed=seed).examples for name, task in tasks.items()}
-    for name, examples in graded.items():
-        told = {"accuracy_rows": len(examples), "majority": majority(examples)}
-        probes[name] = replace(probes[name], settings={**probes[name].settings, **told})
-    settings = _flat(config.model_dump()) | {f"{name} data": task.fingerprint for name, task in tasks.items()}
-    settings["processes"] = runtime.processes.size
-    for key in (*HARMLESS, *SCORE):
-        del settings[key]
-    if config.training.schedule == "constant":
-        del settings["training.steps"]
+    probes = {name: _probe(source, task, graded[name], options, monitor.by) for name, task in tasks.items()}
+    encoder = probes[TRAIN].encoder
+    tokenizer = encoder.tokenizer
+    pairs = [encoder.alone(row) for row in train.examples]
+    readings = [CircuitReading(score), GenerationReading(graded, encoder)]
+    settings = _settings(config, tasks, runtime.processes.size)
     folder.check(settings)
-    module: Any = load_module(source, runtime.device, None) if isinstance(source, str) else source
-    if shape.name:  # a folder or a hub name may come to hold other weights
-        settings["model_fingerprint"] = load_model(module, encoder.tokenizer).fingerprint()
 
-    with Recorder(
-        probes,
-        [CircuitReading(score), GenerationReading(graded)],
-        folder,
-        runtime.quiet(),
-        settings=settings,
-        made={
-            "model": shape.name or "a new Llama",
-            "data": data.train,
-            "seed": seed,
-            **config.model_dump(include={"training"}, exclude_unset=True),
-        },
-        rules=Rules(monitor.alpha),
-    ) as recorder:
+    module: Any = source
+    if config.model.name:
+        module = load_module(config.model.name, runtime.device, None)
+        # A folder or a hub name may come to hold other weights.
+        settings["model_fingerprint"] = load_model(module, tokenizer).fingerprint()
+    made = {
+        "model": config.model.name or "a new Llama",
+        "data": data.train,
+        "seed": seed,
+        **config.model_dump(include={"training"}, exclude_unset=True),
+    }
+    # A worked solution must end, or the model would write on past its final number.
+    must_end = any(map(worked_answer, train.examples)) and tokenizer.eos_token_id is not None
+    end = (tokenizer.eos_token_id,) if must_end else ()
+    rules = Rules(monitor.alpha)
+    with Recorder(probes, readings, folder, runtime.quiet(), settings=settings, made=made, rules=rules) as recorder:
         module = with_lora(module.to(choose_device(runtime.device)), config.training.lora, seed)
-        # A worked solution must end, or the model would write on past its final number.
-        ends = any(map(worked_answer, rows)) and encoder.tokenizer.eos_token_id is not None
+        checkpoints = recorder.history.folder / "checkpoints"
         trainer = build_trainer(
-            module,
-            encoder.tokenizer,
-            pairs,
-            config.training,
-            recorder.history.folder / "checkpoints",
-            seed=seed,
-            end=(encoder.tokenizer.eos_token_id,) if ends else (),
-            progress=runtime.progress,
+            module, tokenizer, pairs, config.training, checkpoints, seed=seed, end=end, progress=runtime.progress
         )
-        model = load_model(module, encoder.tokenizer)
+        model = load_model(module, tokenizer)
         trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(monitor.every), model, monitor.stop_on))
         trainer.run()
     return recorder.history
 
 
+def _source(config: Grok, tasks: Mapping[str, Task], options: Options) -> tuple[Source, Options]:
+    """Return a pretrained model's name, or else a new model, with options that hold the tokenizer made for it."""
+    if config.model.name:
+        return config.model.name, options
+    data = config.data
+    known_numbers = data.train == "modular" or (data.train == "word-problems" and data.held_out == "combinations")
+    tokenizer = new_tokenizer([task.examples for task in tasks.values()], whole_numbers=known_numbers)
+    return new_llama(config.model, len(tokenizer), config.seed), replace(options, tokenizer=tokenizer)
+
+
+def _probe(source: Source, task: Task, graded: Sequence[Example], options: Options, by: str | None) -> Probe:
+    """Return a set's probe, whose settings also describe the rows that its accuracy is graded on."""
+    probe = make_probe(source, task, METRICS["nll"], options, by)
+    return replace(probe, settings={**probe.settings, "accuracy_rows": len(graded), "majority": majority(graded)})
+
+
+def _settings(config: Grok, tasks: Mapping[str, Task], processes: int) -> dict[str, Any]:
+    """Return what a resumed run must repeat. It is flat, so that a refusal names the one key that changed."""
+    settings: dict[str, Any] = {}
+    for key, value in config.model_dump().items():
+        if isinstance(value, dict):
+            settings |= {f"{key}.{inner}": item for inner, item in value.items()}
+        else:
+            settings[key] = value
+    settings |= {f"{name} data": task.fingerprint for name, task in tasks.items()}
+    settings["processes"] = processes
+    for key in (*HARMLESS, *SCORE):
+        del settings[key]
+    if config.training.schedule == "constant":
+        del settings["training.steps"]
+    return settings
+
+
 def load_sets(data: DataTable, seed: int) -> tuple[Task, Task]:
-    """The training rows and the validation rows."""
-    parts: Sequence[Sequence[Example]]
+    """Return the training rows and the validation rows."""
+    train: Sequence[Example]
+    validation: Sequence[Example]
     if data.train in GENERATED and data.validation:
         raise InputError(f"{data.train} makes its own validation rows. Leave data.validation out.")
     if data.train == "modular":
-        parts = modular.split(data.modulus, data.train_share, seed)
+        train, validation = modular.split(data.modulus, data.train_share, seed)
     elif data.train == "word-problems":
-        train = round(data.train_share * (rows := data.rows or WORD_PROBLEMS))
+        rows = data.rows or WORD_PROBLEMS
+        train_rows = round(data.train_share * rows)
         split = word_problems.split if data.held_out == "numbers" else word_problems.split_combinations
-        parts = split(train, rows - train, seed, data.largest_number)
+        train, validation = split(train_rows, rows - train_rows, seed, data.largest_number)
     else:
-        if data.train == "GSM_symbolic.jsonl" and not Path(data.train).exists():
-            raise InputError(
-                "GSM_symbolic.jsonl is not here, and its licence keeps it out of wirework. Get it from Apple's "
-                f"ml-gsm-symbolic repository and give {option('changes', {'data.train': 'FILE'})}, or use "
-                f"{option('changes', {'data.train': 'word-problems'})}."
-            )
-        if get_close_matches(data.train.lower(), GENERATED, cutoff=0.8) and not Path(data.train).exists():
-            choose(dict.fromkeys(GENERATED), data.train, "task")
-        names = filter(None, (data.train, data.validation))
-        parts = [load_task(name, limit=data.rows, seed=seed, columns=data.columns).examples for name in names]
-        parts = parts if data.validation else _split(parts[0], data.train_share, seed)
-        seen = {row.prompt for row in parts[0]}
-        if leaked := sum(row.prompt in seen for row in parts[1]):
-            warn(f"{leaked} of the {len(parts[1])} validation prompts are in the training data too.")
-    if min(map(len, parts)) < FEWEST:
-        sizes = f"{len(parts[0])} training and {len(parts[1])} validation rows"
+        train, validation = _read_sets(data, seed)
+    if min(len(train), len(validation)) < FEWEST:
+        sizes = f"{len(train)} training and {len(validation)} validation rows"
         raise InputError(f"{data.train} gives {sizes}, and stability needs {FEWEST} of each.")
-    return Task(data.train, tuple(parts[0])), Task(data.validation or data.train, tuple(parts[1]))
+    return Task(data.train, tuple(train)), Task(data.validation or data.train, tuple(validation))
 
 
-def _split(rows: Sequence[Example], share: float, seed: int) -> list[list[Example]]:
-    """By prompt, so that a repeated row is never on both sides."""
+def _read_sets(data: DataTable, seed: int) -> tuple[Sequence[Example], Sequence[Example]]:
+    """Read the user's own rows, and hold some out unless the config names validation data."""
+    if data.train == "GSM_symbolic.jsonl" and not Path(data.train).exists():
+        raise InputError(
+            "GSM_symbolic.jsonl is not here, and its licence keeps it out of wirework. Get it from Apple's "
+            f"ml-gsm-symbolic repository and give {option('changes', {'data.train': 'FILE'})}, or use "
+            f"{option('changes', {'data.train': 'word-problems'})}."
+        )
+    if get_close_matches(data.train.lower(), GENERATED, cutoff=0.8) and not Path(data.train).exists():
+        choose(dict.fromkeys(GENERATED), data.train, "task")  # which refuses it, and names the right spelling
+    train = load_task(data.train, limit=data.rows, seed=seed, columns=data.columns).examples
+    if not data.validation:
+        return _split(train, data.train_share, seed)
+    validation = load_task(data.validation, limit=data.rows, seed=seed, columns=data.columns).examples
+    seen = {row.prompt for row in train}
+    leaked = sum(row.prompt in seen for row in validation)
+    if leaked:
+        warn(f"{leaked} of the {len(validation)} validation prompts are in the training data too.")
+    return train, validation
+
+
+def _split(rows: Sequence[Example], share: float, seed: int) -> tuple[list[Example], list[Example]]:
+    """Split the rows by prompt, so that a repeated row is never on both sides."""
     prompts = list(dict.fromkeys(row.prompt for row in rows))
     chosen = set(Random(f"split {seed}").sample(prompts, round(share * len(prompts))))
-    return [[row for row in rows if (row.prompt in chosen) == side] for side in (True, False)]
-
-
-def _flat(table: dict[str, Any]) -> dict[str, Any]:
-    """So that a folder's refusal names the one key that changed."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
-    return flat
+    return [row for row in rows if row.prompt in chosen], [row for row in rows if row.prompt not in chosen]

@@ -10,13 +10,14 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from wirework.data.example import Example
 from wirework.data.tokens import MAX_TOKENS, spaced
+from wirework.experiments.grok_config import ModelTable
 
 START = "<s>"
 MOST_WORDS = 4096
 
 
 def new_tokenizer(parts: Sequence[Sequence[Example]], whole_numbers: bool) -> Any:
-    """A token for each common word that is in every part, and bytes for the rest.
+    """Return a tokenizer with a token for each common word that is in every part, and bytes for the rest.
 
     So a name is spelt out in training as it is in validation, where a token of its own would be untrained.
     """
@@ -36,17 +37,17 @@ def new_tokenizer(parts: Sequence[Sequence[Example]], whole_numbers: bool) -> An
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, bos_token=START, eos_token=START)
 
 
-def new_llama(vocabulary: int, layers: int, width: int, heads: int, mlp_width: int, scale: float, seed: int) -> Any:
-    """`scale` is the standard deviation of every matrix's first values."""
+def new_llama(shape: ModelTable, vocabulary: int, seed: int) -> Any:
+    """Return a Llama of this shape. Its matrices start at random, with a standard deviation of `init_scale`."""
     config = transformers.AutoConfig.for_model(
         "llama",
         vocab_size=vocabulary,
-        num_hidden_layers=layers,
-        hidden_size=width,
-        num_attention_heads=heads,
-        intermediate_size=mlp_width,
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.width,
+        num_attention_heads=shape.heads,
+        intermediate_size=shape.mlp_width,
         max_position_embeddings=MAX_TOKENS,
-        initializer_range=scale,
+        initializer_range=shape.init_scale,
         bos_token_id=0,
         eos_token_id=0,
     )

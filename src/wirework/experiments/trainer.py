@@ -29,7 +29,7 @@ MARK = "complete.json"
 
 
 class AnswerTrainer(TrainerSaving, Trainer):
-    """Call `run`, not `train`. For an extra loss, extend `compute_loss`."""
+    """A Trainer whose loss is on the answers alone. Call `run`, not `train`."""
 
     decay_norms = False
 
@@ -39,7 +39,7 @@ class AnswerTrainer(TrainerSaving, Trainer):
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Tensor:
-        """This batch's share of the mean over a whole step's answer tokens. Trainer does not scale it again."""
+        """Return this batch's share of the mean over a step's answer tokens. Trainer does not scale it again."""
         return answer_losses(model, inputs).sum() / num_items_in_batch
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> tuple[list[Any], Any]:
@@ -69,11 +69,16 @@ class AnswerTrainer(TrainerSaving, Trainer):
         else:
             self.train(resume_from_checkpoint=str(newest) if newest else None)
 
+    def count_steps(self) -> int:
+        """Return the steps of the whole run. A run that only loaded its weights has no state that says so."""
+        return self.set_initial_training_values(self.args, self.get_train_dataloader())[-1]
+
     def _has_ended(self, checkpoint: Path) -> bool:
-        """A run that has finished goes on if it is given more steps."""
-        step, wanted, mark = _step(checkpoint), self.args.max_steps, json.loads((checkpoint / MARK).read_bytes())
+        """Return whether training ends at this checkpoint. A run that has finished goes on if given more steps."""
+        step, wanted = _step(checkpoint), self.args.max_steps
         if 0 < wanted < step:
             raise InputError(f"{checkpoint} is already past the {wanted:,} steps asked for. Give another folder.")
+        mark = json.loads((checkpoint / MARK).read_bytes())
         return step == wanted or (mark["finished"] and mark.get("steps", wanted) == wanted)
 
 
@@ -90,7 +95,7 @@ def saving_to(folder: Path) -> Iterator[None]:
 
 
 def newest_checkpoint(folder: Path) -> Path | None:
-    """Trainer would resume from a half-written checkpoint, so only marked ones count."""
+    """Return the newest checkpoint that is marked complete. Trainer would resume from a half-written one."""
     marked = (mark.parent for mark in folder.glob(f"checkpoint-*/{MARK}"))
     return max(marked, key=_step, default=None)
 
@@ -100,7 +105,7 @@ def _step(checkpoint: Path) -> int:
 
 
 def with_lora(module: Any, lora: Lora | None, seed: int) -> Any:
-    """The module to train: itself, or peft's wrapper, which puts adapters into it in place."""
+    """Return the module to train: itself, or peft's wrapper, which puts adapters into it in place."""
     if lora is None:
         return module
     peft = import_peft()
@@ -130,13 +135,12 @@ def build_trainer(
     seed: int = 0,
     end: Tokens = (),
     callbacks: Sequence[TrainerCallback] = (),
-    kind: type[AnswerTrainer] = AnswerTrainer,
     progress: Progress = silent,
     label: str = "Training",
 ) -> AnswerTrainer:
-    """`module` has been through `with_lora`. `end` follows each answer. Checkpoints go in `folder`.
+    """Return a Trainer of a module that has been through `with_lora`. It teaches `end` after each answer.
 
-    A callback's `on_save` runs before the checkpoint is marked complete, so it may add its own state there.
+    Checkpoints go in `folder`. A callback's `on_save` runs before one is marked complete, so it may add its own state.
     """
     arguments = TrainingArguments(
         output_dir=str(folder),
@@ -165,8 +169,9 @@ def build_trainer(
     use_one_gpu(arguments)
     if training.gradient_checkpointing:
         inner = unwrap(module)
-        (getattr(inner, "activation_checkpointing_enable", None) or inner.gradient_checkpointing_enable)()
-    trainer = kind(
+        enable = getattr(inner, "activation_checkpointing_enable", None) or inner.gradient_checkpointing_enable
+        enable()
+    trainer = AnswerTrainer(
         model=module,
         args=arguments,
         data_collator=lambda rows: collate(rows, end),
@@ -182,8 +187,13 @@ def build_trainer(
 
 
 class _Bookkeeper(TrainerCallback):
+    """Shows progress, marks each checkpoint complete, and deletes the older ones unless they are to be kept."""
+
     def __init__(self, trainer: Trainer, keep: bool, progress: Progress, label: str) -> None:
-        self.accelerator, self.keep, self.progress, self.label = trainer.accelerator, keep, progress, label
+        self.accelerator = trainer.accelerator
+        self.keep = keep
+        self.progress = progress
+        self.label = label
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.progress(self.label, state.global_step, state.max_steps)
@@ -194,6 +204,8 @@ class _Bookkeeper(TrainerCallback):
             return
         newest = Path(args.output_dir) / f"checkpoint-{state.global_step}"
         write_json(newest / MARK, {"format": 1, "finished": control.should_training_stop, "steps": args.max_steps})
-        for older in () if self.keep else set(newest.parent.glob("checkpoint-*")) - {newest}:
+        if self.keep:
+            return
+        for older in set(newest.parent.glob("checkpoint-*")) - {newest}:
             (older / MARK).unlink(missing_ok=True)
             shutil.rmtree(older)

@@ -22,7 +22,9 @@ from wirework.errors import InputError, choose
 
 def _beside_config(name: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder")
-    return os.path.normpath(folder / name) if name and folder and os.path.exists(folder / name) else name  # noqa: PTH110
+    if name and folder and os.path.exists(folder / name):  # noqa: PTH110 - Path's own raises on an overlong name
+        return os.path.normpath(folder / name)
+    return name
 
 
 Location = Annotated[str, AfterValidator(_beside_config)]
@@ -70,27 +72,35 @@ def validated(tables: Mapping[str, Any], schema: type[S], name: str = "The confi
 
 
 def _explain(problem: Mapping[str, Any], schema: type[Section]) -> str:
-    place = [part for part in problem["loc"] if isinstance(part, str)]
-    key = ".".join(place)
+    """Return one of pydantic's errors as a sentence that names the key."""
+    path = [part for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(path)
     if problem["type"] == "missing":
         return f"{key} is missing."
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"])
         return f"{key}: {cause}" if key else cause
-    if problem["type"] != "extra_forbidden":
-        return f"{key} is {repr(problem['input'])[:60]}. {problem['msg']}."
+    if problem["type"] == "extra_forbidden":
+        return _explain_unknown(path, schema)
+    return f"{key} is {repr(problem['input'])[:60]}. {problem['msg']}."
+
+
+def _explain_unknown(path: list[str], schema: type[Section]) -> str:
+    """Say in which table an unknown key belongs, or else which key of its own table it is like."""
+    *given_table, given_name = path
     keys = list(_keys(schema))
-    if homes := [table for *table, name in keys if name == place[-1]]:
-        home = ".".join(homes[0])
-        return f"{key} belongs under [{home}]." if home else f"{key} belongs above the first table."
+    for *table, name in keys:
+        if name == given_name:
+            place = f"under [{'.'.join(table)}]" if table else "above the first table"
+            return f"{'.'.join(path)} belongs {place}."
     try:
-        return choose({name: "" for *table, name in keys if table == place[:-1]}, place[-1], "key")
+        return choose({name: "" for *table, name in keys if table == given_table}, given_name, "key")
     except InputError as error:
-        return f"in [{'.'.join(place[:-1])}]: {error}" if place[:-1] else str(error)
+        return f"in [{'.'.join(given_table)}]: {error}" if given_table else str(error)
 
 
 def _keys(annotation: Any) -> Iterator[tuple[str, ...]]:
-    """The path of every key under a table, a list of tables or an optional one."""
+    """Yield the path of every key under a table, a list of tables or an optional one."""
     for inner in get_args(annotation):
         yield from _keys(inner)
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):

@@ -1,30 +1,45 @@
 """Events at the newest milestone, from it and earlier ones alone (Raja et al., Appendix G.3).
 
-A test at every look would fire in nearly every flat run, so each kind of alarm has one budget for the
-whole run, which is split over its probes and its looks.
+A test at every milestone would fire in nearly every flat run, so each kind of alarm has one budget for the
+whole run, which is split over its probes and its milestones.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from scipy import special
 
-from wirework.errors import InputError
+from wirework.errors import InputError, choose, option
 from wirework.monitor.changes import POINTS, ROUNDING, Change, gain_p_value
-from wirework.monitor.milestones import TRAIN, VALIDATION, Event, Milestone, curve, kept_skills, series
+from wirework.monitor.milestones import TRAIN, VALIDATION, Event, Milestone, curve, having, kept_skills, series
 
 KINDS = ("grokking", "stability-rise", "stability-fall", "retention-fall", "forgetting")
 HALF_SPENT = 20
-"""The looks that share the first half of a budget."""
-PLATEAU, FLAT = 3, 0.02
-"""Unless it is nearly perfect, training accuracy must have risen less than this over so many intervals."""
-WINDOW, FEWEST, GAP = 16, 3, 2
-"""Stability is set against a trailing window, less its newest looks, in which a rise may have begun."""
+"""How many tests share the first half of a budget."""
+PLATEAU = 3
+FLAT = 0.02
+"""Unless it is nearly perfect, training accuracy must have risen less than FLAT over the last PLATEAU intervals."""
+WINDOW = 16
+"""Stability is set against at most this many earlier milestones."""
+FEWEST = 3
+"""The fewest earlier milestones that stability is set against."""
+GAP = 2
+"""How many of the newest milestones that window leaves out, since a rise may have begun in them."""
+
+
+def event_kinds(kinds: str | Collection[str]) -> frozenset[str]:
+    """Return the kinds of event that a user named, or refuse an unknown one."""
+    names = [kinds] if isinstance(kinds, str) else kinds
+    for name in names:
+        choose(dict.fromkeys(KINDS), name, "event")
+    return frozenset(names)
 
 
 @dataclass(frozen=True)
 class Rules:
+    """The thresholds of a run's events."""
+
     alpha: float = 0.05
     """The most often that each kind of tested alarm fires in a whole run where nothing changes."""
     drop: float = 0.2
@@ -34,60 +49,71 @@ class Rules:
 
     def __post_init__(self) -> None:
         if not 0 < self.alpha < 1:
-            raise InputError(f"alpha must lie between 0 and 1, and is {self.alpha}.")
+            raise InputError(f"{option('alpha')} must lie between 0 and 1, and is {self.alpha}.")
         if not 0 < self.drop <= 2:
-            raise InputError(f"drop must be above 0 and at most 2, and is {self.drop}.")
+            raise InputError(f"{option('drop')} must be above 0 and at most 2, and is {self.drop}.")
 
-    def level(self, look: int, probes: int = 1) -> float:
-        """The share of alpha for look 1, 2, 3... These sum to alpha however long the run proves to be."""
-        return self.alpha * HALF_SPENT / ((look + HALF_SPENT - 1) * (look + HALF_SPENT)) / probes
+    def level(self, test: int, probes: int = 1) -> float:
+        """Return the share of alpha for test 1, 2, 3... These sum to alpha however long the run proves to be."""
+        return self.alpha * HALF_SPENT / ((test + HALF_SPENT - 1) * (test + HALF_SPENT)) / probes
 
     def since_reference(self, milestones: Sequence[Milestone]) -> list[Milestone]:
         return [one for one in milestones if self.reference is None or one.step >= self.reference]
 
 
 def events_at(milestones: Sequence[Milestone], rules: Rules) -> tuple[Event, ...]:
-    """The last milestone's events. The earlier ones must hold theirs."""
+    """Return the last milestone's events. The earlier milestones must hold theirs."""
     now = milestones[-1]
     names = [*now.probes, *now.missing]
+    skills = kept_skills(names)
     events = list(_grokking(milestones, rules))
     for probe in now.probes:
         events += _stability(milestones, probe, rules, len(names))
-        if probe in kept_skills(names):
-            events += _forgetting(rules.since_reference(milestones), probe, rules, len(kept_skills(names)))
+        if probe in skills:
+            events += _forgetting(rules.since_reference(milestones), probe, rules, len(skills))
     return tuple(events)
 
 
 def _fired(milestones: Sequence[Milestone], probe: str, *kinds: str) -> list[int]:
-    return [e.step for one in milestones[:-1] for e in one.events if e.probe == probe and e.kind in kinds]
+    """Return the steps, before the last milestone, at which the probe had an event of these kinds."""
+    events = (event for milestone in milestones[:-1] for event in milestone.events)
+    return [event.step for event in events if event.probe == probe and event.kind in kinds]
 
 
 def _grokking(milestones: Sequence[Milestone], rules: Rules) -> Iterator[Event]:
-    both = [one for one in milestones if TRAIN in one.probes and VALIDATION in one.probes]
+    """Yield an event at the first surge in validation accuracy after training accuracy has levelled off."""
+    both = having(milestones, TRAIN, VALIDATION)
     if len(both) < 2 or both[-1] is not milestones[-1] or _fired(milestones, VALIDATION, "grokking"):
         return
-    train, (*earlier, now) = [one.probes[TRAIN].accuracy for one in both], series(both, VALIDATION)[1]
+    train = curve(both, TRAIN, "accuracy")[1]
+    *earlier, now = series(both, VALIDATION)[1]
+    before = earlier[-1]
     # By the best so far, so that a loss spike neither hides a plateau nor passes for a surge as it heals.
-    before, plateau = earlier[-1], max(train[:-1])
+    plateau = max(train[:-1])
+    best_earlier = max(measurement.accuracy for measurement in earlier)
     saturated = plateau > 1 - POINTS or (len(train) > PLATEAU and max(train) - max(train[:-PLATEAU]) < FLAT)
-    surged = now.accuracy - before.accuracy >= POINTS - ROUNDING and now.accuracy > max(x.accuracy for x in earlier)
-    if not (saturated and surged and plateau - before.accuracy >= POINTS):
+    surged = now.accuracy - before.accuracy >= POINTS - ROUNDING and now.accuracy > best_earlier
+    lagged = plateau - before.accuracy >= POINTS
+    if not (saturated and surged and lagged):
         return
-    if (p := gain_p_value(before.right, now.right)) <= rules.level(len(both) - 1):
+    p_value = gain_p_value(before.right, now.right)
+    if p_value <= rules.level(len(both) - 1):
         text = (
             f"Validation accuracy rose from {before.accuracy:.0%} to {now.accuracy:.0%}, "
             f"after training accuracy had levelled off at {plateau:.0%}."
         )
-        yield Event("grokking", both[-1].step, VALIDATION, p, text)
+        yield Event("grokking", both[-1].step, VALIDATION, p_value, text)
 
 
 def _stability(milestones: Sequence[Milestone], probe: str, rules: Rules, probes: int) -> Iterator[Event]:
+    """Yield an event if stability has left the level that it kept since its last event."""
     now = milestones[-1].probes[probe]
     if now.stability is None:
         return
     steps, stabilities = curve(milestones, probe, "stability")
     variances = [error**2 for error in curve(milestones, probe, "standard_error")[1]]
-    start = steps.index(max(_fired(milestones, probe, "stability-rise", "stability-fall"), default=steps[0]))
+    last_event = max(_fired(milestones, probe, "stability-rise", "stability-fall"), default=steps[0])
+    start = steps.index(last_event)
     past = len(steps) - 1 - start
     if past < FEWEST:
         return
@@ -98,24 +124,31 @@ def _stability(milestones: Sequence[Milestone], probe: str, rules: Rules, probes
     # The same rows are read each time, so the window can be far steadier than the measurement is exact.
     errors = variances[-1] + fmean(variances[window]) / len(values)
     spread = stdev(values) * (1 + 1 / len(values)) ** 0.5
-    p = 2 * max(
+    p_value = 2 * max(
         float(special.stdtr(len(values) - 1, -abs(change) / max(spread, ROUNDING))),
         float(special.ndtr(-abs(change) / max(errors**0.5, 1e-3))),
     )
-    if p <= rules.level(len(steps) - FEWEST, probes):
+    if p_value <= rules.level(len(steps) - FEWEST, probes):
         kind, verb = ("stability-rise", "rose") if change > 0 else ("stability-fall", "fell")
         text = f"Stability on {probe} {verb} from about {fmean(values):.2f} to {now.stability:.2f}"
-        text += "." if now.ceiling is None else f" (its ceiling is {now.ceiling:z.2f})."
-        yield Event(kind, steps[-1], probe, p, text)
+        if now.ceiling is not None:
+            text += f" (its ceiling is {now.ceiling:z.2f})"
+        yield Event(kind, steps[-1], probe, p_value, f"{text}.")
 
 
 def _forgetting(milestones: Sequence[Milestone], probe: str, rules: Rules, probes: int) -> Iterator[Event]:
-    steps, readings = series(milestones, probe)
-    if len(readings) < 2 or (retention := readings[-1].retention) is None or retention > 1 - rules.drop:
+    """Yield a fall in retention, and forgetting once the probe is worse too. With no circuit, worse is enough."""
+    steps, measurements = series(milestones, probe)
+    if len(measurements) < 2:
         return
-    if not _fired(milestones, probe, "retention-fall"):
-        yield Event("retention-fall", steps[-1], probe, None, f"Retention on {probe} fell to {retention:.2f}.")
-    change = Change(probe, readings[0], readings[-1])
-    if not _fired(milestones, probe, "forgetting") and change.p_value <= rules.level(len(readings) - 1, probes):
-        text = f"The model is forgetting {probe}: {change.text}, retention {retention:.2f}."
-        yield Event("forgetting", steps[-1], probe, change.p_value, text)
+    now = measurements[-1]
+    change = Change(probe, measurements[0], now)
+    evidence = change.text
+    if now.has_circuit:
+        if now.retention is None or now.retention > 1 - rules.drop:
+            return
+        evidence += f", retention {now.retention:.2f}"
+        if not _fired(milestones, probe, "retention-fall"):
+            yield Event("retention-fall", steps[-1], probe, None, f"Retention on {probe} fell to {now.retention:.2f}.")
+    if not _fired(milestones, probe, "forgetting") and change.p_value <= rules.level(len(measurements) - 1, probes):
+        yield Event("forgetting", steps[-1], probe, change.p_value, f"The model is forgetting {probe}: {evidence}.")

@@ -14,8 +14,9 @@ _SAME = {"yes": "true", "no": "false", "true": "yes", "false": "no"}
 
 
 def is_right(text: str, example: Example) -> bool:
-    """Whether a continuation of the prompt gives one of the row's answers."""
-    if (final := worked_answer(example)) is not None:
+    """Return whether a continuation of the prompt gives one of the row's answers."""
+    final = worked_answer(example)
+    if final is not None:
         return final_number(text) == final
     if example.choices:
         return choice_in(text, example.choices) in {answer.strip() for answer in example.answers}
@@ -24,24 +25,27 @@ def is_right(text: str, example: Example) -> bool:
 
 
 def worked_answer(example: Example) -> Decimal | None:
-    """The number that a row's worked solution ends in, if it has one."""
+    """Return the number that a row's worked solution ends in, if it has one."""
     return final_number(example.answers[0]) if "####" in example.answers[0] else None
 
 
 def final_number(text: str) -> Decimal | None:
-    """The number after `####`, or else the last before the model makes up another problem."""
+    """Return the number after `####`, or else the last before the model makes up another problem."""
     solution, mark, after = _NEXT_PROBLEM.split(text)[0].partition("####")
     numbers = _numbers(after)[:1] if mark else _numbers(solution)
     return numbers[-1] if numbers else None
 
 
 def choice_in(text: str, choices: Sequence[str]) -> str | None:
-    """The first choice that the first line names. Of two that start together, the longer."""
+    """Return the first choice that the first line names. Of two that start together, the longer counts."""
     line = _first_line(text)
-    names = {choice.strip(): choice.strip() for choice in choices}
-    if {name.lower() for name in names} in ({"yes", "no"}, {"true", "false"}):
-        names |= {_SAME[name.lower()]: name for name in names}
-    found = [(match.start(), -len(name), names[name]) for name in names if (match := re.search(_pattern(name), line))]
+    choice_of = {choice.strip(): choice.strip() for choice in choices}
+    if {name.lower() for name in choice_of} in ({"yes", "no"}, {"true", "false"}):
+        choice_of |= {_SAME[name.lower()]: name for name in choice_of}
+    found = []
+    for name, choice in choice_of.items():
+        if match := re.search(_pattern(name), line):
+            found.append((match.start(), -len(name), choice))
     return min(found)[2] if found else None
 
 
@@ -58,11 +62,12 @@ def _first_line(text: str) -> str:
 
 
 def _begins_with(line: str, answer: str) -> bool:
-    """Case, spacing, and the marks around an answer do not count. Marks within it do."""
+    """Return whether the line opens with the answer. Case, spacing and the marks around an answer do not count."""
     if _NUMBER.fullmatch(answer.strip()):
         opening = re.match(rf"[^\w.-]*({_NUMBER.pattern})(?![/:]?\d)", line)
         return bool(opening and _numbers(opening[1]) == _numbers(answer))
-    said, wanted = _words(line), _words(answer.strip().partition("\n")[0].rstrip(".,;:!?"))
+    said = _words(line)
+    wanted = _words(answer.strip().partition("\n")[0].rstrip(".,;:!?"))
     if not wanted:  # an answer of punctuation alone
         return line.startswith(answer.strip())
     return any(f"{words} ".startswith(f"{wanted} ") for words in (said, _ARTICLE.sub("", said)))

@@ -15,11 +15,12 @@ from wirework.monitor.saved_run import SavedRun
 from wirework.store.earlier import same_weights
 from wirework.store.run import amend_run, read_run
 
-POLL_SECONDS = {"folder": 2, "hub": 60}
+FOLDER_POLL_SECONDS = 2
+HUB_POLL_SECONDS = 60
 
 
 def listings(names: Sequence[str], follow: bool) -> Iterator[list[Checkpoint]]:
-    """The whole checkpoints, once or, with `follow`, again and again until a Trainer's last is among them."""
+    """Yield the whole checkpoints, once or, with `follow`, again and again until a Trainer's last is among them."""
     awaited = [name for name in names if follow and "@" not in name and not Path(name).exists()]
     for name in awaited:
         warn(f"There is no folder {name} yet. Waiting for it.")
@@ -37,38 +38,46 @@ def listings(names: Sequence[str], follow: bool) -> Iterator[list[Checkpoint]]:
             yield found
         if not follow or any(checkpoint.ends_run for checkpoint in found):
             return
-        time.sleep(POLL_SECONDS["folder" if all(Path(name).is_dir() for name in there) else "hub"])
+        all_local = all(Path(name).is_dir() for name in there)
+        time.sleep(FOLDER_POLL_SECONDS if all_local else HUB_POLL_SECONDS)
 
 
 def in_order(found: Sequence[Checkpoint], base: str | None) -> list[Checkpoint]:
-    """The base first, at step 0. Two checkpoints of one step are two runs."""
-    steps: dict[int, str] = {}
+    """Return the checkpoints with the base before them. Two of one step are from two runs, and are refused."""
+    name_at: dict[int, str] = {}
     for checkpoint in found:
-        if checkpoint.step is not None and steps.setdefault(checkpoint.step, checkpoint.name) != checkpoint.name:
-            both = f"{steps[checkpoint.step]} and {checkpoint.name}"
-            raise InputError(f"{both} are both step {checkpoint.step}. Watch one run at a time.")
-    return [Checkpoint(base, -1 if 0 in steps else 0), *found] if base else list(found)
+        if checkpoint.step is None:
+            continue
+        first = name_at.setdefault(checkpoint.step, checkpoint.name)
+        if first != checkpoint.name:
+            raise InputError(f"{first} and {checkpoint.name} are both step {checkpoint.step}. Watch one run at a time.")
+    if not base:
+        return list(found)
+    base_step = -1 if 0 in name_at else 0
+    return [Checkpoint(base, base_step), *found]
 
 
 def accept_move(folder: Path, found: Sequence[Checkpoint], base: str | None) -> None:
     """Let a run resume under other paths, if the weights there are those that it measured."""
     if not (folder / "run.json").exists():
         return
-    held, moved = read_run(folder)[1], {}
-    if (held.get("run"), held.get("base")) == (found[0].run, base):
+    settings = read_run(folder)[1]
+    old_base = settings.get("base")
+    if settings.get("run") == found[0].run and old_base == base:
         return
     milestones = read_history(folder).milestones if (folder / FILE).exists() else ()
-    of_base = [one for one in milestones if one.step <= 0 and one.checkpoint == held.get("base")]
-    if base and held.get("base") and all(same_weights(one.stamp, Checkpoint(base).stamp()) for one in of_base):
+    of_base = [one for one in milestones if one.step <= 0 and one.checkpoint == old_base]
+    moved = {}
+    if base:
+        if not old_base or not all(same_weights(one.stamp, Checkpoint(base).stamp()) for one in of_base):
+            return
         moved["base"] = base
     if _is_same_run([one for one in milestones if one.stamp and one not in of_base], found):
-        moved["run"] = found[0].run
-    if moved.get("base") == base and "run" in moved:
-        amend_run(folder, moved)
+        amend_run(folder, {**moved, "run": found[0].run})
 
 
 def _is_same_run(milestones: Sequence[Milestone], found: Sequence[Checkpoint]) -> bool:
-    """Step 0 is no evidence by itself, since two runs may start alike."""
+    """Return whether the checkpoints are those measured. Step 0 alone is no evidence: two runs may start alike."""
     same = []
     for checkpoint in found:
         held = [one for one in milestones if checkpoint.step in (None, one.step)]
@@ -87,7 +96,7 @@ def catch_up(
     tried: set[str],
     follow: bool,
 ) -> None:
-    """Measure those not measured yet. `tried` holds the names seen so far, so a failure is retried only by a rerun."""
+    """Measure the new checkpoints. `tried` holds the names seen so far, so a failure is retried only by a rerun."""
     progress = recorder.runtime.progress
     for done, checkpoint in enumerate(checkpoints):
         progress("Checkpoints", done, len(checkpoints))
@@ -98,12 +107,8 @@ def catch_up(
             _measure_if_new(recorder, checkpoint, run)
         except (InputError, OSError) as error:
             # A Trainer deletes its older checkpoints, and may do so while we read one.
-            if (
-                not follow
-                or checkpoint.step is None
-                or Path(checkpoint.name).exists()
-                or not recorder.history.milestones
-            ):
+            was_deleted = follow and not Path(checkpoint.name).exists()
+            if not was_deleted or checkpoint.step is None or not recorder.history.milestones:
                 raise InputError(cause_of(error)) from error
             missing = dict.fromkeys(recorder.probes, "it was deleted before it could be read.")
             recorder.record(Milestone(checkpoint.step, {}, missing, checkpoint=checkpoint.name))
@@ -111,8 +116,9 @@ def catch_up(
 
 
 def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -> None:
-    """A checkpoint with no step goes after the last."""
-    milestones, stamp = recorder.history.milestones, checkpoint.stamp()
+    """Measure a checkpoint unless a whole milestone stands for it. One with no step goes after the last."""
+    milestones = recorder.history.milestones
+    stamp = checkpoint.stamp()
     held = _held(milestones, checkpoint, stamp)
     if held and not held.missing:
         _follow_move(recorder, held, checkpoint, stamp)
@@ -120,21 +126,19 @@ def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -
     step = held.step if held else checkpoint.step
     if step is None:
         step = milestones[-1].step + 1 if milestones else 0
-    model, probes = run.load(checkpoint), recorder.probes
-    recorder.probes = run.probes_for(model, probes)
-    try:
-        recorder.measure(model, step, checkpoint.name, stamp)
-    finally:
-        recorder.probes = probes
+    model = run.load(checkpoint)
+    recorder.measure(model, step, checkpoint.name, stamp, run.probes_for(model, recorder.probes))
 
 
 def _held(milestones: Sequence[Milestone], checkpoint: Checkpoint, stamp: str) -> Milestone | None:
-    """The milestone that already stands for a checkpoint."""
-    in_place = [one for one in milestones if one.checkpoint == checkpoint.name]
-    for held in in_place or [one for one in milestones if one.step == checkpoint.step]:
-        if not same_weights(held.stamp, stamp):
+    """Return the milestone that already stands for a checkpoint, if there is one."""
+    matches = [one for one in milestones if one.checkpoint == checkpoint.name]
+    if not matches:
+        matches = [one for one in milestones if one.step == checkpoint.step]
+    if matches:
+        if not same_weights(matches[0].stamp, stamp):
             raise InputError(f"{checkpoint.name} has changed since this folder measured it. Give another folder.")
-        return held
+        return matches[0]
     if checkpoint.step is None:  # a final model may repeat the last checkpoint
         return next((one for one in milestones if one.stamp and same_weights(one.stamp, stamp)), None)
     return None

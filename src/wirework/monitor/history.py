@@ -1,6 +1,5 @@
 """A run's milestones and what they say, and their place in a run folder."""
 
-import html
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -15,11 +14,11 @@ from wirework.errors import InputError, choose
 from wirework.monitor import findings
 from wirework.monitor.correlation import Correlation, correlate
 from wirework.monitor.events import Rules
-from wirework.monitor.milestones import VALIDATION, Event, Milestone, curve, series
+from wirework.monitor.milestones import VALIDATION, Event, Measurement, Milestone, curve, having, series
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_text
 from wirework.store.run import read_json
-from wirework.text import printable, table
+from wirework.text import html_table, printable, table
 
 FORMAT = 1
 FILE = "history.json"
@@ -28,26 +27,48 @@ HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retenti
 
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
-    """A model's probes over the steps of its training. Circuits stay in the folder until asked for."""
+    """A model's probes over the steps of its training. Circuits stay in the folder until asked for.
+
+    Attributes:
+        folder: The run's folder.
+        probes: How each probe was made, by its name.
+        milestones: What was measured at each step, in order.
+        rules: The thresholds of the run's events.
+        made: The model and the settings of the run.
+
+    Example:
+        >>> history = ww.watch("runs/sft", out="runs/watched", probes="ioi")  # doctest: +SKIP
+        >>> print(history.finding)  # doctest: +SKIP
+        >>> [milestone.probes["ioi"].loss for milestone in history.milestones]  # doctest: +SKIP
+    """
 
     folder: Path
     probes: Mapping[str, Mapping[str, Any]]
-    """How each was made, by name."""
     milestones: Sequence[Milestone]
     rules: Rules
     made: Mapping[str, Any]
 
     @property
     def events(self) -> list[Event]:
+        """Every milestone's events, in order."""
         return [event for milestone in self.milestones for event in milestone.events]
 
     @property
+    def reads_circuits(self) -> bool:
+        """Whether the run reads circuits, or only such figures as any language model gives."""
+        if "method" in self.made:
+            return True
+        # The first release recorded no method.
+        return any(one.has_circuit for milestone in self.milestones for one in milestone.probes.values())
+
+    @property
     def correlations(self) -> dict[str, Correlation]:
-        """Of each probe's stability with validation accuracy."""
+        """The correlation of each probe's stability with validation accuracy, where the run is long enough."""
         found = {}
         for probe in self.probes:
-            both = [one for one in self.milestones if VALIDATION in one.probes and probe in one.probes]
-            (steps, stability), accuracy = curve(both, probe, "stability"), curve(both, VALIDATION, "accuracy")[1]
+            both = having(self.milestones, probe, VALIDATION)
+            steps, stability = curve(both, probe, "stability")
+            accuracy = curve(both, VALIDATION, "accuracy")[1]
             if correlation := correlate(steps, stability, accuracy):
                 found[probe] = correlation
         return found
@@ -59,71 +80,108 @@ class History:
 
     @property
     def finding(self) -> str:
-        story = findings.of_grokking(self.milestones, self.correlations), findings.of_forgetting(self.verdict)
-        told = " ".join(filter(None, (*story, findings.of_reference(self.milestones, self.rules))))
+        """What the run comes to, in a few sentences."""
+        grokking = findings.of_grokking(self.milestones, self.correlations)
+        forgetting = findings.of_forgetting(self.verdict)
+        reference = findings.of_reference(self.milestones, self.rules)
+        told = " ".join(part for part in (grokking, forgetting, reference) if part)
         if missing := findings.of_missing(self.milestones):
-            return f"{missing} As last measured: {told}" if any(story) else missing
+            return f"{missing} As last measured: {told}" if grokking or forgetting else missing
         return told or "There is nothing to compare yet: no probe has been read twice."
 
     def circuit_at(self, step: int, probe: str | None = None) -> Circuit:
-        """The circuit at a milestone, for the first probe unless one is named."""
+        """Read a probe's circuit at one milestone from the run's folder.
+
+        Args:
+            step: The milestone's step.
+            probe: The probe's name. By default it is the first.
+
+        Returns:
+            The circuit, with a score for every edge.
+
+        Example:
+            >>> history = ww.load("runs/watched")  # doctest: +SKIP
+            >>> ww.compare(history.circuit_at(0), history.circuit_at(200))  # doctest: +SKIP
+        """
         probe = probe or next(iter(self.probes))
         choose(self.probes, probe, "probe")
-        if step not in (steps := series(self.milestones, probe)[0]):
+        if not self.reads_circuits:
+            raise InputError(f"The run in {self.folder} measured no circuits.")
+        steps = series(self.milestones, probe)[0]
+        if step not in steps:
             nearest = f" The nearest is {min(steps, key=lambda other: abs(other - step))}." if steps else ""
             raise InputError(f"{probe} was not measured at step {step}.{nearest}")
         return read_circuit(self.circuit_path(step, probe))
 
     def circuit_path(self, step: int, probe: str) -> Path:
-        """Probes' folders are numbered, since their names are users' text."""
+        """Return where a circuit is stored. Probes' folders are numbered, since their names are users' text."""
         return self.folder / "circuits" / str(list(self.probes).index(probe)) / f"{step}.circuit"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the run as plain values, which `--json` prints.
+
+        Returns:
+            A dict of `finding`, `worse`, `keep`, `events`, `correlations`, `milestones`, `probes` and `made`.
+
+        Example:
+            >>> ww.load("runs/watched").to_json()["keep"]  # doctest: +SKIP
+            {'step': 400, 'checkpoint': 'runs/sft/checkpoint-400', 'unharmed': True}
+        """
         verdict = self.verdict
-        keep = verdict.keep
+        keep = None
+        if verdict.keep is not None:
+            checkpoint = verdict.keep.checkpoint or verdict.keep.path
+            keep = {"step": verdict.keep.step, "checkpoint": checkpoint, "unharmed": verdict.unharmed}
         return {
             "finding": self.finding,
-            "worse": [
-                {"probe": x.probe, "p_value": x.p_value, "before": x.before.to_json(), "after": x.after.to_json()}
-                for x in verdict.worse
-            ],
-            "keep": keep
-            and {"step": keep.step, "checkpoint": keep.checkpoint or keep.path, "unharmed": verdict.unharmed},
-            "events": list(map(asdict, self.events)),
-            "correlations": {name: {**asdict(x), "first": x.first} for name, x in self.correlations.items()},
+            "worse": [change.to_json() for change in verdict.worse],
+            "keep": keep,
+            "events": [asdict(event) for event in self.events],
+            "correlations": {name: {**asdict(one), "first": one.first} for name, one in self.correlations.items()},
             "milestones": [milestone.to_json() for milestone in self.milestones],
             "probes": {name: dict(made) for name, made in self.probes.items()},
             "made": {**self.made, **asdict(self.rules)},
         }
 
+    @property
+    def header(self) -> list[str]:
+        """The names of the columns of `rows`."""
+        return HEADER if self.reads_circuits else HEADER[: HEADER.index("stability")]
+
     def rows(self) -> list[list[str]]:
-        """Each probe at the reference and at its last reading, under HEADER."""
+        """Return a table's row for each probe, with its figures at the reference and at its last measurement."""
+        milestones = self.rules.since_reference(self.milestones) or self.milestones
         rows = []
         for probe in self.probes:
-            steps, readings = series(self.rules.since_reference(self.milestones) or self.milestones, probe)
-            if readings:
-                stride = max(len(readings) - 1, 1)
-                ends, span = readings[::stride], " to ".join(f"{step:,}" for step in steps[::stride])
-                forms = {"accuracy": ".0%", "loss": ".2f", "stability": "z.2f"}
-                cells = [" to ".join(_shown(getattr(x, name), form) for x in ends) for name, form in forms.items()]
-                cells.append(" to ".join(dict.fromkeys(x.ceiling_text for x in ends)))
-                rows.append([probe, span, *cells, _shown(ends[-1].retention, "z.2f")])
+            measured = having(milestones, probe)
+            if not measured:
+                continue
+            if len(measured) > 1:
+                measured = [measured[0], measured[-1]]
+            steps, ends = series(measured, probe)
+            row = [probe, " to ".join(f"{step:,}" for step in steps)]
+            row += [_shown(ends, "accuracy", ".0%"), _shown(ends, "loss", ".2f")]
+            if self.reads_circuits:
+                ceilings = " to ".join(dict.fromkeys(end.ceiling_text for end in ends))
+                row += [_shown(ends, "stability", "z.2f"), ceilings, _shown(ends[-1:], "retention", "z.2f")]
+            rows.append(row)
         return rows
 
     def __repr__(self) -> str:
-        events = [f"step {event.step:,}, {event.kind}: {event.text}" for event in self.events]
-        about = f"Edges are scored by {Score.recorded(self.made)}."
-        return "\n".join(
-            [printable(self.finding), table(HEADER, self.rows()), printable(about), *map(printable, events)]
-        )
+        lines = [self.finding, table(self.header, self.rows())]
+        if self.reads_circuits:
+            lines.append(f"Edges are scored by {Score.recorded(self.made)}.")
+        lines += [f"step {event.step:,}, {event.kind}: {event.text}" for event in self.events]
+        return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
-        lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in [HEADER, *self.rows()])
-        return f"<p>{html.escape(self.finding)}</p><table>{''.join(f'<tr>{x}</tr>' for x in lines)}</table>"
+        return html_table(self.finding, self.header, self.rows())
 
 
-def _shown(figure: float | None, form: str) -> str:
-    return "-" if figure is None else format(figure, form)
+def _shown(measurements: Sequence[Measurement], figure: str, form: str) -> str:
+    """Return one figure of the measurements as `first to last`."""
+    values = [getattr(measurement, figure) for measurement in measurements]
+    return " to ".join("-" if value is None else format(value, form) for value in values)
 
 
 class _Stored(BaseModel, allow_inf_nan=False):
@@ -134,14 +192,15 @@ class _Stored(BaseModel, allow_inf_nan=False):
 
 
 def write_history(history: History) -> None:
-    """The whole file at once, after its circuits, so that a reader or a kill never finds half a milestone."""
+    """Write the whole file at once, after its circuits, so that a reader or a kill never finds half a milestone."""
     content = {"kind": "history", "format": FORMAT} | {name: getattr(history, name) for name in _Stored.model_fields}
     write_text(history.folder / FILE, json.dumps(content, default=vars, allow_nan=False) + "\n")
 
 
 def read_history(folder: Path) -> History:
-    """The milestones so far: the run need not have ended."""
-    if not (path := folder / FILE).exists():
+    """Return the milestones that a folder holds so far. The run need not have ended."""
+    path = folder / FILE
+    if not path.exists():
         raise InputError(f"The run in {folder} has no milestone yet.")
     stored = read_json(path)
     require_format(path, stored, "history", FORMAT)

@@ -13,11 +13,14 @@ class LivePage:
     """Redraws at the first milestone, the last and any event, and otherwise as often as is cheap."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.due = folder, 0.0
-        self.drawn: History | None = None
+        self.folder = folder
+        self._drawn: History | None = None
+        self._next_time = 0.0
 
     def update(self, history: History, last: bool = False) -> None:
         start = time.monotonic()
-        if history is not self.drawn and (last or start >= self.due or history.milestones[-1].events):
+        is_due = last or start >= self._next_time or history.milestones[-1].events
+        if is_due and history is not self._drawn:
             self.folder.draw_page(history)
-            self.drawn, self.due = history, start + (time.monotonic() - start) / SHARE
+            self._drawn = history
+            self._next_time = start + (time.monotonic() - start) / SHARE

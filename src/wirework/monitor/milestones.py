@@ -1,11 +1,12 @@
-"""What the monitor records: a reading of each probe at a step, and the events that these set off."""
+"""What the monitor records: a measurement of each probe at a step, and the events that these set off."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-TRAIN, VALIDATION = "train", "validation"
+TRAIN = "train"
+VALIDATION = "validation"
 """Probes with these two names are the task being learned, and are watched for grokking."""
 OWN_CEILING = "same"
 ABOUT_CEILING = (
@@ -15,7 +16,19 @@ ABOUT_CEILING = (
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """All that was read of one probe at one step. The figures of a circuit are None where none was read."""
+    """All that was read of one probe at one step. The figures of a circuit are None where none was read.
+
+    Attributes:
+        stability: How far the circuits of the probe's subtasks agree.
+        interval: The 95% interval of `stability`.
+        standard_error: The standard error of `stability`.
+        ceiling: The stability of random subtasks. It is None where the subtasks are random halves already.
+        p_value: Whether the subtasks agree less than random ones would.
+        losses: Each row's loss, so that two steps can be compared in pairs.
+        right: Whether each row is right.
+        likelihood_accuracy: The accuracy of the scoring pass. It is `accuracy`, unless generation grades rows.
+        retention: The rank correlation of the circuit with the reference step's.
+    """
 
     stability: float | None = None
     interval: tuple[float, float] | None = None
@@ -24,9 +37,7 @@ class Measurement:
     p_value: float | None = None
     losses: tuple[float, ...]
     right: tuple[bool, ...]
-    """Row by row, like `losses`, so that two steps can be compared in pairs."""
     likelihood_accuracy: float
-    """From the scoring pass. It is `accuracy` too, unless the rows were graded by generation."""
     retention: float | None = None
 
     @property
@@ -38,19 +49,33 @@ class Measurement:
         return sum(self.right) / len(self.right)
 
     @property
+    def has_circuit(self) -> bool:
+        return self.stability is not None
+
+    @property
     def ceiling_text(self) -> str:
-        if self.stability is None:
+        if not self.has_circuit:
             return "-"
         return OWN_CEILING if self.ceiling is None else f"{self.ceiling:z.2f}"
 
     def to_json(self) -> dict[str, Any]:
         names = ("standard_error", "ceiling", "p_value", "retention", "loss", "accuracy", "likelihood_accuracy")
         interval = None if self.interval is None else list(self.interval)
-        return {"stability": self.stability, "interval": interval} | {x: getattr(self, x) for x in names}
+        return {"stability": self.stability, "interval": interval} | {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened to a probe, judged from that step and earlier ones alone.
+
+    Attributes:
+        kind: `grokking`, `stability-rise`, `stability-fall`, `retention-fall` or `forgetting`.
+        step: The step at which it was seen.
+        probe: The probe's name.
+        p_value: The p-value of its test. It is None for a fall in retention, which is not tested.
+        text: A sentence that says what happened.
+    """
+
     kind: str
     step: int
     probe: str
@@ -60,20 +85,29 @@ class Event:
 
 @dataclass(frozen=True)
 class Milestone:
+    """Everything that was recorded at one step.
+
+    Attributes:
+        step: The number of updates made so far.
+        probes: Each probe's measurement, by its name.
+        missing: Why each other probe has no measurement.
+        events: The events at this step.
+        checkpoint: The name of the saved model that was measured, if it was one.
+        stamp: A hash that tells whether that checkpoint's files have changed since.
+        path: The folder that holds this step's weights, or would if a Trainer saved them.
+    """
+
     step: int
     probes: Mapping[str, Measurement]
     missing: Mapping[str, str] = field(default_factory=dict)
-    """Why each other probe has no reading."""
     events: tuple[Event, ...] = ()
     checkpoint: str | None = None
     stamp: str | None = None
-    """Tells whether that checkpoint's files have changed since."""
     path: str | None = None
-    """The folder that holds this step's weights, or would if a Trainer saved them."""
 
     @property
     def is_saved(self) -> bool:
-        """As far as can be told: a hub revision, or a plain loop's step, is taken to be."""
+        """Whether its weights are saved. A hub revision, or a plain loop's step, is taken to be."""
         return self.path is None or Path(self.path).is_dir()
 
     @property
@@ -85,24 +119,34 @@ class Milestone:
         return self.checkpoint or f"step {self.step:,}"
 
     def to_json(self) -> dict[str, Any]:
-        probes = {name: reading.to_json() for name, reading in self.probes.items()}
+        probes = {name: measurement.to_json() for name, measurement in self.probes.items()}
         return {"step": self.step, "checkpoint": self.checkpoint, "probes": probes, "missing": dict(self.missing)}
 
 
+def having(milestones: Sequence[Milestone], *probes: str) -> list[Milestone]:
+    """Return the milestones at which all of these probes were measured."""
+    return [milestone for milestone in milestones if all(probe in milestone.probes for probe in probes)]
+
+
 def series(milestones: Sequence[Milestone], probe: str) -> tuple[list[int], list[Measurement]]:
-    """The steps at which a probe was read, and its readings."""
-    read = [milestone for milestone in milestones if probe in milestone.probes]
-    return [milestone.step for milestone in read], [milestone.probes[probe] for milestone in read]
+    """Return the steps at which a probe was measured, and its measurements."""
+    measured = having(milestones, probe)
+    return [milestone.step for milestone in measured], [milestone.probes[probe] for milestone in measured]
 
 
 def curve(milestones: Sequence[Milestone], probe: str, figure: str) -> tuple[list[int], list[float]]:
-    """Return the steps at which one figure of a probe was read, and its values."""
-    read = [(step, getattr(one, figure)) for step, one in zip(*series(milestones, probe), strict=True)]
-    return [step for step, value in read if value is not None], [value for _, value in read if value is not None]
+    """Return the steps at which one figure of a probe was measured, and its values."""
+    steps, values = [], []
+    for milestone in having(milestones, probe):
+        value = getattr(milestone.probes[probe], figure)
+        if value is not None:
+            steps.append(milestone.step)
+            values.append(value)
+    return steps, values
 
 
 def kept_skills(names: Iterable[str]) -> list[str]:
-    """The probes that could be forgotten: all but the task being learned, whose circuit is meant to change."""
+    """Return the probes that could be forgotten: all but the task being learned, whose circuit is meant to change."""
     names = list(names)
     learned = {TRAIN, VALIDATION} if {TRAIN, VALIDATION} <= set(names) else set()
     return [name for name in names if name not in learned]

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from wirework.data.example import Example
-from wirework.engine.metrics import METRICS, Metric
+from wirework.data.tokens import Encoder
+from wirework.engine.metrics import METRICS, Metric, Readout
 from wirework.engine.predict import predict
 from wirework.engine.score import Score
+from wirework.errors import InputError
 from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
@@ -43,24 +45,28 @@ class Reading(Protocol):
         return {}
 
     def read(self, at: Moment) -> Figures:
-        """Measure. Every process makes this call."""
+        """Return this reading's figures. Every process makes this call."""
 
 
 @dataclass(frozen=True)
 class LossReading(Reading):
-    """Each row's loss, and whether it is right. Any language model can give these."""
+    """Reads each row's loss, and whether it is right. Any language model can give these."""
 
     metric: Metric = METRICS["nll"]
 
     def read(self, at: Moment) -> Figures:
-        pairs = self.metric.fit(at.probe.pairs)
-        found = predict(at.model, pairs, lambda out: torch.stack([self.metric.loss(out), out.correct], 1), at.runtime)
-        return _of_rows(found[:, 0], found[:, 1].bool())
+        def loss_and_correct(out: Readout) -> Tensor:  # (P, 2)
+            return torch.stack([self.metric.loss(out), out.correct], 1)
+
+        losses, correct = predict(at.model, self.metric.fit(at.probe.pairs), loss_and_correct, at.runtime).unbind(1)
+        if not losses.isfinite().all():
+            raise InputError(f"the model's loss on {at.name} is not finite. Check the model's weights and the metric.")
+        return _of_rows(losses, correct.bool())
 
 
 @dataclass(frozen=True)
 class CircuitReading(Reading):
-    """The probe's circuit and its stability. The same passes give all that `LossReading` does."""
+    """Reads the probe's circuit and its stability. The same passes give all that `LossReading` does."""
 
     score: Score = field(default_factory=Score)
     metric: Metric = METRICS["nll"]
@@ -71,28 +77,33 @@ class CircuitReading(Reading):
 
     def read(self, at: Moment) -> Figures:
         assert isinstance(at.model, HookedModel)
-        model, recipe = reload(at.model), Recipe(self.metric, at.probe.settings.get("by", "first-letter"), self.score)
+        model = reload(at.model)
+        recipe = Recipe(self.metric, at.probe.settings.get("by", "first-letter"), self.score)
         scored = score_blocks(model, at.probe, recipe, at.runtime)
         found = summarise(model, at.probe, recipe, scored, [])
         names = ("stability", "interval", "standard_error", "ceiling", "p_value", "circuit")
         return {name: getattr(found, name) for name in names} | _of_rows(scored.losses, scored.correct)
 
 
-@dataclass(frozen=True)
 class GenerationReading(Reading):
-    """The stability paper's accuracy: generate, then extract the answer. It may use more rows than the probe has."""
+    """Reads the stability paper's accuracy: generate, then extract the answer."""
 
-    rows: Mapping[str, Sequence[Example]]
-    """The rows to grade, by probe."""
+    def __init__(self, rows: Mapping[str, Sequence[Example]], encoder: Encoder) -> None:
+        """Take the rows to grade for each probe, which may be more than it has. A row that is too long is refused."""
+        self.rows = rows
+        self.encoder = encoder
+        self.pairs = {
+            name: [replace(encoder.alone(row), chunk=number) for number, row in enumerate(own)]
+            for name, own in rows.items()
+        }
 
     def read(self, at: Moment) -> Figures:
         if not at.runtime.processes.is_main:  # only the main process's figures are kept
             return {}
-        rows, encoder = self.rows[at.name], at.probe.encoder
-        pairs = [replace(encoder.alone(row), chunk=number) for number, row in enumerate(rows)]
+        pairs = self.pairs[at.name]
         if all(len(answer) == 1 for pair in pairs for answer in pair.answers):  # then generating is one pass
             return {"right": tuple(predict(at.model, pairs, lambda out: out.greedy, at.runtime).tolist())}
-        return {"right": measure_accuracy(at.model, encoder, rows, at.runtime).right}
+        return {"right": measure_accuracy(at.model, self.encoder, self.rows[at.name], at.runtime).right}
 
 
 def _of_rows(losses: Tensor, correct: Tensor) -> Figures:

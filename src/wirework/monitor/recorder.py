@@ -17,7 +17,7 @@ from wirework.monitor.accuracy import majority
 from wirework.monitor.events import Rules, events_at
 from wirework.monitor.history import FILE, History, read_history, write_history
 from wirework.monitor.live_page import LivePage
-from wirework.monitor.milestones import Measurement, Milestone, curve
+from wirework.monitor.milestones import Measurement, Milestone, curve, series
 from wirework.monitor.readings import Figures, Moment, Reading
 from wirework.runtime.run_folder import RunFolder
 from wirework.runtime.runtime import DEFAULT, Runtime
@@ -30,7 +30,10 @@ DECISIVE = ("data_fingerprint", "rows", "metric", "graph", "seed", "bos", "chat"
 
 
 class Recorder:
-    """A context manager, which holds the folder. Every process makes the same calls."""
+    """Takes a list of readings of every probe at a step, and stores them as a milestone.
+
+    It is a context manager, which holds the folder. Every process makes the same calls.
+    """
 
     def __init__(
         self,
@@ -43,140 +46,199 @@ class Recorder:
         made: Mapping[str, Any] | None = None,
         rules: Rules | None = None,
         announce: bool = True,
+        saves_in: Path | None = None,
     ) -> None:
-        """A run resumes only under the same `settings`, while `made` is merely shown. `announce` warns of events."""
+        """Describe a run. Nothing is written until the recorder is entered.
+
+        Args:
+            probes: What to measure on, by name.
+            readings: What to measure.
+            folder: Where the milestones go.
+            runtime: How to run the model.
+            settings: What a resumed run must repeat, beside the probes', the readings' and the rules' own settings.
+            made: What is merely shown of the run.
+            rules: The thresholds of events.
+            announce: Whether to warn of each event.
+            saves_in: The folder in which a Trainer saves its checkpoints.
+        """
         assert folder.path is not None
-        self.probes, self.readings, self.folder, self.runtime = probes, readings, folder, runtime
-        self.announce, self.page = announce, LivePage(folder)
-        of_readings = {key: value for reading in readings for key, value in reading.settings.items()}
-        described = {
-            name: {"majority": majority(probe.task.examples), **probe.settings, "notes": list(probe.notes)}
-            for name, probe in probes.items()
-        }
-        for one in described.values():
-            del one["model"]  # that changes from milestone to milestone
-        self.history = History(folder.path, described, (), rules or Rules(), {**(made or {}), **of_readings})
-        self.settings = {**(settings or {}), **asdict(self.history.rules), **of_readings, "probes": list(probes)}
-        self.settings |= {f"{name} {key}": described[name].get(key) for name in probes for key in DECISIVE}
-        self.saves_in: Path | None = None
+        self.probes = probes
+        self.readings = readings
+        self.folder = folder
+        self.runtime = runtime
+        self.announce = announce
+        self.saves_in = saves_in
+        self._page = LivePage(folder)
         self._held = ExitStack()
 
-    def __enter__(self) -> Self:
-        def earlier_milestones() -> Sequence[Milestone]:
-            path = self.history.folder
-            milestones = read_history(path).milestones if (path / FILE).exists() else ()
-            self._require_same_rows(milestones)
-            return milestones
+        rules = rules or Rules()
+        of_readings = {key: value for reading in readings for key, value in reading.settings.items()}
+        described = {name: _description(probe) for name, probe in probes.items()}
+        self.history = History(folder.path, described, (), rules, {**(made or {}), **of_readings})
+        self.settings = {**(settings or {}), **asdict(rules), **of_readings, "probes": list(probes)}
+        self.settings |= {f"{name} {key}": described[name].get(key) for name in probes for key in DECISIVE}
 
+    def __enter__(self) -> Self:
         with ExitStack() as held:
             held.enter_context(self.folder.held(self.settings))
-            self.history = replace(self.history, milestones=self.runtime.processes.on_main(earlier_milestones))
+            milestones = self.runtime.processes.on_main(self._stored_milestones)
+            self.history = replace(self.history, milestones=milestones)
             self._held = held.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._held:
             if self.runtime.processes.is_main and self.history.milestones:
-                survive("write its page", lambda: self.page.update(self.history, last=True))
+                survive("write its page", lambda: self._page.update(self.history, last=True))
 
     def rewind(self, step: int) -> None:
         """Drop the milestones from `step` on, which training is about to pass again.
 
         A run that starts over may be another run, so the old one is first set aside whole.
         """
-        old, folder = self.history.milestones, self.history.folder
-        self.history = replace(self.history, milestones=tuple(one for one in old if one.step < step))
+        old = self.history.milestones
+        kept = tuple(milestone for milestone in old if milestone.step < step)
+        self.history = replace(self.history, milestones=kept)
 
         def drop() -> None:
-            if len(old) > 1 and not self.history.milestones:
-                aside = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())
-                shutil.copytree(folder / "circuits", aside / "circuits")
-                for name in ("run.json", FILE):
-                    shutil.copy(folder / name, aside / name)
+            if len(old) > 1 and not kept:
+                _set_aside(self.history.folder)
             write_history(self.history)
-            for file in folder.glob("circuits/*/*.circuit"):
+            for file in self.history.folder.glob("circuits/*/*.circuit"):
                 if int(file.stem) >= step:
                     file.unlink()
 
-        if self.runtime.processes.is_main and len(self.history.milestones) < len(old):
+        if self.runtime.processes.is_main and len(kept) < len(old):
             survive("drop its later milestones", drop)
 
     def measure(
-        self, model: LanguageModel, step: int, checkpoint: str | None = None, stamp: str | None = None
+        self,
+        model: LanguageModel,
+        step: int,
+        checkpoint: str | None = None,
+        stamp: str | None = None,
+        probes: Mapping[str, Probe] | None = None,
     ) -> Milestone:
-        """Read every probe. One that fails warns and is recorded as missing; nothing here raises."""
-        readings, missing = {}, {}
-        for done, name in enumerate(self.probes):
-            self.runtime.progress(f"Measuring step {step}", done, len(self.probes))
+        """Read every probe, and record the milestone. A probe that fails warns and is recorded as missing.
+
+        `probes` stand in for the run's own, where this model reads the same rows as other tokens.
+        """
+        probes = probes or self.probes
+        label = f"Measuring step {step}"
+        measurements, missing = {}, {}
+        for done, (name, probe) in enumerate(probes.items()):
+            self.runtime.progress(label, done, len(probes))
             try:
-                readings[name] = self._read(model, name, step, checkpoint)
+                measurements[name] = self._read(Moment(model, step, name, probe, self.runtime.quiet()), checkpoint)
             except Exception as error:
                 missing[name] = cause_of(error)
-        self.runtime.progress(f"Measuring step {step}", len(self.probes), len(self.probes))
-        path = str(Path(checkpoint).resolve()) if checkpoint and Path(checkpoint).is_dir() else None
-        if self.saves_in:
-            path = str(self.saves_in.resolve() / f"checkpoint-{step}")
-        return self.record(Milestone(step, readings, missing, checkpoint=checkpoint, stamp=stamp, path=path))
+        self.runtime.progress(label, len(probes), len(probes))
+        path = self._weights_path(step, checkpoint)
+        return self.record(Milestone(step, measurements, missing, checkpoint=checkpoint, stamp=stamp, path=path))
 
     def record(self, milestone: Milestone) -> Milestone:
-        """Put a milestone in its place, and work out retention and events from there on."""
+        """Put a milestone in its place, work out retention and events from there on, and return it with its own."""
+        processes = self.runtime.processes
         earlier = [one for one in self.history.milestones if one.step < milestone.step]
         later = [one for one in self.history.milestones if one.step > milestone.step]
-        milestones = list(earlier)
-        if self.runtime.processes.is_main:
+        judged: list[Milestone] = []
+        if processes.is_main:
             for one in (milestone, *later):
-                milestones.append(survive("look for events", partial(self._judged, milestones, one)) or one)
-        new = self.runtime.processes.broadcast(milestones[len(earlier) :])
-        self.history = replace(self.history, milestones=(*earlier, *new))
-        if self.runtime.processes.is_main:
+                judged.append(survive("look for events", partial(self._judged, [*earlier, *judged], one)) or one)
+        judged = processes.broadcast(judged)
+        self.history = replace(self.history, milestones=(*earlier, *judged))
+        if processes.is_main:
             for name, cause in milestone.missing.items():
                 warn(f"{name} could not be measured at {milestone.label}, and is recorded as missing: {cause}")
             if self.announce:
-                self.runtime.announce(f"Step {event.step:,}: {event.text}" for event in new[0].events)
+                self.runtime.announce(f"Step {event.step:,}: {event.text}" for event in judged[0].events)
             survive("write its milestones", lambda: write_history(self.history))
-            survive("write its page", lambda: self.page.update(self.history))
-        return new[0]
+            survive("write its page", lambda: self._page.update(self.history))
+        return judged[0]
 
-    def _require_same_rows(self, milestones: Sequence[Milestone]) -> None:
-        """A column's values, a function or a tokenizer can change under the same name. Each circuit records them."""
-        for name, probe in self.probes.items():
-            steps = curve(milestones, name, "stability")[0]
-            if not steps or not (path := self.history.circuit_path(steps[0], name)).exists():
-                continue
-            held, now = read_circuit(path).made, {**probe.settings, "subtask_fingerprint": probe.subtask_fingerprint}
-            changes = {
-                "subtask_fingerprint": f"fall into other subtasks (by {now.get('by')})",
-                "token_fingerprint": "come to other tokens",
-            }
-            for key, change in changes.items():
-                if not same_setting(key, held, now[key]):
-                    raise InputError(
-                        f"The rows of {name} {change} than when {self.history.folder} measured them. "
-                        "Give another folder."
-                    )
+    def _stored_milestones(self) -> Sequence[Milestone]:
+        if not (self.history.folder / FILE).exists():
+            return ()
+        stored = read_history(self.history.folder)
+        for name in self.probes:
+            self._require_same_rows(stored, name)
+        return stored.milestones
 
-    def _read(self, model: LanguageModel, name: str, step: int, checkpoint: str | None) -> Measurement:
-        moment, figures = Moment(model, step, name, self.probes[name], self.runtime.quiet()), Figures()
+    def _require_same_rows(self, stored: History, name: str) -> None:
+        """Refuse to go on if a column's values, a function or a tokenizer has changed under the same name."""
+        steps, measurements = series(stored.milestones, name)
+        if not steps:
+            return
+        probe, path = self.probes[name], self.history.circuit_path(steps[0], name)
+        if not measurements[0].has_circuit:
+            then = stored.probes[name]
+        elif path.exists():
+            then = read_circuit(path).made
+            if not same_setting("subtask_fingerprint", then, probe.subtask_fingerprint):
+                raise self._changed_rows(name, f"fall into other subtasks (by {probe.settings.get('by')})")
+        else:
+            return
+        if not same_setting("token_fingerprint", then, probe.settings["token_fingerprint"]):
+            raise self._changed_rows(name, "come to other tokens")
+
+    def _changed_rows(self, name: str, change: str) -> InputError:
+        folder = self.history.folder
+        return InputError(f"The rows of {name} {change} than when {folder} measured them. Give another folder.")
+
+    def _weights_path(self, step: int, checkpoint: str | None) -> str | None:
+        if self.saves_in:
+            return str(self.saves_in.resolve() / f"checkpoint-{step}")
+        if checkpoint and Path(checkpoint).is_dir():
+            return str(Path(checkpoint).resolve())
+        return None
+
+    def _read(self, at: Moment, checkpoint: str | None) -> Measurement:
+        figures = Figures()
         for reading in self.readings:
-            figures |= reading.read(moment)
+            figures |= reading.read(at)
         circuit = figures.pop("circuit", None)
         if circuit is not None and self.runtime.processes.is_main:
-            made = {**circuit.made, "model": checkpoint or model.name, "step": step}
-            replace(circuit, made=made).save(self.history.circuit_path(step, name))
+            made = {**circuit.made, "model": checkpoint or at.model.name, "step": at.step}
+            replace(circuit, made=made).save(self.history.circuit_path(at.step, at.name))
         return Measurement(**figures)
 
     def _judged(self, earlier: Sequence[Milestone], milestone: Milestone) -> Milestone:
-        rules, readings = self.history.rules, dict(milestone.probes)
-        for name, reading in readings.items():
-            if steps := curve(rules.since_reference([*earlier, milestone]), name, "stability")[0]:
-                ends = (read_circuit(self.history.circuit_path(step, name)) for step in (steps[0], steps[-1]))
-                readings[name] = replace(reading, retention=retention(*(end.scores for end in ends)))
-        milestone = replace(milestone, probes=readings)
+        """Return the milestone with its retention and its events."""
+        rules = self.history.rules
+        compared = rules.since_reference([*earlier, milestone])
+        measurements = dict(milestone.probes)
+        for name, measurement in milestone.probes.items():
+            steps = curve(compared, name, "stability")[0]
+            if steps:
+                then = read_circuit(self.history.circuit_path(steps[0], name))
+                now = read_circuit(self.history.circuit_path(steps[-1], name))
+                measurements[name] = replace(measurement, retention=retention(then.scores, now.scores))
+        milestone = replace(milestone, probes=measurements)
         return replace(milestone, events=events_at([*earlier, milestone], rules))
 
 
+def _description(probe: Probe) -> dict[str, Any]:
+    """Return what a history records of a probe. The model is left out, since it changes between milestones."""
+    settings = {key: value for key, value in probe.settings.items() if key != "model"}
+    return {"majority": majority(probe.task.examples), **settings, "notes": list(probe.notes)}
+
+
+def _set_aside(folder: Path) -> None:
+    """Copy a run into the first free one of `earlier/1`, `earlier/2` and so on."""
+    places = (folder / "earlier" / str(number) for number in count(1))
+    aside = next(place for place in places if not place.exists())
+    aside.mkdir(parents=True)
+    if (folder / "circuits").exists():
+        shutil.copytree(folder / "circuits", aside / "circuits")
+    for name in ("run.json", FILE):
+        shutil.copy(folder / name, aside / name)
+
+
 def survive(what: str, job: Callable[[], T]) -> T | None:
-    """A full disk must not end the user's training. The next milestone writes everything again."""
+    """Run a job, and only warn if it fails: a full disk must not end the user's training.
+
+    The next milestone writes everything again.
+    """
     try:
         return job()
     except Exception as error:
@@ -185,4 +247,6 @@ def survive(what: str, job: Callable[[], T]) -> T | None:
 
 
 def cause_of(error: Exception) -> str:
-    return (str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")[:300]
+    """Return a short account of an error, with its type unless it is one of wirework's own messages."""
+    text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return text[:300]

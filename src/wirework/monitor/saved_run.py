@@ -1,7 +1,6 @@
 """The checkpoints of one run as models to measure, each with its own tokenizer and chat template."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,66 +14,79 @@ from wirework.model.tokenizer import NoTokenizerError, differences, how_to_give_
 
 
 class SavedRun:
+    """Loads a run's checkpoints, and refuses one that cannot be compared with the first."""
+
     def __init__(self, checkpoints: Sequence[Checkpoint], base: str | None, options: Options) -> None:
-        """`checkpoints` begin with the model before training, if that is known. `base` is the one the user gave."""
-        self.first, self.base, self._given = checkpoints[0], base, options.tokenizer
-        self._shape = architecture(self.first.on(base), options.family)
+        """Take checkpoints that begin with the model before training, if known. `base` is the one the user gave."""
+        self.first = checkpoints[0]
+        self.base = base
         self.options = options
-        for checkpoint in checkpoints[1:2]:
-            self._require_alike(checkpoint)
-        self.options = replace(options, tokenizer=options.tokenizer or self._first_tokenizer(checkpoints))
         self.notes: list[str] = []
         """How the fine-tune's tokens differ from the first model's."""
-        self._noted: list[list[str]] = [[]]
-        for checkpoint in checkpoints[1:2]:
-            self._tokenizer(checkpoint)
-            for note in token_notes(checkpoint.on(base), self.first.on(base), options.family):
-                self.notes.append(note)
-                warn(note)
+        self._has_given_tokenizer = options.tokenizer is not None
+        self._noted_differences: list[list[str]] = []
+        self._shape = architecture(self.first.on(base), options.family)
+
+        # The second model shows, before anything is measured, whether the run fits the first and how its tokens differ.
+        second = checkpoints[1] if len(checkpoints) > 1 else None
+        if second is not None:
+            self._require_alike(second)
+        self.options = replace(options, tokenizer=options.tokenizer or self._first_tokenizer(checkpoints))
+        if second is not None:
+            self._tokenizer(second)
+            self.notes += map(warn, token_notes(second.on(base), self.first.on(base), options.family))
 
     def load(self, checkpoint: Checkpoint) -> HookedModel:
         self._require_alike(checkpoint)
-        options, tokenizer = self.options, self._tokenizer(checkpoint)
+        options = self.options
+        tokenizer = self._tokenizer(checkpoint)
         saved = checkpoint.on(self.base)
         return load_model(saved, tokenizer, options.runtime.device, options.dtype, options.family, options.graph)
 
     def probes_for(self, model: HookedModel, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
-        """The first model's probes, in this model's tokens."""
+        """Return the first model's probes, in this model's tokens."""
         if model.tokenizer is self.options.tokenizer:
             return probes
         vocabulary = model.config.vocab_size
         return {name: one.retokenised(model.tokenizer, vocabulary, self.options.bos) for name, one in probes.items()}
 
     def _require_alike(self, checkpoint: Checkpoint) -> None:
-        if (own := architecture(checkpoint.on(self.base), self.options.family)) != self._shape:
+        own = architecture(checkpoint.on(self.base), self.options.family)
+        if own != self._shape:
             raise InputError(
                 f"{checkpoint.name} is {own}, and {self.first.name} is {self._shape}. Their circuits cannot be "
                 f"compared. If it was trained from another model, give that with {option('base')}."
             )
 
     def _first_tokenizer(self, checkpoints: Sequence[Checkpoint]) -> Any:
-        """A Trainer saves a tokenizer only if it was given one, and a base may have no chat template."""
-        usable = None
+        """Return the earliest tokenizer that was saved, with a later one's chat template if it needs one.
+
+        A Trainer saves a tokenizer only if it was given one, and a base may have no chat template.
+        """
+        earliest = None
         for checkpoint in (*checkpoints[:2], checkpoints[-1]):
-            with suppress(NoTokenizerError):
+            try:
                 tokenizer = saved_tokenizer(checkpoint.on(self.base))
-                if tokenizer.chat_template or not self.options.chat:
-                    if usable is not None:
-                        warn(f"{self.first.name} has no chat template, so it is read with that of {checkpoint.name}.")
-                        usable.chat_template = tokenizer.chat_template
-                    return usable or tokenizer
-                usable = usable or tokenizer
-        if usable is None:
+            except NoTokenizerError:
+                continue
+            if earliest is None:
+                earliest = tokenizer
+            elif tokenizer.chat_template:
+                warn(f"{self.first.name} has no chat template, so it is read with that of {checkpoint.name}.")
+                earliest.chat_template = tokenizer.chat_template
+            if earliest.chat_template or not self.options.chat:
+                break
+        if earliest is None:
             raise InputError(
                 f"{self.first.name} has no tokenizer. {how_to_give_tokenizer()} Or give the model before it with "
                 f"{option('base')}."
             )
-        return usable
+        return earliest
 
     def _tokenizer(self, checkpoint: Checkpoint) -> Any:
-        """The first model's own object, unless this checkpoint's would read differently."""
+        """Return the first model's tokenizer object, unless this checkpoint's own would read differently."""
         first = self.options.tokenizer
-        if self._given is not None or checkpoint.name == self.first.name:
+        if self._has_given_tokenizer or checkpoint.name == self.first.name:
             return first
         try:
             own = saved_tokenizer(checkpoint.on(self.base))
@@ -83,11 +95,13 @@ class SavedRun:
         if self.options.chat and not own.chat_template:
             own.chat_template = first.chat_template
         found = differences(own, first)
-        if found not in self._noted:
-            self._noted.append(found)
-            self.notes.append(
+        if not found:
+            return first
+        if found not in self._noted_differences:
+            self._noted_differences.append(found)
+            note = (
                 f"{checkpoint.name} is read with its own tokenizer. Unlike {self.first.name}, it has {listed(found)}. "
                 f"To give every model the same tokens, name one with {option('tokenizer')}."
             )
-            warn(self.notes[-1])
-        return own if found else first
+            self.notes.append(warn(note))
+        return own

@@ -2,7 +2,7 @@
 
 from wirework.engine.metrics import Metric
 from wirework.engine.score import Score
-from wirework.errors import InputError, warn
+from wirework.errors import InputError, option, warn
 from wirework.runtime.run_folder import RunFolder
 from wirework.store.run import read_run
 
@@ -18,7 +18,10 @@ def score_of_run(folder: RunFolder, method: str | None, steps: int | None) -> Sc
 def _score(folder: RunFolder, method: str | None, steps: int | None) -> Score:
     asked = Score.of(method, steps)
     if asked.ig_steps > MANY_STEPS:
-        warn(f"Every reading will take {asked.steps:,} passes: steps counts those of EAP-IG, not of training.")
+        warn(
+            f"Every reading will take {asked.steps:,} passes: "
+            f"{option('steps')} counts those of EAP-IG, not of training."
+        )
     if folder.path is None or not (folder.path / "run.json").exists():
         return asked
     job, settings = read_run(folder.path)

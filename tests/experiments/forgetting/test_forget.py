@@ -15,10 +15,9 @@ from safetensors.torch import load_file
 from tiny import save_tiny
 
 import wirework as ww
-from wirework.api import forget as api
 from wirework.cli.main import main
 from wirework.experiments.config import read_config
-from wirework.experiments.forgetting import disk, ledger, sequence
+from wirework.experiments.forgetting import disk, milestone_store, sequence
 from wirework.experiments.forgetting.plan import Plan, TaskPlan
 from wirework.experiments.forgetting.tasks import split
 
@@ -35,10 +34,11 @@ TINY = {
 }
 COMPARED = ["uniform", "sgr", "sgr-interleaved", "ewc", "fixed-fv", "fixed-circuit"]
 SCRIPT = """import gc, json, sys
-from wirework.api import forget as api
-api._write_page = lambda result: None
+from wirework import forget
+from wirework.api import reports
+reports.report = lambda *_, **__: None
 gc.freeze()
-api.forget(json.loads(sys.argv[1]), out=sys.argv[2], dtype="float64", progress=False)"""
+forget(json.loads(sys.argv[1]), out=sys.argv[2], dtype="float64", progress=False)"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -52,7 +52,7 @@ def _cheap_collection():
 def forget(out, strategies="none", **changes):
     """Without the page, which takes as long as the rest. In float32, Adam would magnify differences of rounding."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(api, "_write_page", lambda result: None)
+        patch.setattr("wirework.api.reports.report", lambda *_, **__: None)
         return ww.forget(TINY, out=out, strategies=strategies, changes=changes, dtype="float64", progress=False)
 
 
@@ -99,7 +99,7 @@ def test_the_monitor_sees_drift_with_the_hooks_off_and_the_circuit_with_them_on(
 
 
 def test_a_run_stopped_at_every_write_ends_where_an_unbroken_one_does(compared, tmp_path, monkeypatch):
-    seen, write = set(), ledger.write_json
+    seen, write = set(), milestone_store.write_json
 
     def dying(path, value):
         """Once before each milestone's record, when its state is on disk already."""
@@ -108,7 +108,7 @@ def test_a_run_stopped_at_every_write_ends_where_an_unbroken_one_does(compared, 
             raise KeyboardInterrupt
         write(path, value)
 
-    monkeypatch.setattr(ledger, "write_json", dying)
+    monkeypatch.setattr(milestone_store, "write_json", dying)
     result, names = None, ["sgr-interleaved", "ewc", "fixed-fv"]
     while result is None:
         try:
@@ -142,11 +142,11 @@ def test_two_processes_with_half_the_batch_each_train_as_one_does(tmp_path):
     halved = {**config, "training": {**TINY["training"], "batch_size": 4}}
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    launch = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
     jobs = [
         subprocess.Popen(
             [sys.executable, "-c", SCRIPT, json.dumps(halved), tmp_path / "two"],
-            env={**os.environ, **team, "RANK": rank, "LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": "2"},
+            env={**os.environ, **launch, "RANK": rank, "LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": "2"},
         )
         for rank in "01"
     ]
@@ -182,8 +182,7 @@ def test_the_command_defends_a_models_default_probes_with_lora(tmp_path, capsys)
     assert ww.load(out).finding in page and "<i>$x" not in page
 
 
-def test_the_quick_presets_first_task_is_really_learned_and_really_forgotten(tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "_write_page", lambda result: None)
+def test_the_quick_presets_first_task_is_really_learned_and_really_forgotten(tmp_path, no_page):
     tasks = [task.model_dump() for task in read_config("quick", "forget", Plan).tasks[:2]]
     changes = {"tasks": tasks, "measure.every": 0, "reverse": True}
     (run,) = ww.forget("quick", out=tmp_path, changes=changes, progress=False).baseline
@@ -219,7 +218,7 @@ def test_a_row_that_repeats_a_held_out_prompt_is_not_trained_on_and_that_is_said
         ({"defence.heads": 5}, "model's 4"),
         ({"defence.treshold": 1}, "'threshold'"),
         ({"training.lora": {}}, "pretrained"),
-        ({"data": "nowhere", "tasks": [{"data": "a.csv"}, {"data": "b.csv"}]}, "--data"),
+        ({"data": "nowhere", "tasks": [{"data": "a.csv"}, {"data": "b.csv"}]}, "with `data`"),
     ],
 )
 def test_a_wrong_config_is_refused_before_anything_is_written(changes, cause, tmp_path):
@@ -267,7 +266,9 @@ def test_it_says_how_much_disk_it_needs_and_never_takes_more(tmp_path, monkeypat
 def test_the_first_format_still_opens_and_a_damaged_one_is_refused(tmp_path):
     stored = json.loads((STORED / "forgetting.json").read_text())
     assert ww.load(STORED).accuracy == stored["accuracy"] and "Rates of decay" in ww.load(STORED)._repr_html_()
-    assert ledger.MilestoneStore(STORED / "seed-0" / "shared").records()[1] == stored["milestones"]["none"][0][1]
+    assert (
+        milestone_store.MilestoneStore(STORED / "seed-0" / "shared").records()[1] == stored["milestones"]["none"][0][1]
+    )
     shutil.copy(STORED / "run.json", tmp_path)
     for damage in ({"milestones": {}}, {"milestones": {"none": [[]]}}, {"tasks": {"x": 1}}, {"seeds": []}):
         (tmp_path / "forgetting.json").write_text(json.dumps(stored | damage))

@@ -6,7 +6,7 @@ from wirework.experiments.forgetting.claims import bound_check, claims, judge
 from wirework.experiments.forgetting.scores import Run, decay_rate, spread
 from wirework.experiments.forgetting.signals import warning
 
-STILL = {
+STEADY = {
     "stability": 0.5,
     "retention": 1,
     "fv_drift": 0,
@@ -18,13 +18,13 @@ STILL = {
 }
 
 
-def run_of(table, strategy="none", looks=(), **more):
-    """`table` has a row of accuracies for each milestone. `looks` are at task a, while b is learned."""
+def run_of(table, strategy="none", between=(), **more):
+    """`table` has a row of accuracies for each milestone. `between` are at task a, while b is learned."""
     milestones = [
         {
             "step": 100 * n,
-            "looks": [{"step": 110 + 10 * i, "tasks": {"a": STILL | x}} for i, x in enumerate(looks) if n == 2],
-            "tasks": {t: STILL | {"accuracy": x, "probe_accuracy": x} for t, x in zip("abc", row, strict=False)},
+            "looks": [{"step": 110 + 10 * i, "tasks": {"a": STEADY | x}} for i, x in enumerate(between) if n == 2],
+            "tasks": {t: STEADY | {"accuracy": x, "probe_accuracy": x} for t, x in zip("abc", row, strict=False)},
             **more,
         }
         for n, row in enumerate(table)
@@ -60,16 +60,16 @@ def test_the_rate_of_decay_is_the_share_lost_to_each_task(values, rate):
 
 def test_a_signal_that_moves_first_leads_and_one_that_never_moves_misses():
     retention, loss, accuracy = [0.99, 0.85, 0.6, 0.3], [1.02, 1, 1.01, 3], [1, 0.99, 0.98, 0.5]
-    looks = [
+    between = [
         {"retention": r, "loss": x, "probe_accuracy": a} for r, x, a in zip(retention, loss, accuracy, strict=True)
     ]
-    run = run_of([[0, 0], [1, 0], [0.4, 1]], looks=looks)
+    run = run_of([[0, 0], [1, 0], [0.4, 1]], between=between)
     found = {signal: warning(run, signal) for signal in ("retention", "loss", "stability")}
     assert [(x["lead"], x["early"], x["missed"]) for x in found.values()] == [(20, 1, 0), (0, 0, 0), (None, 0, 1)]
     assert [x["auc"] for x in found.values()] == [1, 0.5, 0.5]
     assert found["retention"]["correlation"] == pytest.approx(stats.spearmanr([*retention, 1], [*accuracy, 0.4])[0])
-    assert warning(run_of([[0, 0], [1, 0], [1, 1]], looks=looks[:3]), "retention")["false_alarms"] == 1
-    sudden = warning(run_of([[0, 0], [1, 0], [0.4, 1]], looks=looks[3:]), "retention")
+    assert warning(run_of([[0, 0], [1, 0], [1, 1]], between=between[:3]), "retention")["false_alarms"] == 1
+    sudden = warning(run_of([[0, 0], [1, 0], [0.4, 1]], between=between[3:]), "retention")
     assert (sudden["sudden"], sudden["losses"]) == (1, 0)
 
 

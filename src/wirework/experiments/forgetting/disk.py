@@ -11,22 +11,26 @@ from wirework.experiments.forgetting.tasks import MeasuredTask
 from wirework.model.anatomy import HookedModel
 
 SMALL_FILES = 5e6
-"""Of a line of training: its records, tokenizers and the page."""
+"""The bytes of one strategy's records and tokenizers, and the page."""
 
 
-def bytes_needed(plan: Plan, subjects: Sequence[MeasuredTask], model: HookedModel) -> int:
+def bytes_needed(plan: Plan, tasks: Sequence[MeasuredTask], model: HookedModel) -> int:
+    """Return an upper estimate of the disk that the run takes at its peak."""
+    graph, training = model.graph, plan.training
     weights = sum(weight.numel() for weight in model.trainable().values()) * model.exact_dtype.itemsize
-    graph, training, runs = model.graph, plan.training, len(plan.strategies) * len(plan.seeds)
-    references = len(subjects) * 2 * plan.defence.prompts * len(graph.senders) * graph.width * 4
+    references = len(tasks) * 2 * plan.defence.prompts * len(graph.senders) * graph.width * 4
     copies = max(STRATEGIES[name](plan.defence).copies for name in plan.strategies)
-    rows = max(len(subject.train.pairs) for subject in subjects)
+    rows = max(len(task.train.pairs) for task in tasks)
     steps = training.steps or training.epochs * rows / (training.batch_size * training.accumulation)
     # A checkpoint has the weights and Adam's two moments. An old one, like an old state, goes once the new is whole.
-    checkpoints = 3 * weights * (steps // training.save_every + 1 if training.keep_checkpoints else 2)
+    kept_checkpoints = steps // training.save_every + 1 if training.keep_checkpoints else 2
+    checkpoints = 3 * weights * kept_checkpoints
     states = weights + references + 2 * ((1 + copies) * weights + references)
-    looks = steps // plan.measure.every + 2 if plan.measure.every else 0
-    circuits = (len(subjects) ** 2 / 2 * looks + 2 * len(subjects)) * (5 * graph.size + 4096)
-    return int(checkpoints + states + runs * (weights * plan.keep_models + circuits + SMALL_FILES))
+    milestones_per_task = steps // plan.measure.every + 2 if plan.measure.every else 0
+    circuits = (len(tasks) ** 2 / 2 * milestones_per_task + 2 * len(tasks)) * (5 * graph.size + 4096)
+    final_model = weights if plan.keep_models else 0
+    runs = len(plan.strategies) * len(plan.seeds)
+    return int(checkpoints + states + runs * (final_model + circuits + SMALL_FILES))
 
 
 def require_room(folder: Path, needed: int) -> str:

@@ -1,7 +1,6 @@
-"""From a plan to its result: read the tasks, hold the folder, and run the course for each seed."""
+"""From a plan to its result: read the tasks, hold the folder, and train through them for each seed."""
 
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from wirework.defences.train_task import TrainTask, default_tasks
@@ -26,6 +25,7 @@ from wirework.vectors.extract import require_heads
 
 
 def run_plan(plan: Plan, folder: RunFolder, options: Options, runtime: Runtime) -> Forgetting:
+    """Run every strategy with every seed. What can be refused without the weights is refused before they load."""
     path, processes = folder.path, runtime.processes
     assert path is not None
     plan = plan.scored_by(score_of_run(folder, plan.measure.method, plan.measure.steps))
@@ -34,80 +34,85 @@ def run_plan(plan: Plan, folder: RunFolder, options: Options, runtime: Runtime) 
     if not plan.model.name:
         rows = [row for one in splits for row in one.train.examples]
         options = replace(options, tokenizer=new_tokenizer([rows], whole_numbers=True))
-    source = _source(plan, options, 0)
-    config = load_config(source, options.family)
-    require_heads(graph_of(config, options.family or family_of(config.model_type)), plan.defence.heads)
-    numbers = count(1)
-    subjects = [_subject(one, 0 if one.plan.known else next(numbers), source, plan, options) for one in splits]
+    tasks = _measured_tasks(splits, plan, options)
     notes = [note for one in splits for note in one.notes]
-    notes += [note for one in subjects for note in one.train.notes]
-    settings = _settings(plan, splits) | _fingerprints(subjects)
+    notes += [note for task in tasks for note in task.train.notes]
+    settings = _settings(plan, splits) | _fingerprints(tasks)
     folder.check(settings)
 
-    module, model, weights = _fresh(plan, options, plan.seeds[0])
-    settings |= weights
+    module, model, identity = _fresh(plan, options, plan.seeds[0])
+    settings |= identity
     if plan.protect:
         options = replace(options, tokenizer=model.tokenizer)
         built_in, blanks = default_tasks(model, options)
         notes += blanks
-        protected = [MeasuredTask.of(*own, 0, None, module, plan, options) for own in built_in]
-        subjects = [one for one in protected if one.name not in {task.name for task in subjects}] + subjects
-    learned = {subject.name: subject.learned for subject in subjects}
+        own_names = {task.name for task in tasks}
+        protected = [MeasuredTask.of(train, test, 0, None, module, plan, options) for train, test in built_in]
+        tasks = [task for task in protected if task.name not in own_names] + tasks
+    learned = {task.name: task.learned for task in tasks}
     runs: dict[str, list[Run]] = {name: [] for name in plan.strategies}
     with folder.held(settings):
-        room = processes.on_main(lambda: require_room(path, bytes_needed(plan, subjects, model)))
+        room = processes.on_main(lambda: require_room(path, bytes_needed(plan, tasks, model)))
         runtime.announce([*notes, room])
         for seed in plan.seeds:
             if seed != plan.seeds[0]:
-                del module, model
+                del module, model  # so that two models are never in memory at once
                 module, model, _ = _fresh(plan, options, seed)
-            sequence = TaskSequence(plan, subjects, module, model, seed, path / f"seed-{seed}", runtime)
-            for name, milestones in sequence.run().items():
+            records = TaskSequence(plan, tasks, module, model, seed, path / f"seed-{seed}", runtime).run()
+            for name, milestones in records.items():
                 runs[name].append(Run(name, seed, milestones, learned))
-                notes += [f"{name}, seed {seed}: {note}" for one in milestones for note in one["notes"]]
-            del sequence
+                notes += [f"{name}, seed {seed}: {note}" for milestone in milestones for note in milestone["notes"]]
         made = {
             **settings,
             "model": plan.model.name or "a small Llama from scratch",
             "seeds": plan.seeds,
             "processes": processes.size,
+            "notes": notes,
+            "versions": versions(),
         }
-        result = Forgetting(runs, path, {**made, "notes": notes, "versions": versions()})
+        result = Forgetting(runs, path, made)
         folder.finish(result, write_forgetting)
     return result
 
 
 def _source(plan: Plan, options: Options, seed: int) -> Source:
-    if (table := plan.model).name:
-        return table.name
-    shape = (table.layers, table.width, table.heads, table.mlp_width, table.init_scale)
-    return new_llama(len(options.tokenizer), *shape, seed)
+    return plan.model.name or new_llama(plan.model, len(options.tokenizer), seed)
 
 
 def _fresh(plan: Plan, options: Options, seed: int) -> tuple[Any, HookedModel, dict[str, str]]:
-    """The module to train, the same as the engine reads it, and what no seed changes of its weights."""
+    """Return the module to train, the same model as the engine reads it, and what identifies it under every seed."""
     source: Any = _source(plan, options, seed)
     if not plan.model.name:
         source.to(choose_device(options.runtime.device), DTYPES[options.dtype or "float32"])
         options = options.for_loaded()
     base = options.model(source, merged=True)
-    weights = base.identity() if plan.model.name else {"dtype": base.identity()["dtype"]}
+    identity = base.identity()
+    if not plan.model.name:  # a new model's weights depend on the seed
+        identity = {"dtype": identity["dtype"]}
     module = with_lora(base.module, plan.training.lora, seed)
-    return (
-        module,
-        HookedModel(base.module, base.tokenizer, base.name, base.family),
-        weights,
-    )  # LoRA has replaced its layers
+    model = HookedModel(base.module, base.tokenizer, base.name, base.family)  # LoRA has replaced its layers
+    return module, model, identity
 
 
-def _subject(one: Split, number: int, source: Source, plan: Plan, options: Options) -> MeasuredTask:
-    options = replace(options, max_tokens=one.plan.max_tokens or options.max_tokens)
-    train = TrainTask.of(one.plan.title, source, one.train, options, ended=not one.plan.known)
-    return MeasuredTask.of(train, one.test, number, one.plan.by, source, plan, options)
+def _measured_tasks(splits: list[Split], plan: Plan, options: Options) -> list[MeasuredTask]:
+    """Tokenise the tasks, and number those that are trained on. This needs the model's config, and not its weights."""
+    source = _source(plan, options, 0)
+    config = load_config(source, options.family)
+    require_heads(graph_of(config, options.family or family_of(config.model_type)), plan.defence.heads)
+    tasks = []
+    trained = 0
+    for one in splits:
+        if not one.plan.known:
+            trained += 1
+        learned = 0 if one.plan.known else trained
+        own_options = replace(options, max_tokens=one.plan.max_tokens or options.max_tokens)
+        train = TrainTask.of(one.plan.title, source, one.train, own_options, ended=not one.plan.known)
+        tasks.append(MeasuredTask.of(train, one.test, learned, one.plan.by, source, plan, own_options))
+    return tasks
 
 
 def _settings(plan: Plan, splits: list[Split]) -> dict[str, Any]:
-    """Tasks count by their rows, so a run resumes after its data has moved. Seeds may be added."""
+    """Return what a resumed run must repeat. Tasks count by their rows, so data may move. Seeds may be added."""
     tasks = {
         one.plan.title: {
             "rows": len(one.train.examples),
@@ -124,10 +129,8 @@ def _settings(plan: Plan, splits: list[Split]) -> dict[str, Any]:
     return {"model": plan.model.name, **shape, "order": list(tasks), "tasks": tasks, **rest, **plan.score.settings}
 
 
-def _fingerprints(subjects: list[MeasuredTask]) -> dict[str, str]:
-    """Hashes that change with the column that rows are grouped by, and with the tokenizer or chat template."""
-    found = {
-        "subtask_fingerprint": [[(pair.row, pair.subtask) for pair in one.probe.pairs] for one in subjects],
-        "token_fingerprint": [one.train.probe.settings["token_fingerprint"] for one in subjects],
-    }
-    return {name: short_hash(value) for name, value in found.items()}
+def _fingerprints(tasks: list[MeasuredTask]) -> dict[str, str]:
+    """Return hashes that change with the column that rows are grouped by, and with the tokenizer or chat template."""
+    subtasks = [[(pair.row, pair.subtask) for pair in task.probe.pairs] for task in tasks]
+    tokens = [task.train.probe.settings["token_fingerprint"] for task in tasks]
+    return {"subtask_fingerprint": short_hash(subtasks), "token_fingerprint": short_hash(tokens)}

@@ -1,5 +1,6 @@
 """The config of a forgetting run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -40,11 +41,13 @@ class Measure(Scoring):
     """The `[measure]` table."""
 
     every: int = Field(default=200, ge=0)
-    """Steps between the monitor's looks within a task. Zero turns it off."""
+    """Steps between the monitor's measurements within a task. Zero turns it off."""
     probe_rows: int = Field(default=64, ge=12)
 
 
 class Plan(Section):
+    """The whole config."""
+
     model: ModelTable
     tasks: list[TaskPlan] = Field(min_length=1)
     data: Location = ""
@@ -82,9 +85,9 @@ class Plan(Section):
         if len(self.tasks) < 2 and not self.protect:
             raise ValueError("one task leaves nothing to forget. Add another, or set protect = true.")
         titles = [task.title for task in self.tasks]
-        for what, values in {"tasks": titles, "strategies": self.strategies, "seeds": self.seeds}.items():
-            if twice := [value for value in values if values.count(value) > 1]:  # type: ignore[attr-defined]
-                raise ValueError(f"{what} has {twice[0]!r} twice.{' Give each task a name.' * (what == 'tasks')}")
+        _require_distinct("tasks", titles, "Give each task a name.")
+        _require_distinct("strategies", self.strategies)
+        _require_distinct("seeds", self.seeds)
         return self
 
     @property
@@ -101,7 +104,7 @@ class Plan(Section):
         return Score.of(self.measure.method, self.measure.steps)
 
     def scored_by(self, score: Score) -> "Plan":
-        """The same plan with this score for its readings, and for its defences unless they name their own."""
+        """Return the plan with this score for its readings, and for its defences unless they name their own."""
         changed: dict[str, Section] = {"measure": self.measure.model_copy(update=score.settings)}
         if self.defence.method is None and self.defence.steps is None:
             changed["defence"] = self.defence.model_copy(update=score.settings)
@@ -109,5 +112,11 @@ class Plan(Section):
 
     @property
     def running_order(self) -> list[str]:
-        """A strategy that matches another's buffer runs after it."""
+        """The strategies in the order in which they run. One that matches another's buffer comes after it."""
         return sorted(self.strategies, key=lambda name: name in MATCHED)
+
+
+def _require_distinct(key: str, values: Sequence[object], advice: str = "") -> None:
+    repeated = [value for value in values if values.count(value) > 1]
+    if repeated:
+        raise ValueError(f"{key} has {repeated[0]!r} twice. {advice}".strip())

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wirework.circuit.circuit import Circuit
+from wirework.circuit.circuit import Circuit, Scores
 from wirework.defences.strategy import State, Strategy
 from wirework.defences.train_task import NLL
 from wirework.engine.diagnostics import chance
@@ -30,7 +30,7 @@ REPLY_CHARACTERS = 40
 
 @dataclass(frozen=True)
 class Reference:
-    """A task when it had just been learned; until then, before any training."""
+    """The state of a task when it had just been learned, or until then before any training."""
 
     scores: Tensor  # (E,)
     senders: Tensor
@@ -42,40 +42,53 @@ class Reference:
         return retention(self.scores.numpy(), circuit.scores)
 
     def lost(self, circuit: Circuit) -> list[dict[str, Any]]:
-        """The edges that helped, and whose share of all the scores' size has fallen most."""
-        then, now = (scores / (np.abs(scores).sum() or 1) for scores in (self.scores.numpy(), circuit.scores))
+        """Return the edges that helped, and whose share of all the scores' size has fallen most."""
+        then, now = _shares(self.scores.numpy()), _shares(circuit.scores)
         fall = then - now.clip(min=0)
         edges = [edge for edge in np.argsort(-fall, kind="stable")[:LOST_EDGES] if fall[edge] > 0]
-        return [{"edge": circuit.graph.edge_name(e), "then": float(then[e]), "now": float(now[e])} for e in edges]
+        return [
+            {"edge": circuit.graph.edge_name(edge), "then": float(then[edge]), "now": float(now[edge])}
+            for edge in edges
+        ]
+
+
+def _shares(scores: Scores) -> Scores:
+    return scores / (np.abs(scores).sum() or 1)
 
 
 References = dict[int, Reference]
-"""By the task's place in the course."""
+"""Each task's reference, by its place in the sequence."""
 
 
 def flatten(references: References) -> State:
+    """Return the references as named tensors, which can be stored."""
     return {f"{place}/{name}": value for place, own in references.items() for name, value in vars(own).items()}
 
 
 def unflatten(state: Mapping[str, Tensor]) -> References:
+    """Return the references that `flatten` was given."""
     places = sorted({int(key.partition("/")[0]) for key in state})
     return {place: Reference(*(state[f"{place}/{name}"] for name in Reference.__annotations__)) for place in places}
 
 
 def read_task(
-    model: HookedModel, subject: MeasuredTask, strategy: Strategy, score: Score, reference: Reference | None
+    model: HookedModel, task: MeasuredTask, strategy: Strategy, score: Score, reference: Reference | None
 ) -> tuple[dict[str, Any], Reference, Circuit]:
-    """Without a reference, the model as it is becomes one. Drift is measured with the strategy's hooks off."""
-    runtime, recipe = strategy.runtime.quiet(), Recipe(NLL, subject.probe.settings["by"], score)
+    """Return a task's figures, its reference and its circuit. Without a reference, the model as it is becomes one.
+
+    Drift is measured with the strategy's hooks off.
+    """
+    runtime = strategy.runtime.quiet()
+    recipe = Recipe(NLL, task.probe.settings["by"], score)
     with strategy.holding(model):
-        accuracy = measure_accuracy(model, subject.probe.encoder, subject.test.examples, runtime)
-        skill = forced_accuracy(model, subject.probe.encoder, subject.test.examples, accuracy, runtime)
-        scored = score_blocks(model, subject.probe, recipe, runtime)
-    found = summarise(model, subject.probe, recipe, scored, [])
-    solved = last_token(model, subject.prompts.solved, runtime)
-    now = Snapshot(solved.outputs, last_token(model, subject.prompts.shuffled, runtime).outputs)
+        accuracy = measure_accuracy(model, task.probe.encoder, task.test.examples, runtime)
+        skill = forced_accuracy(model, task.probe.encoder, task.test.examples, accuracy, runtime)
+        scored = score_blocks(model, task.probe, recipe, runtime)
+    found = summarise(model, task.probe, recipe, scored, [])
+    solved = last_token(model, task.prompts.solved, runtime)
+    now = Snapshot(solved.outputs, last_token(model, task.prompts.shuffled, runtime).outputs)
     if reference is None:
-        ranking = rank_heads(model, subject.prompts.shuffled, solved.heads.mean(0), strategy.settings.heads, runtime)
+        ranking = rank_heads(model, task.prompts.shuffled, solved.heads.mean(0), strategy.settings.heads, runtime)
         reference = Reference(
             torch.from_numpy(found.circuit.scores), ranking.senders(model.graph), now.solved, now.shuffled
         )
@@ -88,7 +101,7 @@ def read_task(
         "commonest_reply": _commonest(accuracy.replies),
         "majority": accuracy.majority,
         "chance": accuracy.chance,
-        "probe_chance": chance(NLL.fit(subject.probe.pairs)),
+        "probe_chance": chance(NLL.fit(task.probe.pairs)),
         "probe_accuracy": float(scored.correct.double().mean()),
         "loss": float(scored.losses.mean()),
         "stability": found.stability,
@@ -104,8 +117,8 @@ def read_task(
     return reading, reference, found.circuit
 
 
-def vector_controls(model: HookedModel, subject: MeasuredTask, strategy: Strategy) -> dict[str, float]:
-    """Accuracy with the strategy's heads held at zero, and at random values of the same lengths, instead."""
+def vector_controls(model: HookedModel, task: MeasuredTask, strategy: Strategy) -> dict[str, float]:
+    """Return the accuracy with the strategy's heads held at zero, and at random values of the same lengths."""
     generator = torch.Generator().manual_seed(strategy.seed)
     zero, random = [], []
     for head in strategy.held():
@@ -115,14 +128,13 @@ def vector_controls(model: HookedModel, subject: MeasuredTask, strategy: Strateg
     found = {}
     for name, heads in {"zero": zero, "random": random}.items():
         with holding(model, heads):
-            found[name] = measure_accuracy(
-                model, subject.probe.encoder, subject.test.examples, strategy.runtime
-            ).generation
+            accuracy = measure_accuracy(model, task.probe.encoder, task.test.examples, strategy.runtime)
+        found[name] = accuracy.generation
     return found
 
 
 def _commonest(replies: Sequence[str]) -> dict[str, Any]:
-    """The first line that the model writes most often, and the share of rows for which it does."""
+    """Return the first line that the model writes most often, and the share of rows for which it does."""
     lines = Counter(reply.strip().partition("\n")[0][:REPLY_CHARACTERS] for reply in replies)
-    ((text, rows),) = lines.most_common(1)
+    text, rows = lines.most_common(1)[0]
     return {"text": text, "share": rows / len(replies)}

@@ -12,11 +12,11 @@ from wirework.errors import InputError, choose
 from wirework.experiments.forgetting.claims import Claim, bound_check, claims
 from wirework.experiments.forgetting.scores import Run, mean, spread
 from wirework.experiments.forgetting.signals import SIGNALS, TENTH, warning
-from wirework.experiments.forgetting.tables import Table, baseline, tables
+from wirework.experiments.forgetting.tables import baseline, tables
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
-from wirework.text import printable, table
+from wirework.text import html_table, printable, table
 
 FORMAT = 1
 FILE = "forgetting.json"
@@ -24,10 +24,20 @@ FILE = "forgetting.json"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Forgetting:
-    """What was forgotten, when, and which defence helped."""
+    """What was forgotten, when, and which defence helped.
+
+    Attributes:
+        runs: Each strategy's runs, seed by seed.
+        folder: The run's folder.
+        made: The model, the tasks and the settings of the run, with its notes.
+
+    Example:
+        >>> result = ww.forget("quick", out="runs/quick", strategies=["none", "uniform"])  # doctest: +SKIP
+        >>> result.accuracy["uniform"][-1]["first"]  # doctest: +SKIP
+        >>> [(claim.claim, claim.verdict) for claim in result.claims]  # doctest: +SKIP
+    """
 
     runs: Mapping[str, Sequence[Run]]
-    """Each strategy's runs, seed by seed."""
     folder: Path
     made: Mapping[str, Any]
 
@@ -38,55 +48,88 @@ class Forgetting:
 
     @property
     def accuracy(self) -> dict[str, list[dict[str, float]]]:
-        """By generation, and averaged over seeds: strategy, then milestone, then task."""
-        return {
-            name: [
-                {task: sum(one["tasks"][task]["accuracy"] for one in same) / len(same) for task in own[0].learned}
-                for same in zip(*(run.milestones for run in own), strict=True)
-            ]
-            for name, own in self.runs.items()
-        }
+        """The accuracy by generation, averaged over seeds: by strategy, then milestone, then task."""
+
+        def at(runs: Sequence[Run], milestone: int) -> dict[str, float]:
+            return {task: sum(run.accuracy(task, milestone) for run in runs) / len(runs) for task in runs[0].learned}
+
+        return {name: [at(own, number) for number in range(len(own[0].milestones))] for name, own in self.runs.items()}
 
     @property
     def claims(self) -> list[Claim]:
+        """The paper's claims, each judged on this run alone."""
         return claims(self.runs)
 
     @property
     def finding(self) -> str:
-        name, old = baseline(self.runs), self.baseline[0].old
-        then, end = (mean([run.since(task)[n] for run in self.baseline for task in old]) for n in (0, -1))
+        """What was forgotten and which strategy did best, in a few sentences."""
+        if len(self.runs) == 1:
+            return self._what_was_lost()
+        return f"{self._what_was_lost()} {self._which_did_best()}"
+
+    def _what_was_lost(self) -> str:
+        name = baseline(self.runs)
+        curves = [run.since(task) for run in self.baseline for task in self.baseline[0].old]
+        then, end = mean([curve[0] for curve in curves]), mean([curve[-1] for curve in curves])
         under = "With no defence" if name == "none" else f"Under {name}"
         sentence = f"{under}, the earlier tasks went from {then:.0%} right when just learned to {end:.0%} at the end."
-        scores = [run.scores() for run in self.baseline]
-        skill, form = (mean([one[key] for one in scores]) for key in ("lost_skill", "lost_format"))
-        if skill is not None and form is not None and skill >= 0 and form >= 0 and skill + form >= TENTH:
-            sentence += (
-                f" Of that fall, {skill * 100:.0f} points are lost skill and {form * 100:.0f} a lost answer format."
-            )
-        if len(self.runs) == 1:
+        skill = mean([run.scores()["lost_skill"] for run in self.baseline])
+        form = mean([run.scores()["lost_format"] for run in self.baseline])
+        if skill is None or form is None or min(skill, form) < 0 or skill + form < TENTH:
             return sentence
-        key = "average_accuracy"
-        average = {other: mean([run.scores()[key] for run in own]) or 0 for other, own in self.runs.items()}
-        best = max(average, key=average.__getitem__)
+        parts = f"{skill * 100:.0f} points are lost skill and {form * 100:.0f} a lost answer format"
+        return f"{sentence} Of that fall, {parts}."
+
+    def _which_did_best(self) -> str:
+        name = baseline(self.runs)
+        by_seed = {other: [run.scores()["average_accuracy"] or 0 for run in own] for other, own in self.runs.items()}
+        average = {other: mean(values) or 0 for other, values in by_seed.items()}
+        best = max(average, key=lambda other: average[other])
         if average[best] <= average[name]:
-            return f"{sentence} No other strategy ends with a higher average accuracy than its {average[name]:.0%}."
-        pairs = zip(self.runs[best], self.baseline, strict=True)
-        interval = spread([(a.scores()[key] or 0) - (b.scores()[key] or 0) for a, b in pairs])["interval"]
-        doubt = " (one seed)" if interval is None else " (within the noise of the seeds)" if interval[0] <= 0 else ""
-        against = f"against {average[name]:.0%} under {name}{doubt}"
-        return f"{sentence} Average accuracy ends highest under {best}: {average[best]:.0%}, {against}."
+            return f"No other strategy ends with a higher average accuracy than its {average[name]:.0%}."
+        gains = [ours - theirs for ours, theirs in zip(by_seed[best], by_seed[name], strict=True)]
+        interval = spread(gains)["interval"]
+        against = f"against {average[name]:.0%} under {name}"
+        if interval is None:
+            against += " (one seed)"
+        elif interval[0] <= 0:
+            against += " (within the noise of the seeds)"
+        return f"Average accuracy ends highest under {best}: {average[best]:.0%}, {against}."
 
     def circuits(self, task: str, strategy: str | None = None, seed: int | None = None) -> tuple[Circuit, Circuit]:
-        """An earlier task's circuit when just learned and at the end; by default, in the baseline's first seed."""
+        """Read an earlier task's circuits from the run's folder.
+
+        Args:
+            task: The name of any task but the last.
+            strategy: By default it is `none`, or failing that the first.
+            seed: By default it is the first.
+
+        Returns:
+            The circuit when the task had just been learned, and the circuit at the end.
+
+        Example:
+            >>> learned, final = ww.load("runs/quick").circuits("first")  # doctest: +SKIP
+            >>> ww.compare(learned, final)  # doctest: +SKIP
+        """
         runs = choose(self.runs, strategy, "strategy") if strategy else self.baseline
         run = runs[0] if seed is None else choose({str(run.seed): run for run in runs}, str(seed), "seed")
         place = choose({name: place for place, name in enumerate(run.old)}, task, "earlier task")
         folder = self.folder / f"seed-{run.seed}" / run.strategy
-        return read_circuit(folder / f"task-{place}-learned.circuit"), read_circuit(
-            folder / f"task-{place}-final.circuit"
-        )
+        learned = read_circuit(folder / f"task-{place}-learned.circuit")
+        final = read_circuit(folder / f"task-{place}-final.circuit")
+        return learned, final
 
     def to_json(self) -> dict[str, Any]:
+        """Return the result as plain values, which `--json` prints.
+
+        Returns:
+            A dict of `tasks`, `seeds`, `accuracy`, `scores`, `decay`, `warnings`, `claims`, `bound_check`,
+            `milestones` and `made`.
+
+        Example:
+            >>> ww.load("runs/quick").to_json()["scores"]["none"]["forgetting"]["mean"]  # doctest: +SKIP
+        """
+
         def over_seeds(figures: list[dict[str, float | None]]) -> dict[str, Any]:
             return {key: spread([one[key] for one in figures]) for key in figures[0]}
 
@@ -117,12 +160,8 @@ class Forgetting:
         return printable("\n\n".join([opening, *parts, "\n".join([verdicts.title, *judged])]))
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self.finding)}</p>" + "".join(map(_as_html, tables(self.runs).values()))
-
-
-def _as_html(one: Table) -> str:
-    lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in [one.header, *one.rows])
-    return f"<table><caption>{html.escape(one.title)}</caption>{''.join(f'<tr>{x}</tr>' for x in lines)}</table>"
+        shown = [html_table(one.title, one.header, one.rows) for one in tables(self.runs).values()]
+        return f"<p>{html.escape(printable(self.finding))}</p>{''.join(shown)}"
 
 
 def write_forgetting(result: Forgetting, folder: Path) -> None:
@@ -130,6 +169,7 @@ def write_forgetting(result: Forgetting, folder: Path) -> None:
 
 
 def read_forgetting(folder: Path) -> Forgetting:
+    """Return the result in a finished run's folder, or refuse a damaged one."""
     with read_result(folder / FILE) as stored:
         require_format(folder / FILE, stored, "forgetting", FORMAT)
         try:
@@ -137,7 +177,8 @@ def read_forgetting(folder: Path) -> Forgetting:
                 name: [Run(name, seed, own, stored["tasks"]) for seed, own in zip(stored["seeds"], lines, strict=True)]
                 for name, lines in stored["milestones"].items()
             }
-            repr(result := Forgetting(runs, folder, dict(stored["made"])))  # it reads every figure
+            result = Forgetting(runs, folder, dict(stored["made"]))
+            repr(result)  # printing reads every figure, so damage shows now
         except (AttributeError, IndexError, StopIteration, ValueError) as error:
             raise InputError(f"{folder / FILE} is damaged ({error}).") from error
         return result

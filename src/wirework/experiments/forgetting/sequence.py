@@ -1,13 +1,15 @@
-"""Train through the tasks for one seed. Up to the first thing to defend, all strategies share one line."""
+"""Train through the tasks for one seed. Up to the first thing to defend, all strategies share their training."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from wirework.circuit.circuit import Circuit
 from wirework.defences import MATCHED, STRATEGIES
 from wirework.defences.callback import DefenceCallback
 from wirework.defences.strategy import Strategy
@@ -15,24 +17,35 @@ from wirework.engine.budget import NotFiniteError
 from wirework.errors import InputError
 from wirework.experiments.forgetting.milestone_store import MilestoneStore, Record
 from wirework.experiments.forgetting.plan import Plan
-from wirework.experiments.forgetting.readings import References, flatten, read_task, unflatten, vector_controls
+from wirework.experiments.forgetting.readings import (
+    Reference,
+    References,
+    flatten,
+    read_task,
+    unflatten,
+    vector_controls,
+)
 from wirework.experiments.forgetting.tasks import MeasuredTask
 from wirework.experiments.forgetting.within_task import VectorDriftReading
-from wirework.experiments.trainer import build_trainer, saving_to
+from wirework.experiments.trainer import AnswerTrainer, build_trainer, saving_to
 from wirework.model.anatomy import HookedModel
-from wirework.monitor.callback import MonitorCallback, Schedule
+from wirework.monitor.callback import MonitorCallback
 from wirework.monitor.readings import CircuitReading
 from wirework.monitor.recorder import Recorder
+from wirework.monitor.schedule import Schedule
 from wirework.runtime.run_folder import RunFolder
 from wirework.runtime.runtime import Runtime
+
+SHARED = "shared"
+"""The folder of the milestones that every strategy starts from."""
 
 
 @dataclass(frozen=True)
 class TaskSequence:
-    """Milestone 0 is before any training, and milestone k follows the k-th task."""
+    """One seed's training. Milestone 0 is before any training, and milestone k follows the k-th task."""
 
     plan: Plan
-    subjects: Sequence[MeasuredTask]
+    tasks: Sequence[MeasuredTask]
     module: Any
     """What Trainer is given: the model's module, or peft's wrapper of it."""
     model: HookedModel
@@ -42,64 +55,80 @@ class TaskSequence:
 
     @property
     def last(self) -> int:
-        return self.subjects[-1].learned
+        """The number of the last milestone."""
+        return self.tasks[-1].learned
 
     def run(self) -> dict[str, list[Record]]:
-        """Each strategy's milestones. Those on disk already are not trained again."""
-        shared, fork = MilestoneStore(self.folder / "shared"), self.subjects[0].learned
+        """Return each strategy's milestones. Those on disk already are not trained again."""
+        processes = self.runtime.processes
+        shared = MilestoneStore(self.folder / SHARED)
+        fork = self.tasks[0].learned  # the first milestone with something to defend
         start = self._carry_on(shared, self._strategy("none", {}), fork)
-        lines: dict[str, list[Record]] = {}
+        finished: dict[str, list[Record]] = {}
         for name in self.plan.running_order:
-            own, strategy = MilestoneStore(self.folder / name), self._strategy(name, lines)
-            if not self.runtime.processes.on_main(own.records):
-                self._branch(shared, own, strategy, fork, start[fork])
-            lines[name] = list((start | self._carry_on(own, strategy, self.last)).values())
-            self.runtime.processes.on_main(own.tidy)
-        self.runtime.processes.on_main(shared.tidy)
-        return lines
+            store = MilestoneStore(self.folder / name)
+            strategy = self._strategy(name, finished)
+            if not processes.on_main(store.records):
+                self._branch(shared, store, strategy, fork, start[fork])
+            records = start | self._carry_on(store, strategy, self.last)
+            finished[name] = list(records.values())
+            processes.on_main(store.tidy)
+        processes.on_main(shared.tidy)
+        return finished
 
-    def _strategy(self, name: str, lines: dict[str, list[Record]]) -> Strategy:
-        matched = {}
-        if other := lines.get(MATCHED.get(name, "")):  # a task's share is largest when it has just been added
-            matched["quota"] = {task: rows for one in other[::-1] for task, rows in one.get("buffer", {}).items()}
-
-        runtime = self.runtime.labelled(f"Seed {self.seed}, {name}")
-        return STRATEGIES[name](self.plan.defence, self.seed, runtime, **matched)
+    def _strategy(self, name: str, finished: dict[str, list[Record]]) -> Strategy:
+        """Make a strategy. One that is matched to a finished one keeps as many rows of each task as that did."""
+        build = partial(
+            STRATEGIES[name], self.plan.defence, self.seed, self.runtime.labelled(f"Seed {self.seed}, {name}")
+        )
+        if MATCHED.get(name) not in finished:
+            return build()
+        quota: dict[str, int] = {}
+        for record in finished[MATCHED[name]]:
+            for task, rows in record.get("buffer", {}).items():
+                quota.setdefault(task, rows)  # a task's share is largest when it has just been added
+        return build(quota=quota)
 
     def _branch(
-        self, shared: MilestoneStore, own: MilestoneStore, strategy: Strategy, fork: int, record: Record
+        self, shared: MilestoneStore, store: MilestoneStore, strategy: Strategy, fork: int, record: Record
     ) -> None:
+        """Begin a strategy's own milestones from the last shared one."""
         references = self._restore(shared, fork)
-        for subject in self.subjects:
-            if subject.learned <= fork:
-                strategy.remember(self.model, subject.train)
+        for task in self.tasks:
+            if task.learned <= fork:
+                strategy.remember(self.model, task.train)
         if strategy.held():  # read again, or what holding the heads costs would pass for forgetting
-            unheld = record["tasks"][self.subjects[0].name]["accuracy"]
-            record = {**record, **self._read(own, fork, strategy, references), "unheld_accuracy": unheld}
-            record["control_accuracy"] = vector_controls(self.model, self.subjects[0], strategy)
-        self._commit(own, fork, record, strategy, references)
+            unheld = record["tasks"][self.tasks[0].name]["accuracy"]
+            record = {**record, **self._read(store, fork, strategy, references), "unheld_accuracy": unheld}
+            record["control_accuracy"] = vector_controls(self.model, self.tasks[0], strategy)
+        self._commit(store, fork, record, strategy, references)
 
     def _carry_on(self, store: MilestoneStore, strategy: Strategy, last: int) -> dict[int, Record]:
-        records, references = self.runtime.processes.on_main(store.records), References()
-        if records and (newest := max(records)) < last:
-            references, strategy.state = self._restore(store, newest), store.state(newest, "defence")
-            strategy.tasks = [subject.train for subject in self.subjects if subject.learned <= newest]
-        for number in range(max(records, default=-1) + 1, last + 1):
-            with self._blamed(store, number):
-                steps, looks = self._learn(store, number, strategy, references) if number else (0, [])
-                readings = self._read(store, number, strategy, references)
-            start = records[number - 1]["step"] if number else 0
-            record = {"step": start + steps, "looks": [{**look, "step": start + look["step"]} for look in looks]}
-            record |= readings
-            if number == self.last and self.plan.keep_models and store.folder.name != "shared":
+        """Train from the store's newest milestone up to `last`, and return all of its records."""
+        records = self.runtime.processes.on_main(store.records)
+        newest = max(records, default=-1)
+        references = References()
+        if records and newest < last:
+            references = self._restore(store, newest)
+            strategy.state = store.state(newest, "defence")
+            strategy.tasks = [task.train for task in self.tasks if task.learned <= newest]
+        for number in range(newest + 1, last + 1):
+            if number == 0:
+                record = {"step": 0, "looks": [], **self._read(store, 0, strategy, references)}
+            else:
+                with self._explaining_divergence(store, number):
+                    record = self._learn(store, number, strategy, references, start=records[number - 1]["step"])
+                    record |= self._read(store, number, strategy, references)
+            if number == self.last and self.plan.keep_models and store.folder.name != SHARED:
                 self.runtime.processes.on_main(lambda: self._keep(store.folder / "model"))
             records[number] = self._commit(store, number, record, strategy, references)
         return records
 
     def _learn(
-        self, store: MilestoneStore, number: int, strategy: Strategy, references: References
-    ) -> tuple[int, list[Any]]:
-        train = next(subject.train for subject in self.subjects if subject.learned == number)
+        self, store: MilestoneStore, number: int, strategy: Strategy, references: References, start: int
+    ) -> Record:
+        """Train on one task from step `start`. Return the step at its end, and what the monitor saw on the way."""
+        train = self._task_at(number).train
         trainer = build_trainer(
             self.module,
             self.model.tokenizer,
@@ -112,57 +141,79 @@ class TaskSequence:
             label=f"Learning {train.name}",
         )
         trainer.add_callback(DefenceCallback(trainer, self.model, strategy))
-        earlier = [(one, references[place]) for place, one in enumerate(self.subjects) if one.learned < number]
-        folder = store.folder / f"monitor-{number}"
-        drift, recorder = VectorDriftReading(earlier, folder, strategy), None
-        with ExitStack() as stack:
-            if earlier and self.plan.measure.every:
-                recorder = stack.enter_context(self._recorder([task for task, _ in earlier], drift, folder))
-                trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(self.plan.measure.every), self.model))
-            stack.enter_context(strategy.holding(self.model))
-            trainer.run()
+        earlier = [(task, references[place]) for place, task in enumerate(self.tasks) if task.learned < number]
+        seen = []
+        if earlier and self.plan.measure.every:
+            seen = self._train_monitored(trainer, strategy, earlier, store.folder / f"monitor-{number}")
+        else:
+            with strategy.holding(self.model):
+                trainer.run()
         # A resumed run that only loads its weights has no autocast wrapper, so an unbroken one must lose its own.
         trainer.accelerator.unwrap_model(self.module, keep_fp32_wrapper=False)
-        steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
+        steps = trainer.count_steps()
         strategy.account(steps, steps)
         if trainer.optimizer:
             trainer.optimizer.state.clear()  # room for a Fisher, or for the replay's own optimiser
         if number < self.last or strategy.rehearses:
             strategy.remember(self.model, train)
             strategy.rehearse(self.model, trainer.args)
-        return steps, self.runtime.processes.on_main(lambda: drift.looks(recorder.history, steps) if recorder else [])
+        return {"step": start + steps, "looks": [{**record, "step": start + record["step"]} for record in seen]}
 
-    def _recorder(self, tasks: Sequence[MeasuredTask], drift: VectorDriftReading, folder: Path) -> Recorder:
-        probes, readings = {task.name: task.probe for task in tasks}, [drift, CircuitReading(self.plan.score)]
-        held = RunFolder(folder, "monitor", self.runtime.processes)
-        return Recorder(probes, readings, held, self.runtime.quiet(), announce=False)
+    def _train_monitored(
+        self, trainer: AnswerTrainer, strategy: Strategy, earlier: Sequence[tuple[MeasuredTask, Reference]], path: Path
+    ) -> list[Record]:
+        """Train while the monitor measures the earlier tasks, and return its records from between the milestones."""
+        processes = self.runtime.processes
+        probes = {task.name: task.probe for task, _ in earlier}
+        drift = VectorDriftReading(earlier, path, strategy)
+        readings = [drift, CircuitReading(self.plan.score)]
+        folder = RunFolder(path, "monitor", processes)
+        with Recorder(probes, readings, folder, self.runtime.quiet(), announce=False) as recorder:
+            trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(self.plan.measure.every), self.model))
+            with strategy.holding(self.model):
+                trainer.run()
+        steps = trainer.count_steps()
+        return processes.on_main(lambda: drift.records(recorder.history, steps))
+
+    def _task_at(self, number: int) -> MeasuredTask:
+        return next(task for task in self.tasks if task.learned == number)
 
     def _read(self, store: MilestoneStore, number: int, strategy: Strategy, references: References) -> Record:
-        readings, lost = {}, {}
-        for place, subject in enumerate(self.subjects):
-            strategy.runtime.progress("Measuring", place, len(self.subjects))
-            kept = None if number in (0, subject.learned) else references[place]
-            readings[subject.name], then, circuit = read_task(self.model, subject, strategy, self.plan.score, kept)
-            references[place] = then
-            if number == self.last > subject.learned and self.runtime.processes.is_main:
-                lost[subject.name] = then.lost(circuit)
-                circuit.save(store.folder / f"task-{place}-final.circuit")
-                made = {key: value for key, value in circuit.made.items() if key in subject.probe.settings}
-                learned = replace(circuit, scores=then.scores.numpy(), made=made)
-                learned.save(store.folder / f"task-{place}-learned.circuit")
-        strategy.runtime.progress("Measuring", len(self.subjects), len(self.subjects))
-        return {"tasks": readings, **({"lost_edges": lost} if lost else {})}
+        """Measure every task, and renew the references that are due. At the end, store the earlier tasks' circuits."""
+        figures, lost_edges = {}, {}
+        for place, task in enumerate(self.tasks):
+            strategy.runtime.progress("Measuring", place, len(self.tasks))
+            kept = None if number in (0, task.learned) else references[place]
+            figures[task.name], reference, circuit = read_task(self.model, task, strategy, self.plan.score, kept)
+            references[place] = reference
+            if number == self.last and task.learned < number and self.runtime.processes.is_main:
+                lost_edges[task.name] = reference.lost(circuit)
+                self._save_circuits(store.folder, place, reference, circuit)
+        strategy.runtime.progress("Measuring", len(self.tasks), len(self.tasks))
+        if lost_edges:
+            return {"tasks": figures, "lost_edges": lost_edges}
+        return {"tasks": figures}
+
+    def _save_circuits(self, folder: Path, place: int, reference: Reference, final: Circuit) -> None:
+        final.save(folder / f"task-{place}-final.circuit")
+        made = {key: value for key, value in final.made.items() if key in self.tasks[place].probe.settings}
+        replace(final, scores=reference.scores.numpy(), made=made).save(folder / f"task-{place}-learned.circuit")
 
     def _commit(
         self, store: MilestoneStore, number: int, record: Record, strategy: Strategy, references: References
     ) -> Record:
+        """Store a milestone with the state to go on from, and return the main process's record of it."""
         self.runtime.announce(strategy.notes)
-        record, strategy.notes = {**record, **strategy.tally(), "notes": strategy.notes}, []
-        states = {"weights": self.model.trainable(), "defence": strategy.state, "references": flatten(references)}
-        self.runtime.processes.on_main(lambda: store.commit(number, record, states if number < self.last else {}))  # type: ignore[arg-type]
+        record = {**record, **strategy.tally(), "notes": strategy.notes}
+        strategy.notes = []
+        states: dict[str, Mapping[str, torch.Tensor]] = {}
+        if number < self.last:
+            states = {"weights": self.model.trainable(), "defence": strategy.state, "references": flatten(references)}
+        self.runtime.processes.on_main(lambda: store.commit(number, record, states))
         return self.runtime.processes.broadcast(record)
 
     def _restore(self, store: MilestoneStore, number: int) -> References:
+        """Load a milestone's weights into the model, and return its references."""
         stored = store.state(number, "weights")
         with torch.no_grad():
             for name, weight in self.model.trainable().items():
@@ -170,15 +221,14 @@ class TaskSequence:
         return unflatten(store.state(number, "references"))
 
     @contextmanager
-    def _blamed(self, store: MilestoneStore, number: int) -> Iterator[None]:
-        """The engine names the first row that is not finite. After training, the row is not the cause."""
+    def _explaining_divergence(self, store: MilestoneStore, number: int) -> Iterator[None]:
+        """Blame training for an output that is not finite. The engine would name a row, which is not the cause."""
         try:
             yield
         except InputError as error:
-            if not (number and isinstance(error.__cause__, NotFiniteError)):
+            if not isinstance(error.__cause__, NotFiniteError):
                 raise
-            task = next(subject.name for subject in self.subjects if subject.learned == number)
-            where = f"{task} (seed {self.seed}, {store.folder.name})"
+            where = f"{self._task_at(number).name} (seed {self.seed}, {store.folder.name})"
             raise InputError(
                 f"Training diverged on {where}. Lower the learning rate, or the strategy's lambda."
             ) from error

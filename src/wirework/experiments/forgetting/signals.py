@@ -7,12 +7,13 @@ from scipy import stats
 
 from wirework.experiments.forgetting.scores import Run, mean
 
-Look = Mapping[str, float]
+Figures = Mapping[str, float]
+"""What was measured of one task at one step."""
 TENTH = 0.1
 """A signal that has moved this far is an alarm, and probe accuracy that has fallen this far is lost."""
 
 # How far each has moved for the worse since the task was learned.
-SIGNALS: dict[str, Callable[[Look, Look], float]] = {
+SIGNALS: dict[str, Callable[[Figures, Figures], float]] = {
     "stability": lambda then, now: then["stability"] - now["stability"],
     "retention": lambda then, now: 1 - now["retention"],
     "fv_drift": lambda then, now: now["fv_drift"] / (then["fv_length"] or 1),
@@ -21,26 +22,34 @@ SIGNALS: dict[str, Callable[[Look, Look], float]] = {
 
 
 def warning(run: Run, signal: str) -> dict[str, float | None]:
-    """Over every look at every old task."""
-    moves, falls, leads = list[float](), list[float](), list[float | None]()
-    intact, false_alarms, sudden = [], 0, 0
+    """Score a signal as a warning of lost accuracy, over every measurement of every earlier task."""
+    all_moves: list[float] = []
+    all_falls: list[float] = []
+    leads: list[float | None] = []  # for each loss that could have been foreseen; None where no alarm came
+    just_before_loss: list[float] = []
+    while_safe: list[float] = []
+    false_alarms = sudden = 0
     for task in run.old:
         (_, then), *later = run.timeline(task)
         steps = [step for step, _ in later]
-        moved = [SIGNALS[signal](then, now) for _, now in later]
-        fallen = [then["probe_accuracy"] - now["probe_accuracy"] for _, now in later]
-        moves, falls = moves + moved, falls + fallen
-        alarm, lost = _first(moved), _first(fallen)
-        intact += [(moved[look], look + 1 == lost) for look in range(len(later) - 1 if lost is None else lost)]
+        moves = [SIGNALS[signal](then, now) for _, now in later]
+        falls = [then["probe_accuracy"] - now["probe_accuracy"] for _, now in later]
+        all_moves += moves
+        all_falls += falls
+        alarm, lost = _first_tenth(moves), _first_tenth(falls)
         if lost is None:
-            false_alarms += alarm is not None
-        elif lost == 0:  # gone by the first look, so that no signal could have been early
+            while_safe += moves[:-1]  # what follows the last is unknown
+            if alarm is not None:
+                false_alarms += 1
+        elif lost == 0:  # gone by the first measurement, so that no signal could have been early
             sudden += 1
         else:
+            while_safe += moves[: lost - 1]
+            just_before_loss.append(moves[lost - 1])
             leads.append(None if alarm is None else steps[lost] - steps[alarm])
     return {
-        "correlation": _correlation(moves, falls),
-        "auc": _auc(intact),
+        "correlation": _correlation(all_moves, all_falls),
+        "auc": _auc(just_before_loss, while_safe),
         "lead": mean(leads),
         "losses": len(leads),
         "sudden": sudden,
@@ -50,8 +59,8 @@ def warning(run: Run, signal: str) -> dict[str, float | None]:
     }
 
 
-def _first(changes: Sequence[float]) -> int | None:
-    return next((look for look, change in enumerate(changes) if change >= TENTH - 1e-9), None)
+def _first_tenth(changes: Sequence[float]) -> int | None:
+    return next((place for place, change in enumerate(changes) if change >= TENTH - 1e-9), None)
 
 
 def _correlation(moves: Sequence[float], falls: Sequence[float]) -> float | None:
@@ -60,9 +69,8 @@ def _correlation(moves: Sequence[float], falls: Sequence[float]) -> float | None
     return float(stats.spearmanr(moves, falls).statistic)
 
 
-def _auc(intact: Sequence[tuple[float, bool]]) -> float | None:
-    """While accuracy is intact: the chance that the signal is higher just before a loss than at another look."""
-    before, others = ([moved for moved, last in intact if last == wanted] for wanted in (True, False))
-    if not (before and others):
+def _auc(just_before_loss: Sequence[float], while_safe: Sequence[float]) -> float | None:
+    """Return the chance that the signal is higher just before a loss than at another time with accuracy intact."""
+    if not just_before_loss or not while_safe:
         return None
-    return float((1 + np.sign(np.subtract.outer(before, others))).mean() / 2)
+    return float((1 + np.sign(np.subtract.outer(just_before_loss, while_safe))).mean() / 2)

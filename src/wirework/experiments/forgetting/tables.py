@@ -1,6 +1,6 @@
 """A comparison as tables, for the terminal, a notebook and the page alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from wirework.experiments.forgetting.claims import Runs, bound_check, claims, vector_accuracies
@@ -19,18 +19,22 @@ class Table(NamedTuple):
 
 
 def baseline(runs: Runs) -> str:
+    """Return the name of the strategy that the others are set against."""
     return "none" if "none" in runs else next(iter(runs))
 
 
 def cell(values: Sequence[float | None], form: str = ".2f") -> str:
-    """The mean over seeds, and their standard deviation."""
+    """Return the mean over seeds, and their standard deviation if there are several."""
     found = spread(values)
     if found["mean"] is None:
         return "-"
-    return f"{found['mean']:z{form}}" + ("" if found["sd"] is None else f"±{found['sd']:{form}}")
+    if found["sd"] is None:
+        return f"{found['mean']:z{form}}"
+    return f"{found['mean']:z{form}}±{found['sd']:{form}}"
 
 
 def tables(runs: Runs) -> dict[str, Table]:
+    """Return, by name, the tables that these runs can fill."""
     name = baseline(runs)
     found = {
         "scores": _scores(runs),
@@ -55,15 +59,17 @@ def tables(runs: Runs) -> dict[str, Table]:
 
 
 def _at(runs: Sequence[Run], milestone: int, task: str, key: str) -> str:
+    """Return the cell for one figure of a task at a milestone."""
     return cell([run.milestones[milestone]["tasks"][task].get(key) for run in runs])
 
 
-def _milestones(run: Run) -> list[str]:
+def _milestone_names(run: Run) -> list[str]:
     return ["start", *(f"after {task}" for task, at in run.learned.items() if at)]
 
 
 def _scores(runs: Runs) -> Table:
-    keys, rows = list(runs[baseline(runs)][0].scores()), []
+    keys = list(runs[baseline(runs)][0].scores())
+    rows = []
     for name, own in runs.items():
         ends = [run.milestones[-1] for run in own]
         buffer = [sum(end["buffer"].values()) if "buffer" in end else None for end in ends]
@@ -76,28 +82,31 @@ def _scores(runs: Runs) -> Table:
 def _stability(name: str, runs: Sequence[Run]) -> Table:
     rows = []
     for task in runs[0].learned:
-        for n, milestone in enumerate(_milestones(runs[0])):
-            figures = [_at(runs, n, task, "accuracy"), _at(runs, n, task, "stability"), _ceiling(runs, n, task)]
-            rows.append([f"{task}: {milestone}", *figures])
+        for number, milestone in enumerate(_milestone_names(runs[0])):
+            accuracy = _at(runs, number, task, "accuracy")
+            rows.append([f"{task}: {milestone}", accuracy, *_stability_and_ceiling(runs, number, task)])
     lead = f"The paper's Table 1. {ABOUT_CEILING}"
     return Table(f"Stability under {name}", lead, ["task: milestone", "accuracy", "stability", "ceiling"], rows)
 
 
-def _ceiling(runs: Sequence[Run], milestone: int, task: str) -> str:
-    if runs[0].milestones[milestone]["tasks"][task].get("ceiling", "unrecorded") is None:
-        return OWN_CEILING
-    return _at(runs, milestone, task, "ceiling")
+def _stability_and_ceiling(runs: Sequence[Run], milestone: int, task: str) -> list[str]:
+    stability = _at(runs, milestone, task, "stability")
+    figures = runs[0].milestones[milestone]["tasks"][task]
+    if "ceiling" in figures and figures["ceiling"] is None:  # the first release recorded none
+        return [stability, OWN_CEILING]
+    return [stability, _at(runs, milestone, task, "ceiling")]
 
 
 def _skill(name: str, runs: Sequence[Run]) -> Table:
     rows = []
     for task in runs[0].old:
-        at = runs[0].learned[task]
-        accuracy = [_at(runs, n, task, "accuracy") for n in (at, -1)]
-        forced = [cell([run.skill(task, n) for run in runs]) for n in (at, -1)]
+        ends = (runs[0].learned[task], -1)
+        accuracy = [_at(runs, milestone, task, "accuracy") for milestone in ends]
+        forced = [cell([run.skill(task, milestone) for run in runs]) for milestone in ends]
         lost = [cell([run.lost(task)[part] for run in runs]) for part in ("skill", "format")]
         reply = runs[0].milestones[-1]["tasks"][task].get("commonest_reply")
-        rows.append([task, *accuracy, *forced, *lost, f"{reply['text']!r} ({reply['share']:.0%})" if reply else "-"])
+        commonest = f"{reply['text']!r} ({reply['share']:.0%})" if reply else "-"
+        rows.append([task, *accuracy, *forced, *lost, commonest])
     lead = (
         "Forced accuracy makes the model give one of the task's own answers. Its fall is lost skill, and the rest of "
         f"the fall in accuracy is a lost answer format. The reply is the commonest at the end, in seed {runs[0].seed}."
@@ -139,15 +148,17 @@ def _check(runs: Runs) -> Table:
 
 
 def _ablation(runs: Runs) -> Table:
-    def lines(name: str) -> Iterator[list[str]]:
-        for task in runs[name][0].old:
-            at = runs[name][0].learned[task]
-            accuracy = [_at(runs[name], n, task, "accuracy") for n in (at, -1)]
-            then, end = ([_at(runs[name], n, task, "stability"), _ceiling(runs[name], n, task)] for n in (at, -1))
-            change = cell([run.stability_change(task) for run in runs[name]], ".0%")
-            drifts = [_at(runs[name], -1, task, key) for key in ("retention", "fv_drift", "circuit_drift")]
-            yield [f"{name}: {task}", *accuracy, *then, *end, change, *drifts]
-
+    rows = []
+    for name, own in runs.items():
+        if name not in (baseline(runs), *ABLATIONS):
+            continue
+        for task in own[0].old:
+            learned = own[0].learned[task]
+            accuracy = [_at(own, milestone, task, "accuracy") for milestone in (learned, -1)]
+            stability = _stability_and_ceiling(own, learned, task) + _stability_and_ceiling(own, -1, task)
+            change = cell([run.stability_change(task) for run in own], ".0%")
+            drifts = [_at(own, -1, task, key) for key in ("retention", "fv_drift", "circuit_drift")]
+            rows.append([f"{name}: {task}", *accuracy, *stability, change, *drifts])
     header = [
         "strategy: task",
         "accuracy then",
@@ -162,25 +173,28 @@ def _ablation(runs: Runs) -> Table:
         "circuit drift",
     ]
     lead = "The paper's Tables 2 and 3: each task when just learned, and at the end. Drift is with the hooks off."
-    rows = [row for name in runs if name in (baseline(runs), *ABLATIONS) for row in lines(name)]
     return Table("The function vector and the circuit", lead, header, rows)
 
 
 def _accuracy(runs: Runs) -> Table:
-    first = runs[baseline(runs)][0]
-    fork, rows = min(first.learned.values()), []
-    for n, milestone in enumerate(_milestones(first)):
-        for name, own in runs.items() if n > fork else [("all", runs[baseline(runs)])]:
-            rows.append([f"{milestone}: {name}", *(_at(own, n, task, "accuracy") for task in first.learned)])
-    return Table("Accuracy at each milestone", "The paper's Table 9.", ["milestone: strategy", *first.learned], rows)
+    shared = runs[baseline(runs)]
+    tasks = shared[0].learned
+    rows = []
+    for number, milestone in enumerate(_milestone_names(shared[0])):
+        has_forked = number > min(tasks.values())
+        shown = runs if has_forked else {"all": shared}
+        for name, own in shown.items():
+            rows.append([f"{milestone}: {name}", *(_at(own, number, task, "accuracy") for task in tasks)])
+    return Table("Accuracy at each milestone", "The paper's Table 9.", ["milestone: strategy", *tasks], rows)
 
 
 def _three_ways(name: str, runs: Sequence[Run]) -> Table:
-    rows = [
-        [task, " / ".join(_at(runs[:1], 0, task, key) for key in ("majority", "chance"))]
-        + [f"{_at(runs, n, task, 'accuracy')} / {_at(runs, n, task, 'likelihood')}" for n in (0, at, -1)]
-        for task, at in runs[0].learned.items()
-    ]
+    rows = []
+    for task, learned in runs[0].learned.items():
+        row = [task, f"{_at(runs[:1], 0, task, 'majority')} / {_at(runs[:1], 0, task, 'chance')}"]
+        for milestone in (0, learned, -1):
+            row.append(f"{_at(runs, milestone, task, 'accuracy')} / {_at(runs, milestone, task, 'likelihood')}")
+        rows.append(row)
     lead = "A figure at or below either baseline is no skill. A fall by generation alone is a lost answer format."
     return Table(
         f"Accuracy by generation / by likelihood under {name}",
@@ -192,9 +206,10 @@ def _three_ways(name: str, runs: Sequence[Run]) -> Table:
 
 def _decay(name: str, runs: Sequence[Run]) -> Table:
     forms = {"accuracy": ".2f", "stability": ".2f", "retention": ".2f", "half_life": ".0f"}
-    rows = [
-        [task, *(cell([run.decay(task)[key] for run in runs], forms[key]) for key in forms)] for task in runs[0].old
-    ]
+    rows = []
+    for task in runs[0].old:
+        found = [run.decay(task) for run in runs]
+        rows.append([task, *(cell([one[key] for one in found], form) for key, form in forms.items())])
     lead = "The share that each later task takes away, and the steps until probe accuracy was seen halfway to guessing."
     return Table(
         f"Rates of decay under {name}", lead, ["task", "accuracy", "stability", "retention", "half-life"], rows
@@ -202,22 +217,14 @@ def _decay(name: str, runs: Sequence[Run]) -> Table:
 
 
 def _warnings(name: str, runs: Sequence[Run]) -> Table:
+    forms = {"correlation": ".2f", "auc": ".2f", "lead": ".0f"}
+    counted = ("early", "losses", "missed", "sudden", "false_alarms")
     rows = []
     for signal in SIGNALS:
         found = [warning(run, signal) for run in runs]
-        total = {
-            key: int(sum(one[key] or 0 for one in found))
-            for key in ("early", "losses", "missed", "sudden", "false_alarms")
-        }
-        figures = [
-            cell([one[key] for one in found], form)
-            for key, form in (("correlation", ".2f"), ("auc", ".2f"), ("lead", ".0f"))
-        ]
-        counts = [
-            f"{total['early']} of {total['losses']}",
-            *(str(total[key]) for key in ("missed", "sudden", "false_alarms")),
-        ]
-        rows.append([signal.replace("fv_", "FV "), *figures, *counts])
+        figures = [cell([one[key] for one in found], form) for key, form in forms.items()]
+        early, losses, *others = (sum(one[key] or 0 for one in found) for key in counted)
+        rows.append([signal.replace("fv_", "FV "), *figures, f"{early} of {losses}", *map(str, others)])
     lead = "Against lost accuracy. An alarm is a move of 0.1, and its lead is in steps. Loss is the baseline to beat."
     header = ["signal", "correlation", "AUC", "lead", "early", "missed", "sudden", "false alarms"]
     return Table(f"Warning signs under {name}", lead, header, rows)

@@ -33,7 +33,7 @@ class MeasuredTask:
     probe: Probe
     """A sample of `test`, for the circuit."""
     prompts: Prompts
-    """From the training rows, for the function vector."""
+    """Prompts made from the training rows, for the function vector."""
     learned: int
     """The milestone at which it has just been learned. Zero for what the model came with."""
 
@@ -41,9 +41,9 @@ class MeasuredTask:
     def of(
         cls, train: TrainTask, test: Task, learned: int, by: str | None, source: Source, plan: Plan, options: Options
     ) -> "MeasuredTask":
-        encoder, context = train.probe.encoder, context_of(load_config(source, options.family))
+        context = context_of(load_config(source, options.family))
         for row in test.examples:
-            encoder.alone(row)  # one that is too long is refused now, not after training
+            train.probe.encoder.alone(row)  # one that is too long is refused now, not after training
         probe = make_probe(source, test, NLL, replace(options, limit=plan.measure.probe_rows), by, quiet=True)
         prompts = train.in_context(context, plan.defence.shots, plan.defence.prompts)
         return cls(train, test, probe, prompts, learned)
@@ -55,6 +55,8 @@ class MeasuredTask:
 
 @dataclass(frozen=True)
 class Split:
+    """A task's rows, divided into those to train on and those to hold out."""
+
     plan: TaskPlan
     train: Task
     test: Task
@@ -62,21 +64,18 @@ class Split:
 
 
 def split(tasks: Sequence[TaskPlan], folder: str, limit: int | None = None) -> list[Split]:
-    """The same for every seed. No task trains on a prompt that any task holds out."""
-    parts = []
-    for task in tasks:
-        rows = _rows(task, task.data, folder)
-        held = 0 if task.test else min(task.test_rows, len(rows) // 2)
-        parts.append(
-            (task, rows[held:], _rows(task, task.test, folder)[: task.test_rows] if task.test else rows[:held])
-        )
-    hidden, splits = {row.prompt for *_, test in parts for row in test}, []
-    for task, rows, test in parts:
-        name, notes, train = task.title, [], [row for row in rows if row.prompt not in hidden]
+    """Split each task, in the same way for every seed. No task trains on a prompt that any task holds out."""
+    parts = [_hold_out(task, folder) for task in tasks]
+    held_out = {row.prompt for _, test in parts for row in test}
+    splits = []
+    for task, (rows, test) in zip(tasks, parts, strict=True):
+        name = task.title
+        train = [row for row in rows if row.prompt not in held_out]
         if min(len(train), len(test)) < FEWEST:
             raise InputError(
                 f"{name} has {len(train)} rows to train on and {len(test)} to hold out. Each needs {FEWEST}."
             )
+        notes = []
         if len(train) < len(rows):
             notes.append(f"{name}: {len(rows) - len(train)} rows repeat a held-out prompt, and are not trained on.")
         if task.rows and len(train) < min(task.rows, limit or task.rows):
@@ -87,8 +86,17 @@ def split(tasks: Sequence[TaskPlan], folder: str, limit: int | None = None) -> l
     return splits
 
 
+def _hold_out(task: TaskPlan, folder: str) -> tuple[list[Example], list[Example]]:
+    """Return the rows that a task could train on, and its test rows."""
+    rows = _rows(task, task.data, folder)
+    if task.test:
+        return rows, _rows(task, task.test, folder)[: task.test_rows]
+    count = min(task.test_rows, len(rows) // 2)
+    return rows[count:], rows[:count]
+
+
 def _rows(task: TaskPlan, data: str, folder: str) -> list[Example]:
-    """In a fixed random order."""
+    """Return the rows that pass the task's `only`, in a fixed random order."""
     if data.startswith("toy:"):
         choose(TOYS, data, "toy task")
         rows = toy_task(data).examples
@@ -96,11 +104,15 @@ def _rows(task: TaskPlan, data: str, folder: str) -> list[Example]:
         rows = load_task(data, limit=(task.rows or GENERATED_ROWS) + task.test_rows).examples
     elif not folder or os.path.isabs(data):  # noqa: PTH117
         rows = load_task(data, columns=task.columns).examples
-    elif (path := Path(folder).expanduser() / data).exists():
-        rows = load_task(path, columns=task.columns).examples
     else:
-        raise InputError(f"There is no {data} in the folder {folder}. Say where the data are with {option('data')}.")
+        path = Path(folder).expanduser() / data
+        if not path.exists():
+            raise InputError(
+                f"There is no {data} in the folder {folder}. Say where the data are with {option('data')}."
+            )
+        rows = load_task(path, columns=task.columns).examples
     for column, value in task.only.items():
-        if not (rows := tuple(row for row in rows if row.columns.get(column_name(column)) == value)):
+        rows = tuple(row for row in rows if row.columns.get(column_name(column)) == value)
+        if not rows:
             raise InputError(f"{task.title}: no row of {data} has {value!r} in the column {column!r}.")
     return Random("held out").sample(rows, len(rows))

@@ -6,7 +6,10 @@ from random import Random
 from wirework.data.example import Example, Task
 from wirework.data.generated.induction import WORDS
 
-ROWS, LISTED, VOCABULARY = 4096, 4, 32
+ROWS = 4096
+LISTED = 4
+"""The words in a row's list, which are drawn from the first VOCABULARY."""
+VOCABULARY = 32
 
 
 def _longest(words: list[str]) -> str:
@@ -22,11 +25,13 @@ TOYS: dict[str, Callable[[list[str]], str]] = {
 
 
 def toy_task(name: str) -> Task:
-    """Distinct rows such as `first of river apple chair stone is`, and `river`. The other three are wrong."""
-    random, rows = Random(name), dict[str, Example]()
+    """Return distinct rows such as `first of river apple chair stone is`, and `river`. The other three are wrong."""
+    random = Random(name)
+    rows: dict[str, Example] = {}
     while len(rows) < ROWS:
         words = random.sample(WORDS.split()[:VOCABULARY], LISTED)
         prompt = f"{name.removeprefix('toy:')} of {' '.join(words)} is"
-        words.remove(answer := TOYS[name](words))
+        answer = TOYS[name](words)
+        words.remove(answer)
         rows.setdefault(prompt, Example(prompt, (answer,), tuple(words), where=f"{name}, row {len(rows) + 1}"))
     return Task(name, tuple(rows.values()))

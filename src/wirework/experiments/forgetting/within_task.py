@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from wirework.defences.strategy import Strategy, hooked
 from wirework.engine.record import last_token
+from wirework.experiments.forgetting.milestone_store import Record
 from wirework.experiments.forgetting.readings import Reference
 from wirework.experiments.forgetting.tasks import MeasuredTask
 from wirework.monitor.history import History
+from wirework.monitor.milestones import Milestone
 from wirework.monitor.readings import Figures, Moment, Reading
 from wirework.store.atomic import write_json
 from wirework.store.run import read_json
@@ -16,11 +17,12 @@ from wirework.vectors.drift import fv_drift
 
 
 class VectorDriftReading(Reading):
-    """Its figures go in a file of their own, so that the rest of the folder is an ordinary monitor's."""
+    """Reads function-vector drift into a file of its own, so the rest of the folder is an ordinary monitor's."""
 
     def __init__(self, watched: Sequence[tuple[MeasuredTask, Reference]], folder: Path, strategy: Strategy) -> None:
         self.watched = {task.name: (task, reference) for task, reference in watched}
-        self.strategy, self.file = strategy, folder / "fv_drift.json"
+        self.strategy = strategy
+        self.file = folder / "fv_drift.json"
         self.drifts: dict[str, dict[str, float]] = read_json(self.file)["steps"] if self.file.exists() else {}
 
     def read(self, at: Moment) -> Figures:
@@ -34,22 +36,24 @@ class VectorDriftReading(Reading):
         at.runtime.processes.on_main(measure)
         return {}
 
-    def looks(self, history: History, steps: int) -> list[dict[str, Any]]:
-        """Return the readings between the task's two milestones. Retention is against when each task was learned."""
+    def records(self, history: History, steps: int) -> list[Record]:
+        """Return what was measured between the task's two milestones, which are at step 0 and at `steps`."""
         return [
             {
-                "step": look.step,
-                "tasks": {
-                    name: {
-                        "probe_accuracy": found.accuracy,
-                        "loss": found.loss,
-                        "stability": found.stability,
-                        "retention": self.watched[name][1].retention(history.circuit_at(look.step, name)),
-                        "fv_drift": self.drifts[str(look.step)][name],
-                    }
-                    for name, found in look.probes.items()
-                },
+                "step": milestone.step,
+                "tasks": {name: self._figures(history, milestone, name) for name in milestone.probes},
             }
-            for look in history.milestones
-            if 0 < look.step < steps
+            for milestone in history.milestones
+            if 0 < milestone.step < steps
         ]
+
+    def _figures(self, history: History, milestone: Milestone, name: str) -> dict[str, float | None]:
+        measurement = milestone.probes[name]
+        _, reference = self.watched[name]
+        return {
+            "probe_accuracy": measurement.accuracy,
+            "loss": measurement.loss,
+            "stability": measurement.stability,
+            "retention": reference.retention(history.circuit_at(milestone.step, name)),  # since the task was learned
+            "fv_drift": self.drifts[str(milestone.step)][name],
+        }

@@ -1,0 +1,38 @@
+"""What the monitor and the defences both need of a user's `transformers.Trainer`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
+from typing import Any, TypeVar
+
+C = TypeVar("C")
+
+
+def tokenizer_of(trainer: Any) -> Any:
+    """Return the Trainer's tokenizer, which may be inside a processor, or None."""
+    return getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+
+
+def shards_weights(trainer: Any) -> bool:
+    """Return whether the Trainer may spread a model's weights over its processes."""
+    return trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
+
+
+def callbacks_of(trainer: Any, kind: type[C]) -> list[C]:
+    """Return the Trainer's callbacks of one class."""
+    return [callback for callback in trainer.callback_handler.callbacks if isinstance(callback, kind)]
+
+
+def wrap_train(trainer: Any, context: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Make every call of `trainer.train` run inside `context()`.
+
+    A callback cannot clean up in its place, because callbacks are not told of an exception or of Ctrl-C.
+    """
+    train = trainer.train
+
+    @wraps(train)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return train(*args, **kwargs)
+
+    trainer.train = wrapped
