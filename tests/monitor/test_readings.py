@@ -54,6 +54,8 @@ def test_loss_alone_is_recorded_printed_and_reloaded_and_shows_a_probe_getting_w
         assert milestone.probes["rows"].losses == pytest.approx(losses, rel=1e-4)
     assert history.finding.startswith("It got worse at rows (loss")
     assert [event.kind for event in history.events] == ["forgetting"]
+    assert "It got worse at rows" in ww.report(history, out=tmp_path / "page.html").read_text()
+    assert list(ww.figures(history)) == ["losses"]
     for shown in (repr(history), history._repr_html_()):
         assert "0 to 5" in shown
         assert not any(word in shown for word in ("Edges are scored", "stability", "retention"))

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from wirework.circuit.circuit import Circuit
 from wirework.engine.score import Score
-from wirework.monitor.history import HEADER, History
+from wirework.monitor.history import History
 from wirework.monitor.milestones import ABOUT_CEILING, TRAIN, VALIDATION, kept_skills, series
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
@@ -34,6 +34,7 @@ CURVES = {
         "The probes, step by step",
         "Retention is how like the reference step's a circuit still is. Stability is how far its subtasks agree now.",
     ),
+    "losses": ("The probes, step by step", "Accuracy and loss on each probe's rows."),
 }
 
 
@@ -44,11 +45,10 @@ def chapter(result: History, labels: Labels) -> Chapter:
     main = _main_probe(result)
     if main is None:
         return Chapter(title, result.finding, notes, made)
-    about = (
-        "Each probe at the reference step, and at its last reading. "
-        f"Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
-    )
-    sections = [table_section("", about, [name.capitalize() for name in HEADER], result.rows())]
+    about = "Each probe at the reference step, and at its last reading."
+    if result.reads_circuits:
+        about += f" Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
+    sections = [table_section("", about, [name.capitalize() for name in result.header], result.rows())]
     sections += [figure_section(*CURVES[name], figure, CURVES[name][0]) for name, figure in _curves(result).items()]
     if result.events:
         rows = [[event.text, f"{event.step:,}", _p_value(event.p_value)] for event in result.events]
@@ -59,13 +59,17 @@ def chapter(result: History, labels: Labels) -> Chapter:
         sections.append(table_section("Events", about, ["What happened", "Step", "p"], rows))
     if result.correlations:
         sections.append(_correlations(result))
-    return Chapter(title, result.finding, notes, [*sections, *_circuits(result, main, labels), *made])
+    if result.reads_circuits:
+        sections += _circuits(result, main, labels)
+    return Chapter(title, result.finding, notes, [*sections, *made])
 
 
 def figures(result: History, labels: Labels, edges: int) -> dict[str, Figure]:
     main = _main_probe(result)
     if main is None:
         return {}
+    if not result.reads_circuits:
+        return dict(_curves(result))
     circuits = _sampled(result, main, STEPS)
     drawn = circuit.figures(circuits[max(circuits)], labels, edges)
     drawn.update(_curves(result))
@@ -82,6 +86,8 @@ def _main_probe(history: History) -> str | None:
 
 def _curves(history: History) -> dict[str, Canvas]:
     skills = kept_skills(history.probes)
+    if not history.reads_circuits:
+        return {"losses": plot_over_steps(history, list(history.probes), ["accuracy", "loss"], [])}
     curves = {}
     if len(skills) < len(history.probes):
         curves["grokking"] = plot_over_steps(
