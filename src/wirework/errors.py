@@ -1,12 +1,15 @@
 """What wirework raises and warns with, and how its messages name an option."""
 
+import inspect
 import json
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import Enum
+from itertools import takewhile
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -58,7 +61,9 @@ def topic_of(note: str) -> Topic:
 
 def warn(note: str) -> str:
     """Show a note to the user now, and return it so that a result can keep it."""
-    warnings.warn(note, WireworkWarning, stacklevel=3)
+    callers = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    ours = len(list(takewhile(lambda package: package.partition(".")[0] == __package__, callers)))
+    warnings.warn(note, WireworkWarning, stacklevel=ours + 1)  # it points at the user's own line
     return note
 
 

@@ -54,3 +54,14 @@ def test_the_flags_of_find_follow_from_the_declared_settings():
     declared = {*MethodSettings.__annotations__, *CommonOptions.__annotations__} - {"progress", "distributed"}
     own = {"model", "data", "--out", "--method", "--metric", "--trim", "--json", "--no-bos", "--no-chat"}
     assert flags == own | {f"--{name.replace('_', '-')}" for name in declared}
+
+
+def test_a_switch_given_as_text_is_refused_rather_than_taken_as_true(tiny_folder):
+    with pytest.raises(ww.InputError, match="bos must be True or False"):
+        ww.find(tiny_folder, "ioi", bos="false")
+
+
+def test_a_warning_points_at_the_callers_own_line(tiny_folder):
+    with pytest.warns(ww.WireworkWarning, match="`distributed` is ignored by attribute") as caught:
+        ww.attribute(tiny_folder, "ioi", limit=4, distributed=True)
+    assert {warning.filename for warning in caught if warning.category is ww.WireworkWarning} == {__file__}

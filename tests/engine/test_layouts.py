@@ -16,7 +16,7 @@ from wirework.engine.predict import predict
 from wirework.errors import InputError
 from wirework.model.anatomy import HookedModel
 from wirework.model.families import FAMILIES, Family
-from wirework.model.load import load_language_model, load_model
+from wirework.model.load import load_language_model, load_model, reload
 
 NLL = METRICS["nll"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": VOCABULARY}
@@ -82,6 +82,7 @@ def test_a_model_whose_layers_differ_passes_the_self_check_and_its_circuit_is_st
     module = unknown_module("lfm2", **layers, block_auto_adjust_ff_dim=False)
     model = HookedModel(module, byte_tokenizer(), "lfm2", LFM2, opaque={0: "conv"})
     assert model.graph.senders == ("input", "a0", "m0", "a1.h0", "a1.h1", "a1.h2", "a1.h3", "m1")
+    assert reload(model).graph == model.graph
     found = check(model)
     assert found.passed and "scores match finite differences" in repr(found)
 

@@ -9,11 +9,12 @@ from tiny import save_tiny
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import wirework as ww
+from wirework.cli.flags import parse_changes
 from wirework.cli.main import main
 from wirework.data.generated import modular, word_problems
 from wirework.data.tokens import Encoder
 from wirework.experiments import trainer
-from wirework.experiments.config import parse_changes, presets, read_config
+from wirework.experiments.config import presets, read_config
 from wirework.experiments.grok_config import DataTable, Grok
 from wirework.experiments.grokking import load_sets
 from wirework.experiments.scratch import new_tokenizer

@@ -57,7 +57,7 @@ class Defence:
         common = {name: value for name, value in settings.items() if name in COMMON}
         own = {name: value for name, value in settings.items() if name not in COMMON}
         options = Options.of(common)
-        choose({"heads": None}, options.graph, "graph for a defence")
+        options.require_default_graph("A defence")
         build = choose(STRATEGIES, strategy, "strategy")
         self._name = strategy
         self._strategy = build(validated(own, Settings), options.seed, options.runtime)

@@ -101,7 +101,7 @@ def attribute(
     if graph := graph_for(common.source(model), common.family, common.graph):  # before the weights load
         require_room(probe.pairs, group, graph.size)
     loaded = common.model(model, probe.encoder.tokenizer)
-    with common.alone().running() as runtime:
+    with common.alone("attribute").running() as runtime:
         scored = scoring.attribute(loaded, probe.pairs, loss, runtime, steps=steps, group=group)
     saturation(loss, steps, scored.losses)
     if group is None:
@@ -184,7 +184,7 @@ def patch(
         masks = stored_masks(loaded, circuit.extras)
     if weights.shape != (loaded.graph.size,):
         raise InputError(f"{loaded.name} has {loaded.graph.size:,} edges, and the circuit has {weights.numel():,}.")
-    with common.alone().running() as runtime:
+    with common.alone("patch").running() as runtime:
         pairs = loss.fit(probe.pairs)
         (losses,) = patching.patch(loaded, pairs, [weights], loss.loss, runtime, masks=[masks], ablation=ablation)
     in_row_order = torch.tensor([pair.row for pair in probe.pairs]).argsort()

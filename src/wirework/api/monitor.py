@@ -16,20 +16,27 @@ from wirework.errors import InputError, warn
 from wirework.inputs.declared import CommonOptions, MetricName, PathLike, ScoreName
 from wirework.inputs.options import Options
 from wirework.inputs.user_trainer import shards_weights, tokenizer_of
-from wirework.inputs.watched_probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
+from wirework.inputs.watched_probes import (
+    Probes,
+    SubtaskRules,
+    check_probe_options,
+    chosen_before,
+    default_probes,
+    own_probes,
+)
 from wirework.model.anatomy import HookedModel
 from wirework.model.load import reload, unwrap
 from wirework.monitor.callback import MonitorCallback, install
 from wirework.monitor.events import Rules, event_kinds
 from wirework.monitor.history import History
 from wirework.monitor.milestones import TRAIN, VALIDATION, Event
-from wirework.monitor.readings import CircuitReading
+from wirework.monitor.readings import watched_readings
 from wirework.monitor.recorder import Recorder, cause_of
 from wirework.monitor.schedule import Schedule
 from wirework.monitor.score import require_loss, score_of_run
 from wirework.runtime.random_state import same_random_state
 
-GROSS = 0.1
+GROSS_ERROR = 0.1
 """An error of the self-check that no choice of precision explains."""
 
 
@@ -67,7 +74,7 @@ class Monitor:
         *,
         every: int = 200,
         out: PathLike | None = None,
-        by: Grouping = None,
+        by: SubtaskRules = None,
         metric: MetricName | MetricFunction = "nll",
         method: ScoreName | None = None,
         steps: int | None = None,
@@ -81,7 +88,7 @@ class Monitor:
         self._metric = choose_metric(metric)
         Score.of(method, steps)  # a bad one is refused now, though the folder has the last word on the score
         require_loss(self._metric)
-        require_named(probes, by, options)
+        check_probe_options(probes, by, options)
         self._probes = probes
         self._out = out
         self._by = by
@@ -214,7 +221,7 @@ class Monitor:
                 probes = own_probes(model.module, self._probes, self._metric, options, self._by)
         self._recorder = Recorder(
             probes,
-            [CircuitReading(score, self._metric)],
+            watched_readings(score, self._metric),
             folder,
             runtime,
             settings={"graph": str(model.graph), "default_probes": self._probes is None},
@@ -228,7 +235,7 @@ class Monitor:
 def _require_exact(model: HookedModel) -> None:
     """Refuse a model whose layers are fused for speed: its modules stay in place, but are never called."""
     try:
-        failed = [one.name for one in check(model, slopes=False).checks if not one.error <= GROSS]
+        failed = [one.name for one in check(model, slopes=False).checks if not one.error <= GROSS_ERROR]
     except Exception as error:
         failed = [cause_of(error)]
     if failed:

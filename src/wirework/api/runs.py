@@ -26,7 +26,7 @@ def _draw_page(result: Any, path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Run:
+class OpenRun:
     model: HookedModel
     runtime: Runtime
     folder: RunFolder
@@ -35,7 +35,7 @@ class Run:
 @contextmanager
 def running(
     job: str, source: Source, probe: Probe, options: Options, settings: Mapping[str, Any], out: PathLike | None
-) -> Iterator[Run]:
+) -> Iterator[OpenRun]:
     """Load the model and hold the folder. Another run's folder is refused before the weights load."""
     settings = {**probe.settings, **settings}
     with options.running() as runtime:
@@ -47,4 +47,4 @@ def running(
         if probe.resumable:
             runtime = runtime.resuming(folder.resume(settings))
         with folder.held(settings):
-            yield Run(model, runtime, folder)
+            yield OpenRun(model, runtime, folder)

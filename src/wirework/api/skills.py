@@ -24,7 +24,7 @@ from wirework.model.saved import Saved
 from wirework.paths.backgrounds import BACKGROUNDS
 from wirework.paths.checkpoints import checkpoint_caches, checkpoints_of
 from wirework.paths.job_cache import JobCache
-from wirework.paths.mediation import LENGTH, THRESHOLD, require_sound
+from wirework.paths.mediation import LENGTH, THRESHOLD, check_path_limits
 from wirework.paths.pruning import SHARE, Pruner
 from wirework.paths.result import Skills
 from wirework.paths.samples import GROUP, SampleSource
@@ -97,7 +97,7 @@ def skills(
     wanted = SampleCounts(common.limit or SAMPLES, held_out, null, keep_wrong)
     pruners = {written: Pruner.of(written, share) for written in _listed(method)}
     design = Design(wanted, pruners, _listed(background), threshold, length, mix)
-    _require_sense(design, chosen, common)
+    _check_design(design, chosen, common)
 
     checkpoint_names = _listed(checkpoints)
     model, base = _with_base(model, base, bool(checkpoint_names))
@@ -152,8 +152,8 @@ def _listed(given: PathLike | Sequence[PathLike]) -> list[str]:
     return list(dict.fromkeys(os.fspath(item) for item in items))
 
 
-def _require_sense(design: Design, chosen: Mapping[str, Any], common: Options) -> None:
-    require_sound(design.threshold, design.length)
+def _check_design(design: Design, chosen: Mapping[str, Any], common: Options) -> None:
+    check_path_limits(design.threshold, design.length)
     if not (design.pruners and design.backgrounds):
         raise InputError("Give at least one method and one background.")
     for kind in design.backgrounds:

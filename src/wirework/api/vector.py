@@ -5,7 +5,7 @@ from typing import Unpack
 from wirework.api.stored import graph_for
 from wirework.data.load import Data
 from wirework.data.tokens import Encoder
-from wirework.errors import InputError, choose, option, warn
+from wirework.errors import InputError, option, warn
 from wirework.inputs.declared import CommonOptions, PathLike
 from wirework.inputs.options import Options
 from wirework.model.load import Source, name_of, origin_of
@@ -49,7 +49,7 @@ def vector(
         2
     """
     common = Options.of(options)
-    choose({"heads": None}, common.graph, "graph for function vectors")
+    common.require_default_graph("A function vector")
     file = OutputFile.checked(out, "vector", common.launch().processes)
     task = common.task(data)
     _require_fit(model, common, heads, layer)

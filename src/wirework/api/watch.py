@@ -13,14 +13,21 @@ from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.errors import InputError
 from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
 from wirework.inputs.options import Options
-from wirework.inputs.watched_probes import Grouping, Probes, chosen_before, default_probes, own_probes, require_named
+from wirework.inputs.watched_probes import (
+    Probes,
+    SubtaskRules,
+    check_probe_options,
+    chosen_before,
+    default_probes,
+    own_probes,
+)
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
 from wirework.monitor.events import Rules
 from wirework.monitor.following import accept_move, catch_up, in_order, listings
 from wirework.monitor.history import History
-from wirework.monitor.readings import CircuitReading
+from wirework.monitor.readings import watched_readings
 from wirework.monitor.recorder import Recorder
 from wirework.monitor.saved_run import SavedRun
 from wirework.monitor.score import require_loss, score_of_run
@@ -32,7 +39,7 @@ def watch(
     out: PathLike,
     base: PathLike | None = None,
     probes: Probes | None = None,
-    by: Grouping = None,
+    by: SubtaskRules = None,
     metric: MetricName | MetricFunction = "nll",
     method: ScoreName | None = None,
     steps: int | None = None,
@@ -70,11 +77,11 @@ def watch(
         >>> history = ww.watch("runs/sft", base="openai-community/gpt2", out="runs/watched")  # doctest: +SKIP
         >>> print(history.finding)  # doctest: +SKIP
     """
-    common = Options.of(options).alone()
+    common = Options.of(options).alone("watch")
     loss = choose_metric(metric)
     rules = Rules(alpha, drop, reference)
     require_loss(loss)
-    require_named(probes, by, options)
+    check_probe_options(probes, by, options)
     given_base = None if base is None else os.fspath(base)
     if isinstance(checkpoints, str | os.PathLike):
         checkpoints = [checkpoints]
@@ -101,7 +108,7 @@ def watch(
         ready = own_probes(run.first.on(given_base), probes, loss, run.options, by)
     ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in ready.items()}
     settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
-    readings = [CircuitReading(score, loss)]
+    readings = watched_readings(score, loss)
     made = {"model": run.first.name, "checkpoints": names}
     with (
         common.running() as runtime,

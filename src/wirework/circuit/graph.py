@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wirework.circuit.groups import KINDS, GraphKind, Group, Node, Receiver, Role, Shape
+from wirework.circuit.groups import KINDS, GraphKind, Group, Node, Receiver, Role, Shape, head_name
 from wirework.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -95,13 +95,18 @@ class Graph:
         """The width of that map."""
         return int(self.node_columns.max()) + 1
 
+    @property
+    def mlp_columns(self) -> list[int]:
+        """The columns of a layer's MLP: one, or one for the layer's input and then one for each head."""
+        return np.unique(self.node_columns[self.having("mlp")]).tolist()
+
     def having(self, role: Role) -> Mask:
         """Return which nodes have this role."""
         return np.array([node.role == role for node in self._nodes])
 
     def head_node(self, layer: int, head: int) -> int:
         """Return a head's number among the nodes, which is also its number among the senders."""
-        return self._node_numbers[f"a{layer}.h{head}"]
+        return self._node_numbers[head_name(layer, head)]
 
     # Receivers
 

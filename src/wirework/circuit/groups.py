@@ -83,8 +83,12 @@ class _Table:
 _NOTHING = slice(0, 0)
 
 
+def head_name(layer: int, head: int) -> str:
+    return f"a{layer}.h{head}"
+
+
 def _heads(layer: int, count: int) -> list[Node]:
-    return [Node(f"a{layer}.h{head}", "head", head) for head in range(count)]
+    return [Node(head_name(layer, head), "head", head) for head in range(count)]
 
 
 def head_graph(shape: Shape) -> Iterator[Group]:

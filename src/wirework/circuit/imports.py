@@ -11,6 +11,7 @@ import numpy as np
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.circuit.exports import MOST_JSON_BYTES
 from wirework.circuit.graph import Graph
+from wirework.circuit.groups import head_name
 from wirework.circuit.provenance import HEAD_LIST
 from wirework.data.decode import read_text
 from wirework.errors import InputError, option, warn
@@ -52,7 +53,7 @@ def from_heads(names: Iterable[str], graph: Graph | None, source: str = "a list 
         match = _HEAD.fullmatch(str(name).strip())
         if not match:
             raise InputError(f"{source}: {name!r} is not a head. Write heads as a9.h6 or 9.6.")
-        heads.add(f"a{int(match[1])}.h{int(match[2])}")
+        heads.add(head_name(int(match[1]), int(match[2])))
     if not heads:
         raise InputError(f"{source} names no heads.")
     if graph is None:

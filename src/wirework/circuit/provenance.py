@@ -37,5 +37,10 @@ class Provenance:
         return self.method in LEARNED_METHODS
 
     @property
+    def is_judged_by_accuracy(self) -> bool:
+        """Whether the method's authors judge a circuit by its accuracy and its complement's, not by faithfulness."""
+        return self.method == "discogp"
+
+    @property
     def is_head_list(self) -> bool:
         return self.method == HEAD_LIST

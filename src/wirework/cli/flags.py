@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,6 +63,20 @@ def with_options(*names: str, more: Mapping[str, Setting] | None = None) -> Call
 def given(**values: Any) -> dict[str, Any]:
     """Return the values without those that were left out, so that the library's own defaults apply."""
     return {name: value for name, value in values.items() if value is not None}
+
+
+def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
+    """Return the changes in entries such as `training.steps=500`. A value is TOML, or failing that text."""
+    changes = {}
+    for entry in entries:
+        key, equals, text = entry.partition("=")
+        if not (key.strip() and equals):
+            raise InputError(f"--set takes a key and a value, such as training.steps=500, and {key!r} is not that.")
+        try:
+            changes[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            changes[key.strip()] = text.strip()
+    return changes
 
 
 def _parameter(name: str, setting: Setting) -> inspect.Parameter:

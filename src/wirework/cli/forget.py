@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
-from wirework.cli.flags import given, with_options
+from wirework.cli.flags import given, parse_changes, with_options
 from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, show
 
@@ -29,8 +29,6 @@ def forget(
     **options: Any,
 ) -> None:
     """Fine-tune through tasks in turn, and show what was forgotten and which defence helps."""
-    from wirework.experiments.config import parse_changes
-
     changed = parse_changes(changes or ()) | given(reverse=reverse, data=data, limit=limit, **{"model.name": model})
     result = wirework.forget(
         config,

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import wirework
-from wirework.cli.flags import with_options
+from wirework.cli.flags import parse_changes, with_options
 from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, show
 
@@ -20,7 +20,5 @@ def grok(
     **options: Any,
 ) -> None:
     """Train a model, and watch its accuracy and stability for grokking."""
-    from wirework.experiments.config import parse_changes
-
     result = wirework.grok(config, out=out, changes=parse_changes(changes or ()), method=method, steps=steps, **options)
     show(result, as_json, out / "report.html")

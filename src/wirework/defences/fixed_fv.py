@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from wirework.circuit.groups import head_name
 from wirework.defences.strategy import Strategy, hooked
 from wirework.defences.train_task import TrainTask
 from wirework.engine.record import last_token
@@ -32,7 +33,7 @@ class FixedFv(Strategy):
         self.tasks.append(task)
 
     def tally(self) -> dict[str, Any]:
-        return {"held": [f"a{held.layer}.h{held.head}" for held in self.held()]}
+        return {"held": [head_name(held.layer, held.head) for held in self.held()]}
 
     def held(self) -> list[SetHead]:
         if not self.tasks:

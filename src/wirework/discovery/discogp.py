@@ -32,7 +32,7 @@ class MaskSettings:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class MaskRecipe:
     rows: int
     """The rows of one step."""
     edges: MaskSettings
@@ -49,7 +49,7 @@ class Recipe:
 
 # The authors take 1,300 steps of 64 rows. With far fewer, one draw that breaks the circuit has a gradient thousands
 # of times the usual one, and would stall Adam for the rest of the run. Hence the clipping.
-RECIPE = Recipe(
+RECIPE = MaskRecipe(
     rows=4,
     edges=MaskSettings(3.0, 0.4, (0.9, 0.99)),
     weights=MaskSettings(3.0, 0.05),
@@ -58,7 +58,7 @@ RECIPE = Recipe(
     complement_every=4,
     clip=1.0,
 )
-FIRST_RECIPE = Recipe(
+FIRST_RECIPE = MaskRecipe(
     rows=8,
     edges=MaskSettings(4.0, 0.2),
     weights=MaskSettings(8.0, 0.2),
@@ -101,7 +101,7 @@ def first_discogp(
 
 def _learn_masks(
     search: Search,
-    recipe: Recipe,
+    recipe: MaskRecipe,
     edges: int | None,
     steps: int,
     sparsity: float,

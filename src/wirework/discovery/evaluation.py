@@ -65,7 +65,7 @@ class Evaluation(ShownAsText):
     @property
     def by_accuracy(self) -> bool:
         """Whether the circuit is judged by its accuracy and its complement's, as DiscoGP's authors judge theirs."""
-        return provenance(self.circuit).method == "discogp" and self.made["ablation"] == "zero"
+        return provenance(self.circuit).is_judged_by_accuracy and self.made["ablation"] == "zero"
 
     @property
     def finding(self) -> str:

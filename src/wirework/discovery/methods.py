@@ -50,8 +50,8 @@ class Method:
 
     def settings(self, given: Mapping[str, Any], metric: Metric) -> dict[str, Any]:
         """Return the method's settings in full, once those given are known to apply and to make sense."""
-        if foreign := sorted(given.keys() - self.defaults.keys()):
-            raise InputError(f"{self.name} does not take {foreign[0]}. It takes: {', '.join(self.defaults)}.")
+        if unknown := sorted(given.keys() - self.defaults.keys()):
+            raise InputError(f"{self.name} does not take {unknown[0]}. It takes: {', '.join(self.defaults)}.")
         require_valid(MethodSettings, given)
         settings = self.defaults | dict(given)
         if "faithfulness" in given and ("edges" in given or given["faithfulness"] > 1):

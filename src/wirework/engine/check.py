@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wirework.circuit.groups import head_name
 from wirework.data.tokens import Pair
 from wirework.engine.attribute import attribute
 from wirework.engine.layouts import lay_out
@@ -214,7 +215,7 @@ def _stray_change(model: HookedModel, pair: Pair) -> float:
     """
     pair, seen = replace(pair, other=(pair.answers[0][0], *pair.prompt[1:])), list[Tensor]()
     first = next(number for number, layer in enumerate(model.layers) if layer.heads)
-    edges = [model.graph.edge_index(f"input->a{first}.h{model.heads // 2}<{role}>") for role in "qkv"]
+    edges = [model.graph.edge_index(f"input->{head_name(first, model.heads // 2)}<{role}>") for role in "qkv"]
     with Hooks() as hooks:
         hooks.before(
             model.heads_of(first).out, lambda heads: seen.append(heads[0].unflatten(1, (model.heads, -1)).cpu())

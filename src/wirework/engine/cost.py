@@ -58,9 +58,8 @@ def _operations(model: HookedModel, batch: Batch, metric: Metric, steps: int) ->
     """Count the operations that scoring one batch takes. docs/reference/cost.md has the formula."""
     graph, heads_width = model.graph, model.heads * model.head_width
     layer_weights = _count_weights(layer.block for layer in model.layers)
-    mlp_parts = 0  # where the MLP is split, it also runs on each head
-    if graph.traits.mlp_split:
-        mlp_parts = 2 * graph.heads * _count_weights(layer.mlp.module for layer in model.layers[1:])
+    more_mlps = len(graph.mlp_columns) - 1  # where the MLP is split, it also runs on each head
+    mlp_parts = 2 * more_mlps * _count_weights(layer.mlp.module for layer in model.layers[1:])
 
     def of_passes(inputs: Inputs, count: int) -> int:
         attention = 4 * heads_width * graph.layers * (inputs.cached + inputs.width)

@@ -1,15 +1,14 @@
 """An experiment's settings, from a TOML file or a preset. A wrong one is refused before anything loads."""
 
 import os
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from wirework.data.toml import read_toml
-from wirework.errors import InputError, choose
+from wirework.errors import choose
 from wirework.experiments import earlier
 from wirework.inputs.config import Count, S, Section, validated
 
@@ -107,20 +106,6 @@ def read_config(
     for key, value in changes.items():
         tables = _changed(tables, key.split("."), value)
     return validated(tables, schema, name, folder)
-
-
-def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
-    """Return the changes in entries such as `training.steps=500`. A value is TOML, or failing that text."""
-    changes = {}
-    for entry in entries:
-        key, equals, text = entry.partition("=")
-        if not (key.strip() and equals):
-            raise InputError(f"--set takes a key and a value, such as training.steps=500, and {key!r} is not that.")
-        try:
-            changes[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
-            changes[key.strip()] = text.strip()
-    return changes
 
 
 def _has(table: Any, path: list[str]) -> bool:

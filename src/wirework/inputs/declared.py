@@ -34,6 +34,8 @@ class Setting:
     """Whether its flag has a `--no-` form."""
 
     def require_valid(self, name: str, value: Any) -> None:
+        if self.kind is bool and value not in (True, False):  # the text "false" would count as true
+            raise InputError(f"{name} must be True or False, and is {value!r}.")
         if self.kind not in (int, float):
             return
         is_number = isinstance(value, Real) and math.isfinite(value)

@@ -54,8 +54,8 @@ class Options:
     """Where the tokenizer came from, if the user named it."""
     family: Family | None = None
     progress: bool = True
-    distributed: bool = True
-    """Whether processes that were launched together share the job. Then every one of them must call it."""
+    distributed: bool | None = None
+    """Whether processes that were launched together share the job, as by default. Then all of them must call it."""
     runtime: Runtime = DEFAULT
     """The device and the token budget. `launch` and `running` add the rest."""
     needs_anatomy: bool = True
@@ -80,9 +80,13 @@ class Options:
             options = replace(options, tokenizer=load_tokenizer(name), tokenizer_name=name)
         return options
 
+    def require_default_graph(self, what: str) -> None:
+        if self.graph != Options.graph:
+            raise InputError(f"{what} works on the head graph alone. Leave out {option('graph', self.graph)}.")
+
     def launch(self) -> Runtime:
         """Return the runtime with its processes, and with no progress shown."""
-        if not self.distributed:
+        if self.distributed is not None and not self.distributed:
             return self.runtime
         return replace(self.runtime, processes=ProcessGroup.launched(self.runtime.device))
 
@@ -93,8 +97,10 @@ class Options:
         with bars(self.progress and runtime.processes.is_main) as progress:
             yield replace(runtime, progress=progress)
 
-    def alone(self) -> "Options":
+    def alone(self, job: str) -> "Options":
         """Return the options for a job that each process does by itself."""
+        if self.distributed:
+            warn(f"{option('distributed')} is ignored by {job}, which each process runs by itself.")
         return replace(self, distributed=False)
 
     def for_loaded(self) -> "Options":

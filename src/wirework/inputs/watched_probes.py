@@ -22,7 +22,7 @@ from wirework.store.run import read_run
 
 Probes = Mapping[str, Data] | Sequence[str | os.PathLike[str]] | Data
 """Data by name, several paths or built-in tasks, or one set of rows."""
-Grouping = By | Mapping[str, By] | None
+SubtaskRules = By | Mapping[str, By] | None
 """One rule for every probe's subtasks, or a rule for some of them by name."""
 
 ROWS = 64
@@ -62,7 +62,7 @@ def make_probe(
     return grouped("split-half")
 
 
-def own_probes(source: Source, probes: Probes, metric: Metric, options: Options, by: Grouping) -> dict[str, Probe]:
+def own_probes(source: Source, probes: Probes, metric: Metric, options: Options, by: SubtaskRules) -> dict[str, Probe]:
     """Return the probes that the user named."""
     data = _named(probes)
     if not data:
@@ -73,7 +73,7 @@ def own_probes(source: Source, probes: Probes, metric: Metric, options: Options,
     return {name: make_probe(source, rows, metric, options, rules.get(name)) for name, rows in data.items()}
 
 
-def require_named(probes: Probes | None, by: Grouping, options: Mapping[str, object]) -> None:
+def check_probe_options(probes: Probes | None, by: SubtaskRules, options: Mapping[str, object]) -> None:
     """Refuse, or warn of, what applies only to probes that the user names."""
     if probes is not None:
         return

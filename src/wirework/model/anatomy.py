@@ -72,7 +72,7 @@ class HookedModel(LanguageModel):
     ) -> None:
         super().__init__(module, tokenizer, name)
         config, opaque = self.config, opaque or {}
-        self.family = family
+        self.family, self.opaque = family, opaque
         self.decoder = module.base_model  # the inner model, since accelerate wraps the outer `forward` in autocast
         try:
             self.final_norm: nn.Module = part_of(self.decoder, family.final_norm)
@@ -109,10 +109,8 @@ class HookedModel(LanguageModel):
         return heads
 
     def activation_bytes(self) -> int:
-        graph, held = self.graph, super().activation_bytes()
-        if graph.traits.mlp_split:  # every component has a copy of the stream
-            held += 6 * graph.layers * graph.columns * graph.width * self.dtype.itemsize
-        return held
+        copies = sum(len(group.receivers) for group in self.graph.groups if group.name == "components")
+        return super().activation_bytes() + 6 * copies * self.graph.width * self.dtype.itemsize  # each has the stream
 
     def split(self, roles: str, output: Tensor) -> dict[str, Tensor]:
         """Split a projection's output into heads, by role. (..., features) -> (..., heads, Z) each"""

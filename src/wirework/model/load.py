@@ -60,7 +60,11 @@ def reload(model: M, module: nn.Module | None = None) -> M:
     """Find a model's parts again, since an adapter may have been added or merged, or the module made anew."""
     module = module or model.module
     if isinstance(model, HookedModel):
-        return cast(M, load_model(module, model.tokenizer, family=model.family, graph=model.graph.kind))
+        found = HookedModel(
+            unwrap(module), model.tokenizer, name_of(module), model.family, model.graph.kind, model.opaque
+        )
+        require_readable(found)
+        return cast(M, found)
     return cast(M, load_language_model(module, model.tokenizer))
 
 

@@ -59,9 +59,10 @@ class Measurement:
         return OWN_CEILING if self.ceiling is None else f"{self.ceiling:z.2f}"
 
     def to_json(self) -> dict[str, Any]:
-        names = ("standard_error", "ceiling", "p_value", "retention", "loss", "accuracy", "likelihood_accuracy")
+        """Return every figure, with means in the place of those that are kept row by row."""
+        figures = {name: value for name, value in vars(self).items() if name not in ("losses", "right")}
         interval = None if self.interval is None else list(self.interval)
-        return {"stability": self.stability, "interval": interval} | {name: getattr(self, name) for name in names}
+        return figures | {"interval": interval, "loss": self.loss, "accuracy": self.accuracy}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What can be measured of a model on a probe. A new kind of measurement is one class here, with a `read`."""
+"""What can be measured of a model on a probe. docs/architecture.md says how to add a reading."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -104,6 +104,11 @@ class GenerationReading(Reading):
         if all(len(answer) == 1 for pair in pairs for answer in pair.answers):  # then generating is one pass
             return {"right": tuple(predict(at.model, pairs, lambda out: out.greedy, at.runtime).tolist())}
         return {"right": measure_accuracy(at.model, self.encoder, self.rows[at.name], at.runtime).right}
+
+
+def watched_readings(score: Score, metric: Metric) -> list[Reading]:
+    """Return what `Monitor` and `watch` read at every milestone."""
+    return [CircuitReading(score, metric)]
 
 
 def _of_rows(losses: Tensor, correct: Tensor) -> Figures:

@@ -56,7 +56,7 @@ def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: st
     values = {
         "data": data,
         "choice": choice,
-        "components": bool(graph.traits.mlp_split),
+        "components": len(graph.mlp_columns) > 1,
         "mixer": graph.nodes[mixers[0]] if len(mixers) else None,
         "meaning": meaning,
     }

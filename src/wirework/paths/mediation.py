@@ -139,7 +139,7 @@ class SkillPaths:
         return f"{len(self.whole):,} skill paths, {len(self.minimal):,} minimal, over {self.presence.groups} groups"
 
 
-def require_sound(threshold: float, length: int) -> None:
+def check_path_limits(threshold: float, length: int) -> None:
     if not 0 <= threshold < 1:
         raise InputError(f"The threshold is a share of groups, from 0 to below 1, and is {threshold}.")
     if not 1 <= length <= LONGEST:

@@ -8,7 +8,7 @@ from typing import Any
 from wirework.errors import choose, option
 from wirework.paths import findings
 from wirework.paths.claims import FEWEST_GROUPS, claims
-from wirework.paths.mediation import SkillPaths, require_sound
+from wirework.paths.mediation import SkillPaths, check_path_limits
 from wirework.paths.samples import GROUP
 from wirework.paths.series import Stage, changes
 from wirework.text import html_table, printable, table
@@ -60,7 +60,7 @@ class Skills:
         """
         threshold = self.made["threshold"] if threshold is None else threshold
         length = self.made["length"] if length is None else length
-        require_sound(threshold, length)
+        check_path_limits(threshold, length)
         changed = mapped(self, lambda skill: replace(skill, threshold=threshold, length=length))
         return replace(changed, validation={}, made={**self.made, "threshold": threshold, "length": length})
 

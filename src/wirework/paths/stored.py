@@ -11,7 +11,7 @@ import numpy as np
 from wirework.circuit.graph import Graph
 from wirework.errors import InputError
 from wirework.paths.counting import Presence
-from wirework.paths.mediation import SkillPaths, require_sound
+from wirework.paths.mediation import SkillPaths, check_path_limits
 from wirework.paths.result import Skills, mapped
 from wirework.paths.series import Stage
 from wirework.store.arrays import Arrays, read_arrays, write_arrays
@@ -63,7 +63,7 @@ def read_skills(folder: Path) -> Skills:
     try:
         graph = Graph.from_header(header["graph"])
         made = header["made"]
-        require_sound(made["threshold"], made["length"])
+        check_path_limits(made["threshold"], made["length"])
         variants = {(kind, label): own for kind, label, own in header["variants"]}
         stages = [Stage(**stage) for stage in header["stages"]]
         return mapped(Skills(header["skills"], variants, header["validation"], header["single"], stages, made), opened)

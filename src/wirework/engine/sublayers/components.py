@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from wirework.circuit.groups import Group
 from wirework.engine.sublayers.attention import Attention
-from wirework.engine.sublayers.mlp_splits import Split
+from wirework.engine.sublayers.mlp_splits import MlpSplit
 from wirework.engine.sublayers.opaque import StreamGradients
 from wirework.engine.sublayers.protocol import AtTokens, PrivateInputs, See
 from wirework.model.foreign import without_pre_hooks
@@ -24,7 +24,7 @@ class Components:
     group: Group
     attention: Attention
     mlp: MlpWeights
-    split: Split
+    split: MlpSplit
     taps_passively = False
 
     @property

@@ -18,7 +18,7 @@ from wirework.model.weights import MlpWeights
 
 
 @dataclass(frozen=True)
-class Split:
+class MlpSplit:
     parts: Callable[[MlpWeights, Tensor, Tensor], Tensor]
     """From the input and each head's output (1 + H, N, D), and the attention's bias, to their parts (1 + H, N, D)."""
     remainder: Callable[[MlpWeights, Tensor, Tensor, Tensor], Tensor]
@@ -62,7 +62,10 @@ def _biases(mlp: MlpWeights, stream: Tensor, heads: Tensor, attention_bias: Tens
     return (attention_bias + mlp.down.bias.to(stream)).expand_as(stream)
 
 
-SPLITS = {"paper": Split(paper, _paper_remainder, moves_mlp=False), "gated": Split(gated, _biases, moves_mlp=True)}
+SPLITS = {
+    "paper": MlpSplit(paper, _paper_remainder, moves_mlp=False),
+    "gated": MlpSplit(gated, _biases, moves_mlp=True),
+}
 
 
 def _unbiased(mlp: MlpWeights, inputs: Tensor) -> Tensor:

@@ -54,11 +54,12 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
 
 def _mark_columns(axes: Axes, graph: Graph) -> None:
     """Label the heads, the MLP, and in a component graph the MLP on each head, and set them apart."""
-    axes.axvline(graph.heads - 0.5, color="white", linewidth=2)
+    mlp, *on_heads = graph.mlp_columns
+    axes.axvline(mlp - 0.5, color="white", linewidth=2)
     step = math.ceil((graph.columns - 1) / 12)
-    ticks = {head: str(head) for head in range(0, graph.heads - step + 1, step)} | {graph.heads: "MLP"}
-    if graph.traits.mlp_split:
-        ticks |= {graph.heads + 1 + head: str(head) for head in range(step, graph.heads, step)}
-        axes.axvline(graph.heads + 0.5, color="white", linewidth=2)
+    ticks = {head: str(head) for head in range(0, graph.heads - step + 1, step)} | {mlp: "MLP"}
+    if on_heads:
+        ticks |= {on_heads[head]: str(head) for head in range(step, graph.heads, step)}
+        axes.axvline(mlp + 0.5, color="white", linewidth=2)
         axes.set_xlabel("head; the MLP on the layer's input; the MLP on each head")
     axes.set_xticks(list(ticks), list(ticks.values()))

@@ -5,6 +5,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from wirework.circuit.groups import head_name
 from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
 from wirework.pages.plots.canvas import SIGNED, Canvas, add_legend, add_scale, column
 from wirework.vectors.vector import Vector
@@ -34,7 +35,7 @@ def plot_gains(vector: Vector) -> Canvas:
     figure, axes = column(float(np.clip(0.9 + 0.14 * layers, 1.6, 3.4)), "head", "layer")
     mesh = axes.pcolormesh(range(heads), range(layers), vector.gains, cmap=SIGNED, norm=CenteredNorm())
     for layer, head in np.ndindex(layers, heads):
-        if f"a{layer}.h{head}" in vector.heads:
+        if head_name(layer, head) in vector.heads:
             axes.add_artist(Rectangle((head - 0.5, layer - 0.5), 1, 1, fill=False, ec=INK, lw=0.7))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(16, integer=True))
