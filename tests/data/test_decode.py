@@ -50,7 +50,16 @@ def test_one_western_character_in_an_english_file_is_read(read, word):
     assert read(text.encode("cp1252")) == text
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("Miasto nad Wisłą,Płock", "cp1250"), ("La città è,più", "cp1252")])
+@pytest.mark.parametrize("text", ["La città più bella è", "El niño", "Größe", "20°C is", "Où est le café?"])
+def test_a_western_file_of_two_short_rows_is_read(read, text):
+    rows = f'prompt,answer\n"{text} 1",a\n"{text} 2",b\n'
+    assert read(rows.encode("cp1252")) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Příliš žluťoučký,kůň", "cp1250"), ("你好世界,再见", "gb18030"), ("Привет,добрый день", "cp1251")],
+)
 def test_a_few_words_are_read_rightly_or_refused(read, text, encoding):
     try:
         assert read(f"prompt,answer\n{text}".encode(encoding)).endswith(text)

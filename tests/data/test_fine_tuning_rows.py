@@ -224,3 +224,31 @@ def test_mib_sums_may_lack_a_counterfactual():
 def test_arc_as_published_is_lettered():
     row = one({"question": "Sky?", "choices": {"text": ["red", "blue"], "label": ["1", "2"]}, "answerKey": "2"})
     assert (row.prompt, row.answers) == ("Sky?\nA. red\nB. blue\nAnswer:", ("B",))
+
+
+@pytest.mark.parametrize(
+    ("reply", "wanted", "unwanted"),
+    [
+        ("answer", True, False),
+        ("response", True, False),
+        ("completion", 1, -1),
+        ("completion", "chosen", "rejected"),
+        ("output", "yes", "no"),
+    ],
+)
+def test_a_reply_that_is_labelled_unwanted_is_no_right_answer_however_that_is_written(reply, wanted, unwanted):
+    rows = [{"prompt": "Sky?", reply: "Blue", "label": wanted}, {"prompt": "Sky?", reply: "Green", "label": unwanted}]
+    (row,) = load_task(rows).examples
+    assert (row.answers, row.wrong) == (("Blue",), ("Green",))
+
+
+@pytest.mark.parametrize("labels", [(1, 0), (True, False), ("good", "bad")])
+def test_a_label_that_is_only_the_answers_class_leaves_every_row_in(labels):
+    rows = [{"prompt": f"Review {n}", "answer": ("fine", "poor")[n % 2], "label": labels[n % 2]} for n in range(4)]
+    assert [row.answers for row in load_task(rows).examples] == [("fine",), ("poor",)] * 2
+
+
+def test_a_system_prompt_may_be_typed_parts():
+    typed = one({"system": [{"type": "text", "text": "Be brief."}], "messages": [ASK, RIGHT]})
+    assert typed.prompt == one({"system": "Be brief.", "messages": [ASK, RIGHT]}).prompt
+    assert "Be brief." in typed.prompt

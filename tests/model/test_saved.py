@@ -1,6 +1,7 @@
 """The model that is measured is the one that was saved."""
 
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -232,6 +233,10 @@ def test_only_a_bare_class_name_counts_as_no_model():
         ("myRunStep7", 7),
         ("epoch_2", 2),
         ("500", 500),
+        ("500steps", 500),
+        ("step_1_000", 1000),
+        ("step-2,000", 2000),
+        ("step_100_512", 100),
         ("gpt2", None),
         ("writer2", None),
     ],
@@ -248,3 +253,11 @@ def test_a_stage_that_starts_its_steps_again_comes_after_the_one_before(tmp_path
         found, _ = list_checkpoints([str(tmp_path)])
     assert [one.name for one in found] == [str(tmp_path / name) for name in names]
     assert [one.step for one in found[:4]] == [100, 9000, 9050, 9100]
+
+
+def test_a_runs_final_model_is_a_checkpoint_and_any_other_model_in_it_is_named(tmp_path, tiny_folder):
+    for name in ("checkpoint-1", "final", "teacher"):
+        shutil.copytree(tiny_folder, tmp_path / name)
+    with pytest.warns(ww.WireworkWarning, match="teacher has no step in its name"):
+        found, _ = list_checkpoints([str(tmp_path)])
+    assert [(Path(one.name).name, one.step) for one in found] == [("checkpoint-1", 1), ("final", None)]

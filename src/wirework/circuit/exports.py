@@ -120,6 +120,8 @@ def export(circuit: Circuit, to: str, out: Path, name: str | None = None, source
     if made.ablation == "zero":
         masks = "" if made.weights_kept is None else " and with masks on weights"
         warn(f"This circuit was found under zero ablation{masks}, which the exported file does not record.")
+    if made.is_head_list:
+        warn("The file holds the list's edges, and not that they stand for heads. So its complement cuts the MLPs too.")
     return out
 
 
@@ -130,8 +132,10 @@ def _mib_name(circuit: Circuit) -> str:
     # The hub's names are such as mib-bench/copycolors_mcqa:4_answer_choices:train and mib-bench/arc_easy.
     tasks = re.findall(rf"(?<![a-z])({'|'.join(MIB_TASKS)})(?![a-z])", re.sub("[_ .]", "-", data))
     if not (model and tasks):
+        cause = "its data is not named as one of MIB's tasks" if model else "its model is not one of MIB's four"
         raise InputError(
-            f"Cannot tell this circuit's MIB task and model. Name its folder, as in {option('name', 'ioi_gpt2')}."
+            f"Cannot tell this circuit's MIB task and model: {cause}. Name its folder, as in "
+            f"{option('name', 'ioi_gpt2')}."
         )
     task = tasks[-1]
     if model not in MIB_TASKS[task]:

@@ -15,9 +15,10 @@ MAX_BYTES = 128 * 2**20
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WINDOWS = (*(f"cp{page}" for page in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030", "big5")
-# chardet's confidence in a right guess is above 0.15 once it has a few sentences to go by. Windows-1252 is by far the
-# most common, so it is given the benefit of the doubt.
-_LEAST_CONFIDENCE, _LEAST_FOR_1252 = 0.15, 0.018
+_PRIOR = {"cp1252": 2.4}
+"""A few words cannot tell the code pages apart, and Windows-1252 is by far the most common."""
+_LEAST_CONFIDENCE = 0.15
+"""chardet's confidence in a right guess is above this once it has a few sentences to go by."""
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
@@ -45,7 +46,10 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     content = read_bytes(path, max_bytes)
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    found = chardet.detect(content, max_bytes=max_bytes, include_encodings=_UNICODE + _WINDOWS, compat_names=False)
+    guesses = chardet.detect_all(
+        content, ignore_threshold=True, max_bytes=max_bytes, include_encodings=_UNICODE + _WINDOWS, compat_names=False
+    )
+    found = max(guesses, key=lambda guess: guess["confidence"] * _PRIOR.get(guess["encoding"] or "", 1))
     encoding = found["encoding"] or "utf-8"  # it names none for a file that starts as a picture does, such as "BM25"
     try:
         text = content.decode(encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -58,11 +62,10 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     if encoding not in _UNICODE and (odd := re.search(r"[^\0-\x7f].{0,30}", text)):
         line = text.count("\n", 0, odd.start()) + 1
         where = f"{path}, line {line}"
-        least = _LEAST_FOR_1252 if encoding == "cp1252" else _LEAST_CONFIDENCE
-        if found["confidence"] < least:
+        if encoding not in _PRIOR and found["confidence"] < _LEAST_CONFIDENCE:
             raise InputError(f"{where}: is not UTF-8, and its encoding is in doubt. Save the file as UTF-8.")
         if encoding.startswith("cp125") and not content.decode("utf-8", "ignore").isascii():
-            raise InputError(f"{path}: is partly UTF-8 and partly not, so it is damaged. Save the file as UTF-8.")
+            raise InputError(f"{where}: from here on, is partly UTF-8 and partly not. Save the file as UTF-8.")
         sample = text[max(odd.start() - 30, 0) : odd.end()].rpartition("\n")[2]
         name = encoding.replace("cp", "Windows-")
         warn(f"{where}: is not UTF-8, so the file was read as {name}. If {sample!r} is wrong, save it as UTF-8.")

@@ -105,6 +105,8 @@ class Encoder:
             remarks.append(
                 f"Without {option('chat')}, tools and their calls are written out as JSON. Rows that have them"
             )
+        if not self.chat and any("name" in one and one["role"] != "tool" for one in conversation.messages):
+            remarks.append(f"Without {option('chat')}, the model does not see a message's name. Rows that have one")
         return remarks
 
     def _encode(self, example: Example) -> tuple[Pair, bool]:

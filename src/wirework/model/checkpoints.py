@@ -21,6 +21,7 @@ from wirework.model.steps import phase_in, step_in
 from wirework.model.tokenizer import differences, listed, saved_tokenizer
 
 SETTLE_SECONDS = 2
+_ENDING = re.compile(r"(?<![a-z])(final|best|last|latest)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,8 @@ def list_checkpoints(names: Sequence[str], settled: bool = False) -> tuple[list[
         if not Path(name).is_dir():
             found |= {checkpoint.name: checkpoint for checkpoint in _on_hub(name)}
             continue
-        inside = [path for path in sorted(Path(name).glob("[!.]*/")) if step_in(path.name) is not None]
-        inside = [path for path in inside if _is_model(path) or path.name.startswith("checkpoint-")]
-        folders = list(inside)
+        inside, endings = _checkpoints_in(Path(name), names)
+        folders = inside + endings
         if _is_model(Path(name)):  # a Trainer's folder may hold the final model beside its checkpoints
             folders.append(Path(name))
         for folder in folders:
@@ -86,7 +86,9 @@ def list_checkpoints(names: Sequence[str], settled: bool = False) -> tuple[list[
                 unfinished.append(str(folder))
                 continue
             step = read_stated(folder / "trainer_state.json").get("global_step")
-            if type(step) is not int:
+            if folder in endings:  # its state may be a copy of a numbered checkpoint's
+                step = None
+            elif type(step) is not int:
                 names_the_run = bool(inside) and folder == Path(name)
                 step = None if names_the_run else step_in(folder.resolve().name)
             found[str(folder.resolve())] = Checkpoint(str(folder), step)
@@ -117,6 +119,20 @@ def architecture(saved: Saved, family: Family | None) -> str:
     config = load_config(saved, family)
     shape = f"{config.num_hidden_layers} layers, {config.num_attention_heads} heads and width {config.hidden_size}"
     return f"a {config.model_type} of {shape}"
+
+
+def _checkpoints_in(run: Path, named: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    """Return a run's numbered checkpoints, and its final or best models. Any other model in it gets a warning."""
+    numbered, endings = [], []
+    for path in sorted(run.glob("[!.]*/")):
+        if step_in(path.name) is not None:
+            if _is_model(path) or path.name.startswith("checkpoint-"):
+                numbered.append(path)
+        elif _is_model(path) and _ENDING.search(path.name):
+            endings.append(path)
+        elif _is_model(path) and not any(Path(name).resolve() == path.resolve() for name in named):
+            warn(f"{path} has no step in its name, and is left out. If it is a checkpoint of this run, name it too.")
+    return numbered, endings
 
 
 def _counted_on(found: list[Checkpoint]) -> list[Checkpoint]:

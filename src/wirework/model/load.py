@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -171,6 +172,9 @@ def token_notes(saved: Saved, base: Saved, family: Family | None) -> list[str]:
     before = load_config(base, family).vocab_size
     if own != before:
         notes.append(f"{saved.name} has its own embeddings, resized to {own:,} tokens from {before:,} in {base.name}.")
+    with suppress(InputError):  # a missing tokenizer is refused where it is needed
+        if own > before and len(saved_tokenizer(saved)) <= before:
+            notes.append(f"The tokenizer of {saved.name} has none of its new tokens. {how_to_give_tokenizer()}")
     if saved.adapter_folder and read_stated(saved.adapter_folder / ADAPTER).get("trainable_token_indices"):
         notes.append(f"{saved.name} has its own trained rows for some tokens, in place of those of {base.name}.")
     return notes

@@ -75,5 +75,5 @@ def _require_all_loaded(name: str, loading_info: Mapping[str, Any]) -> None:
     if unused := [key for key in unexpected if _LAYER_WEIGHT.search(key)]:
         raise InputError(
             f"{name} holds {len(unused)} weights that its config.json has no place for, such as {unused[0]}. "
-            "If they are an adapter's, merge it or save it by itself."
+            "Check that the config is this model's. If they are an adapter's, merge it or save it by itself."
         )

@@ -4,6 +4,8 @@ import re
 
 _COUNTERS = ("step|iter|iteration|update", "checkpoint|ckpt|chkpt|ckp", "steps|iters|iterations|updates", "epochs?")
 """The likeliest first: `steps1000` in `steps1000-checkpoint-500` is the length of the run."""
+_DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)|(?:\d{1,2}_\d{3}|\d{3}_000)(?:_\d{3})*(?!\d)|\d+"
+"""Thousands may be set apart, as in `2,000` or `1_500`. In `step_100_512`, the second number is something else."""
 _UNITS = {"": 1, "k": 1000}
 
 
@@ -15,7 +17,8 @@ def step_in(name: str) -> int | None:
         step = _number_after(words, name)
         if step is not None:
             return step
-    return None
+    counted = re.fullmatch(r"(\d+)[-_]?(?:steps?|iters?)", name, re.IGNORECASE)
+    return int(counted[1]) if counted else None
 
 
 def phase_in(name: str) -> tuple[int, int] | None:
@@ -27,8 +30,8 @@ def phase_in(name: str) -> tuple[int, int] | None:
 def _number_after(words: str, name: str) -> int | None:
     # A word starts after anything but a letter, or with a capital, or after `global`: `writer2` holds no `iter`.
     start = r"(?:(?<![A-Za-z])|(?=[A-Z])|(?<=global))"
-    found = re.findall(rf"{start}(?i:{words})[-_=]?(\d+)(?:(?i:(\.\d+)?(k))(?![a-z]))?", name)
+    found = re.findall(rf"{start}(?i:{words})[-_=]?({_DIGITS})(?:(?i:(\.\d+)?(k))(?![a-z]))?", name)
     if not found:
         return None
     whole, fraction, unit = found[-1]
-    return round(float(whole + fraction) * _UNITS[unit.lower()])
+    return round(float(whole.replace(",", "") + fraction) * _UNITS[unit.lower()])

@@ -126,7 +126,7 @@ def _framing(reader: MessageReader, messages: Sequence[Message]) -> tuple[list[M
     earlier: list[Message] = []
     used = ["history"]
     column = _first(row, _SYSTEM)
-    system = "\n".join(row.texts(column))
+    system = reader.text(column) if column else ""
     if column and system.strip():
         if not messages or messages[0]["role"] != "system":
             earlier.append({"role": "system", "content": system})

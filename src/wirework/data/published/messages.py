@@ -47,6 +47,13 @@ class MessageReader:
             messages += self._read(Record.of(item, f"{self.row.where}, message {number}"))
         return messages
 
+    def text(self, column: str) -> str:
+        """Return a column's text, which may be a list of lines or of typed parts."""
+        value = self.row.fields.get(column)
+        if isinstance(value, list | tuple) and any(isinstance(part, Mapping) for part in value):
+            return self._content(self.row, column).text
+        return "\n".join(self.row.texts(column))
+
     def tools(self, column: str) -> tuple[Any, ...]:
         if not isinstance(self.row.fields.get(column), list | tuple | Mapping) and not self.row.peek(column).strip():
             return ()

@@ -5,23 +5,48 @@ from dataclasses import replace
 
 from wirework.data.example import Example
 from wirework.data.published.chat import LISTS
-from wirework.data.record import Record
+from wirework.data.record import SPELLINGS, Record
 from wirework.errors import InputError
 
-_VERDICTS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_NUMBERS = {"1": True, "0": False, "1.0": True, "0.0": False, "-1": False, "-1.0": False}
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "chosen", "accepted", "desirable", "good"), True),
+    **dict.fromkeys(("false", "no", "rejected", "undesirable", "bad"), False),
+}
+_VERDICTS = _NUMBERS | _WORDS
+_OF_TRL = ("true", "false", "1", "0", "1.0", "0.0")
 
 
 def column_of(first_rows: Sequence[Record], renamed: Collection[str]) -> str | None:
     """Return the column that says of each reply whether it is wanted, if these rows have one."""
     names = {*first_rows[0].fields, *renamed}
-    has_reply = not names.isdisjoint(("completion", *LISTS)) or "instruction" in names
-    candidates = ("kto_tag", "label") if has_reply else ("kto_tag",)
-    for column in candidates:
-        if column == "label" and first_rows[0].spelling("answer") == "label" and names.isdisjoint((*LISTS, "response")):
-            continue  # it is the answer itself
-        if 2 * sum(_verdict(row, column) is not None for row in first_rows) > len(first_rows):
-            return column
-    return None
+    if _mostly(first_rows, "kto_tag", _VERDICTS):
+        return "kto_tag"
+    reply = next((name for name in SPELLINGS["answer"] if name != "label" and name in first_rows[0].fields), None)
+    has_conversation = not names.isdisjoint(LISTS)
+    if reply is None and not has_conversation:  # the label is the answer itself
+        return None
+    is_kto_shaped = has_conversation or not names.isdisjoint(("completion", "instruction"))
+    if is_kto_shaped and _mostly(first_rows, "label", _OF_TRL):
+        return "label"
+    # In other rows, a label is as likely to be the class of the answer, and a number to be a class's index.
+    if reply and _is_class_of(reply, first_rows):
+        return None
+    return "label" if _mostly(first_rows, "label", _VERDICTS if is_kto_shaped else _WORDS) else None
+
+
+def _mostly(rows: Sequence[Record], column: str, values: Collection[str]) -> bool:
+    """Return whether most of the rows that fill this column have one of these values in it."""
+    filled = [value for row in rows if (value := row.peek(column).strip().lower())]
+    return 2 * sum(value in values for value in filled) > len(filled)
+
+
+def _is_class_of(reply: str, rows: Sequence[Record]) -> bool:
+    """Return whether each label always goes with one reply, and no prompt comes with two labels."""
+    labels = {row.peek("label") for row in rows}
+    has_one_reply_each = len({(row.peek("label"), row.peek(reply)) for row in rows}) == len(labels)
+    prompts = [(row.peek(row.spelling("prompt") or ""), row.peek("label")) for row in rows]
+    return has_one_reply_each and len(set(prompts)) == len(dict(prompts))
 
 
 def accepted(
@@ -34,6 +59,8 @@ def accepted(
         verdict = _verdict(row, column)
         if verdict is None:
             row.refuse(f"{column!r} is {row.peek(column)[:80]!r}, and should be true or false as in the other rows.")
+        if row.spelling("answer") == column:  # as beside a `response`, which it would outrank
+            row = replace(row, fields={name: value for name, value in row.fields.items() if name != column})
         example = read(row)
         if verdict:
             wanted.append(example)
