@@ -79,7 +79,9 @@ def main(first, last, *names):
     for seed in seeds:
         with tempfile.TemporaryDirectory() as out:
             changes = {"measure.every": 0}
-            result = ww.forget("quick", out=out, strategies=[BASELINE, *names], seeds=[seed], changes=changes)
+            result = ww.forget(
+                "quick", out=out, strategies=[BASELINE, *names], seeds=[seed], changes=changes, method="eap"
+            )
             runs.append({name: own["average_accuracy"]["mean"] for name, own in result.to_json()["scores"].items()})
         print(seed, runs[-1], file=sys.stderr)
     lines = [[BASELINE, cell([run[BASELINE] for run in runs]), ""]]

@@ -212,7 +212,7 @@ def read_tensors(files: list[Path]) -> dict[str, Tensor]:
 
 def how_to_give_base(adapter: str) -> str:
     in_file = f"as base_model_name_or_path in {adapter}/{ADAPTER}"
-    return f"with `base` in Python, with --base in a command, or, where a config names the adapter, {in_file}"
+    return f"with --base in a command, with `base` in Python, or, where a config names the adapter, {in_file}"
 
 
 def import_peft() -> Any:

@@ -278,7 +278,12 @@ def test_the_first_format_still_opens_and_a_damaged_one_is_refused(tmp_path):
 
 def test_the_real_preset_holds_out_a_hundred_rows_of_four_public_sets(shared):
     parts = split(read_config("real", "forget", Plan).tasks, str(shared / "data"))
-    assert [(len(one.train.examples), len(one.test.examples)) for one in parts] == [(192, 100)] * 4
+    assert [(len(one.train.examples), len(one.test.examples)) for one in parts] == [
+        (192, 100),
+        (448, 100),
+        (192, 100),
+        (192, 100),
+    ]
 
 
 def test_a_known_task_is_held_from_the_start_and_never_trained_on(tmp_path, monkeypatch):
