@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. The modules behind them may cha
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wirework.errors import InputError, WireworkWarning
+from wirework.errors import HarmError, InputError, WireworkWarning
 
 if TYPE_CHECKING:
     from wirework.api.circuits import compare, export
@@ -56,6 +56,7 @@ __all__ = [
     "Circuit",
     "Defence",
     "Family",
+    "HarmError",
     "InputError",
     "Monitor",
     "WireworkWarning",

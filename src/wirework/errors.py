@@ -27,6 +27,24 @@ class InputError(ValueError):
     """
 
 
+class HarmError(Exception):
+    """A run that was watched with `fail_on="worse"` did not pass. Its `history` has the whole result.
+
+    Example:
+        >>> try:  # doctest: +SKIP
+        ...     ww.watch("runs/my-adapter", out="runs/watched", fail_on="worse")
+        ... except ww.HarmError as error:
+        ...     print(error.history.replies[0])
+    """
+
+    def __init__(self, history: Any) -> None:
+        super().__init__(history)
+        self.history = history
+
+    def __str__(self) -> str:
+        return self.history.finding
+
+
 class WireworkWarning(UserWarning):
     """The result stands, but the user should know this when reading it. Results keep the text in `made["notes"]`.
 
@@ -41,7 +59,8 @@ class Topic(Enum):
     """What a note is about, for code that must tell one note from another."""
 
     GENERAL = "general"
-    COUNTERFACTUALS = "counterfactuals"
+    PAIRING = "pairing"
+    """Subtasks, chunks and counterfactuals, which matter only to someone who reads circuits."""
 
 
 class Note(str):

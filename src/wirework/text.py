@@ -3,6 +3,11 @@
 import html
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
+
+from rich.cells import set_cell_size
+from rich.console import Console
+from rich.text import Text
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,6 +20,22 @@ def printable(text: str) -> str:
 def on_one_line(text: str) -> str:
     """Spell out line breaks, as well as the characters that a terminal would obey."""
     return printable(text).replace("\n", "\\n")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return names as a phrase, such as `a, b and c`."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def side_by_side(left: str, right: str, width: int) -> list[str]:
+    """Return two texts as the lines of two columns, each `width` cells of a terminal wide."""
+
+    def lines(text: str) -> list[str]:
+        line = Text(on_one_line(text))
+        return [part.plain.rstrip() for part in line.wrap(Console(), width, overflow="fold")]
+
+    both = zip_longest(lines(left), lines(right), fillvalue="")
+    return [f"{set_cell_size(first, width)} | {second}".rstrip() for first, second in both]
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

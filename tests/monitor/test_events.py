@@ -8,8 +8,9 @@ from wirework.errors import InputError
 from wirework.monitor.changes import gain_p_value
 from wirework.monitor.correlation import change_point, correlate
 from wirework.monitor.events import Rules, events_at
-from wirework.monitor.findings import of_forgetting, verdict
+from wirework.monitor.findings import of_harm
 from wirework.monitor.milestones import Measurement, Milestone
+from wirework.monitor.verdict import verdict
 
 ROWS = 200
 
@@ -152,7 +153,7 @@ def test_the_verdict_names_what_got_worse_and_the_last_checkpoint_before_it():
     probes = {"facts": list(map(reading, (0.9, 0.89, 0.6, 0.5))), "grammar": [reading()] * 4}
     found = verdict(run(**probes), list(probes), Rules())
     assert ([change.probe for change in found.worse], found.keep.step) == (["facts"], 1)
-    assert of_forgetting(found).startswith("1 of 2 probes got worse: facts (accuracy 90% to 50%, loss 1.00 to 1.00).")
+    assert of_harm(found).startswith("1 of 2 probes got worse: facts (accuracy 90% to 50%, loss 1.00 to 1.00).")
     assert verdict(run(**probes), list(probes), Rules(reference=2)).worse[0].before.accuracy == 0.6
 
 

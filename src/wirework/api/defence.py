@@ -3,43 +3,52 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from torch import nn
 from transformers import Trainer
 
 from wirework.data.load import Data
 from wirework.defences import STRATEGIES, StrategyName
+from wirework.defences.anchor import Anchor, AnchorSettings
 from wirework.defences.callback import DefenceCallback
-from wirework.defences.strategy import DefenceSettings, Settings
+from wirework.defences.strategy import DefenceSettings, Strategy
 from wirework.defences.train_task import TrainTask, default_tasks
 from wirework.errors import InputError, choose, option
 from wirework.inputs.config import validated
 from wirework.inputs.declared import CommonOptions
 from wirework.inputs.options import COMMON, Options, warn_of_ignored
-from wirework.inputs.user_trainer import callbacks_of, shards_weights, tokenizer_of, wrap_train
+from wirework.inputs.user_trainer import callbacks_of, shards_weights, size_of_run, tokenizer_of, wrap_train
 from wirework.model.families import FAMILIES
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import unwrap
+from wirework.replies.asking import Asker, is_assistant
 from wirework.runtime.random_state import same_random_state
+
+ANCHOR = "anchor"
 
 
 class DefenceOptions(CommonOptions, DefenceSettings, total=False):
-    """The common options, and the keys of a config's `[defence]` table."""
+    """The common options, the keys of a config's `[defence]` table, and the settings of `anchor`."""
+
+    anchor_lambda: float
+    anchor_batch: int | None
+    anchor_texts: int | None
 
 
 class Defence:
     """Keep a model from forgetting while it trains in your own `transformers.Trainer`.
 
-    `uniform`, `uniform-interleaved` and `ewc` work on any causal model. The others read its circuits, and so need a
-    family that wirework knows.
+    The default, `anchor`, holds the model to its base's distribution on text that the base wrote, and needs no data.
+    It works on any causal model, as `uniform`, `uniform-interleaved` and `ewc` do. The others read its circuits, and so
+    need a family that wirework knows.
 
     Args:
-        strategy: One of the strategies of `forget`.
-        protect: The rows to defend, which the model is taken to know, or several sets of them by name. With none,
-            it defends rows like the monitor's default probes, labelled with the model's own answers.
-        **settings: The keys of a config's `[defence]` table, and the common options. One that the strategy does not
-            read gives a warning.
+        strategy: `anchor`, or one of the strategies of `forget`.
+        protect: The rows to defend, which the model is taken to know, or several sets of them by name. `anchor`
+            replays them too. With none, the other strategies defend rows of the built-in tasks that the model can
+            do, labelled with its own answers.
+        **settings: The strategy's settings, and the common options. One that it does not read gives a warning.
 
     Example:
         >>> known = [{"prompt": f"{n} + 1 =", "answer": str(n + 1)} for n in range(16)]
@@ -50,7 +59,7 @@ class Defence:
 
     def __init__(
         self,
-        strategy: StrategyName = "uniform-interleaved",
+        strategy: Literal["anchor"] | StrategyName = "anchor",
         protect: Data | Mapping[str, Data] | None = None,
         **settings: Unpack[DefenceOptions],
     ) -> None:
@@ -58,9 +67,10 @@ class Defence:
         own = {name: value for name, value in settings.items() if name not in COMMON}
         options = Options.of(common)
         options.require_default_graph("A defence")
-        build = choose(STRATEGIES, strategy, "strategy")
+        build = choose({ANCHOR: Anchor, **STRATEGIES}, strategy, "strategy")
         self._name = strategy
-        self._strategy = build(validated(own, Settings), options.seed, options.runtime)
+        self._chat = common.get("chat")
+        self._strategy: Strategy = build(validated(own, AnchorSettings), options.seed, options.runtime)
         self._options = replace(options, needs_anatomy=self._strategy.needs_anatomy)
 
         warn_of_ignored(own, [name for name in own if name not in self._strategy.reads], strategy)
@@ -101,6 +111,11 @@ class Defence:
         model = self._load(trainer.model)
         self._begin(model)
         self._strategy.require(model)
+        if isinstance(self._strategy, Anchor):
+            self._strategy.autocast = trainer.accelerator.autocast
+            with self._working(model):
+                chat = self._chat is not False and is_assistant(model, self._options.runtime)
+                self._strategy.write(Asker(model, chat), *size_of_run(trainer))
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
         wrap_train(trainer, lambda: self._training(trainer, model))
         return self
@@ -152,7 +167,8 @@ class Defence:
 
         Returns:
             A dict whose `tasks` are the names of those defended. Replay adds `buffer`, the rows kept of each, and
-            `replay_steps`, the batches so far. `sgr` adds `row_stability`, and `fixed-fv` the heads that are `held`.
+            `replay_steps`, the batches so far. `anchor` adds `own_texts`, `sgr` adds `row_stability`, and
+            `fixed-fv` the heads that are `held`.
 
         Example:
             >>> ww.Defence("uniform").kept
@@ -168,7 +184,7 @@ class Defence:
         if self._strategy.needs_anatomy and self._options.family is None and kind not in FAMILIES:
             raise InputError(
                 f"{self._name} reads a model's circuits, and wirework does not know the {kind!r} family. Use "
-                f"uniform-interleaved or ewc, which work on any model. Or if it is built like one of "
+                f"anchor, uniform-interleaved or ewc, which work on any model. Or if it is built like one of "
                 f"{', '.join(FAMILIES)}, say so with {option('family')}."
             )
         return self._options.language_model(module)
@@ -180,6 +196,8 @@ class Defence:
         if self._protect is not None:
             for name, data in self._protect.items():
                 self._remember(model, name, data)
+            return
+        if isinstance(self._strategy, Anchor):
             return
         with self._working(model):
             tasks, notes = default_tasks(model, self._options)

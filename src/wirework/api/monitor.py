@@ -1,6 +1,6 @@
-"""Watch the circuits of a model while it trains."""
+"""Watch a model while it trains."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,45 +9,40 @@ from typing import Any, Self, Unpack
 from torch import nn
 
 from wirework.api.runs import run_folder
-from wirework.engine.check import check
+from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.score import Score
 from wirework.errors import InputError, warn
 from wirework.inputs.declared import CommonOptions, MetricName, PathLike, ScoreName
 from wirework.inputs.options import Options
+from wirework.inputs.task_rows import evaluation_rows, training_answers
 from wirework.inputs.user_trainer import shards_weights, tokenizer_of
-from wirework.inputs.watched_probes import (
-    Probes,
-    SubtaskRules,
-    check_probe_options,
-    chosen_before,
-    default_probes,
-    own_probes,
-)
+from wirework.inputs.watched_probes import Probes, SubtaskRules, check_probe_options
 from wirework.model.anatomy import HookedModel
+from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload, unwrap
+from wirework.monitor.anatomy import with_anatomy
 from wirework.monitor.callback import MonitorCallback, install
 from wirework.monitor.events import Rules, event_kinds
 from wirework.monitor.history import History
 from wirework.monitor.milestones import TRAIN, VALIDATION, Event
-from wirework.monitor.readings import watched_readings
-from wirework.monitor.recorder import Recorder, cause_of
+from wirework.monitor.plan import ALARMS, Request
+from wirework.monitor.recorder import Recorder
 from wirework.monitor.schedule import Schedule
 from wirework.monitor.score import require_loss, score_of_run
+from wirework.monitor.tolerances import tolerances
 from wirework.runtime.random_state import same_random_state
-
-GROSS_ERROR = 0.1
-"""An error of the self-check that no choice of precision explains."""
+from wirework.store.run import was_begun_earlier
 
 
 class Monitor:
-    """Record each probe's stability, retention, loss, accuracy and circuit while a model trains.
+    """Record a model's replies, and each probe's loss, accuracy and circuit, while it trains.
 
     Training gives the same weights with it as without it. A run that is resumed goes on in the same folder.
 
     Args:
         probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
-            the built-in tasks that the model can do. Probes named `train` and `validation` are watched for grokking.
+            built-in ones. Probes named `train` and `validation` are watched for grokking.
         every: The steps between milestones.
         out: The run's folder. By default it is `wirework` in the Trainer's output folder, or for a plain loop
             `wirework-monitor`.
@@ -59,6 +54,13 @@ class Monitor:
         share: If given, milestones are skipped to hold measuring to this share of training time.
         alpha: The most often that each kind of tested alarm fires in a run where nothing changes.
         drop: How far retention must fall from 1 to be an event.
+        prompts: Prompts without answers, or plain text, on which to read the model's replies. By default an assistant
+            gets built-in ones, and a plain model writes its own unless probes are named. True or False decides it.
+        task: Rows of the task that is being learned, to show what was gained. By default they are the
+            Trainer's evaluation rows.
+        generate: Whether the model writes replies at each milestone. If not, only their divergence is read.
+        circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be.
+        tolerance: The least changes that are harm, by name: `divergence`, `replies`, `accuracy` and `loss`.
         **options: The common options, such as `limit` and `tokenizer`.
 
     Example:
@@ -82,23 +84,28 @@ class Monitor:
         share: float | None = None,
         alpha: float = Rules.alpha,
         drop: float = Rules.drop,
+        prompts: Data | bool | None = None,
+        task: Data | None = None,
+        generate: bool = True,
+        circuits: bool | None = None,
+        tolerance: Mapping[str, float] | None = None,
         **options: Unpack[CommonOptions],
     ) -> None:
-        self._options = Options.of(options)
-        self._metric = choose_metric(metric)
+        self._options = replace(Options.of(options), needs_anatomy=False)
+        loss = choose_metric(metric)
         Score.of(method, steps)  # a bad one is refused now, though the folder has the last word on the score
-        require_loss(self._metric)
-        check_probe_options(probes, by, options)
-        self._probes = probes
+        require_loss(loss)
+        check_probe_options(probes, by, options, task is not None or not isinstance(prompts, bool | None))
+        request = Request(probes, by, loss, None, generate, circuits, options.get("chat"))
+        self._request = request.reading(prompts, task, self._options)
         self._out = out
-        self._by = by
         self._method = method
         self._steps = steps
-        self._schedule = Schedule(every, share)
-        self._rules = Rules(alpha, drop, reference)
+        self._schedule = Schedule(every, share, prints=self._options.progress)
+        self._rules = Rules(alpha, drop, reference, tolerances(tolerance, built_in=probes is None))
         self._held = ExitStack()
         self._recorder: Recorder | None = None
-        self._model: HookedModel | None = None
+        self._model: LanguageModel | None = None
         self._step = 0
 
     def attach(self, trainer: Any, *, stop_on: str | Collection[str] = (), save_on: str | Collection[str] = ()) -> Self:
@@ -120,10 +127,7 @@ class Monitor:
         stop, save = event_kinds(stop_on), event_kinds(save_on)
         if shards_weights(trainer):
             raise InputError("wirework cannot read a model under FSDP or DeepSpeed. Use DDP, or `wirework watch`.")
-        if trainer.args.use_liger_kernel:
-            raise InputError("wirework cannot read Liger's fused layers exactly. Use `wirework watch` on checkpoints.")
-        output = Path(trainer.args.output_dir)
-        recorder, model = self._prepare(trainer.model, tokenizer_of(trainer), output / "wirework", saves_in=output)
+        recorder, model = self._prepare(trainer.model, trainer, stop | save)
         if "grokking" in stop | save and not {TRAIN, VALIDATION} <= recorder.probes.keys():
             raise InputError("A grokking event needs two probes named train and validation.")
         install(trainer, MonitorCallback(trainer, recorder, self._schedule, model, stop, save))
@@ -153,7 +157,7 @@ class Monitor:
             [0, 2]
         """
         if self._recorder is None or self._model is None:
-            recorder, loaded = self._prepare(model, None, Path("wirework-monitor"))
+            recorder, loaded = self._prepare(model)
             self._recorder = self._held.enter_context(recorder)
             self._model = loaded
             self._schedule.begin()
@@ -201,45 +205,44 @@ class Monitor:
         return self._recorder.history
 
     def _prepare(
-        self, module: nn.Module, tokenizer: Any, default_out: Path, saves_in: Path | None = None
-    ) -> tuple[Recorder, HookedModel]:
-        """Check the model, make the probes, and return the recorder with the model that it will read."""
-        path = Path(self._out or default_out)
+        self, module: nn.Module, trainer: Any = None, events: Collection[str] = ()
+    ) -> tuple[Recorder, LanguageModel]:
+        """Check the model, decide what to read, and return the recorder with the model that it will read."""
+        saves_in = Path(trainer.args.output_dir) if trainer else None
+        path = Path(self._out or (saves_in / "wirework" if saves_in else "wirework-monitor"))
         runtime = self._options.launch()
         folder = run_folder("monitor", path, runtime)
         score = score_of_run(folder, self._method, self._steps)
-        model = self._options.model(module, self._options.tokenizer or tokenizer)
+        model = self._options.language_model(module, self._options.tokenizer or (trainer and tokenizer_of(trainer)))
         options = replace(self._options, tokenizer=model.tokenizer)
+        request = self._request
         with same_random_state(model.device):
-            _require_exact(model)
-            if self._probes is None:
-                chosen = runtime.processes.on_main(
-                    lambda: chosen_before(path) or list(default_probes(model, self._metric, options))
-                )
-                probes = default_probes(model, self._metric, options, chosen)
-            else:
-                probes = own_probes(model.module, self._probes, self._metric, options, self._by)
+            is_fused = bool(trainer and trainer.args.use_liger_kernel)
+            model, notes = with_anatomy(model, options, request.circuits, may_be_patched=True, is_fused=is_fused)
+            runtime.announce(notes)
+            reads_circuits = isinstance(model, HookedModel) and request.circuits is not False
+            if not reads_circuits and (unseen := set(events) - set(ALARMS)):
+                raise InputError(f"A {min(unseen)} event needs circuits, and none are read.")
+            if trainer and not was_begun_earlier(path):
+                answers = [*request.answers, *training_answers(trainer, model.tokenizer)]
+                request = replace(request, task=request.task or evaluation_rows(trainer, options), answers=answers)
+            plan = request.plan(model.module, lambda: model, options, score if reads_circuits else None, path, runtime)
+        graph = str(model.graph) if isinstance(model, HookedModel) else None
         self._recorder = Recorder(
-            probes,
-            watched_readings(score, self._metric),
+            plan.probes,
+            plan.readings,
             folder,
             runtime,
-            settings={"graph": str(model.graph), "default_probes": self._probes is None},
-            made={"model": model.name, "every": self._schedule.every, "share": self._schedule.share},
+            settings={"graph": graph, **score.settings, **plan.settings},
+            made={
+                "model": model.name,
+                "every": self._schedule.every,
+                "share": self._schedule.share,
+                **plan.noting(notes),
+            },
             rules=self._rules,
+            announce=request.announced(events),
             saves_in=saves_in,
+            of_model=plan.of_model,
         )
         return self._recorder, model
-
-
-def _require_exact(model: HookedModel) -> None:
-    """Refuse a model whose layers are fused for speed: its modules stay in place, but are never called."""
-    try:
-        failed = [one.name for one in check(model, slopes=False).checks if not one.error <= GROSS_ERROR]
-    except Exception as error:
-        failed = [cause_of(error)]
-    if failed:
-        raise InputError(
-            f"wirework cannot read {model.name} exactly, as when its layers are fused or patched (its self-check "
-            f"failed: {failed[0]}). Train it without the monitor, and use `wirework watch` on its checkpoints."
-        )

@@ -111,7 +111,7 @@ def skills(
 
     source = partial(_sample_source, encoder, fitted.max_tokens, common)
     pools = {name: candidates(skill, source(name, data, notes), wanted) for name, (skill, data) in chosen.items()}
-    _require_known_tokens(pools.values(), encoder, load_config(model, common.family).vocab_size)
+    _require_known_tokens(pools.values(), encoder, load_config(model).vocab_size)
     if ordinary is None:
         ordinary = _corpus_among(chosen)
     ordinary_texts = _ordinary_texts(source("ordinary text", ordinary, []), held_out)

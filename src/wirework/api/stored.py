@@ -89,4 +89,4 @@ def graph_for(model: Any, family: Any = None, kind: str = "heads") -> Graph | No
     from wirework.model.anatomy import graph_of
     from wirework.model.load import load_config
 
-    return graph_of(load_config(model, family), family, kind)
+    return graph_of(load_config(model), family, kind)

@@ -1,36 +1,32 @@
 """The monitor over saved checkpoints."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
 from wirework.api.runs import run_folder
+from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.errors import InputError
+from wirework.errors import HarmError, InputError, choose
 from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
 from wirework.inputs.options import Options
-from wirework.inputs.watched_probes import (
-    Probes,
-    SubtaskRules,
-    check_probe_options,
-    chosen_before,
-    default_probes,
-    own_probes,
-)
+from wirework.inputs.watched_probes import Probes, SubtaskRules, check_probe_options
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
+from wirework.monitor.anatomy import has_anatomy
 from wirework.monitor.events import Rules
 from wirework.monitor.following import accept_move, catch_up, in_order, listings
 from wirework.monitor.history import History
-from wirework.monitor.readings import watched_readings
+from wirework.monitor.plan import Request
 from wirework.monitor.recorder import Recorder
 from wirework.monitor.saved_run import SavedRun
 from wirework.monitor.score import require_loss, score_of_run
+from wirework.monitor.tolerances import tolerances
 
 
 def watch(
@@ -47,6 +43,12 @@ def watch(
     alpha: float = Rules.alpha,
     drop: float = Rules.drop,
     follow: bool = False,
+    prompts: Data | bool | None = None,
+    task: Data | None = None,
+    generate: bool = True,
+    circuits: bool | None = None,
+    tolerance: Mapping[str, float] | None = None,
+    fail_on: Literal["worse"] | str | None = None,
     **options: Unpack[SeriesOptions],
 ) -> History:
     """Measure checkpoints, LoRA adapters or hub revisions in step order, after the model that they came from.
@@ -59,7 +61,7 @@ def watch(
         out: The folder for the milestones and the page.
         base: The model before training. By default it is the one that an adapter names.
         probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
-            the built-in tasks that the first model can do.
+            built-in ones.
         by: How rows fall into subtasks: a column, a rule or a function, or one for each probe by name.
         metric: `nll`, `logit-diff`, `prob-diff`, or a function.
         method: `eap-ig`, the default, or `eap`. A resumed run keeps its own.
@@ -68,6 +70,13 @@ def watch(
         alpha: The most often that each kind of tested alarm fires in a run where nothing changes.
         drop: How far retention must fall from 1 to be an event.
         follow: Whether to wait for more checkpoints, until a Trainer's last or Ctrl-C.
+        prompts: Prompts without answers, or plain text, on which to read the model's replies. By default an assistant
+            gets built-in ones, and a plain model writes its own unless probes are named. True or False decides it.
+        task: Rows of the task that is being learned, to show what was gained.
+        generate: Whether the model writes replies at each milestone. If not, only their divergence is read.
+        circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be.
+        tolerance: The least changes that are harm, by name: `divergence`, `replies`, `accuracy` and `loss`.
+        fail_on: With `worse`, raise `HarmError` unless the last checkpoint passes. The folder is written either way.
         **options: The common options, such as `limit` and `device`.
 
     Returns:
@@ -77,11 +86,14 @@ def watch(
         >>> history = ww.watch("runs/sft", base="openai-community/gpt2", out="runs/watched")  # doctest: +SKIP
         >>> print(history.finding)  # doctest: +SKIP
     """
-    common = Options.of(options).alone("watch")
+    common = replace(Options.of(options).alone("watch"), needs_anatomy=False)
     loss = choose_metric(metric)
-    rules = Rules(alpha, drop, reference)
+    rules = Rules(alpha, drop, reference, tolerances(tolerance, built_in=probes is None))
     require_loss(loss)
-    check_probe_options(probes, by, options)
+    if fail_on is not None:
+        choose({"worse": None}, fail_on, "condition to fail on")
+    check_probe_options(probes, by, options, task is not None or not isinstance(prompts, bool | None))
+    request = Request(probes, by, loss, None, generate, circuits, options.get("chat")).reading(prompts, task, common)
     given_base = None if base is None else os.fspath(base)
     if isinstance(checkpoints, str | os.PathLike):
         checkpoints = [checkpoints]
@@ -101,18 +113,28 @@ def watch(
     }
     folder.check(settings)
 
-    run = SavedRun(in_order(found, origin), given_base, common)
-    if probes is None:
-        ready = default_probes(run.load(run.first), loss, run.options, chosen_before(Path(out)))
-    else:
-        ready = own_probes(run.first.on(given_base), probes, loss, run.options, by)
-    ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in ready.items()}
+    run = SavedRun(in_order(found, origin), given_base, common, circuits)
+    first = run.first.on(given_base)
+    reads_circuits, notes = has_anatomy(first, common, circuits)
+    common.runtime.announce(notes)
+    plan = request.plan(
+        first, run.first_model, run.options, score if reads_circuits else None, Path(out), common.runtime
+    )
+    ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in plan.probes.items()}
     settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
-    readings = watched_readings(score, loss)
-    made = {"model": run.first.name, "checkpoints": names}
     with (
         common.running() as runtime,
-        Recorder(ready, readings, folder, runtime, settings=settings, made=made, rules=rules) as recorder,
+        Recorder(
+            ready,
+            plan.readings,
+            folder,
+            runtime,
+            settings={**settings, **score.settings, **plan.settings},
+            made={"model": run.first.name, "checkpoints": names, **plan.noting(notes)},
+            rules=rules,
+            announce=request.announced(),
+            of_model=plan.of_model,
+        ) as recorder,
     ):
         tried: set[str] = set()
         try:
@@ -121,7 +143,18 @@ def watch(
         except KeyboardInterrupt:
             if not follow:  # otherwise that is how following ends
                 raise
+    if fail_on:
+        require_passed(recorder.history)
     return recorder.history
+
+
+def require_passed(history: History) -> None:
+    """Raise `HarmError` if the run ends worse or unmeasured. One with nothing to compare is bad input."""
+    if history.passed:
+        return
+    if history.verdict.has_compared or (history.milestones and history.milestones[-1].missing):
+        raise HarmError(history)
+    raise InputError(f"The run cannot be judged. {history.finding}")
 
 
 def _origin(checkpoint: Checkpoint, base: str | None) -> str | None:

@@ -79,6 +79,20 @@ def parse_changes(entries: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
+def parse_tolerances(entries: Iterable[str]) -> dict[str, float]:
+    """Return the tolerances in entries such as `divergence=0.3`."""
+    found = {}
+    for item in (item for entry in entries for item in entry.split(",")):
+        name, _, size = item.partition("=")
+        try:
+            found[name.strip()] = float(size)
+        except ValueError:
+            raise InputError(
+                f"--tolerance takes a name and a size, such as divergence=0.3, and not {item!r}."
+            ) from None
+    return found
+
+
 def _parameter(name: str, setting: Setting) -> inspect.Parameter:
     flag = as_flag(name)
     if setting.negatable:

@@ -1,10 +1,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import wirework
-from wirework.cli.flags import given, with_options
+from wirework.cli.flags import given, parse_tolerances, with_options
 from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, show
 
@@ -16,9 +16,7 @@ def watch(
     ],
     out: Annotated[Path, Option(help="The folder for the milestones and the page.")] = Path("wirework-watch"),
     base: Annotated[str | None, Option(help="The model before training.  [default: the one an adapter names]")] = None,
-    probe: Annotated[
-        list[str] | None, Option(help="DATA or NAME=DATA.  [default: the built-in tasks that the model can do]")
-    ] = None,
+    probe: Annotated[list[str] | None, Option(help="DATA or NAME=DATA.  [default: built-in ones]")] = None,
     by: Annotated[str | None, Option(help="The probes' subtasks.  [default: first-letter, or split-half]")] = None,
     metric: Annotated[str, Option(help="nll, logit-diff or prob-diff.")] = "nll",
     method: Method = None,
@@ -27,10 +25,29 @@ def watch(
     alpha: Annotated[float | None, Option(help="Each tested alarm's false rate a run.  [default: 0.05]")] = None,
     drop: Annotated[float | None, Option(help="The fall in retention that raises an alarm.  [default: 0.2]")] = None,
     follow: Annotated[bool, Option("--follow", help="Wait for new checkpoints, until the last or Ctrl-C.")] = False,
+    prompts: Annotated[
+        str | None,
+        Option(help="A file of prompts or plain text to read replies on, or none.  [default: built-in ones]"),
+    ] = None,
+    task: Annotated[str | None, Option(help="Rows of the task that was trained, to show what was gained.")] = None,
+    generate: Annotated[bool, Option(help="Let each checkpoint write replies, and not only be scored.")] = True,
+    circuits: Annotated[bool | None, Option(help="Read circuits.  [default: if the anatomy can be read]")] = None,
+    tolerance: Annotated[
+        list[str] | None, Option(help="The least harm, as NAME=SIZE: divergence, replies, accuracy or loss.")
+    ] = None,
+    fail_on: Annotated[str | None, Option(help="With worse, exit 1 if the last checkpoint is harmed.")] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Show what got worse over saved checkpoints, and which one to keep."""
     options |= given(base=base, by=by, reference=reference, alpha=alpha, drop=drop, probes=probe or None)
-    result = wirework.watch(checkpoints, out=out, metric=metric, method=method, steps=steps, follow=follow, **options)
+    options |= given(task=task, circuits=circuits, tolerance=parse_tolerances(tolerance or []), fail_on=fail_on)
+    options |= given(prompts=False if prompts == "none" else prompts, generate=generate)
+    try:
+        result = wirework.watch(
+            checkpoints, out=out, metric=metric, method=method, steps=steps, follow=follow, **options
+        )
+    except wirework.HarmError as error:
+        show(error.history, as_json, out / "report.html")
+        raise Exit(1) from None
     show(result, as_json, out / "report.html")

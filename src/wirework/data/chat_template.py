@@ -45,7 +45,7 @@ class ChatTemplate:
             return f"{text}\n{opening[0]}/{opening[1:]}\n\n"
         if conversation.calls or _has_reasoning(replies):
             return text
-        return text + self._lead_in
+        return text + self._lead_in + self._lead(conversation, text + self._lead_in)
 
     def replies(self, conversation: Conversation, replies: Sequence[str], where: str) -> tuple[str, ...]:
         """Return the replies as they follow `prompt`, without the end of their turn."""
@@ -69,8 +69,20 @@ class ChatTemplate:
             remarks.append("The chat template cannot write a reply's tool calls. Rows where they are scored as JSON")
         return remarks + [f"The chat template leaves out {part}. Rows that lose them" for part in ignored]
 
+    def around_turns(self) -> tuple[str, str]:
+        """Return what the template writes before a user's first words, and what it writes after a reply."""
+        opening = self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)[0]
+        return opening, self._trial(_MARKED_REPLY).partition(_MARKER)[2]
+
+    def _lead(self, conversation: Conversation, text: str) -> str:
+        if not conversation.lead or text[-1].isspace() or self._joins_reply:
+            return conversation.lead
+        return f" {conversation.lead}"
+
     def needs_no_space(self, conversation: Conversation, reply: str) -> bool:
         """Return whether the reply follows the prompt directly, whatever running text would put between them."""
+        if conversation.lead:
+            return False
         return self._joins_reply or reply in conversation.calls or _has_reasoning([reply])
 
     @cached_property

@@ -18,6 +18,8 @@ class Conversation:
     tools: tuple[Any, ...] = ()
     calls: Mapping[str, Message] = field(default_factory=dict)
     """The replies that call a tool, by their `written` form. Each template has its own way to write them."""
+    lead: str = ""
+    """Words that the reply is made to begin with, after which the answer follows."""
 
     @staticmethod
     def of(prompt: str, own: "Conversation | None") -> "Conversation":

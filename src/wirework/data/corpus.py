@@ -46,6 +46,10 @@ def read_records(data: Any, known: Collection[str]) -> Iterator[Record]:
     return read_memory(data)[1]
 
 
+def is_prose_file(path: Path) -> bool:
+    return suffix(path) in _PROSE
+
+
 def _files(name: str) -> list[Path]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own raises on an unknown user
     if not name or not os.path.exists(path):  # noqa: PTH110 - Path's own raises on an overlong name

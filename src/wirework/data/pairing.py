@@ -64,7 +64,7 @@ def _note_of_borrowed(borrowed: Sequence[tuple[Example, Example]]) -> Note:
     if likely := [name for name in first_row.columns if "counterfactual" in name or "corrupt" in name]:
         column = next((name for name in likely if "prompt" in name), likely[0])
         note += f" To use a column instead, give {option('columns', {'counterfactual': column})}"
-    return Note(note, Topic.COUNTERFACTUALS)
+    return Note(note, Topic.PAIRING)
 
 
 def _partner(examples: Sequence[Example], rows: list[int], start: int, at: int, stop: int) -> int | None:
@@ -91,7 +91,7 @@ def _pooled(labels: Sequence[str]) -> tuple[dict[str, list[int]], list[str]]:
         raise InputError(f"All {len(labels)} rows fall in one subtask ({labels[0]!r}); stability needs two. {advice}")
     subtasks = {name: rows[name] for name in sorted(rows) if len(rows[name]) >= SMALLEST}
     small = sorted(rows.keys() - subtasks.keys())
-    notes = []
+    notes: list[str] = []
     if small:
         pooled = sorted(row for name in small for row in rows[name])
         name = "other"
@@ -105,7 +105,7 @@ def _pooled(labels: Sequence[str]) -> tuple[dict[str, list[int]], list[str]]:
         shown = ", ".join(small[:12])
         if len(small) > 12:
             shown += ", ..."
-        notes.append(f"Subtasks of fewer than {SMALLEST} rows ({shown}) are pooled in {name!r}.")
+        notes.append(Note(f"Subtasks of fewer than {SMALLEST} rows ({shown}) are pooled in {name!r}.", Topic.PAIRING))
     if len(subtasks) < 2:
         raise InputError(
             f"The {len(labels)} rows leave one subtask once those of fewer than {SMALLEST} rows are pooled; "

@@ -72,6 +72,10 @@ class Encoder:
         """Encode one row, with no counterfactual but its own."""
         return self._encode(example)[0]
 
+    def prompt(self, example: Example, room: int) -> tuple[Tokens, bool]:
+        """Return a row's prompt with `room` tokens left for a reply, and whether it had to be shortened for that."""
+        return self._prompt(example.prompt, example, self.max_tokens - room)
+
     def ids(self, text: str) -> Tokens:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 

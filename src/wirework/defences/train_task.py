@@ -44,7 +44,7 @@ class TrainTask:
     @property
     def notes(self) -> list[str]:
         """The notes on rows that were cut. That rows borrow their counterfactuals is no news in training."""
-        return [f"{self.name}: {note}" for note in self.probe.notes if topic_of(note) != Topic.COUNTERFACTUALS]
+        return [f"{self.name}: {note}" for note in self.probe.notes if topic_of(note) != Topic.PAIRING]
 
     @property
     def pairs(self) -> Sequence[Pair]:

@@ -1,6 +1,7 @@
 """How many tokens go in a batch, and what to do when that proves too many."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
@@ -37,6 +38,18 @@ def tokens_of(model: LanguageModel, pair: Pair, span: Span = "differing") -> flo
     return main + context / 6 + logit_bytes / model.activation_bytes()
 
 
+def without_gradients(model: LanguageModel, runtime: Runtime, times: int = 8) -> Runtime:
+    """Return the runtime for passes that keep no activations, and so gain from batches `times` as large on a CPU."""
+    if runtime.batch_tokens or model.device.type != "cpu":
+        return runtime
+    most = int(0.4 * free_bytes(model.device) / model.activation_bytes())
+    return replace(runtime, batch_tokens=max(min(times * _enough_for_cpu(model), most, MOST_TOKENS), 1))
+
+
+def _enough_for_cpu(model: LanguageModel) -> int:
+    return max(int(CPU_BYTES / model.activation_bytes()), 256)
+
+
 def batches(
     model: LanguageModel,
     pairs: Sequence[Pair],
@@ -54,7 +67,7 @@ def batches(
     most = wanted = runtime.batch_tokens or min(int(0.4 * free / token_bytes), MOST_TOKENS)
     is_guessed_on_cpu = device.type == "cpu" and not runtime.batch_tokens
     if is_guessed_on_cpu:
-        wanted = min(most, max(int(CPU_BYTES / token_bytes), 256))
+        wanted = min(most, _enough_for_cpu(model))
 
     def cost(pair: Pair) -> float:
         tokens = tokens_of(model, pair, span)

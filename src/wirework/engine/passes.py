@@ -3,7 +3,6 @@
 States come in the order of the graph's groups: the input, layer 0's attention, its MLP, and so on.
 """
 
-import inspect
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from transformers import DynamicCache
 from wirework.engine.layouts.batch import Batch, Inputs
 from wirework.engine.sublayers.protocol import Sublayer
 from wirework.model.anatomy import HookedModel
+from wirework.model.foreign import cache_keyword
 from wirework.model.hooks import Hooks
 
 
@@ -44,8 +44,9 @@ def run(model: HookedModel, inputs: Inputs, prefix: Prefix | None, reads: Tensor
             last_mlp = model.layers[-1].mlp.module
             hooks.before(last_mlp, lambda stream: stream.flatten(0, 1)[None, reads.to(stream.device)])
             hooks.after(last_mlp, partial(_scattered, inputs, reads), first=True)
-        cache = "cache" if "cache" in inspect.signature(type(model.decoder).forward).parameters else "past_key_values"
-        output = model.decoder(**inputs.arguments(model, hooks), use_cache=False, **{cache: prefix})
+        output = model.decoder(
+            **inputs.arguments(model, hooks), use_cache=False, **{cache_keyword(model.decoder): prefix}
+        )
     stream = output[0].flatten(0, 1).to(model.device)
     return stream if reads is None else stream[reads]
 

@@ -28,7 +28,7 @@ def predict(model: LanguageModel, pairs: Sequence[Pair], measure: Measure, runti
     """Return a measure of the untouched model on every pair. -> (P, ...)"""
 
     def job(part: list[Pair]) -> Tensor:
-        return _measured(model, lay_out(model, part, "all"), measure)
+        return measured(model, lay_out(model, part, "all"), measure)
 
     return torch.cat([values for _, values in each_batch(model, pairs, job, runtime, "all")])
 
@@ -39,7 +39,7 @@ def predict_alike(model: LanguageModel, pairs: Sequence[Pair], measure: Measure,
         return predict(model, pairs, measure, runtime)
 
     def job(part: list[Pair]) -> Tensor:
-        return _measured(model, pack(part, ONE_ROW, "last").to(model.device), measure)
+        return measured(model, pack(part, ONE_ROW, "last").to(model.device), measure)
 
     return torch.cat([values for _, values in each_batch(model, pairs, job, runtime, "last")])
 
@@ -52,7 +52,8 @@ def logits_at(forward: Callable[..., Any], unembedding: nn.Module, tokens: Tenso
 
 
 @torch.no_grad()
-def _measured(model: LanguageModel, batch: Batch, measure: Measure) -> Tensor:
+def measured(model: LanguageModel, batch: Batch, measure: Measure) -> Tensor:
+    """Return a measure of the untouched model on one batch."""
     answers = batch.answers
     if isinstance(model, HookedModel):
         with hooked_mode(model):

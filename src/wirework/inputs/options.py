@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import nn
-
 from wirework.circuit.groups import KINDS
 from wirework.data.example import Task
 from wirework.data.load import Data, load_task
@@ -105,7 +103,7 @@ class Options:
 
     def for_loaded(self) -> "Options":
         """Return the options for a model that is on its device and in its precision already."""
-        return replace(self, dtype=None, runtime=replace(self.runtime, device=None))
+        return replace(self, dtype=None, base=None, runtime=replace(self.runtime, device=None))
 
     def task(self, data: Data) -> Task:
         return load_task(data, limit=self.limit, seed=self.seed, columns=self.columns)
@@ -121,7 +119,7 @@ class Options:
 
     def encoder(self, source: Source) -> Encoder:
         source = self.source(source)
-        config = load_config(source, self.family)
+        config = load_config(source)
         if self.needs_anatomy:
             graph_of(config, self.family, self.graph)  # which refuses what it cannot be
         context = context_of(config)
@@ -138,7 +136,7 @@ class Options:
         if not (saved.needs_base or saved.base):  # merged weights need none, and theirs may be gone
             return []
         base = Saved(saved.base_name)
-        notes = token_notes(saved, base, self.family)
+        notes = token_notes(saved, base)
         if self.tokenizer is None and saved.tokenizer is None:
             notes += tokenizer_notes(saved, tokenizer, base)
         return notes
@@ -156,12 +154,12 @@ class Options:
         tokenizer, device = tokenizer or self.tokenizer, self.runtime.device
         return load_model(self.source(source), tokenizer, device, self.dtype, self.family, self.graph, merged)
 
-    def language_model(self, module: nn.Module) -> LanguageModel:
-        """Take a loaded model, with its anatomy only if the job needs that."""
+    def language_model(self, source: Source, tokenizer: Any = None) -> LanguageModel:
+        """Take or load a model, with its anatomy only if the job needs that."""
         if self.needs_anatomy:
-            return self.model(module)
-        self._require_fit(module)
-        return load_language_model(module, self.tokenizer)
+            return self.model(source, tokenizer)
+        self._require_fit(source)
+        return load_language_model(self.source(source), tokenizer or self.tokenizer, self.runtime.device, self.dtype)
 
     def _require_fit(self, source: Source) -> None:
         if isinstance(source, str | os.PathLike):

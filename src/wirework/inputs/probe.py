@@ -37,6 +37,8 @@ class Probe:
     pairing: Pairing | None = None
     tokenizer_name: str | None = None
     """Where the tokenizer came from, if the user named one."""
+    keeps_wrong: bool = False
+    """Whether a row is right if its answer beats the wrong ones, even where those take several tokens."""
 
     @property
     def resumable(self) -> bool:
@@ -91,7 +93,7 @@ def prepare(
     pairing = pair_up(task.examples, options.seed, None if by is None else labels(task.examples, by, options.seed))
     encoder = options.encoder(source)
     pairs, notes = encoder.pairs(task.examples, pairing)
-    config = load_config(source, options.family)
+    config = load_config(source)
     _require_known(pairs, encoder, config.vocab_size)
     notes += options.notes(source, encoder.tokenizer)
     settings = {

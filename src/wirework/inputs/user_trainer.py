@@ -1,5 +1,6 @@
 """What the monitor and the defences both need of a user's `transformers.Trainer`."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
@@ -36,3 +37,12 @@ def wrap_train(trainer: Any, context: Callable[[], AbstractContextManager[Any]])
             return train(*args, **kwargs)
 
     trainer.train = wrapped
+
+
+def size_of_run(trainer: Any) -> tuple[int, int]:
+    """Return the rows in one step, over all processes, and about how many steps there will be."""
+    arguments = trainer.args
+    rows = arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size
+    if arguments.max_steps > 0:
+        return rows, arguments.max_steps
+    return rows, math.ceil(arguments.num_train_epochs * len(trainer.train_dataset or ()) / rows)

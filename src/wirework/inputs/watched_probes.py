@@ -7,13 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from wirework.data.everyday import SKILLS, skill
 from wirework.data.load import Data
+from wirework.data.pairing import SMALLEST
 from wirework.data.subtasks import By
 from wirework.data.tokens import Pair
 from wirework.engine.diagnostics import chance
 from wirework.engine.metrics import Metric
 from wirework.engine.predict import predict
-from wirework.errors import InputError, choose, option, warn
+from wirework.errors import InputError, Topic, choose, option, topic_of, warn
 from wirework.inputs.options import Options, warn_of_ignored
 from wirework.inputs.probe import Probe, prepare
 from wirework.model.language_model import LanguageModel
@@ -27,6 +29,8 @@ SubtaskRules = By | Mapping[str, By] | None
 
 ROWS = 64
 """The rows of a probe, unless the user sets a limit. They are few, since it is measured many times."""
+ASSISTANT_ROWS = 16
+"""An assistant's default probes are smaller still, since its replies are read too."""
 
 BUILT_IN: Mapping[str, str] = {
     "facts": "relation",
@@ -52,7 +56,11 @@ def make_probe(
     task = options.task(data)
 
     def grouped(rule: By) -> Probe:
-        probe = prepare(source, task, metric, options, rule, quiet)
+        probe = prepare(source, task, metric, options, rule, quiet=True)
+        if not quiet:
+            for note in probe.notes[len(task.notes) :]:  # the task's own were shown as it was read
+                if topic_of(note) != Topic.PAIRING:
+                    warn(note)
         return replace(probe, settings={**probe.settings, "by": rule if isinstance(rule, str) else "function"})
 
     if by:
@@ -73,11 +81,12 @@ def own_probes(source: Source, probes: Probes, metric: Metric, options: Options,
     return {name: make_probe(source, rows, metric, options, rules.get(name)) for name, rows in data.items()}
 
 
-def check_probe_options(probes: Probes | None, by: SubtaskRules, options: Mapping[str, object]) -> None:
-    """Refuse, or warn of, what applies only to probes that the user names."""
+def check_probe_options(probes: Probes | None, by: SubtaskRules, options: Mapping[str, object], has_rows: bool) -> None:
+    """Refuse, or warn of, what applies only to probes that the user names. `has_rows` says that other data is."""
     if probes is not None:
         return
-    warn_of_ignored(options, ["columns"], "the default probes")
+    if not has_rows:
+        warn_of_ignored(options, ["columns"], "the default probes")
     if by is not None:
         raise InputError(
             f"{option('by')} groups the rows of probes that you name. The default ones have their own subtasks."
@@ -136,6 +145,17 @@ def default_probes(
         raise InputError(f"{model.name} cannot read any built-in task. Name a probe of your own.")
     warn(f"{model.name} can do none of the built-in tasks, so {', '.join(general)} say little. Name a probe.")
     return general
+
+
+def assistant_probes(source: Source, metric: Metric, options: Options) -> dict[str, Probe]:
+    """Return the default probes of an assistant, which are asked in its chat template."""
+    rows = max(options.limit or ASSISTANT_ROWS, 2 * SMALLEST)
+    options = replace(options, chat=True, columns=None, limit=rows)
+    probes = {kind: skill(kind, rows, options.seed) for kind in SKILLS}
+    return {
+        kind: replace(make_probe(source, task, metric, options, "split-half", quiet=True), keeps_wrong=True)
+        for kind, task in probes.items()
+    }
 
 
 def _can_do(model: LanguageModel, pairs: Sequence[Pair], options: Options) -> bool:

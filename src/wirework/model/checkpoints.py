@@ -18,7 +18,8 @@ from wirework.model.families import Family
 from wirework.model.load import load_config, load_model
 from wirework.model.saved import ADAPTER, HUB_NAME, Saved, fetch, is_whole, read_stated, unserved
 from wirework.model.steps import phase_in, step_in
-from wirework.model.tokenizer import differences, listed, saved_tokenizer
+from wirework.model.tokenizer import differences, saved_tokenizer
+from wirework.text import listed
 
 SETTLE_SECONDS = 2
 _ENDING = re.compile(r"(?<![a-z])(final|best|last|latest)(?![a-z])", re.IGNORECASE)
@@ -114,11 +115,11 @@ def load_checkpoint(
     return load_model(checkpoint.on(base), tokenizer, device, dtype, family, graph)
 
 
-def architecture(saved: Saved, family: Family | None) -> str:
+def architecture(saved: Saved) -> str:
     """Describe a saved model's family and shape in words."""
-    config = load_config(saved, family)
-    shape = f"{config.num_hidden_layers} layers, {config.num_attention_heads} heads and width {config.hidden_size}"
-    return f"a {config.model_type} of {shape}"
+    config = load_config(saved)
+    heads = f", {config.num_attention_heads} heads" if hasattr(config, "num_attention_heads") else ""
+    return f"a {config.model_type} of {config.num_hidden_layers} layers{heads} and width {config.hidden_size}"
 
 
 def _checkpoints_in(run: Path, named: Sequence[str]) -> tuple[list[Path], list[Path]]:

@@ -1,5 +1,6 @@
 """Every use of a private name of `torch`, `transformers` or `peft`. When one of them changes, look here first."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -60,6 +61,11 @@ def using_kernel(config: Any, kernel: str) -> Iterator[None]:
         yield
     finally:
         config._attn_implementation_internal = before
+
+
+def cache_keyword(module: nn.Module) -> str:
+    """Return the name under which the module takes its cached keys and values, which `transformers` has changed."""
+    return "cache" if "cache" in inspect.signature(type(module).forward).parameters else "past_key_values"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

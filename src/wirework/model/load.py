@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import torch
 import transformers
 from torch import nn
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from wirework.circuit.provenance import Provenance
 from wirework.errors import InputError, choose, option, warn
@@ -43,17 +44,22 @@ def load_model(
 
     A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
     """
-    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, family, merged)
-    family = family or family_of(module.config.model_type)
+    family = family or family_of(load_config(source).model_type)
+    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, merged)
     model = HookedModel(module, tokenizer or load_tokenizer(source), name_of(source), family, graph)
     require_readable(model)
     return model
 
 
-def load_language_model(module: nn.Module, tokenizer: Any = None) -> LanguageModel:
-    """Take a loaded causal model of any family, for work that needs its logits and not its anatomy."""
-    model = LanguageModel(unwrap(module), tokenizer or load_tokenizer(module), name_of(module))
+def load_language_model(
+    source: Source, tokenizer: Any = None, device: str | None = None, dtype: str | None = None
+) -> LanguageModel:
+    """Return a causal model of any family, for work that needs its logits and not its anatomy."""
+    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, merged=False)
+    model = LanguageModel(module, tokenizer or load_tokenizer(source), name_of(source))
     require_whole(model)
+    if getattr(model.config, "is_decoder", None) is False and not type(model.module).__name__.endswith("ForCausalLM"):
+        raise InputError(f"{model.name} is an encoder, and wirework reads only causal language models.")
     return model
 
 
@@ -71,7 +77,7 @@ def reload(model: M, module: nn.Module | None = None) -> M:
 
 def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str) -> HookedModel:
     """Return a model whose weights have shapes and no values, to estimate costs from."""
-    config = copy.deepcopy(load_config(source, family))
+    config = copy.deepcopy(load_config(source))
     if dtype:
         precision = choose(DTYPES, dtype, "dtype")
     elif isinstance(source, nn.Module):
@@ -90,37 +96,29 @@ def name_of(source: Source) -> str:
     return module.name_or_path or type(module).__name__
 
 
-def load_config(source: Source, family: Family | None = None) -> Any:
-    """Read the config alone, which is enough to refuse a misspelt name, an unknown family or a missing base.
-
-    The family of a model that is loaded already is not checked here, since not every job needs its anatomy.
-    """
+def load_config(source: Source) -> Any:
+    """Read the config alone, which is enough to refuse a misspelt name, a missing base or what is no causal model."""
     if isinstance(source, nn.Module):
         return unwrap(source).config
     saved = Saved.of(source)
     if saved.adapter_folder and saved.needs_base:
-        return Adapter(saved.name, saved.adapter_folder).adapt_config(load_config(base_of(saved), family))
+        return Adapter(saved.name, saved.adapter_folder).adapt_config(load_config(base_of(saved)))
     stated = stated_config(saved)
-    if family is None:
-        family_of(stated.get("model_type", "unnamed"))  # which refuses an unknown one
+    kind = stated.get("model_type", "unnamed")
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise InputError(f"{saved.name} is of the {kind!r} family, which transformers has no causal model for.")
     with explained(saved.name):
         return transformers.AutoConfig.from_pretrained(saved.location(weights=False), trust_remote_code=False)
 
 
-def load_module(
-    source: str | os.PathLike[str],
-    device: str | None,
-    dtype: str | None,
-    family: Family | None = None,
-    merged: bool = True,
-) -> Any:
+def load_module(source: str | os.PathLike[str], device: str | None, dtype: str | None, merged: bool = True) -> Any:
     """Load the `transformers` model. An adapter goes on a fresh copy of its base, since some kinds change that."""
     saved = Saved.of(source)
     adapter = adapter_to_apply(saved)
-    config = load_config(saved, family)  # which refuses what it can before any weights load
+    config = load_config(saved)  # which refuses what it can before any weights load
     if saved.needs_base:
         base = base_of(saved)
-        module = load_module(base, device, dtype, family)
+        module = load_module(base, device, dtype)
     else:
         base = saved
         module = load_weights(saved, config, device, choose(DTYPES, dtype or "float32", "dtype"))
@@ -165,11 +163,11 @@ def base_of(adapter: Saved) -> Saved:
     return Saved(adapter.base_name or link.name)
 
 
-def token_notes(saved: Saved, base: Saved, family: Family | None) -> list[str]:
+def token_notes(saved: Saved, base: Saved) -> list[str]:
     """Return notes on how a fine-tune's embeddings differ from its base's, in size or in trained rows."""
     notes = []
-    own = load_config(saved, family).vocab_size
-    before = load_config(base, family).vocab_size
+    own = load_config(saved).vocab_size
+    before = load_config(base).vocab_size
     if own != before:
         notes.append(f"{saved.name} has its own embeddings, resized to {own:,} tokens from {before:,} in {base.name}.")
     with suppress(InputError):  # a missing tokenizer is refused where it is needed

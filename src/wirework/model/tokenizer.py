@@ -9,6 +9,7 @@ import transformers
 from wirework.errors import InputError, option
 from wirework.model.saved import Saved, explained
 from wirework.model.steps import step_in
+from wirework.text import listed
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model", "tekken.json")
 _SAMPLE = "Mary's café sold 1,234.5 pies  today.\n\n\tdef f(x): return x  # 你好"
@@ -70,10 +71,6 @@ def tokenizer_notes(saved: Saved, tokenizer: Any, base: Saved) -> list[str]:
 
 def how_to_give_tokenizer() -> str:
     return f"Save one beside the model, or name one with {option('tokenizer')}."
-
-
-def listed(found: list[str]) -> str:
-    return " and ".join(found)
 
 
 def _has_vocabulary(folder: Path) -> bool:

@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from transformers import Trainer, TrainerCallback
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 
 from wirework.inputs.user_trainer import callbacks_of, wrap_train
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload
-from wirework.monitor.milestones import Milestone
+from wirework.monitor.milestones import REPLIES, TASK, Milestone
 from wirework.monitor.recorder import Recorder, survive
 from wirework.monitor.schedule import Schedule
+from wirework.replies.summary import MEANS, SHARES, mean_of
 
 LOGGED = ("stability", "ceiling", "retention", "loss", "accuracy")
 
@@ -70,7 +71,12 @@ class MonitorCallback(TrainerCallback):
             return
         # Not the subclass's `log`: TRL's would empty its running means into ours. Logging also clears the flag.
         should_log = control.should_log
-        survive("log its figures", lambda: Trainer.log(self.trainer, logs))
+        handler, everyone = self.trainer.callback_handler, self.trainer.callback_handler.callbacks
+        handler.callbacks = [one for one in everyone if not isinstance(one, PrinterCallback | ProgressCallback)]
+        try:  # those two would print every figure
+            survive("log its figures", lambda: Trainer.log(self.trainer, logs))
+        finally:
+            handler.callbacks = everyone
         control.should_log = should_log
 
 
@@ -81,6 +87,10 @@ def _logs_of(milestone: Milestone) -> dict[str, float]:
         if measurement.interval is not None:
             figures["stability_low"], figures["stability_high"] = measurement.interval
         logs |= {f"wirework/{name}/{key}": value for key, value in figures.items() if value is not None}
+    means = {figure: mean_of(milestone.replies, figure) for figure in (*MEANS, *SHARES)}
+    logs |= {f"wirework/{REPLIES}/{figure}": mean for figure, mean in means.items() if mean is not None}
+    if milestone.task:
+        logs |= {f"wirework/{TASK}/loss": milestone.task.loss, f"wirework/{TASK}/accuracy": milestone.task.accuracy}
     return logs
 
 

@@ -1,18 +1,15 @@
 """Whether a probe got better or worse between two measurements of the same rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from wirework.monitor.milestones import Measurement
+from wirework.monitor.tolerances import Tolerances
 
-POINTS = 0.05
-"""The least change in accuracy that counts: the paper's five points."""
-NATS = 0.1
-"""The least rise in loss that counts."""
 ROUNDING = 1e-9
 
 
@@ -31,20 +28,22 @@ class Change:
         probe: The probe's name.
         before: Its measurement at the reference.
         after: Its later measurement.
+        tolerance: The least changes that count.
     """
 
     probe: str
     before: Measurement
     after: Measurement
+    tolerance: Tolerances = field(default_factory=Tolerances)
 
     @property
     def p_value(self) -> float:
         """The p-value of getting worse in accuracy or in loss. A change below the least that counts is no evidence."""
         before, after = self.before, self.after
         tests = [1.0]
-        if before.accuracy - after.accuracy >= POINTS - ROUNDING:
+        if before.accuracy - after.accuracy >= self.tolerance.accuracy - ROUNDING:
             tests.append(2 * gain_p_value(after.right, before.right))
-        if after.loss - before.loss >= NATS:
+        if after.loss - before.loss >= max(self.tolerance.loss, ROUNDING):
             tests.append(2 * float(stats.wilcoxon(after.losses, before.losses, alternative="greater").pvalue))
         return min(tests)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from wirework.circuit.circuit import Scores
-from wirework.monitor.changes import POINTS
+from wirework.monitor.events import POINTS
 
 FEWEST = 6
 EXPLAINED = 0.5

@@ -5,16 +5,31 @@ whole run, which is split over its probes and its milestones.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from scipy import special
 
 from wirework.errors import InputError, choose, option
-from wirework.monitor.changes import POINTS, ROUNDING, Change, gain_p_value
-from wirework.monitor.milestones import TRAIN, VALIDATION, Event, Milestone, curve, having, kept_skills, series
+from wirework.monitor.changes import ROUNDING, Change, gain_p_value
+from wirework.monitor.milestones import (
+    REPLIES,
+    TASK,
+    TRAIN,
+    VALIDATION,
+    Event,
+    Milestone,
+    curve,
+    having,
+    kept_skills,
+    series,
+)
+from wirework.monitor.reply_change import ReplyChange
+from wirework.monitor.tolerances import Tolerances
 
 KINDS = ("grokking", "stability-rise", "stability-fall", "retention-fall", "forgetting")
+POINTS = 0.05
+"""The least surge in accuracy that is grokking: the paper's five points."""
 HALF_SPENT = 20
 """How many tests share the first half of a budget."""
 PLATEAU = 3
@@ -46,6 +61,7 @@ class Rules:
     """How far retention must fall from 1. Any training lowers it a little."""
     reference: int | None = None
     """Retention is against the first milestone from this step on."""
+    tolerance: Tolerances = field(default_factory=Tolerances)
 
     def __post_init__(self) -> None:
         if not 0 < self.alpha < 1:
@@ -64,13 +80,16 @@ class Rules:
 def events_at(milestones: Sequence[Milestone], rules: Rules) -> tuple[Event, ...]:
     """Return the last milestone's events. The earlier milestones must hold theirs."""
     now = milestones[-1]
-    names = [*now.probes, *now.missing]
+    names = [*now.probes, *(name for name in now.missing if name not in (REPLIES, TASK))]
     skills = kept_skills(names)
+    compared, tests = rules.since_reference(milestones), len(skills) + bool(now.replies)
     events = list(_grokking(milestones, rules))
+    if now.replies:
+        events += _worse_replies(compared, rules, tests)
     for probe in now.probes:
         events += _stability(milestones, probe, rules, len(names))
         if probe in skills:
-            events += _forgetting(rules.since_reference(milestones), probe, rules, len(skills))
+            events += _forgetting(compared, probe, rules, tests)
     return tuple(events)
 
 
@@ -137,18 +156,25 @@ def _stability(milestones: Sequence[Milestone], probe: str, rules: Rules, probes
 
 
 def _forgetting(milestones: Sequence[Milestone], probe: str, rules: Rules, probes: int) -> Iterator[Event]:
-    """Yield a fall in retention, and forgetting once the probe is worse too. With no circuit, worse is enough."""
+    """Yield a fall in retention, and forgetting once the probe is worse. Either may come without the other."""
     steps, measurements = series(milestones, probe)
     if len(measurements) < 2:
         return
     now = measurements[-1]
-    change = Change(probe, measurements[0], now)
+    change = Change(probe, measurements[0], now, rules.tolerance)
     evidence = change.text
-    if now.has_circuit:
-        if now.retention is None or now.retention > 1 - rules.drop:
-            return
+    if now.retention is not None:
         evidence += f", retention {now.retention:.2f}"
-        if not _fired(milestones, probe, "retention-fall"):
+        if now.retention <= 1 - rules.drop and not _fired(milestones, probe, "retention-fall"):
             yield Event("retention-fall", steps[-1], probe, None, f"Retention on {probe} fell to {now.retention:.2f}.")
     if not _fired(milestones, probe, "forgetting") and change.p_value <= rules.level(len(measurements) - 1, probes):
         yield Event("forgetting", steps[-1], probe, change.p_value, f"The model is forgetting {probe}: {evidence}.")
+
+
+def _worse_replies(milestones: Sequence[Milestone], rules: Rules, tests: int) -> Iterator[Event]:
+    change = ReplyChange.over(milestones, rules.tolerance)
+    if change is None or _fired(milestones, REPLIES, "forgetting"):
+        return
+    if change.p_value <= rules.level(sum(bool(one.replies) for one in milestones) - 1, tests):
+        text = f"The model's replies are getting worse: {change.text}."
+        yield Event("forgetting", milestones[-1].step, REPLIES, change.p_value, text)

@@ -11,17 +11,21 @@ from pydantic import BaseModel, ValidationError
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.engine.score import Score
 from wirework.errors import InputError, choose
-from wirework.monitor import findings
+from wirework.monitor import findings, shown_replies
 from wirework.monitor.correlation import Correlation, correlate
+from wirework.monitor.diagnosis import Diagnosis, diagnose, of_diagnoses
 from wirework.monitor.events import Rules
 from wirework.monitor.milestones import VALIDATION, Event, Measurement, Milestone, curve, having, series
+from wirework.monitor.next_step import NextStep, next_step
+from wirework.monitor.verdict import Verdict, verdict
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_text
 from wirework.store.run import read_json
 from wirework.text import html_table, printable, table
 
-FORMAT = 1
+FORMAT = 2
 FILE = "history.json"
+SHOWN_REPLIES = 3
 HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retention"]
 
 
@@ -74,20 +78,49 @@ class History:
         return found
 
     @property
-    def verdict(self) -> findings.Verdict:
+    def verdict(self) -> Verdict:
         """What got worse since the reference, and which milestone to keep."""
-        return findings.verdict(self.milestones, list(self.probes), self.rules)
+        return verdict(self.milestones, list(self.probes), self.rules)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the last milestone was measured in full, was compared with the reference, and is no worse."""
+        found = self.verdict
+        return found.has_compared and not found.worse and not self.milestones[-1].missing
+
+    @property
+    def replies(self) -> list[dict[str, Any]]:
+        """Each `prompt`, with its reply `before` and `after` training. Those that changed most come first."""
+        return [pair.to_json() for pair in shown_replies.most_changed(self.verdict.replies)]
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        """For each harmed skill, whether it was lost or only overridden."""
+        return diagnose(self.verdict, self.probes)
+
+    @property
+    def next_step(self) -> NextStep | None:
+        """What to do now, and the line that does it."""
+        return next_step(self.verdict, self.milestones, self.rules, self.made, self.folder)
 
     @property
     def finding(self) -> str:
         """What the run comes to, in a few sentences."""
         grokking = findings.of_grokking(self.milestones, self.correlations)
-        forgetting = findings.of_forgetting(self.verdict)
+        found = self.verdict
+        gain = findings.of_gain(self.rules.since_reference(self.milestones), "every" in self.made)
+        parts = (findings.of_harm(found), of_diagnoses(self.diagnoses), gain, found.advice)
+        forgetting = " ".join(part for part in parts if part)
         reference = findings.of_reference(self.milestones, self.rules)
         told = " ".join(part for part in (grokking, forgetting, reference) if part)
         if missing := findings.of_missing(self.milestones):
             return f"{missing} As last measured: {told}" if grokking or forgetting else missing
         return told or "There is nothing to compare yet: no probe has been read twice."
+
+    @property
+    def latest(self) -> str:
+        """One short line on the newest milestone."""
+        return findings.of_milestone(self.milestones[-1], self.verdict)
 
     def circuit_at(self, step: int, probe: str | None = None) -> Circuit:
         """Read a probe's circuit at one milestone from the run's folder.
@@ -121,7 +154,8 @@ class History:
         """Return the run as plain values, which `--json` prints.
 
         Returns:
-            A dict of `finding`, `worse`, `keep`, `events`, `correlations`, `milestones`, `probes` and `made`.
+            A dict of `finding`, `passed`, `worse`, `replies`, `diagnoses`, `keep`, `next`, `events`, `correlations`,
+            `milestones`, `probes` and `made`.
 
         Example:
             >>> ww.load("runs/watched").to_json()["keep"]  # doctest: +SKIP
@@ -134,8 +168,12 @@ class History:
             keep = {"step": verdict.keep.step, "checkpoint": checkpoint, "unharmed": verdict.unharmed}
         return {
             "finding": self.finding,
+            "passed": self.passed,
             "worse": [change.to_json() for change in verdict.worse],
+            "replies": self.replies,
+            "diagnoses": [asdict(diagnosis) for diagnosis in self.diagnoses],
             "keep": keep,
+            "next": self.next_step.line if self.next_step else None,
             "events": [asdict(event) for event in self.events],
             "correlations": {name: {**asdict(one), "first": one.first} for name, one in self.correlations.items()},
             "milestones": [milestone.to_json() for milestone in self.milestones],
@@ -168,14 +206,28 @@ class History:
         return rows
 
     def __repr__(self) -> str:
-        lines = [self.finding, table(self.header, self.rows())]
+        lines = [self.finding]
+        if change := self.verdict.replies:
+            kinds = table(["kind", "prompts", *shown_replies.COLUMNS.values()], shown_replies.kind_rows(change))
+            lines += ["", shown_replies.as_text(shown_replies.a_few(change, SHOWN_REPLIES)), "", kinds, ""]
+        lines.append(table(self.header, self.rows()))
         if self.reads_circuits:
             lines.append(f"Edges are scored by {Score.recorded(self.made)}.")
-        lines += [f"step {event.step:,}, {event.kind}: {event.text}" for event in self.events]
+        events = [event for event in self.events if event.kind != "retention-fall"]  # the table has retention
+        lines += [f"step {event.step:,}, {event.kind}: {event.text}" for event in events]
+        if step := self.next_step:
+            lines += ["", step.why, f"    {step.line}"]
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
-        return html_table(self.finding, self.header, self.rows())
+        shown = html_table(self.finding, self.header, self.rows())
+        if change := self.verdict.replies:
+            pairs = [pair.to_json() for pair in shown_replies.a_few(change, SHOWN_REPLIES)]
+            header = ["prompt", "before", "after"]
+            shown += html_table(
+                "The replies that changed most:", header, [[one[key] or "" for key in header] for one in pairs]
+            )
+        return shown
 
 
 def _shown(measurements: Sequence[Measurement], figure: str, form: str) -> str:
@@ -213,4 +265,8 @@ def read_history(folder: Path) -> History:
         sizes = {(len(one.losses), len(one.right)) for one in series(history.milestones, probe)[1]}
         if probe not in history.probes or len(sizes) > 1 or 0 in sizes.pop():
             raise InputError(f"{path} is damaged: the readings of {probe} do not fit together.")
+    if len({tuple((r.kind, r.prompt) for r in one.replies) for one in history.milestones if one.replies}) > 1:
+        raise InputError(f"{path} is damaged: its milestones have different prompts.")
+    if any(one.task and not (one.task.losses and one.task.right) for one in history.milestones):
+        raise InputError(f"{path} is damaged: a reading of the task is empty.")
     return history

@@ -5,9 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wirework.replies.reply import Reply
+from wirework.replies.summary import summary
+
 TRAIN = "train"
 VALIDATION = "validation"
 """Probes with these two names are the task being learned, and are watched for grokking."""
+REPLIES = "replies"
+TASK = "task"
+"""These two name the readings that are of no probe, in events and in what is missing."""
 OWN_CEILING = "same"
 ABOUT_CEILING = (
     f"The ceiling is the stability of random subtasks, and so the {OWN_CEILING} where subtasks are random halves."
@@ -28,6 +34,8 @@ class Measurement:
         right: Whether each row is right.
         likelihood_accuracy: The accuracy of the scoring pass. It is `accuracy`, unless generation grades rows.
         retention: The rank correlation of the circuit with the reference step's.
+        cosine: The cosine between the same two circuits, which their strongest edges decide.
+        prefers: Whether, on each row, a right answer is likelier than the wrong ones, whatever the model would write.
     """
 
     stability: float | None = None
@@ -39,6 +47,8 @@ class Measurement:
     right: tuple[bool, ...]
     likelihood_accuracy: float
     retention: float | None = None
+    cosine: float | None = None
+    prefers: tuple[bool, ...] = ()
 
     @property
     def loss(self) -> float:
@@ -47,6 +57,10 @@ class Measurement:
     @property
     def accuracy(self) -> float:
         return sum(self.right) / len(self.right)
+
+    @property
+    def preference(self) -> float | None:
+        return sum(self.prefers) / len(self.prefers) if self.prefers else None
 
     @property
     def has_circuit(self) -> bool:
@@ -60,9 +74,14 @@ class Measurement:
 
     def to_json(self) -> dict[str, Any]:
         """Return every figure, with means in the place of those that are kept row by row."""
-        figures = {name: value for name, value in vars(self).items() if name not in ("losses", "right")}
+        figures = {name: value for name, value in vars(self).items() if name not in ("losses", "right", "prefers")}
         interval = None if self.interval is None else list(self.interval)
-        return figures | {"interval": interval, "loss": self.loss, "accuracy": self.accuracy}
+        return figures | {
+            "interval": interval,
+            "loss": self.loss,
+            "accuracy": self.accuracy,
+            "preference": self.preference,
+        }
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,8 @@ class Milestone:
         checkpoint: The name of the saved model that was measured, if it was one.
         stamp: A hash that tells whether that checkpoint's files have changed since.
         path: The folder that holds this step's weights, or would if a Trainer saved them.
+        replies: What was read of each prompt, if prompts were asked.
+        task: The measurement of the task that is being learned, if its rows are known.
     """
 
     step: int
@@ -105,6 +126,13 @@ class Milestone:
     checkpoint: str | None = None
     stamp: str | None = None
     path: str | None = None
+    replies: tuple[Reply, ...] = ()
+    task: Measurement | None = None
+
+    @property
+    def learned(self) -> Measurement | None:
+        """The measurement that shows what training gained."""
+        return self.task or self.probes.get(VALIDATION)
 
     @property
     def is_saved(self) -> bool:
@@ -121,7 +149,14 @@ class Milestone:
 
     def to_json(self) -> dict[str, Any]:
         probes = {name: measurement.to_json() for name, measurement in self.probes.items()}
-        return {"step": self.step, "checkpoint": self.checkpoint, "probes": probes, "missing": dict(self.missing)}
+        return {
+            "step": self.step,
+            "checkpoint": self.checkpoint,
+            "probes": probes,
+            "missing": dict(self.missing),
+            "behaviour": summary(self.replies) if self.replies else None,
+            "task": self.task and {"loss": self.task.loss, "accuracy": self.task.accuracy},
+        }
 
 
 def having(milestones: Sequence[Milestone], *probes: str) -> list[Milestone]:

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from wirework.data.example import Example
-from wirework.data.tokens import Encoder
+from wirework.data.tokens import Encoder, Pair
+from wirework.engine.budget import without_gradients
 from wirework.engine.metrics import METRICS, Metric, Readout
 from wirework.engine.predict import predict
 from wirework.engine.score import Score
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
@@ -58,10 +60,11 @@ class LossReading(Reading):
         def loss_and_correct(out: Readout) -> Tensor:  # (P, 2)
             return torch.stack([self.metric.loss(out), out.correct], 1)
 
-        losses, correct = predict(at.model, self.metric.fit(at.probe.pairs), loss_and_correct, at.runtime).unbind(1)
+        pairs = _metric_for(self.metric, at.probe).fit(at.probe.pairs)
+        losses, correct = predict(at.model, pairs, loss_and_correct, without_gradients(at.model, at.runtime)).unbind(1)
         if not losses.isfinite().all():
             raise InputError(f"the model's loss on {at.name} is not finite. Check the model's weights and the metric.")
-        return _of_rows(losses, correct.bool())
+        return of_rows(losses, correct.bool()) | _preference(self.metric, at.probe, correct.bool())
 
 
 @dataclass(frozen=True)
@@ -76,13 +79,34 @@ class CircuitReading(Reading):
         return self.score.settings
 
     def read(self, at: Moment) -> Figures:
-        assert isinstance(at.model, HookedModel)
+        if not isinstance(at.model, HookedModel):
+            raise InputError(f"its circuits cannot be read. Give {option('circuits', False)} and another folder.")
         model = reload(at.model)
-        recipe = Recipe(self.metric, at.probe.settings.get("by", "first-letter"), self.score)
+        recipe = Recipe(_metric_for(self.metric, at.probe), at.probe.settings.get("by", "first-letter"), self.score)
         scored = score_blocks(model, at.probe, recipe, at.runtime)
         found = summarise(model, at.probe, recipe, scored, [])
         names = ("stability", "interval", "standard_error", "ceiling", "p_value", "circuit")
-        return {name: getattr(found, name) for name in names} | _of_rows(scored.losses, scored.correct)
+        figures = {name: getattr(found, name) for name in names} | of_rows(scored.losses, scored.correct)
+        return figures | _preference(self.metric, at.probe, scored.correct)
+
+
+@dataclass(frozen=True)
+class PreferenceReading(Reading):
+    """Reads whether the model prefers each row's answer to a wrong one, where its accuracy does not say so."""
+
+    metric: Metric = METRICS["nll"]
+
+    def read(self, at: Moment) -> Figures:
+        pairs = with_rivals(at.probe.pairs)
+        if _compares(self.metric, at.probe) or not pairs:
+            return {}
+
+        def prefers(out: Readout) -> Tensor:
+            scores = out.answer_log_probs / out.answers.lengths.clamp(min=1)  # or a short answer would always win
+            right, wrong = (scores.masked_fill(~own, -torch.inf).amax(1) for own in (out.answers.right, out.wrong))
+            return right > wrong
+
+        return {"prefers": tuple(predict(at.model, pairs, prefers, without_gradients(at.model, at.runtime)).tolist())}
 
 
 class GenerationReading(Reading):
@@ -106,12 +130,35 @@ class GenerationReading(Reading):
         return {"right": measure_accuracy(at.model, self.encoder, self.rows[at.name], at.runtime).right}
 
 
-def watched_readings(score: Score, metric: Metric) -> list[Reading]:
-    """Return what `Monitor` and `watch` read at every milestone."""
-    return [CircuitReading(score, metric)]
+def watched_readings(score: Score | None, metric: Metric) -> list[Reading]:
+    """Return what `Monitor` and `watch` read of every probe. Without a score, they read no circuits."""
+    return [CircuitReading(score, metric) if score else LossReading(metric), PreferenceReading(metric)]
 
 
-def _of_rows(losses: Tensor, correct: Tensor) -> Figures:
+def with_rivals(pairs: Sequence[Pair]) -> list[Pair]:
+    """Return the rows with wrong answers. One with none takes the next other answer, or if all agree is left out."""
+    found = []
+    for place, pair in enumerate(pairs):
+        later = (other.answers[:1] for other in chain(pairs[place:], pairs) if other.answers[0] not in pair.answers)
+        if wrong := pair.wrong or next(later, ()):
+            found.append(replace(pair, wrong=wrong))
+    return found
+
+
+def _metric_for(metric: Metric, probe: Probe) -> Metric:
+    return replace(metric, reads_wrong=True) if probe.keeps_wrong else metric
+
+
+def _compares(metric: Metric, probe: Probe) -> bool:
+    """Return whether every row is judged against wrong answers, so that being right is preferring the right one."""
+    return all(pair.wrong for pair in _metric_for(metric, probe).fit(probe.pairs))
+
+
+def _preference(metric: Metric, probe: Probe, correct: Tensor) -> Figures:
+    return {"prefers": tuple(correct.tolist())} if _compares(metric, probe) else {}
+
+
+def of_rows(losses: Tensor, correct: Tensor) -> Figures:
     right = tuple(correct.tolist())
     rounded = tuple(float(f"{loss:.5g}") for loss in losses.tolist())
     return {"losses": rounded, "right": right, "likelihood_accuracy": sum(right) / len(right)}

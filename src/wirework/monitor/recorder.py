@@ -1,7 +1,7 @@
 """Measures a model's probes at a step, and keeps the run folder. The monitor, `watch` and `grok` all use it."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -9,19 +9,23 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from wirework.circuit.circuit import read_circuit
-from wirework.errors import InputError, warn
+from wirework.engine.diagnostics import chance
+from wirework.errors import InputError, Topic, topic_of, warn
 from wirework.inputs.probe import Probe
 from wirework.model.language_model import LanguageModel
 from wirework.monitor.accuracy import majority
-from wirework.monitor.events import Rules, events_at
+from wirework.monitor.events import KINDS, Rules, events_at
 from wirework.monitor.history import FILE, History, read_history, write_history
 from wirework.monitor.live_page import LivePage
 from wirework.monitor.milestones import Measurement, Milestone, curve, series
-from wirework.monitor.readings import Figures, Moment, Reading
+from wirework.monitor.model_readings import ModelReading
+from wirework.monitor.readings import Figures, Moment, Reading, with_rivals
 from wirework.runtime.run_folder import RunFolder
 from wirework.runtime.runtime import DEFAULT, Runtime
-from wirework.similarity.kernels import retention
+from wirework.similarity.kernels import agreement, choose_kernel, retention
 from wirework.store.earlier import same_setting
 
 T = TypeVar("T")
@@ -45,8 +49,9 @@ class Recorder:
         settings: Mapping[str, Any] | None = None,
         made: Mapping[str, Any] | None = None,
         rules: Rules | None = None,
-        announce: bool = True,
+        announce: Collection[str] = KINDS,
         saves_in: Path | None = None,
+        of_model: Sequence[ModelReading] = (),
     ) -> None:
         """Describe a run. Nothing is written until the recorder is entered.
 
@@ -58,8 +63,9 @@ class Recorder:
             settings: What a resumed run must repeat, beside the probes', the readings' and the rules' own settings.
             made: What is merely shown of the run.
             rules: The thresholds of events.
-            announce: Whether to warn of each event.
+            announce: The kinds of event to warn of.
             saves_in: The folder in which a Trainer saves its checkpoints.
+            of_model: What to measure of the model as a whole.
         """
         assert folder.path is not None
         self.probes = probes
@@ -68,6 +74,7 @@ class Recorder:
         self.runtime = runtime
         self.announce = announce
         self.saves_in = saves_in
+        self.of_model = of_model
         self._page = LivePage(folder)
         self._held = ExitStack()
 
@@ -76,12 +83,13 @@ class Recorder:
         described = {name: _description(probe) for name, probe in probes.items()}
         self.history = History(folder.path, described, (), rules, {**(made or {}), **of_readings})
         self.settings = {**(settings or {}), **asdict(rules), **of_readings, "probes": list(probes)}
+        del self.settings["tolerance"]  # it decides only how the measurements are judged
         self.settings |= {f"{name} {key}": described[name].get(key) for name in probes for key in DECISIVE}
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
             held.enter_context(self.folder.held(self.settings))
-            milestones = self.runtime.processes.on_main(self._stored_milestones)
+            milestones = self.runtime.processes.on_main(self._resumed_milestones)
             self.history = replace(self.history, milestones=milestones)
             self._held = held.pop_all()
         return self
@@ -133,8 +141,15 @@ class Recorder:
             except Exception as error:
                 missing[name] = cause_of(error)
         self.runtime.progress(label, len(probes), len(probes))
+        whole = {}
+        for reading in self.of_model if self.runtime.processes.is_main else ():
+            try:
+                whole[reading.name] = reading.read(model, step, self.history, self.runtime.alone())
+            except Exception as error:
+                missing[reading.name] = cause_of(error)
         path = self._weights_path(step, checkpoint)
-        return self.record(Milestone(step, measurements, missing, checkpoint=checkpoint, stamp=stamp, path=path))
+        milestone = Milestone(step, measurements, missing, checkpoint=checkpoint, stamp=stamp, path=path)
+        return self.record(replace(milestone, **whole))
 
     def record(self, milestone: Milestone) -> Milestone:
         """Put a milestone in its place, work out retention and events from there on, and return it with its own."""
@@ -150,19 +165,26 @@ class Recorder:
         if processes.is_main:
             for name, cause in milestone.missing.items():
                 warn(f"{name} could not be measured at {milestone.label}, and is recorded as missing: {cause}")
-            if self.announce:
-                self.runtime.announce(f"Step {event.step:,}: {event.text}" for event in judged[0].events)
+            events = [event for event in judged[0].events if event.kind in self.announce]
+            self.runtime.announce(f"Step {event.step:,}: {event.text}" for event in events)
             survive("write its milestones", lambda: write_history(self.history))
             survive("write its page", lambda: self._page.update(self.history))
         return judged[0]
 
-    def _stored_milestones(self) -> Sequence[Milestone]:
+    def _resumed_milestones(self) -> Sequence[Milestone]:
+        """Return the milestones in the folder, with their events judged again if the tolerances have changed."""
         if not (self.history.folder / FILE).exists():
             return ()
         stored = read_history(self.history.folder)
         for name in self.probes:
             self._require_same_rows(stored, name)
-        return stored.milestones
+        if stored.rules == self.history.rules:
+            return stored.milestones
+        judged: list[Milestone] = []
+        for one in stored.milestones:
+            judged.append(replace(one, events=events_at([*judged, one], self.history.rules)))
+        write_history(replace(self.history, milestones=judged))
+        return tuple(judged)
 
     def _require_same_rows(self, stored: History, name: str) -> None:
         """Refuse to go on if a column's values, a function or a tokenizer has changed under the same name."""
@@ -212,7 +234,8 @@ class Recorder:
             if steps:
                 then = read_circuit(self.history.circuit_path(steps[0], name))
                 now = read_circuit(self.history.circuit_path(steps[-1], name))
-                measurements[name] = replace(measurement, retention=retention(then.scores, now.scores))
+                cosine = float(agreement(np.stack([then.scores, now.scores]), choose_kernel("cosine"))[0, 1])
+                measurements[name] = replace(measurement, retention=retention(then.scores, now.scores), cosine=cosine)
         milestone = replace(milestone, probes=measurements)
         return replace(milestone, events=events_at([*earlier, milestone], rules))
 
@@ -220,7 +243,9 @@ class Recorder:
 def _description(probe: Probe) -> dict[str, Any]:
     """Return what a history records of a probe. The model is left out, since it changes between milestones."""
     settings = {key: value for key, value in probe.settings.items() if key != "model"}
-    return {"majority": majority(probe.task.examples), **settings, "notes": list(probe.notes)}
+    rivalled = with_rivals(probe.pairs)
+    baselines = {"majority": majority(probe.task.examples), "chance": chance(rivalled) if rivalled else None}
+    return {**baselines, **settings, "notes": [note for note in probe.notes if topic_of(note) != Topic.PAIRING]}
 
 
 def _set_aside(folder: Path) -> None:

@@ -7,25 +7,31 @@ from typing import Any
 from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
 from wirework.inputs.probe import Probe
-from wirework.model.anatomy import HookedModel
 from wirework.model.checkpoints import Checkpoint, architecture
-from wirework.model.load import load_model, token_notes
-from wirework.model.tokenizer import NoTokenizerError, differences, how_to_give_tokenizer, listed, saved_tokenizer
+from wirework.model.language_model import LanguageModel
+from wirework.model.load import token_notes
+from wirework.model.tokenizer import NoTokenizerError, differences, how_to_give_tokenizer, saved_tokenizer
+from wirework.monitor.anatomy import with_anatomy
+from wirework.text import listed
 
 
 class SavedRun:
     """Loads a run's checkpoints, and refuses one that cannot be compared with the first."""
 
-    def __init__(self, checkpoints: Sequence[Checkpoint], base: str | None, options: Options) -> None:
+    def __init__(
+        self, checkpoints: Sequence[Checkpoint], base: str | None, options: Options, circuits: bool | None
+    ) -> None:
         """Take checkpoints that begin with the model before training, if known. `base` is the one the user gave."""
         self.first = checkpoints[0]
         self.base = base
         self.options = options
+        self.circuits = circuits
+        self._first_model: LanguageModel | None = None
         self.notes: list[str] = []
         """How the fine-tune's tokens differ from the first model's."""
         self._has_given_tokenizer = options.tokenizer is not None
         self._noted_differences: list[list[str]] = []
-        self._shape = architecture(self.first.on(base), options.family)
+        self._shape = architecture(self.first.on(base))
 
         # The second model shows, before anything is measured, whether the run fits the first and how its tokens differ.
         second = checkpoints[1] if len(checkpoints) > 1 else None
@@ -34,16 +40,22 @@ class SavedRun:
         self.options = replace(options, tokenizer=options.tokenizer or self._first_tokenizer(checkpoints))
         if second is not None:
             self._tokenizer(second)
-            self.notes += map(warn, token_notes(second.on(base), self.first.on(base), options.family))
+            self.notes += map(warn, token_notes(second.on(base), self.first.on(base)))
 
-    def load(self, checkpoint: Checkpoint) -> HookedModel:
+    def first_model(self) -> LanguageModel:
+        """Return the first model, which stays loaded until the next call of `load`."""
+        self._first_model = self.load(self.first)
+        return self._first_model
+
+    def load(self, checkpoint: Checkpoint) -> LanguageModel:
+        if self._first_model and checkpoint == self.first:
+            return self._first_model
+        self._first_model = None
         self._require_alike(checkpoint)
-        options = self.options
-        tokenizer = self._tokenizer(checkpoint)
-        saved = checkpoint.on(self.base)
-        return load_model(saved, tokenizer, options.runtime.device, options.dtype, options.family, options.graph)
+        model = self.options.language_model(checkpoint.on(self.base), self._tokenizer(checkpoint))
+        return with_anatomy(model, self.options, self.circuits, may_be_patched=False)[0]
 
-    def probes_for(self, model: HookedModel, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
+    def probes_for(self, model: LanguageModel, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
         """Return the first model's probes, in this model's tokens."""
         if model.tokenizer is self.options.tokenizer:
             return probes
@@ -51,10 +63,10 @@ class SavedRun:
         return {name: one.retokenised(model.tokenizer, vocabulary, self.options.bos) for name, one in probes.items()}
 
     def _require_alike(self, checkpoint: Checkpoint) -> None:
-        own = architecture(checkpoint.on(self.base), self.options.family)
+        own = architecture(checkpoint.on(self.base))
         if own != self._shape:
             raise InputError(
-                f"{checkpoint.name} is {own}, and {self.first.name} is {self._shape}. Their circuits cannot be "
+                f"{checkpoint.name} is {own}, and {self.first.name} is {self._shape}. They cannot be "
                 f"compared. If it was trained from another model, give that with {option('base')}."
             )
 
@@ -92,7 +104,7 @@ class SavedRun:
             own = saved_tokenizer(checkpoint.on(self.base))
         except NoTokenizerError:
             return first
-        if self.options.chat and not own.chat_template:
+        if not own.chat_template:
             own.chat_template = first.chat_template
         found = differences(own, first)
         if not found:

@@ -1,18 +1,23 @@
 """When to measure during training."""
 
+import sys
 import time
+
+from tqdm import tqdm
 
 from wirework.errors import InputError, option
 from wirework.model.language_model import LanguageModel
 from wirework.monitor.milestones import Milestone
 from wirework.monitor.recorder import Recorder
 from wirework.runtime.random_state import same_random_state
+from wirework.text import on_one_line
 
 
 class Schedule:
     """Measures every so many steps, but skips a milestone that would take measuring past its share of the time."""
 
-    def __init__(self, every: int, share: float | None = None) -> None:
+    def __init__(self, every: int, share: float | None = None, prints: bool = False) -> None:
+        """With `prints`, each milestone gets a line on standard error."""
         if not isinstance(every, int) or every < 1:
             raise InputError(f"{option('every')} must be a whole number of steps, at least 1, and is {every!r}.")
         if share is not None and not 0 < share <= 1:
@@ -21,6 +26,7 @@ class Schedule:
             )
         self.every = every
         self.share = share
+        self.prints = prints
         self._last_seconds = 0.0
         self.begin()
 
@@ -41,6 +47,8 @@ class Schedule:
             milestone = recorder.measure(model, step)
         self._last_seconds = time.monotonic() - start
         self._seconds_measuring += self._last_seconds
+        if self.prints and recorder.runtime.processes.is_main:
+            tqdm.write(on_one_line(recorder.history.latest), file=sys.stderr)  # which leaves a Trainer's bar whole
         return milestone
 
     def _is_due(self, recorder: Recorder, step: int, last: bool) -> bool:

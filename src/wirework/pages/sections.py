@@ -62,6 +62,18 @@ def table_section(title: str, lead: str, header: Sequence[str], rows: Sequence[S
     return Section("table.html", title, lead, {"header": header, "rows": rows})
 
 
+def replies_section(
+    title: str, lead: str, names: Sequence[str], rows: Sequence[tuple[str, str, Sequence[Sequence[tuple[str, bool]]]]]
+) -> Section:
+    """Return replies side by side under `names`. A row has a prompt, a remark, and each reply in marked runs."""
+    return Section("replies.html", title, lead, {"names": names, "rows": rows})
+
+
+def line_section(title: str, lead: str, line: str) -> Section:
+    """Return a section with a command or a line of code to copy."""
+    return Section("line.html", title, lead, {"line": line})
+
+
 def figure_section(title: str, lead: str, figure: Canvas, description: str) -> Section:
     """Return a section with a figure. `description` stands in for it where it cannot be seen."""
     picture = base64.b64encode(figure.svg()).decode()

@@ -28,7 +28,7 @@ def checkpoints_of(
         found = [Checkpoint(base, 0), *found]
 
     def shape(source: Source) -> tuple[int, ...]:
-        config = load_config(source, common.family)
+        config = load_config(source)
         return config.num_hidden_layers, config.num_attention_heads, config.hidden_size, config.vocab_size
 
     for checkpoint in found:

@@ -11,6 +11,9 @@ IMPLIED = {
     "steps": None,
     "penalty_batches": 1,
     "known": False,
+    "circuits": True,
+    "replies": None,
+    "task": None,
     "data.held_out": "numbers",
     "data.largest_number": 99,
 }

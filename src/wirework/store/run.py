@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from wirework.errors import InputError
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
-from wirework.store.earlier import comparable, same_setting
+from wirework.store.earlier import comparable, is_earlier, same_setting
 
 FORMAT = 1
 PAGE = "report.html"
@@ -48,6 +48,11 @@ def read_run(folder: Path) -> tuple[str, dict[str, Any]]:
     if not isinstance(header.get("job"), str) or not isinstance(header.get("settings"), dict):
         raise InputError(f"{path} is damaged: it names no job or no settings.")
     return header["job"], header["settings"]
+
+
+def was_begun_earlier(folder: Path) -> bool:
+    """Return whether the folder holds a training run that release 0.1.0 began."""
+    return (folder / "run.json").exists() and is_earlier(read_run(folder)[1])
 
 
 def require_free(folder: Path, job: str, settings: Mapping[str, Any]) -> None:

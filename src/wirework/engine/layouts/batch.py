@@ -6,6 +6,7 @@ The *context* pass runs once and without gradients. It holds the counterfactuals
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -101,6 +102,12 @@ def shared_prefix(pair: Pair) -> int:
     """Return how many tokens a prompt begins with that its counterfactual does too. The last token never counts."""
     most = max(min(len(pair.prompt), len(pair.other)) - 1, 0)
     return next((i for i in range(most) if pair.prompt[i] != pair.other[i]), most)
+
+
+def common_start(pairs: Sequence[Pair]) -> int:
+    """Return how many tokens all the prompts begin with. The last token of a prompt never counts."""
+    columns = zip(*(pair.prompt[:-1] for pair in pairs), strict=False)
+    return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, columns)))
 
 
 def as_indices(values: Any) -> Tensor:

@@ -12,7 +12,15 @@ import numpy as np
 import torch
 
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.layouts.batch import WITH_COUNTERFACTUALS, Answers, Batch, Span, as_indices, shared_prefix
+from wirework.engine.layouts.batch import (
+    WITH_COUNTERFACTUALS,
+    Answers,
+    Batch,
+    Span,
+    as_indices,
+    common_start,
+    shared_prefix,
+)
 from wirework.engine.layouts.packing import ROOT, Forest, stack
 
 
@@ -49,7 +57,9 @@ def pack(pairs: Sequence[Pair], width: int, span: Span = "differing") -> Batch:
         borrowed_from = dict(zip(lenders, starts, strict=True))
         starts = [min(start, borrowed_from[p]) for p, start in enumerate(starts)]
     sizes = [main_tokens(pair, "all") - start for pair, start in zip(pairs, starts, strict=True)]
-    rows = _choose_rows(sizes, starts, width)
+    # With nothing cached, what all prompts begin with, such as a system prompt, runs once in each row.
+    common = common_start(pairs) if span == "all" else 0
+    rows = _choose_rows([size - common for size in sizes], starts, width, common)
     forests = _Forests(max(rows) + 1)
 
     prompts = [
@@ -137,7 +147,7 @@ def _is_mirrored(pairs: Sequence[Pair], lenders: list[int | None]) -> bool:
     )
 
 
-def _choose_rows(sizes: list[int], prefixes: list[int], width: int) -> list[int]:
+def _choose_rows(sizes: list[int], prefixes: list[int], width: int, common: int) -> list[int]:
     """Return a row for each pair. Few wide rows waste attention, and many narrow ones waste padding."""
 
     def balanced(count: int) -> tuple[float, list[int]]:
@@ -145,7 +155,7 @@ def _choose_rows(sizes: list[int], prefixes: list[int], width: int) -> list[int]
         for p in sorted(range(len(sizes)), key=lambda p: -sizes[p]):
             load, rows[p] = loads[0]
             heapq.heapreplace(loads, (load + sizes[p], rows[p]))
-        widest = max(loads)[0]
+        widest = max(loads)[0] + common
         seen = widest + sum(prefixes) / count
         # Attending over about three times the stream's width costs as much as the rest of a layer.
         return count * widest * (1 + seen / (3 * width)), rows

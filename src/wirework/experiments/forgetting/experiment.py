@@ -97,7 +97,7 @@ def _fresh(plan: Plan, options: Options, seed: int) -> tuple[Any, HookedModel, d
 def _measured_tasks(splits: list[Split], plan: Plan, options: Options) -> list[MeasuredTask]:
     """Tokenise the tasks, and number those that are trained on. This needs the model's config, and not its weights."""
     source = _source(plan, options, 0)
-    config = load_config(source, options.family)
+    config = load_config(source)
     require_heads(graph_of(config, options.family or family_of(config.model_type)), plan.defence.heads)
     tasks = []
     trained = 0

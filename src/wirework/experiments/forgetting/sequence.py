@@ -168,7 +168,7 @@ class TaskSequence:
         drift = VectorDriftReading(earlier, path, strategy)
         readings = [drift, CircuitReading(self.plan.score)]
         folder = RunFolder(path, "monitor", processes)
-        with Recorder(probes, readings, folder, self.runtime.quiet(), announce=False) as recorder:
+        with Recorder(probes, readings, folder, self.runtime.quiet(), announce=()) as recorder:
             trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(self.plan.measure.every), self.model))
             with strategy.holding(self.model):
                 trainer.run()

@@ -41,7 +41,7 @@ class MeasuredTask:
     def of(
         cls, train: TrainTask, test: Task, learned: int, by: str | None, source: Source, plan: Plan, options: Options
     ) -> "MeasuredTask":
-        context = context_of(load_config(source, options.family))
+        context = context_of(load_config(source))
         for row in test.examples:
             train.probe.encoder.alone(row)  # one that is too long is refused now, not after training
         probe = make_probe(source, test, NLL, replace(options, limit=plan.measure.probe_rows), by, quiet=True)

@@ -1,6 +1,7 @@
 """A run over its steps: the curves, the events, how alike its circuits are, and the circuit at each step."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,14 +9,25 @@ from matplotlib.figure import Figure
 from wirework.circuit.circuit import Circuit
 from wirework.engine.score import Score
 from wirework.monitor.history import History
-from wirework.monitor.milestones import ABOUT_CEILING, TRAIN, VALIDATION, kept_skills, series
+from wirework.monitor.milestones import ABOUT_CEILING, REPLIES, TASK, TRAIN, VALIDATION, kept_skills, series
+from wirework.pages import reply_sections
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
 from wirework.pages.matrix import Matrix, matrix_section
 from wirework.pages.plots.agreement import plot_agreement
 from wirework.pages.plots.canvas import Canvas
+from wirework.pages.plots.gain import plot_gain, plot_replies
 from wirework.pages.plots.over_steps import plot_over_steps
-from wirework.pages.sections import Chapter, Section, figure_section, made_section, notes_of, table_section, title_of
+from wirework.pages.sections import (
+    Chapter,
+    Section,
+    figure_section,
+    line_section,
+    made_section,
+    notes_of,
+    table_section,
+    title_of,
+)
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.similarity.kernels import agreement, choose_kernel
@@ -26,6 +38,8 @@ SHARED = 120
 """The other probes share this many circuits."""
 CLICKABLE = 16
 CURVES = {
+    "gain": ("Gain against damage", "Each point is a milestone, marked with its step. Up and to the left is better."),
+    "replies": ("Replies, step by step", "Over all the prompts, with 95% intervals."),
     "grokking": (
         "Accuracy and stability",
         "Stability is how far the circuits of a set's subtasks agree. The ceiling is what random subtasks give.",
@@ -41,15 +55,25 @@ CURVES = {
 def chapter(result: History, labels: Labels) -> Chapter:
     title = title_of("Training", result.made)
     notes = _notes(result)
-    made = [made_section({"": {**result.made, **vars(result.rules)}}), _probes(result)]
+    made = [made_section({"": {**result.made, **asdict(result.rules)}}), _probes(result)]
+    if step := result.next_step:
+        made.append(line_section("What to do next", step.why, step.line))
     main = _main_probe(result)
     if main is None:
         return Chapter(title, result.finding, notes, made)
     about = "Each probe at the reference step, and at its last reading."
     if result.reads_circuits:
         about += f" Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
-    sections = [table_section("", about, [name.capitalize() for name in result.header], result.rows())]
-    sections += [figure_section(*CURVES[name], figure, CURVES[name][0]) for name, figure in _curves(result).items()]
+    change = result.verdict.replies
+    sections = [reply_sections.before_and_after(change)] if change else []
+    if diagnoses := result.diagnoses:
+        sections.append(reply_sections.lost_or_overridden(diagnoses))
+    sections += _drawn(_of_model(result))
+    if change:
+        sections.append(reply_sections.by_kind(change))
+    header = [name.capitalize() for name in result.header]
+    sections.append(table_section("The probes" if sections else "", about, header, result.rows()))
+    sections += _drawn(_curves(result))
     if result.events:
         rows = [[event.text, f"{event.step:,}", _p_value(event.p_value)] for event in result.events]
         about = (
@@ -69,10 +93,10 @@ def figures(result: History, labels: Labels, edges: int) -> dict[str, Figure]:
     if main is None:
         return {}
     if not result.reads_circuits:
-        return dict(_curves(result))
+        return {**_of_model(result), **_curves(result)}
     circuits = _sampled(result, main, STEPS)
     drawn = circuit.figures(circuits[max(circuits)], labels, edges)
-    drawn.update(_curves(result))
+    drawn.update(_of_model(result) | _curves(result))
     if len(circuits) > 1:
         drawn["steps"] = plot_agreement(_matrix(circuits))
     return drawn
@@ -82,6 +106,20 @@ def _main_probe(history: History) -> str | None:
     """Return the probe that the finding is about."""
     wanted = [VALIDATION, *(change.probe for change in history.verdict.worse), *history.probes]
     return next((probe for probe in wanted if series(history.milestones, probe)[0]), None)
+
+
+def _drawn(curves: dict[str, Canvas]) -> list[Section]:
+    return [figure_section(*CURVES[name], figure, CURVES[name][0]) for name, figure in curves.items()]
+
+
+def _of_model(history: History) -> dict[str, Canvas]:
+    curves = {}
+    verdict = history.verdict
+    if verdict.has_compared and sum(bool(one.learned) for one in history.rules.since_reference(history.milestones)) > 1:
+        curves["gain"] = plot_gain(history)
+    if verdict.replies and sum(bool(one.replies) for one in history.milestones) > 2:
+        curves["replies"] = plot_replies(history)
+    return curves
 
 
 def _curves(history: History) -> dict[str, Canvas]:
@@ -159,8 +197,8 @@ def _probes(history: History) -> Section:
 
 def _notes(history: History) -> Sequence[str]:
     notes = notes_of(history.made)
-    for probe, made in history.probes.items():
-        notes += [f"{probe}: {note}" for note in notes_of(made)]
+    for probe in dict.fromkeys([*history.probes, REPLIES, TASK]):
+        notes += [f"{probe}: {note}" for note in notes_of(history.probes.get(probe, {}))]
         if lost := [milestone for milestone in history.milestones if probe in milestone.missing]:
             more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
             notes.append(f"{probe} is missing at {lost[0].label}{more}: {lost[0].missing[probe]}")

@@ -1,0 +1,96 @@
+"""A user's prompts without answers, or plain text."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from wirework.data.corpus import is_prose_file, read_corpus, read_records
+from wirework.data.decode import read_text
+from wirework.data.everyday import Prompt, pattern_of
+from wirework.data.published import KNOWN_COLUMNS, chat, recognise
+from wirework.data.published.messages import MessageReader, is_messages
+from wirework.data.readers import suffix
+from wirework.data.record import Record, column_name
+from wirework.errors import InputError
+
+YOURS = "yours"
+"""The kind of a prompt whose row names none."""
+PROSE_WORDS = 60
+"""Lines that are mostly longer than this are paragraphs, and not prompts."""
+OPENING_WORDS = 16
+CHECKABLE_WORDS = 3
+"""A longer answer could be put in other words, so a reply is not checked against it."""
+_NO_ANSWER = "\0"
+
+
+def read_prompts(data: Any, columns: Mapping[str, str] | None = None) -> list[Prompt]:
+    """Return the prompts in a file of one to a line, a list of strings, or rows. Plain text gives its openings."""
+    data = list(data) if isinstance(data, Iterator) else data
+    name = os.fspath(data) if isinstance(data, str | os.PathLike) else "The prompts"
+    if texts := read_plain_text(data, columns):
+        openings = dict.fromkeys(" ".join(text.split()[:OPENING_WORDS])[: 10 * OPENING_WORDS] for text in texts)
+        return [Prompt(opening, YOURS, is_opening=True, where=name) for opening in openings]
+    lines = _lines(data)
+    if lines is None:
+        found = _of_rows(_records(data, columns))
+    else:
+        found = [
+            Prompt(line.strip(), YOURS, where=f"{name}, line {n}") for n, line in enumerate(lines, 1) if line.strip()
+        ]
+    if not found:
+        raise InputError(f"{name}: there is no prompt in it.")
+    return found
+
+
+def read_plain_text(data: Any, columns: Mapping[str, str] | None = None) -> list[str]:
+    """Return the passages of plain text: a file of prose, or a `text` column alone. Other data gives none."""
+    if isinstance(data, str | os.PathLike) and is_prose_file(Path(data)) and suffix(Path(data)) != ".txt":
+        return read_corpus(data)
+    if (lines := _lines(data)) is not None:
+        words = [len(line.split()) for line in lines if line.strip()]
+        return read_corpus(data) if words and median(words) > PROSE_WORDS else []
+    first = next(iter(_records(data, columns)), None)
+    if first and "text" in first.fields and not first.spelling("prompt") and not chat.is_conversation(first):
+        return read_corpus(data, columns)
+    return []
+
+
+def _lines(data: Any) -> Sequence[str] | None:
+    if isinstance(data, list | tuple) and all(isinstance(text, str) for text in data):
+        return data
+    if isinstance(data, str | os.PathLike) and suffix(Path(data)) == ".txt" and Path(data).expanduser().is_file():
+        return read_text(Path(data).expanduser()).split("\n")
+    return None
+
+
+def _records(data: Any, columns: Mapping[str, str] | None) -> list[Record]:
+    names = {column_name(ours): column_name(theirs) for ours, theirs in (columns or {}).items()}
+    records = read_records(data, KNOWN_COLUMNS | {"text", "kind", *names.values()})
+    return [record.renamed(names) for record in records]
+
+
+def _of_rows(records: Sequence[Record]) -> list[Prompt]:
+    """Read rows as a task's are read, with a stand-in for any answer that they lack."""
+    rows = [_answered(record) for record in records]
+    read = recognise(rows[:100])
+    prompts = []
+    for record in rows:
+        row = read(record)
+        is_checkable = _NO_ANSWER not in row.answers and all(len(a.split()) <= CHECKABLE_WORDS for a in row.answers)
+        pattern = pattern_of(row.answers) if is_checkable else ""
+        kind = record.peek("kind").strip() or YOURS
+        prompts.append(Prompt(row.prompt, kind, pattern, conversation=row.conversation, where=row.where))
+    return prompts
+
+
+def _answered(row: Record) -> Record:
+    if any(is_messages(row.structure(name)) for name in chat.LISTS):
+        has_answer = chat.opening(MessageReader(row))[0][-1]["role"] == "assistant"
+        return row if has_answer else replace(row, fields={**row.fields, "answer": _NO_ANSWER})
+    column = row.spelling("answer") or "answer"
+    if row.fields.get(column) not in (None, "") or "chosen" in row.fields:
+        return row
+    return replace(row, fields={**row.fields, column: _NO_ANSWER})

@@ -1,0 +1,98 @@
+"""The default defence: hold the model to its base's distribution, on text that the base wrote."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from wirework.data.everyday import everyday_prompts
+from wirework.data.tokens import Pair
+from wirework.defences.strategy import Settings
+from wirework.defences.uniform import Uniform
+from wirework.engine.divergence import Recording, divergence_loss, recorded_continuations
+from wirework.engine.generate import sampling
+from wirework.errors import InputError, option
+from wirework.inputs.config import Count
+from wirework.model.language_model import LanguageModel
+from wirework.model.modes import eval_mode, without_adapters
+from wirework.replies.asking import Asker
+from wirework.replies.reply import plain_words
+
+STREAM = 2
+"""Keeps these random draws apart from the monitor's."""
+TOKENS = 24
+TEMPERATURE = 0.8
+FEWEST_TEXTS, MOST_TEXTS = 64, 1024
+
+
+class AnchorSettings(Settings):
+    anchor_lambda: float = Field(default=8, ge=0)
+    anchor_batch: Count | None = None
+    """Texts at each step, over all processes. By default there are a quarter as many as the step has rows."""
+    anchor_texts: Count | None = None
+    """How many texts the base writes. By default there are enough for each to be used about twice."""
+
+
+@dataclass
+class Anchor(Uniform):
+    """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well."""
+
+    reads: ClassVar[tuple[str, ...]] = (*Uniform.reads, "anchor_lambda", "anchor_batch", "anchor_texts")
+
+    settings: AnchorSettings
+    rehearses: bool = False
+    texts: list[Pair] = field(default_factory=list)
+    recording: Recording | None = None
+    size: int = 1
+    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """The Trainer's own precision, in which this pass runs too."""
+
+    def write(self, asker: Asker, rows_per_step: int, steps: int) -> None:
+        """Let the base write its texts, unless it has. They never answer a prompt that the monitor ships."""
+        self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), 2)
+        if self.recording is not None:
+            return
+        count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
+        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(asker, count))
+
+    def push(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
+        super().push(model, step, steps, scale)
+        assert self.recording is not None
+        processes = self.runtime.processes
+        batch = self._places(step)
+        own = processes.shard(batch)
+        if not own:
+            return
+        tokens = sum(self.recording.lengths[place] for place in batch)
+        with eval_mode(model, differentiable=True), torch.enable_grad(), self.autocast():
+            loss = divergence_loss(model, self.texts, self.recording, own).sum() / tokens
+        self.add_gradient(model, loss * self.settings.anchor_lambda * scale * processes.size)
+
+    def tally(self) -> dict[str, Any]:
+        return super().tally() | ({"own_texts": len(self.texts)} if self.texts else {})
+
+    def _written(self, asker: Asker, count: int) -> tuple[list[Pair], Recording]:
+        watched = {plain_words(prompt.text) for prompt in everyday_prompts()}
+        with without_adapters(asker.model):
+            prompts = asker.own_prompts(count, (self.seed, STREAM), self.runtime)
+            pairs, _ = asker.pairs([one for one in prompts if plain_words(one.text) not in watched], TOKENS)
+            if not pairs:
+                raise InputError(
+                    f"{asker.model.name} writes no text of its own. Name a strategy, and {option('protect')}."
+                )
+            choose = sampling((self.seed, STREAM, 1), TEMPERATURE)
+            replies, recording = recorded_continuations(
+                asker.model, pairs, TOKENS, asker.ends, self.runtime, choose, "Writing replies"
+            )
+        return [replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)], recording
+
+    def _places(self, step: int) -> list[int]:
+        """Return the places of this step's texts, which are shuffled anew for each pass over them."""
+        count = len(self.texts)
+        turns = (divmod(turn, count) for turn in range(step * self.size, (step + 1) * self.size))
+        return [int(np.random.default_rng([self.seed, STREAM, epoch]).permutation(count)[at]) for epoch, at in turns]

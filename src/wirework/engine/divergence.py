@@ -1,0 +1,99 @@
+"""How far a model's next-token distributions lie from an earlier model's, which need not be kept.
+
+Only the earlier model's likeliest tokens are recorded, with all others as one more outcome. Merging outcomes can only
+lower a KL divergence, so this is a lower bound, and a close one where those tokens hold most of the probability.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from wirework.data.tokens import Pair, Tokens
+from wirework.engine.answer_loss import answer_logits, collate
+from wirework.engine.budget import each_batch, without_gradients
+from wirework.engine.generate import Chooser, continuations, greedily
+from wirework.engine.layouts import lay_out
+from wirework.engine.predict import measured
+from wirework.model.language_model import LanguageModel
+from wirework.runtime.runtime import DEFAULT, Runtime
+
+KEPT = 64
+"""How many of the likeliest tokens are recorded at each position."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a model expected at each token of some texts, text after text."""
+
+    lengths: tuple[int, ...]
+    tokens: Tensor  # (T, K)
+    log_probs: Tensor  # (T, K + 1) of those tokens, and of all the others together
+
+    def of(self, texts: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Return the tokens and the log-probabilities of the texts in these places."""
+        rows = torch.cat([torch.arange(self._starts[text], self._starts[text + 1]) for text in texts])
+        return self.tokens[rows], self.log_probs[rows]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(self.lengths)]
+
+
+def recorded_continuations(
+    model: LanguageModel,
+    pairs: Sequence[Pair],
+    tokens: int,
+    ends: Collection[int],
+    runtime: Runtime = DEFAULT,
+    choose: Chooser = greedily,
+    label: str = "",
+) -> tuple[list[Tokens], Recording]:
+    """Return what `continuations` does, and what the model expected as it wrote each token."""
+    seen: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+
+    def note(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
+        likeliest = logits.topk(min(KEPT, logits.shape[1] - 1)).indices
+        rows = zip(places, likeliest.cpu(), merged(logits, likeliest).cpu(), strict=True)
+        seen.update({(place, written.shape[1]): (own, log_probs) for place, own, log_probs in rows})
+        return choose(places, written, logits)
+
+    replies = continuations(model, pairs, tokens, ends, runtime, note, label)
+    steps = [seen[place, step] for place, reply in enumerate(replies) for step in range(len(reply))]
+    likeliest, log_probs = map(torch.stack, zip(*steps, strict=True))
+    return replies, Recording(tuple(map(len, replies)), likeliest, log_probs)
+
+
+def divergences(
+    model: LanguageModel, pairs: Sequence[Pair], recording: Recording, runtime: Runtime = DEFAULT
+) -> list[Tensor]:
+    """Return, for each pair, the divergence from the recording at each token of its answer, in nats."""
+
+    def job(part: list[Pair]) -> Tensor:
+        expected = recording.of([pair.chunk for pair in part])
+        return measured(model, lay_out(model, part, "all"), lambda out: kl(out.logits[out.answers.read], *expected))
+
+    apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
+    batches = each_batch(model, apart, job, without_gradients(model, runtime), "all")
+    return list(torch.cat([values for _, values in batches]).clamp(min=0).split(list(recording.lengths)))
+
+
+def divergence_loss(model: LanguageModel, pairs: Sequence[Pair], recording: Recording, texts: Sequence[int]) -> Tensor:
+    """Return the divergence at each answer token of the texts in these places, with its gradient. (T,)"""
+    batch = {name: value.to(model.device) for name, value in collate([pairs[text] for text in texts]).items()}
+    return kl(answer_logits(model.module, batch), *recording.of(texts))
+
+
+def kl(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:
+    """Return KL(recorded, now) at each position. (T, V), (T, K), (T, K + 1) -> (T,)"""
+    expected = expected.to(logits)
+    return (expected.exp() * (expected - merged(logits, tokens.to(logits.device)))).sum(1)
+
+
+def merged(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Return the log-probability of each of these tokens, and then of any other. (T, V), (T, K) -> (T, K + 1)"""
+    others = logits.scatter(1, tokens, -torch.inf).logsumexp(1, keepdim=True)
+    return torch.cat([logits.gather(1, tokens), others], 1).log_softmax(1)

@@ -1,0 +1,60 @@
+"""Read a model's anatomy where that can be done exactly, and otherwise go on without circuits."""
+
+from wirework.engine.check import check
+from wirework.errors import InputError
+from wirework.inputs.options import Options
+from wirework.model.anatomy import HookedModel, graph_of
+from wirework.model.language_model import LanguageModel
+from wirework.model.load import Source, load_config
+from wirework.monitor.recorder import cause_of
+
+GROSS_ERROR = 0.1
+"""An error of the self-check that no choice of precision explains."""
+
+
+def with_anatomy(
+    model: LanguageModel, options: Options, circuits: bool | None, may_be_patched: bool, is_fused: bool = False
+) -> tuple[LanguageModel, list[str]]:
+    """Return the model with its anatomy if that can be read, and any note. If `circuits` is True, it must be.
+
+    Even without circuits the anatomy is of use, since it lets texts share their beginnings.
+    """
+    try:
+        if is_fused:
+            raise InputError("wirework cannot read Liger's fused layers exactly. For circuits, use `wirework watch`.")
+        found = options.for_loaded().model(model.module, model.tokenizer)
+        if may_be_patched:
+            _require_exact(found)
+    except InputError as error:
+        return model, _going_without(error, options, circuits)
+    return found, []
+
+
+def has_anatomy(source: Source, options: Options, circuits: bool | None) -> tuple[bool, list[str]]:
+    """Return whether to read the circuits of a saved model, judging by its config, and any note."""
+    config = load_config(source)
+    try:
+        graph_of(config, options.family, options.graph)
+    except InputError as error:
+        return False, _going_without(error, options, circuits)
+    return circuits is not False, []
+
+
+def _going_without(error: InputError, options: Options, circuits: bool | None) -> list[str]:
+    """Return the note for going on without circuits, or raise the error if the user's options ask for them."""
+    if circuits or options.family is not None or options.graph != Options.graph:
+        raise error
+    return [f"Everything but circuits is read. {error}"] if circuits is None else []
+
+
+def _require_exact(model: HookedModel) -> None:
+    """Refuse a model whose layers are fused for speed: its modules stay in place, but are never called."""
+    try:
+        failed = [one.name for one in check(model, slopes=False).checks if not one.error <= GROSS_ERROR]
+    except Exception as error:
+        failed = [cause_of(error)]
+    if failed:
+        raise InputError(
+            f"wirework cannot read {model.name} exactly, as when its layers are fused or patched (its self-check "
+            f"failed: {failed[0]}). For circuits, use `wirework watch` on its checkpoints."
+        )

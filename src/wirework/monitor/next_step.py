@@ -1,0 +1,50 @@
+"""What to do about a run's verdict, as a line to type."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wirework.monitor.events import Rules
+from wirework.monitor.findings import would_gain_from_base
+from wirework.monitor.milestones import Milestone
+from wirework.monitor.verdict import ENOUGH, Verdict
+
+
+class NextStep(NamedTuple):
+    why: str
+    line: str
+    """A command, or a line of Python."""
+
+
+def next_step(
+    verdict: Verdict, milestones: Sequence[Milestone], rules: Rules, made: Mapping[str, Any], folder: Path
+) -> NextStep | None:
+    """Return the next step, if there is one. A run that watches only for grokking has none."""
+    watch = ["wirework", "watch", *map(str, made.get("checkpoints") or ())]
+    if not verdict.has_compared:
+        if would_gain_from_base(milestones, rules):
+            line = shlex.join([*watch, "--out", f"{folder}-with-base", "--base", "MODEL"])
+            return NextStep("Name the model that training began from, in the place of MODEL:", line)
+        if len(milestones) < 2 or milestones[-1].missing:
+            return NextStep(
+                "Once another step has been measured, draw the page again:",
+                shlex.join(["wirework", "report", str(folder)]),
+            )
+        return None
+    keep = verdict.keep
+    if keep and verdict.unharmed and (verdict.gain is None or verdict.gain >= ENOUGH or not verdict.worse):
+        if name := keep.checkpoint or keep.path:
+            return NextStep("Load the checkpoint to keep:", _loading(name))
+        return NextStep(f"Save the weights of {keep.label}:", 'model.save_pretrained("kept")')
+    if not verdict.worse and not milestones[-1].missing:
+        return NextStep("Nothing is worse, so save the model:", "trainer.save_model()")
+    why = "To learn the task without the harm, train again with this line before trainer.train()"
+    return NextStep(f"{why}, or if it was there, raise its anchor_lambda:", "ww.Defence().attach(trainer)")
+
+
+def _loading(name: str) -> str:
+    repository, _, revision = (name, "", "") if Path(name).exists() else name.partition("@")
+    arguments = json.dumps(repository, ensure_ascii=False) + (f", revision={json.dumps(revision)}" if revision else "")
+    return f"model = AutoModelForCausalLM.from_pretrained({arguments})"

@@ -1,0 +1,39 @@
+"""How large a change must be to count as harm. Every fine-tune moves a model a little."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from math import isfinite
+from numbers import Real
+
+from wirework.errors import InputError, choose, option
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    accuracy: float = 0.05
+    """The fall in a probe's accuracy: the paper's five points."""
+    loss: float = 0.1
+    """The rise in a probe's loss."""
+    divergence: float = 0.5
+    """The divergence on the reference's replies, in nats a token."""
+    replies: float = 0.2
+    """The rise in the share of replies that have any one fault."""
+
+
+BUILT_IN = Tolerances(accuracy=0.2, loss=1)
+"""For the default probes, whose loss moves with any change of style."""
+
+
+def tolerances(given: Mapping[str, float] | None, built_in: bool) -> Tolerances:
+    """Return the user's tolerances, and for the rest the defaults of built-in probes or of named ones."""
+    if not isinstance(given, Mapping | None):
+        raise InputError('tolerance takes a dict, such as {"divergence": 0.3}.')
+    for name, value in (given or {}).items():
+        choose(asdict(BUILT_IN), name, "tolerance")
+        if not (isinstance(value, Real) and isfinite(value) and value >= 0):
+            raise InputError(f"The {option('tolerance')} of {name} must be a number from 0 up, and is {value!r}.")
+        if name in ("accuracy", "replies") and value > 1:
+            raise InputError(f"The {option('tolerance')} of {name} is a share, such as 0.1, and cannot be {value}.")
+    return replace(
+        BUILT_IN if built_in else Tolerances(), **{name: float(value) for name, value in (given or {}).items()}
+    )

@@ -1,0 +1,42 @@
+"""The reference model's replies and what it expected along them, which stand in for a second copy of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from wirework.data.tokens import Tokens
+from wirework.engine.divergence import Recording
+from wirework.errors import InputError
+from wirework.store.arrays import read_arrays, write_arrays
+
+KIND, FORMAT = "reference", 1
+
+
+@dataclass(frozen=True)
+class Reference:
+    own_prompts: Sequence[str]
+    """The prompts that it wrote itself, which follow the given ones."""
+    replies: Sequence[Tokens]
+    texts: Sequence[str]
+    """The replies as its own tokenizer reads them."""
+    recording: Recording
+
+
+def write_reference(path: Path, reference: Reference) -> None:
+    header = {"own_prompts": reference.own_prompts, "replies": reference.replies, "texts": reference.texts}
+    recording = reference.recording
+    arrays = {"tokens": recording.tokens.int().numpy(), "log_probs": recording.log_probs.numpy()}
+    write_arrays(path, KIND, FORMAT, header, arrays)
+
+
+def read_reference(path: Path) -> Reference:
+    header, arrays = read_arrays(path, KIND, FORMAT)
+    try:
+        replies = [tuple(reply) for reply in header["replies"]]
+        tokens, log_probs = torch.from_numpy(arrays["tokens"]).long(), torch.from_numpy(arrays["log_probs"])
+        recording = Recording(tuple(map(len, replies)), tokens, log_probs)
+        return Reference(header["own_prompts"], replies, header["texts"], recording)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}).") from error
