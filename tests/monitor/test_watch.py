@@ -86,7 +86,9 @@ def test_a_half_written_checkpoint_is_left_out_and_later_takes_its_place(tmp_pat
     mend()
     whole, loaded = ww.watch(run, probes=ROWS, out=tmp_path / "whole"), []
     original = load.load_module
-    monkeypatch.setattr(load, "load_module", lambda one, *rest: loaded.append(one.name) or original(one, *rest))
+    monkeypatch.setattr(
+        load, "load_module", lambda one, *rest, **more: loaded.append(one.name) or original(one, *rest, **more)
+    )
     assert ww.watch(run, probes=ROWS, out=tmp_path / "out").to_json() == whole.to_json()
     assert loaded == [str(run / "checkpoint-2")]
     assert f"since {run / 'checkpoint-2'}, and leaves out earlier training. Give `base`" in whole.finding

@@ -18,7 +18,6 @@ from wirework.errors import InputError, option
 from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
-from wirework.model.load import reload
 from wirework.monitor.accuracy import measure_accuracy
 from wirework.runtime.runtime import Runtime
 from wirework.similarity.measure import Recipe, score_blocks, summarise
@@ -81,7 +80,7 @@ class CircuitReading(Reading):
     def read(self, at: Moment) -> Figures:
         if not isinstance(at.model, HookedModel):
             raise InputError(f"its circuits cannot be read. Give {option('circuits', False)} and another folder.")
-        model = reload(at.model)
+        model = at.model
         recipe = Recipe(_metric_for(self.metric, at.probe), at.probe.settings.get("by", "first-letter"), self.score)
         scored = score_blocks(model, at.probe, recipe, at.runtime)
         found = summarise(model, at.probe, recipe, scored, [])

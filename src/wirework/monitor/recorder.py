@@ -16,6 +16,7 @@ from wirework.engine.diagnostics import chance
 from wirework.errors import InputError, Topic, topic_of, warn
 from wirework.inputs.probe import Probe
 from wirework.model.language_model import LanguageModel
+from wirework.model.load import reload
 from wirework.monitor.accuracy import majority
 from wirework.monitor.events import KINDS, Rules, events_at
 from wirework.monitor.history import FILE, History, read_history, write_history
@@ -137,14 +138,16 @@ class Recorder:
         for done, (name, probe) in enumerate(probes.items()):
             self.runtime.progress(label, done, len(probes))
             try:
-                measurements[name] = self._read(Moment(model, step, name, probe, self.runtime.quiet()), checkpoint)
+                measurements[name] = self._read(
+                    Moment(reload(model), step, name, probe, self.runtime.quiet()), checkpoint
+                )
             except Exception as error:
                 missing[name] = cause_of(error)
         self.runtime.progress(label, len(probes), len(probes))
         whole = {}
         for reading in self.of_model if self.runtime.processes.is_main else ():
             try:
-                whole[reading.name] = reading.read(model, step, self.history, self.runtime.alone())
+                whole[reading.name] = reading.read(reload(model), step, self.history, self.runtime.alone())
             except Exception as error:
                 missing[reading.name] = cause_of(error)
         path = self._weights_path(step, checkpoint)
