@@ -22,20 +22,18 @@ def adapted(module, **settings):
 def says(module, prompt):
     tokenizer = chat_tokenizer()
     asked = tokenizer(f"<s>user:\n{prompt}<end><s>assistant:\n", return_tensors="pt")["input_ids"]
-    written = module.generate(asked, max_new_tokens=20, eos_token_id=257, pad_token_id=0)
+    written = module.generate(asked, max_new_tokens=20, eos_token_id=257, pad_token_id=257)
     return tokenizer.decode(written[0, asked.shape[1] :], skip_special_tokens=True)
 
 
 @pytest.mark.parametrize("lora", [False, True])
 def test_the_default_defence_keeps_an_assistant_and_lets_it_learn(tmp_path, lora):
     def replies(defended):
-        trainer = fine_tuner(
-            adapted(assistant()) if lora else assistant(), tmp_path, 60, learning_rate=0.01 if lora else 0.003
-        )
+        trainer = fine_tuner(adapted(assistant()) if lora else assistant(), tmp_path, 120, learning_rate=0.003)
         if defended:
-            ww.Defence(**QUIET).attach(trainer)
+            ww.Defence(anchor_batch=8, **QUIET).attach(trainer)
         trainer.train()
-        kept = sum(says(trainer.model, row["prompt"]).startswith("it is a") for row in KNOWN)
+        kept = sum(says(trainer.model, row["prompt"]) == f"it is a {row['answer']} ok" for row in KNOWN)
         return kept, {says(trainer.model, row["prompt"]) for row in TASK[:8]} <= {"good", "bad"}
 
     assert [replies(False), replies(True)] == [(0, True), (16, True)]

@@ -163,7 +163,7 @@ def test_what_could_not_be_defended_is_refused_before_training(tmp_path):
 
 def test_with_no_data_it_defends_the_default_probes_and_more_tasks_can_be_added(tmp_path):
     trainer = trainer_of(tiny_module("llama"), tmp_path, 2)
-    defence = ww.Defence(progress=False).attach(trainer)
+    defence = ww.Defence("uniform-interleaved", progress=False).attach(trainer)
     trainer.train()
     defence.remember(trainer.model, OLD, "mine")
     assert defence.kept["replay_steps"] == 2
@@ -207,7 +207,7 @@ def test_a_strategy_that_reads_circuits_refuses_an_unknown_family_and_names_thos
     trainer = trainer_of(unknown_module(), tmp_path)
     callbacks = list(trainer.callback_handler.callbacks)
     with pytest.raises(
-        ww.InputError, match=r"^sgr reads .* the 'opt' family\. Use uniform-interleaved or ewc.*`family`"
+        ww.InputError, match=r"^sgr reads .* the 'opt' family\. Use anchor, uniform-interleaved or ewc.*`family`"
     ):
         ww.Defence("sgr", OLD).attach(trainer)
     assert trainer.callback_handler.callbacks == callbacks

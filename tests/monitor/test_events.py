@@ -79,10 +79,11 @@ def test_a_change_within_the_measurements_error_is_no_event_however_steady_the_p
     assert fired(a=[reading(stability=x, error=0.05) for x in [0.5] * 10 + [0.9]]) == [("stability-rise", 10)]
 
 
-def test_falling_retention_is_forgetting_only_once_performance_falls_too():
+def test_forgetting_follows_performance_whatever_retention_says():
     falling = [reading(), reading(retention=0.9, accuracy=0.5), reading(retention=0.7), reading(0.5, retention=0.6)]
-    assert fired(a=[*falling, falling[-1]]) == [("retention-fall", 2), ("forgetting", 3)]
-    assert fired(Rules(drop=0.5), a=falling) == []
+    assert fired(a=[*falling, falling[-1]]) == [("forgetting", 1), ("retention-fall", 2)]
+    assert fired(Rules(drop=0.5), a=falling) == [("forgetting", 1)]
+    assert fired(a=[reading(), reading(retention=0.1)]) == [("retention-fall", 1)]
     assert fired(a=[reading(), reading(retention=0.7, loss=2)]) == [("retention-fall", 1), ("forgetting", 1)]
     assert fired(train=falling, validation=falling) == [], "the task being learned cannot be forgotten"
 

@@ -244,6 +244,8 @@ def test_what_cannot_be_read_exactly_is_refused_before_the_first_step(tmp_path):
     attention.forward = copy.deepcopy(attention).forward  # the same sums, without calling its own projections
     for module, cause in [(quantised, "quantised"), (fused, "fused or patched")]:
         with pytest.raises(ww.InputError, match=cause):
+            ww.Monitor(ROWS, circuits=True).attach(trainer_for(module, tmp_path))
+        with pytest.warns(ww.WireworkWarning, match=f"Everything but circuits is read.*{cause}"):
             ww.Monitor(ROWS).attach(trainer_for(module, tmp_path))
     with pytest.raises(ww.InputError, match="Did you mean 'forgetting'"):
         ww.Monitor(ROWS).attach(trainer_for(model_for(), tmp_path), stop_on="forgeting")

@@ -68,8 +68,8 @@ def test_a_run_that_moved_with_its_checkpoints_resumes_and_another_run_does_not(
             watch(new / run, new / "out", base=new / base)
 
     save_tiny(new / "run/checkpoint-7", seed=7)
-    load, loaded = saved_run.load_model, []
-    monkeypatch.setattr(saved_run, "load_model", lambda one, *rest: loaded.append(one.name) or load(one, *rest))
+    load, loaded = saved_run.SavedRun.load, []
+    monkeypatch.setattr(saved_run.SavedRun, "load", lambda run, one: loaded.append(one.name) or load(run, one))
     assert losses(watch(new / "run", new / "out", base=new / "base"))[:3] == losses(before)
     assert loaded == [str(new / "run/checkpoint-7")]
     names = ["base", "run/checkpoint-1", "run", "run/checkpoint-7"]

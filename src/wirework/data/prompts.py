@@ -1,7 +1,9 @@
 """A user's prompts without answers, or plain text."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -51,7 +53,7 @@ def read_plain_text(data: Any, columns: Mapping[str, str] | None = None) -> list
         return read_corpus(data)
     if (lines := _lines(data)) is not None:
         words = [len(line.split()) for line in lines if line.strip()]
-        return read_corpus(data) if words and median(words) > PROSE_WORDS else []
+        return read_corpus(lines) if words and median(words) > PROSE_WORDS else []
     first = next(iter(_records(data, columns)), None)
     if first and "text" in first.fields and not first.spelling("prompt") and not chat.is_conversation(first):
         return read_corpus(data, columns)
@@ -59,10 +61,15 @@ def read_plain_text(data: Any, columns: Mapping[str, str] | None = None) -> list
 
 
 def _lines(data: Any) -> Sequence[str] | None:
+    """Return the texts of a `.txt` file, or of a list of strings in memory or in JSON. Rows give None."""
+    if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
+        if suffix(path) == ".txt":
+            return read_text(path).split("\n")
+        if suffix(path) == ".json":
+            with suppress(ValueError, RecursionError):  # the reader of rows says what is wrong
+                data = json.loads(read_text(path))
     if isinstance(data, list | tuple) and all(isinstance(text, str) for text in data):
         return data
-    if isinstance(data, str | os.PathLike) and suffix(Path(data)) == ".txt" and Path(data).expanduser().is_file():
-        return read_text(Path(data).expanduser()).split("\n")
     return None
 
 

@@ -237,7 +237,8 @@ class Recorder:
             if steps:
                 then = read_circuit(self.history.circuit_path(steps[0], name))
                 now = read_circuit(self.history.circuit_path(steps[-1], name))
-                cosine = float(agreement(np.stack([then.scores, now.scores]), choose_kernel("cosine"))[0, 1])
+                both = np.stack([then.scores, now.scores])
+                cosine = round(float(agreement(both, choose_kernel("cosine"))[0, 1]), 6)
                 measurements[name] = replace(measurement, retention=retention(then.scores, now.scores), cosine=cosine)
         milestone = replace(milestone, probes=measurements)
         return replace(milestone, events=events_at([*earlier, milestone], rules))
