@@ -4,8 +4,9 @@ import copy
 from functools import cache
 
 import torch
+from peft import LoraConfig, get_peft_model
 from tiny import byte_tokenizer, tiny_module
-from transformers import Trainer, TrainingArguments, default_data_collator
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, Trainer, TrainingArguments, default_data_collator
 
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}<end>{% endfor %}"
@@ -61,7 +62,7 @@ def taught(module, rows, steps, rate=0.01):
 
 @cache
 def _assistant():
-    module = tiny_module("llama", vocab_size=258, hidden_size=48, intermediate_size=96)
+    module = tiny_module("llama", vocab_size=258, hidden_size=64, intermediate_size=128)
     for weight in module.parameters():
         if weight.ndim == 2:
             weight.data /= 4
@@ -70,6 +71,19 @@ def _assistant():
 
 def assistant():
     return copy.deepcopy(_assistant())
+
+
+def over_four_bits(folder, **settings):
+    """The assistant, saved in 4 bits by bitsandbytes, with a new adapter on it."""
+    if not folder.exists():
+        assistant().save_pretrained(folder.with_name("whole"))
+        four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+        module = AutoModelForCausalLM.from_pretrained(folder.with_name("whole"), quantization_config=four_bits)
+        for saved in (module, chat_tokenizer()):
+            saved.save_pretrained(folder)
+    torch.manual_seed(0)
+    config = LoraConfig(target_modules="all-linear", **settings)
+    return get_peft_model(AutoModelForCausalLM.from_pretrained(folder), config)
 
 
 def fine_tuner(module, folder, steps=30, evaluated=False, **settings):

@@ -24,6 +24,7 @@ from wirework.model.load import (
     load_model,
     load_tokenizer,
     name_of,
+    require_unquantised,
     token_notes,
 )
 from wirework.model.saved import Saved
@@ -121,6 +122,7 @@ class Options:
         source = self.source(source)
         config = load_config(source)
         if self.needs_anatomy:
+            require_unquantised(source)
             graph_of(config, self.family, self.graph)  # which refuses what it cannot be
         context = context_of(config)
         if (self.max_tokens or 0) > context:

@@ -38,3 +38,7 @@ def _declared(config: Any, name: str) -> Any:
 @cache
 def _settings_of(kind: type) -> set[str]:
     return {*dir(kind), *inspect.signature(kind).parameters}
+
+
+def is_quantised(config: Any) -> bool:
+    return bool(getattr(config, "quantization_config", None))

@@ -74,6 +74,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return any(phrase in str(error) for phrase in _OUT_OF_MEMORY)
 
 
+REPACKS = "support_avx512bf16_for_cpu"
+"""Where this is set, a 4-bit layer in eval mode repacks its weights for good, and no gradient passes it again."""
+
+
 def use_one_gpu(arguments: Any) -> None:
     """Keep a Trainer from using DataParallel. Several GPUs take a process each."""
     arguments._n_gpu = min(arguments.n_gpu, 1)

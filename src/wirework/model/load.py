@@ -17,6 +17,7 @@ from wirework.circuit.provenance import Provenance
 from wirework.errors import InputError, choose, option, warn
 from wirework.model.adapters import Adapter, adapter_to_apply, how_to_give_base, merge, warn_of_other_base
 from wirework.model.anatomy import HookedModel
+from wirework.model.configs import is_quantised
 from wirework.model.families import Family, family_of
 from wirework.model.foreign import compiled_original
 from wirework.model.language_model import LanguageModel
@@ -44,6 +45,7 @@ def load_model(
 
     A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
     """
+    require_unquantised(source)
     family = family or family_of(load_config(source).model_type)
     module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, merged)
     model = HookedModel(module, tokenizer or load_tokenizer(source), name_of(source), family, graph)
@@ -61,6 +63,19 @@ def load_language_model(
     if getattr(model.config, "is_decoder", None) is False and not type(model.module).__name__.endswith("ForCausalLM"):
         raise InputError(f"{model.name} is an encoder, and wirework reads only causal language models.")
     return model
+
+
+def require_unquantised(source: Source) -> None:
+    """Refuse, before it loads, a saved model whose circuits could not be read exactly."""
+    if isinstance(source, nn.Module) or not is_quantised(load_config(source)):
+        return
+    saved = Saved.of(source)
+    if saved.needs_base:
+        raise InputError(
+            f"The base of {saved.name} is quantised, so its circuits cannot be read exactly. Give the whole, "
+            f"unquantised base {how_to_give_base(saved.name)}."
+        )
+    raise InputError(f"{saved.name} is quantised, so its circuits cannot be read exactly. They need the full weights.")
 
 
 def reload(model: M, module: nn.Module | None = None) -> M:

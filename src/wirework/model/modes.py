@@ -11,7 +11,7 @@ from transformers.activations import NewGELUActivation
 
 from wirework.model.anatomy import HookedModel
 from wirework.model.configs import caps_attention
-from wirework.model.foreign import attention_kernel, supports_sdpa, using_kernel
+from wirework.model.foreign import REPACKS, attention_kernel, supports_sdpa, using_kernel
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 
@@ -26,6 +26,8 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
         for module in model.module.modules():
             if module.training:
                 hooks.attribute(module, "training", False)
+            if vars(module).get(REPACKS):
+                hooks.attribute(module, REPACKS, False)
         if not differentiable:
             for weight in model.module.parameters():
                 if weight.requires_grad and weight.is_leaf:  # a masked weight is no leaf

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 import transformers
 
 from wirework.errors import InputError
-from wirework.model.configs import caps_attention
+from wirework.model.configs import caps_attention, is_quantised
 from wirework.model.saved import ADAPTER, Saved, explained
 from wirework.runtime.devices import choose_device
 
@@ -19,15 +20,18 @@ _LAYER_WEIGHT = re.compile(r"\.\d+\..*(weight$|lora_)")
 
 
 def stated_config(saved: Saved) -> dict[str, Any]:
-    """Return the fields of a model's config.json, or refuse what is not an unquantised model."""
+    """Return the fields of a model's config.json, or refuse what is not a model that can be loaded."""
     if Path(saved.name).is_file():
         raise InputError(f"{saved.name} is a file. Give a folder that save_pretrained wrote, or a hub name.")
     with explained(saved.name):
         stated, _ = transformers.PretrainedConfig.get_config_dict(saved.location(weights=False))
     if not stated:
         raise InputError(f"{saved.name} is not a model: it has no config.json, and no {ADAPTER}.")
-    if stated.get("quantization_config"):
-        raise InputError(f"{saved.name} is quantised, which wirework cannot read exactly. It needs the full weights.")
+    if quantisation := stated.get("quantization_config"):
+        if quantisation.get("quant_method", "bitsandbytes") != "bitsandbytes":
+            raise InputError(f"{saved.name} is quantised, and not by bitsandbytes. wirework needs the full weights.")
+        if find_spec("bitsandbytes") is None:
+            raise InputError(f"{saved.name} is quantised. To load it, run: pip install 'wirework[qlora]'.")
     return stated
 
 
@@ -39,7 +43,7 @@ def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dty
             location,
             config=config,
             dtype=dtype,
-            device_map="auto" if place is None else None,
+            device_map="auto" if place is None else place if is_quantised(config) else None,
             attn_implementation="eager" if caps_attention(config) else None,
             trust_remote_code=False,
             output_loading_info=True,

@@ -5,7 +5,7 @@ from wirework.errors import InputError
 from wirework.inputs.options import Options
 from wirework.model.anatomy import HookedModel, graph_of
 from wirework.model.language_model import LanguageModel
-from wirework.model.load import Source, load_config
+from wirework.model.load import Source, load_config, require_unquantised
 from wirework.monitor.recorder import cause_of
 
 GROSS_ERROR = 0.1
@@ -34,6 +34,7 @@ def has_anatomy(source: Source, options: Options, circuits: bool | None) -> tupl
     """Return whether to read the circuits of a saved model, judging by its config, and any note."""
     config = load_config(source)
     try:
+        require_unquantised(source)
         graph_of(config, options.family, options.graph)
     except InputError as error:
         return False, _going_without(error, options, circuits)

@@ -79,6 +79,12 @@ def a_few(change: ReplyChange, count: int) -> list[BeforeAndAfter]:
     return [*firsts.values(), *(pair for pair in pairs if pair not in firsts.values())][:count]
 
 
+def a_few_first(change: ReplyChange, count: int) -> list[BeforeAndAfter]:
+    """Return every pair, beginning with those that `a_few` gives."""
+    few = a_few(change, count)
+    return [*few, *(pair for pair in most_changed(change) if pair not in few)]
+
+
 def as_text(pairs: Sequence[BeforeAndAfter]) -> str:
     """Return the pairs for a terminal."""
 

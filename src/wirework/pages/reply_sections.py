@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from wirework.monitor.diagnosis import Diagnosis
 from wirework.monitor.reply_change import ReplyChange
-from wirework.monitor.shown_replies import COLUMNS, a_few, kind_rows
-from wirework.pages.sections import Section, replies_section, table_section
+from wirework.monitor.shown_replies import COLUMNS, a_few_first, kind_rows
+from wirework.pages.sections import SHOWN_REPLIES, Section, replies_section, table_section
 from wirework.replies.measure import TOKENS
 
-SHOWN = 6
 FAULTS = {
     "label": "just a label",
     "loops": "loops",
@@ -20,7 +19,7 @@ FAULTS = {
 
 def before_and_after(change: ReplyChange) -> Section:
     rows = []
-    for pair in a_few(change, SHOWN):
+    for pair in a_few_first(change, SHOWN_REPLIES):
         remarks = [
             pair.after.kind,
             f"divergence {pair.after.divergence:.2f}",

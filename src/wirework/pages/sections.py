@@ -27,6 +27,9 @@ MADE = {
     "bos": "BOS token",
     "dtype": "Precision",
 }
+SHOWN_REPLIES = 6
+Exchange = tuple[str, str, Sequence[Sequence[tuple[str, bool]]]]
+"""A prompt, a remark on it, and each reply in runs that are marked or not."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,9 @@ def table_section(title: str, lead: str, header: Sequence[str], rows: Sequence[S
     return Section("table.html", title, lead, {"header": header, "rows": rows})
 
 
-def replies_section(
-    title: str, lead: str, names: Sequence[str], rows: Sequence[tuple[str, str, Sequence[Sequence[tuple[str, bool]]]]]
-) -> Section:
-    """Return replies side by side under `names`. A row has a prompt, a remark, and each reply in marked runs."""
-    return Section("replies.html", title, lead, {"names": names, "rows": rows})
+def replies_section(title: str, lead: str, names: Sequence[str], rows: Sequence[Exchange]) -> Section:
+    """Return replies side by side under `names`. All but the first few are folded away."""
+    return Section("replies.html", title, lead, {"names": names, "rows": rows, "shown": SHOWN_REPLIES})
 
 
 def line_section(title: str, lead: str, line: str) -> Section:
