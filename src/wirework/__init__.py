@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from wirework.api.grok import grok
     from wirework.api.monitor import Monitor
     from wirework.api.preview import preview
+    from wirework.api.repair import repair
     from wirework.api.reports import figures, report
     from wirework.api.skills import skills
     from wirework.api.stability import stability
@@ -45,6 +46,7 @@ _HOMES = {
     "load": "api.stored",
     "patch": "api.engine",
     "preview": "api.preview",
+    "repair": "api.repair",
     "report": "api.reports",
     "skills": "api.skills",
     "stability": "api.stability",
@@ -72,6 +74,7 @@ __all__ = [
     "load",
     "patch",
     "preview",
+    "repair",
     "report",
     "skills",
     "stability",

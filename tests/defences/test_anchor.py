@@ -8,8 +8,8 @@ from peft import LoraConfig, get_peft_model
 
 import wirework as ww
 from wirework.data.everyday import Prompt
-from wirework.defences import anchor
 from wirework.engine import divergence
+from wirework.replies import own_text
 
 QUIET = {"progress": False}
 
@@ -71,7 +71,7 @@ def test_it_never_trains_on_a_prompt_that_the_monitor_ships(tmp_path, monkeypatc
         return [chat_tokenizer().decode(list(text.prompt)) for text in texts]
 
     assert "<s>user:\nIs cat?<end><s>assistant:\n" in prompts()
-    monkeypatch.setattr(anchor, "everyday_prompts", lambda: [Prompt("is CAT", "facts")])
+    monkeypatch.setattr(own_text, "everyday_prompts", lambda: [Prompt("is CAT", "facts")])
     assert not any("cat?" in prompt for prompt in prompts())
 
 

@@ -24,6 +24,7 @@ READERS = {
     "monitor": "monitor.history:read_history",
     "watch": "monitor.history:read_history",
     "grok": "monitor.history:read_history",
+    "repair": "mending.result:read_repair",
     "forget": "experiments.forgetting.result:read_forgetting",
     "skills": "paths.stored:read_skills",
 }

@@ -1,32 +1,40 @@
 """The monitor over saved checkpoints."""
 
 import os
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from wirework.api.runs import run_folder
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.errors import HarmError, InputError, choose
+from wirework.engine.score import Score
+from wirework.errors import HarmError, InputError, choose, option
 from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
 from wirework.inputs.options import Options
+from wirework.inputs.task_rows import TaskRows
 from wirework.inputs.watched_probes import Probes, SubtaskRules, check_probe_options
+from wirework.mending.locate import with_circuits
+from wirework.mending.search import FineTune
+from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
 from wirework.monitor.anatomy import has_anatomy
 from wirework.monitor.events import Rules
 from wirework.monitor.following import accept_move, catch_up, in_order, listings
-from wirework.monitor.history import History
+from wirework.monitor.history import History, write_history
 from wirework.monitor.plan import Request
 from wirework.monitor.recorder import Recorder
 from wirework.monitor.saved_run import SavedRun
 from wirework.monitor.score import require_loss, score_of_run
 from wirework.monitor.tolerances import tolerances
+from wirework.runtime.run_folder import RunFolder
+from wirework.runtime.runtime import Runtime
 
 
 def watch(
@@ -49,6 +57,7 @@ def watch(
     circuits: bool | None = None,
     tolerance: Mapping[str, float] | None = None,
     fail_on: Literal["worse"] | str | None = None,
+    locate: bool = False,
     **options: Unpack[SeriesOptions],
 ) -> History:
     """Measure checkpoints, LoRA adapters or hub revisions in step order, after the model that they came from.
@@ -77,6 +86,7 @@ def watch(
         circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be.
         tolerance: The least changes that are harm, by name: `divergence`, `replies`, `accuracy` and `loss`.
         fail_on: With `worse`, raise `HarmError` unless the last checkpoint passes. The folder is written either way.
+        locate: Whether to split the last checkpoint's damage and gain among its layers, matrices, heads and MLPs.
         **options: The common options, such as `limit` and `device`.
 
     Returns:
@@ -103,7 +113,13 @@ def watch(
     score = score_of_run(folder, method, steps)
     later_listings = listings(names, follow)
     found = next(later_listings)
-    origin = _origin(found[0], given_base)
+    origin = origin_of_run(found[0], given_base)
+    if locate:
+        if origin is None:
+            raise InputError(
+                f"{option('locate', True)} needs the model before training. Give it with {option('base')}."
+            )
+        require_change(found[-1].on(given_base))
     accept_move(Path(out), found, origin)
     settings = {
         "base": origin,
@@ -114,27 +130,9 @@ def watch(
     folder.check(settings)
 
     run = SavedRun(in_order(found, origin), given_base, common, circuits)
-    first = run.first.on(given_base)
-    reads_circuits, notes = has_anatomy(first, common, circuits)
-    common.runtime.announce(notes)
-    plan = request.plan(
-        first, run.first_model, run.options, score if reads_circuits else None, Path(out), common.runtime
-    )
-    ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in plan.probes.items()}
-    settings["token_fingerprint"] = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
     with (
         common.running() as runtime,
-        Recorder(
-            ready,
-            plan.readings,
-            folder,
-            runtime,
-            settings={**settings, **score.settings, **plan.settings},
-            made={"model": run.first.name, "checkpoints": names, **plan.noting(notes)},
-            rules=rules,
-            announce=request.announced(),
-            of_model=plan.of_model,
-        ) as recorder,
+        recorder_of(run, request, score, rules, folder, settings, names, runtime, request.announced()) as recorder,
     ):
         tried: set[str] = set()
         try:
@@ -143,9 +141,61 @@ def watch(
         except KeyboardInterrupt:
             if not follow:  # otherwise that is how following ends
                 raise
+        if locate:
+            run.let_go()
+            _locate(recorder, run, request.task, origin)
     if fail_on:
         require_passed(recorder.history)
     return recorder.history
+
+
+def recorder_of(
+    run: SavedRun,
+    request: Request,
+    score: Score,
+    rules: Rules,
+    folder: RunFolder,
+    settings: Mapping[str, Any],
+    names: Sequence[str],
+    runtime: Runtime,
+    announce: Collection[str],
+) -> Recorder:
+    """Decide what to read of a saved run, and return the recorder that will."""
+    assert folder.path is not None
+    first = run.first.on(run.base)
+    reads_circuits, notes = has_anatomy(first, run.options, run.circuits)
+    runtime.announce(notes)
+    plan = request.plan(first, run.first_model, run.options, score if reads_circuits else None, folder.path, runtime)
+    ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in plan.probes.items()}
+    tokens = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
+    return Recorder(
+        ready,
+        plan.readings,
+        folder,
+        runtime,
+        settings={**settings, "token_fingerprint": tokens, **score.settings, **plan.settings},
+        made={"model": run.first.name, "checkpoints": list(names), **plan.noting(notes)},
+        rules=rules,
+        announce=announce,
+        of_model=plan.of_model,
+    )
+
+
+def _locate(recorder: Recorder, run: SavedRun, task: TaskRows | None, origin: str | None) -> None:
+    """Store where the last checkpoint's damage lies, unless that is known."""
+    history = recorder.history
+    last = history.milestones[-1]
+    if last.location or len(history.milestones) < 2 or last.missing:
+        return
+    assert last.checkpoint is not None and origin is not None
+    options = replace(run.options, tokenizer=run.options.tokenizer if run.has_given_tokenizer else None)
+    chat = bool(recorder.settings.get("assistant") or options.chat)
+    with tempfile.TemporaryDirectory(dir=history.folder, prefix=".work") as scratch:
+        tuned = Saved(last.checkpoint, run.base)
+        location = FineTune(tuned, Saved(origin), options, chat, Path(scratch), recorder.runtime).locate(task)
+    located = replace(last, location=with_circuits(location, history))
+    recorder.history = replace(history, milestones=(*history.milestones[:-1], located))
+    write_history(recorder.history)
 
 
 def require_passed(history: History) -> None:
@@ -157,7 +207,7 @@ def require_passed(history: History) -> None:
     raise InputError(f"The run cannot be judged. {history.finding}")
 
 
-def _origin(checkpoint: Checkpoint, base: str | None) -> str | None:
+def origin_of_run(checkpoint: Checkpoint, base: str | None) -> str | None:
     """Return the model before training: the one given, or else the one that an adapter names."""
     if base and Saved(base).needs_base:
         raise InputError(f"The base {base} is an adapter. Give the model that it was trained on.")

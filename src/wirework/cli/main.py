@@ -23,6 +23,7 @@ COMMANDS = (
     "check",
     "preview",
     "watch",
+    "repair",
     "grok",
     "forget",
     "init",

@@ -36,13 +36,14 @@ def watch(
         list[str] | None, Option(help="The least harm, as NAME=SIZE: divergence, replies, accuracy or loss.")
     ] = None,
     fail_on: Annotated[str | None, Option(help="With worse, exit 1 if the last checkpoint is harmed.")] = None,
+    locate: Annotated[bool, Option("--locate", help="Find where the last checkpoint's damage lies.")] = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Show what got worse over saved checkpoints, and which one to keep."""
     options |= given(base=base, by=by, reference=reference, alpha=alpha, drop=drop, probes=probe or None)
     options |= given(task=task, circuits=circuits, tolerance=parse_tolerances(tolerance or []), fail_on=fail_on)
-    options |= given(prompts=False if prompts == "none" else prompts, generate=generate)
+    options |= given(prompts=False if prompts == "none" else prompts, generate=generate, locate=locate)
     try:
         result = wirework.watch(
             checkpoints, out=out, metric=metric, method=method, steps=steps, follow=follow, **options

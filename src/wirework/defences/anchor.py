@@ -3,30 +3,26 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field
 
-from wirework.data.everyday import everyday_prompts
 from wirework.data.tokens import Pair
 from wirework.defences.strategy import Settings
 from wirework.defences.uniform import Uniform
-from wirework.engine.divergence import Recording, divergence_loss, recorded_continuations
-from wirework.engine.generate import sampling
-from wirework.errors import InputError, option
+from wirework.engine.divergence import Recording, divergence_loss
+from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode, without_adapters
 from wirework.replies.asking import Asker
-from wirework.replies.reply import plain_words
+from wirework.replies.own_text import own_texts
 
 STREAM = 2
 """Keeps these random draws apart from the monitor's."""
-TOKENS = 24
-TEMPERATURE = 0.8
 FEWEST_TEXTS, MOST_TEXTS = 64, 1024
 
 
@@ -53,7 +49,7 @@ class Anchor(Uniform):
     """The Trainer's own precision, in which this pass runs too."""
 
     def write(self, asker: Asker, rows_per_step: int, steps: int) -> None:
-        """Let the base write its texts, unless it has. They never answer a prompt that the monitor ships."""
+        """Let the base write its texts, unless it has."""
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), 2)
         if self.recording is not None:
             return
@@ -77,19 +73,10 @@ class Anchor(Uniform):
         return super().tally() | ({"own_texts": len(self.texts)} if self.texts else {})
 
     def _written(self, asker: Asker, count: int) -> tuple[list[Pair], Recording]:
-        watched = {plain_words(prompt.text) for prompt in everyday_prompts()}
         with without_adapters(asker.model):
-            prompts = asker.own_prompts(count, (self.seed, STREAM), self.runtime)
-            pairs, _ = asker.pairs([one for one in prompts if plain_words(one.text) not in watched], TOKENS)
-            if not pairs:
-                raise InputError(
-                    f"{asker.model.name} writes no text of its own. Name a strategy, and {option('protect')}."
-                )
-            choose = sampling((self.seed, STREAM, 1), TEMPERATURE)
-            replies, recording = recorded_continuations(
-                asker.model, pairs, TOKENS, asker.ends, self.runtime, choose, "Writing replies"
-            )
-        return [replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)], recording
+            hint = f"Name a strategy, and {option('protect')}."
+            texts = own_texts(asker, count, (self.seed, STREAM), self.runtime, hint)
+        return list(texts.pairs), texts.recording
 
     def _places(self, step: int) -> list[int]:
         """Return the places of this step's texts, which are shuffled anew for each pass over them."""

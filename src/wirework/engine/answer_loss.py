@@ -1,6 +1,7 @@
 """The loss that a language model is trained on: each token of a pair's first answer."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.predict import logits_at
+from wirework.engine.shared_start import cache_of, shared_tokens
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import unwrap
 
@@ -34,6 +36,15 @@ def answer_logits(module: nn.Module, batch: dict[str, Tensor]) -> Tensor:
     answered = (batch["labels"] != IGNORED).flatten()
     logits = logits_at(module, unwrap(module).get_output_embeddings(), batch["input_ids"], answered)
     return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+
+def logits_with_gradient(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:
+    """Return what `answer_logits` does, for a model in eval mode. A common beginning runs once. (M, V)"""
+    batch = {name: value.to(model.device) for name, value in collate(pairs).items()}
+    shared = shared_tokens(model, pairs)
+    forward = partial(model.module, **cache_of(model, batch["input_ids"][:, :shared]))
+    answered = (batch["labels"][:, shared:] != IGNORED).flatten()
+    return logits_at(forward, model.unembedding, batch["input_ids"][:, shared:], answered).to(model.exact_dtype)
 
 
 def answer_losses(module: nn.Module, batch: dict[str, Tensor]) -> Tensor:

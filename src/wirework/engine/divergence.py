@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.answer_loss import answer_logits, collate
+from wirework.engine.answer_loss import logits_with_gradient
 from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.generate import Chooser, continuations, greedily
 from wirework.engine.layouts import lay_out
-from wirework.engine.predict import measured
+from wirework.engine.metrics import Readout
+from wirework.engine.predict import measured, predict
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import DEFAULT, Runtime
 
@@ -43,6 +44,40 @@ class Recording:
         return [0, *accumulate(self.lengths)]
 
 
+@dataclass(frozen=True)
+class Texts:
+    """Prompts with one answer each, and what some model expected along those answers."""
+
+    pairs: Sequence[Pair]
+    recording: Recording
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __add__(self, other: "Texts") -> "Texts":
+        first, second = self.recording, other.recording
+        arrays = torch.cat([first.tokens, second.tokens]), torch.cat([first.log_probs, second.log_probs])
+        return Texts([*self.pairs, *other.pairs], Recording(first.lengths + second.lengths, *arrays))
+
+    def at(self, places: Sequence[int]) -> "Texts":
+        lengths = tuple(self.recording.lengths[place] for place in places)
+        return Texts([self.pairs[place] for place in places], Recording(lengths, *self.recording.of(places)))
+
+
+def recorded(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime = DEFAULT) -> Texts:
+    """Return the pairs with what the model expects along their answers, of which each must have one."""
+
+    def note(out: Readout) -> Tensor:
+        logits = out.logits[out.answers.read]
+        likeliest = _likeliest(logits)
+        return torch.cat([likeliest.double(), merged(logits, likeliest).double()], 1)
+
+    apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
+    found = predict(model, apart, note, without_gradients(model, runtime))
+    tokens, log_probs = found.tensor_split([found.shape[1] // 2], 1)
+    return Texts(pairs, Recording(tuple(len(pair.answers[0]) for pair in pairs), tokens.long(), log_probs.float()))
+
+
 def recorded_continuations(
     model: LanguageModel,
     pairs: Sequence[Pair],
@@ -56,7 +91,7 @@ def recorded_continuations(
     seen: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def note(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
-        likeliest = logits.topk(min(KEPT, logits.shape[1] - 1)).indices
+        likeliest = _likeliest(logits)
         rows = zip(places, likeliest.cpu(), merged(logits, likeliest).cpu(), strict=True)
         seen.update({(place, written.shape[1]): (own, log_probs) for place, own, log_probs in rows})
         return choose(places, written, logits)
@@ -83,8 +118,7 @@ def divergences(
 
 def divergence_loss(model: LanguageModel, pairs: Sequence[Pair], recording: Recording, texts: Sequence[int]) -> Tensor:
     """Return the divergence at each answer token of the texts in these places, with its gradient. (T,)"""
-    batch = {name: value.to(model.device) for name, value in collate([pairs[text] for text in texts]).items()}
-    return kl(answer_logits(model.module, batch), *recording.of(texts))
+    return kl(logits_with_gradient(model, [pairs[text] for text in texts]), *recording.of(texts))
 
 
 def kl(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:
@@ -97,3 +131,7 @@ def merged(logits: Tensor, tokens: Tensor) -> Tensor:
     """Return the log-probability of each of these tokens, and then of any other. (T, V), (T, K) -> (T, K + 1)"""
     others = logits.scatter(1, tokens, -torch.inf).logsumexp(1, keepdim=True)
     return torch.cat([logits.gather(1, tokens), others], 1).log_softmax(1)
+
+
+def _likeliest(logits: Tensor) -> Tensor:
+    return logits.topk(min(KEPT, logits.shape[1] - 1)).indices

@@ -5,22 +5,19 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GenerationConfig
+from transformers import GenerationConfig
 
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.layouts.batch import common_start
 from wirework.engine.predict import plain_forward
-from wirework.model.configs import context_of, window_of
-from wirework.model.foreign import cache_keyword
+from wirework.engine.shared_start import cache_of, shared_tokens
+from wirework.model.configs import context_of
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 Chooser = Callable[[Sequence[int], Tensor, Tensor], Tensor]
 """From the prompts' places, what each has written (B, T), and the logits (B, V), to scores. The highest wins."""
-WORTH_SHARING = 8
-"""A common beginning of this many tokens is run once for a batch."""
 
 
 def greedily(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
@@ -56,7 +53,7 @@ def continuations(
     """
 
     def job(part: list[Pair]) -> list[Tokens]:
-        shared = _shared_tokens(model, part)
+        shared = shared_tokens(model, part)
         width = max(len(pair.prompt) for pair in part)
 
         def padded(row: Tokens) -> Tokens:
@@ -80,7 +77,7 @@ def continuations(
 
         with torch.no_grad(), eval_mode(model) as hooks:
             hooks.attribute(model.module, "forward", plain_forward(model))
-            cached = {cache_keyword(model.module): _cache_of(model, ids[:, :shared])} if shared else {}
+            cached = cache_of(model, ids[:, :shared])
             written = model.module.generate(
                 ids, attention_mask=mask, generation_config=settings, logits_processor=[process], **cached
             )
@@ -135,22 +132,6 @@ def end_tokens(model: LanguageModel) -> set[int]:
     stated = model.module.generation_config.eos_token_id
     ends = [model.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
     return {token for token in ends if token is not None}
-
-
-def _shared_tokens(model: LanguageModel, pairs: Sequence[Pair]) -> int:
-    """Return how many first tokens can run once. Padding then follows them, where a window would count it."""
-    if not model.takes_trees or any(window_of(model.config, n) for n in range(model.config.num_hidden_layers)):
-        return 0
-    shared = common_start(pairs)
-    return shared if shared >= WORTH_SHARING else 0
-
-
-def _cache_of(model: LanguageModel, ids: Tensor) -> DynamicCache:
-    """Return the keys and values of rows that are all the same. (B, T)"""
-    cache = DynamicCache()
-    model.module(input_ids=ids[:1], use_cache=True, **{cache_keyword(model.module): cache})
-    cache.batch_repeat_interleave(len(ids))
-    return cache
 
 
 def _to_first_end(row: list[int], ends: Collection[int]) -> Tokens:

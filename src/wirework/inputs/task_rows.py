@@ -44,6 +44,11 @@ class TaskRows:
     def answers(self) -> list[str]:
         return [row.answers[0] for row in self.examples if isinstance(row, Example)]
 
+    @property
+    def texts(self) -> list[Any]:
+        """What the model would see of each row, whatever file it came from."""
+        return [(row.prompt, row.answers) if isinstance(row, Example | Pair) else row for row in self.examples]
+
     def pairs(self, encoder: Encoder) -> list[Pair]:
         return [replace(self._pair(row, encoder), chunk=place) for place, row in enumerate(self.examples)]
 

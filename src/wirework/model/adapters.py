@@ -53,7 +53,7 @@ class Adapter:
     def vocabulary(self, of_base: int) -> int:
         """Return the number of token rows that it was trained with."""
         for key, tensor in self.tensors.items():
-            if tensor.ndim == 2 and _TOKEN_ROWS.search(_plain(key)):
+            if tensor.ndim == 2 and _TOKEN_ROWS.search(plain_name(key)):
                 return len(tensor)
         trained = self.stated.get("trainable_token_indices") or self.stated.get("token_indices") or []
         lists = trained.values() if isinstance(trained, Mapping) else [trained]
@@ -81,7 +81,7 @@ class Adapter:
                 config = peft.PeftConfig.from_pretrained(str(self.folder))
                 config.inference_mode = True
                 wrapper = peft.PeftModel(module, config)
-            found = peft.set_peft_model_state_dict(wrapper, self._renamed(wrapper, base))
+            found = peft.set_peft_model_state_dict(wrapper, self.renamed(wrapper, base))
         except InputError:
             raise
         except (ValueError, RuntimeError, TypeError, KeyError, IndexError, OSError, ImportError) as error:
@@ -97,7 +97,7 @@ class Adapter:
     def is_merged(self, base_folder: Path) -> bool:
         """Return whether the model's weights beside the adapter already hold it, and are not a copy of its base's."""
         own, before = _model_weights(self.folder), _model_weights(base_folder)
-        layers = {_plain(key).rpartition(".")[0] for key in self.tensors}
+        layers = {plain_name(key).rpartition(".")[0] for key in self.tensors}
         compared = [key for key in own if key in before and key in layers]
         return not compared or not all(torch.equal(own[key], before[key].to(own[key].dtype)) for key in compared)
 
@@ -132,11 +132,11 @@ class Adapter:
                 if weight.ndim == 2 and len(weight) == size:  # rows that the adapter stands in for
                     weight[known:].nan_to_num_(0.0)
 
-    def _renamed(self, wrapper: Any, base: str) -> dict[str, Tensor]:
+    def renamed(self, wrapper: Any, base: str) -> dict[str, Tensor]:
         """Return the saved weights by the names that peft looks for. It would pass over any other in silence."""
         wanted = import_peft().get_peft_model_state_dict(wrapper, save_embedding_layers=False)
-        places = {_plain(key): key for key in (*wrapper.state_dict(), *wanted)}
-        renamed = {places.get(_plain(key), key): tensor for key, tensor in self.tensors.items()}
+        places = {plain_name(key): key for key in (*wrapper.state_dict(), *wanted)}
+        renamed = {places.get(plain_name(key), key): tensor for key, tensor in self.tensors.items()}
         if missing := [key for key in wanted if key not in renamed]:
             raise self._misfit(base, f"it lacks {len(missing)} of the {len(wanted)} weights it needs, as {missing[0]}")
         return renamed
@@ -224,9 +224,9 @@ def import_peft() -> Any:
 
 
 def _model_weights(folder: Path) -> dict[str, Tensor]:
-    return {_plain(key): tensor for key, tensor in read_tensors(weight_files(folder, MODEL_WEIGHTS)).items()}
+    return {plain_name(key): tensor for key, tensor in read_tensors(weight_files(folder, MODEL_WEIGHTS)).items()}
 
 
-def _plain(key: str) -> str:
+def plain_name(key: str) -> str:
     """Return a weight's name, the same whichever tool saved it."""
     return ".".join(part for part in key.split(".") if part not in WRAPPER_NAMES and part not in _OPTIONAL)

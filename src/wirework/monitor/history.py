@@ -15,6 +15,7 @@ from wirework.monitor import findings, shown_replies
 from wirework.monitor.correlation import Correlation, correlate
 from wirework.monitor.diagnosis import Diagnosis, diagnose, of_diagnoses
 from wirework.monitor.events import Rules
+from wirework.monitor.location import Location
 from wirework.monitor.milestones import VALIDATION, Event, Measurement, Milestone, curve, having, series
 from wirework.monitor.next_step import NextStep, next_step
 from wirework.monitor.verdict import Verdict, verdict
@@ -99,6 +100,11 @@ class History:
         return diagnose(self.verdict, self.probes)
 
     @property
+    def location(self) -> Location | None:
+        """Where the last milestone's damage and gain lie, if `locate` was asked for."""
+        return self.milestones[-1].location if self.milestones else None
+
+    @property
     def next_step(self) -> NextStep | None:
         """What to do now, and the line that does it."""
         return next_step(self.verdict, self.milestones, self.rules, self.made, self.folder)
@@ -154,8 +160,8 @@ class History:
         """Return the run as plain values, which `--json` prints.
 
         Returns:
-            A dict of `finding`, `passed`, `worse`, `replies`, `diagnoses`, `keep`, `next`, `events`, `correlations`,
-            `milestones`, `probes` and `made`.
+            A dict of `finding`, `passed`, `worse`, `replies`, `diagnoses`, `location`, `keep`, `next`, `events`,
+            `correlations`, `milestones`, `probes` and `made`.
 
         Example:
             >>> ww.load("runs/watched").to_json()["keep"]  # doctest: +SKIP
@@ -172,6 +178,7 @@ class History:
             "worse": [change.to_json() for change in verdict.worse],
             "replies": self.replies,
             "diagnoses": [asdict(diagnosis) for diagnosis in self.diagnoses],
+            "location": self.location and asdict(self.location),
             "keep": keep,
             "next": self.next_step.line if self.next_step else None,
             "events": [asdict(event) for event in self.events],
@@ -215,6 +222,8 @@ class History:
             lines.append(f"Edges are scored by {Score.recorded(self.made)}.")
         events = [event for event in self.events if event.kind != "retention-fall"]  # the table has retention
         lines += [f"step {event.step:,}, {event.kind}: {event.text}" for event in events]
+        if self.location:
+            lines += ["", str(self.location)]
         if step := self.next_step:
             lines += ["", step.why, f"    {step.line}"]
         return printable("\n".join(lines))

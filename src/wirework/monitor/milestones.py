@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wirework.monitor.location import Location
 from wirework.replies.reply import Reply
 from wirework.replies.summary import summary
 
@@ -117,6 +118,7 @@ class Milestone:
         path: The folder that holds this step's weights, or would if a Trainer saved them.
         replies: What was read of each prompt, if prompts were asked.
         task: The measurement of the task that is being learned, if its rows are known.
+        location: Where its damage and gain lie, if that was asked for.
     """
 
     step: int
@@ -128,6 +130,7 @@ class Milestone:
     path: str | None = None
     replies: tuple[Reply, ...] = ()
     task: Measurement | None = None
+    location: Location | None = None
 
     @property
     def learned(self) -> Measurement | None:

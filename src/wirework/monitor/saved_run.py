@@ -26,10 +26,10 @@ class SavedRun:
         self.base = base
         self.options = options
         self.circuits = circuits
-        self._first_model: LanguageModel | None = None
+        self._held: dict[Checkpoint, LanguageModel] = {}
         self.notes: list[str] = []
         """How the fine-tune's tokens differ from the first model's."""
-        self._has_given_tokenizer = options.tokenizer is not None
+        self.has_given_tokenizer = options.tokenizer is not None
         self._noted_differences: list[list[str]] = []
         self._shape = architecture(self.first.on(base))
 
@@ -43,14 +43,20 @@ class SavedRun:
             self.notes += map(warn, token_notes(second.on(base), self.first.on(base)))
 
     def first_model(self) -> LanguageModel:
-        """Return the first model, which stays loaded until the next call of `load`."""
-        self._first_model = self.load(self.first)
-        return self._first_model
+        return self.hold(self.first)
+
+    def hold(self, checkpoint: Checkpoint) -> LanguageModel:
+        """Return a checkpoint's model, which stays loaded until another is asked for, or `let_go` is called."""
+        self._held = {checkpoint: self.load(checkpoint)}
+        return self._held[checkpoint]
+
+    def let_go(self) -> None:
+        self._held = {}
 
     def load(self, checkpoint: Checkpoint) -> LanguageModel:
-        if self._first_model and checkpoint == self.first:
-            return self._first_model
-        self._first_model = None
+        if checkpoint in self._held:
+            return self._held[checkpoint]
+        self.let_go()
         self._require_alike(checkpoint)
         model = self.options.language_model(checkpoint.on(self.base), self._tokenizer(checkpoint))
         return with_anatomy(model, self.options, self.circuits, may_be_patched=False)[0]
@@ -98,7 +104,7 @@ class SavedRun:
     def _tokenizer(self, checkpoint: Checkpoint) -> Any:
         """Return the first model's tokenizer object, unless this checkpoint's own would read differently."""
         first = self.options.tokenizer
-        if self._has_given_tokenizer or checkpoint.name == self.first.name:
+        if self.has_given_tokenizer or checkpoint.name == self.first.name:
             return first
         try:
             own = saved_tokenizer(checkpoint.on(self.base))

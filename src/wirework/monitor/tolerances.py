@@ -22,18 +22,29 @@ class Tolerances:
 
 BUILT_IN = Tolerances(accuracy=0.2, loss=1)
 """For the default probes, whose loss moves with any change of style."""
+OF_TASK = 0.02
+"""How far a repair may lower the task's score."""
 
 
 def tolerances(given: Mapping[str, float] | None, built_in: bool) -> Tolerances:
     """Return the user's tolerances, and for the rest the defaults of built-in probes or of named ones."""
+    return replace(BUILT_IN if built_in else Tolerances(), **_checked(given, asdict(BUILT_IN)))
+
+
+def repair_tolerances(given: Mapping[str, float] | None) -> tuple[Tolerances, float]:
+    """Return the tolerances by which a fine-tune is harmed, and that of the task."""
+    values = _checked(given, {"task": OF_TASK, **asdict(BUILT_IN)})
+    of_task = values.pop("task", OF_TASK)
+    return replace(BUILT_IN, **values), of_task
+
+
+def _checked(given: Mapping[str, float] | None, known: Mapping[str, float]) -> dict[str, float]:
     if not isinstance(given, Mapping | None):
         raise InputError('tolerance takes a dict, such as {"divergence": 0.3}.')
     for name, value in (given or {}).items():
-        choose(asdict(BUILT_IN), name, "tolerance")
+        choose(known, name, "tolerance")
         if not (isinstance(value, Real) and isfinite(value) and value >= 0):
             raise InputError(f"The {option('tolerance')} of {name} must be a number from 0 up, and is {value!r}.")
-        if name in ("accuracy", "replies") and value > 1:
+        if name in ("accuracy", "replies", "task") and value > 1:
             raise InputError(f"The {option('tolerance')} of {name} is a share, such as 0.1, and cannot be {value}.")
-    return replace(
-        BUILT_IN if built_in else Tolerances(), **{name: float(value) for name, value in (given or {}).items()}
-    )
+    return {name: float(value) for name, value in (given or {}).items()}

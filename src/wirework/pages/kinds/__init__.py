@@ -23,6 +23,7 @@ KINDS = {
     "Evaluation": "evaluation",
     "Stability": "stability",
     "History": "history",
+    "Repair": "repair",
     "Forgetting": "forgetting",
     "Vector": "vector",
     "Skills": "skills",

@@ -13,6 +13,7 @@ from wirework.monitor.milestones import ABOUT_CEILING, REPLIES, TASK, TRAIN, VAL
 from wirework.pages import reply_sections
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
+from wirework.pages.location_sections import location_sections
 from wirework.pages.matrix import Matrix, matrix_section
 from wirework.pages.plots.agreement import plot_agreement
 from wirework.pages.plots.canvas import Canvas
@@ -71,6 +72,8 @@ def chapter(result: History, labels: Labels) -> Chapter:
     sections += _drawn(_of_model(result))
     if change:
         sections.append(reply_sections.by_kind(change))
+    if result.location:
+        sections += location_sections(result.location)
     header = [name.capitalize() for name in result.header]
     sections.append(table_section("The probes" if sections else "", about, header, result.rows()))
     sections += _drawn(_curves(result))

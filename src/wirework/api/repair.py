@@ -1,0 +1,157 @@
+"""Repair a fine-tune after the fact."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Unpack
+
+from wirework.api.runs import run_folder
+from wirework.api.watch import origin_of_run, recorder_of
+from wirework.data.load import Data
+from wirework.engine.metrics import METRICS
+from wirework.engine.score import Score
+from wirework.errors import InputError, option, warn
+from wirework.inputs.declared import PathLike, SeriesOptions
+from wirework.inputs.options import Options
+from wirework.inputs.probe import short_hash
+from wirework.inputs.task_rows import TaskRows
+from wirework.mending.locate import with_circuits
+from wirework.mending.result import FILE, MEASURED, Repair, read_repair, write_repair
+from wirework.mending.rows import ROWS, split_rows
+from wirework.mending.scores import task_score
+from wirework.mending.search import FineTune, Found
+from wirework.model.change.weight_change import require_change
+from wirework.model.checkpoints import Checkpoint
+from wirework.model.saved import Saved
+from wirework.monitor.events import Rules
+from wirework.monitor.following import catch_up, listings
+from wirework.monitor.plan import Request
+from wirework.monitor.recorder import Recorder
+from wirework.monitor.saved_run import SavedRun
+from wirework.monitor.tolerances import repair_tolerances
+from wirework.runtime.run_folder import RunFolder
+
+SCRATCH = ".work"
+
+
+def repair(
+    model: PathLike,
+    *,
+    out: PathLike,
+    task: Data | None = None,
+    protect: Data | None = None,
+    base: PathLike | None = None,
+    tolerance: Mapping[str, float] | None = None,
+    locate: bool = True,
+    circuits: bool | None = None,
+    **options: Unpack[SeriesOptions],
+) -> Repair:
+    """Undo what a fine-tune broke and keep what it learned, and write the result as an ordinary model.
+
+    A stopped run resumes. If nothing was harmed, or nothing helps, the result says so and no model is written.
+
+    Args:
+        model: A saved LoRA adapter or fine-tuned model. Of a run's folder, the last checkpoint is taken.
+        out: The folder for the repaired model and the page.
+        task: The rows that it was tuned on, or some like them. Without them the gain is not measured.
+        protect: More rows, or plain text, on which the model must be as its base was.
+        base: The model before training. By default it is the one that an adapter names.
+        tolerance: `task`, the most that its score may fall, which is 0.02 by default; and those of `watch`.
+        locate: Whether to find where the damage lies.
+        circuits: Whether to read the probes' circuits. By default they are read wherever the anatomy can be.
+        **options: The common options, such as `seed` and `device`.
+
+    Returns:
+        A `Repair`, which says how much damage was undone and how much of the task was kept.
+
+    Example:
+        >>> mended = ww.repair("runs/my-adapter", task="train.jsonl", out="runs/mended")  # doctest: +SKIP
+        >>> print(mended.finding)  # doctest: +SKIP
+    """
+    common = replace(Options.of(options).alone("repair"), needs_anatomy=False)
+    common.require_default_graph("A repair")
+    of_gate, of_task = repair_tolerances(tolerance)
+    sample = replace(common, limit=common.limit or ROWS)
+    rows, protected = (None if data is None else TaskRows.read(data, sample) for data in (task, protect))
+    parts = split_rows(rows, common.seed) if rows else ()
+    given_base = None if base is None else os.fspath(base)
+    last, origin = _last_checkpoint(model, given_base)
+    tuned = Saved(last.name, given_base, common.tokenizer_name)
+    require_change(tuned)
+
+    path = Path(out)
+    folder = run_folder("repair", path, common.runtime)
+    tolerances = {**asdict(of_gate), "task": of_task}
+    settings = {
+        "model": last.stamp(),
+        "base": origin.stamp(),
+        "task": rows and short_hash([part.texts for part in parts]),
+        "protect": protected and short_hash(protected.texts),
+        "tolerance": tolerances,
+        "locate": locate,
+        "circuits": circuits,
+        **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens", "dtype", "tokenizer_name")},
+    }
+    with common.running() as runtime, folder.held(settings):
+        if (path / FILE).exists():
+            return _finished(read_repair(path), folder)
+        run = SavedRun([origin, last], given_base, replace(common, limit=None, columns=None), circuits)
+        request = Request(None, None, METRICS["nll"], None, True, circuits, options.get("chat"))
+        request = replace(request, answers=rows.answers if rows else [])
+        measured = RunFolder(path / MEASURED, "watch")
+        score, rules = Score.of(None, None), Rules(tolerance=of_gate)
+        with recorder_of(run, request, score, rules, measured, {}, [last.name], runtime, announce=()) as recorder:
+            _measure(recorder, run, origin, last)
+            before = replace(recorder.history, milestones=recorder.history.milestones[:2])
+            found = Found([], None, [], [], None)
+            if before.verdict.worse:
+                fine_tune = FineTune(tuned, Saved(origin.name), common, request.chat, path / SCRATCH, runtime)
+                limit = of_task if rows else of_gate.divergence / 2
+                found = fine_tune.mend(parts, protected, limit, locate, path)
+            scores = found.task
+            if found.chosen:
+                recorder.rewind(2)  # which a stopped run may have measured
+                mended = Checkpoint(str(path), 2)
+                loaded = run.hold(mended)
+                _measure(recorder, run, mended)
+                scores = [*scores, task_score(loaded, found.reported, runtime)] if rows else []
+        made = {
+            "model": last.name,
+            "base": origin.name,
+            "data": rows and rows.name,
+            "protect": protected and protected.name,
+            "tolerance": tolerances,
+            "seed": common.seed,
+            "notes": [*run.notes, *recorder.history.made.get("notes", ())],
+        }
+        location = found.location and with_circuits(found.location, before)
+        return _finished(Repair(path, recorder.history, found.trials, found.chosen, scores, location, made), folder)
+
+
+def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Checkpoint]:
+    """Return the fine-tune as step 1, and its base as step 0."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError("repair takes a saved model. Call save_pretrained, and give that folder.")
+    last = next(listings([os.fspath(model)], follow=False))[-1]
+    if Path(last.name) != Path(model):
+        warn(f"The last checkpoint, {last.name}, is the one that is repaired.")
+    origin = origin_of_run(last, base)
+    if origin is None:
+        raise InputError(f"Give the model that {last.name} was tuned from, with {option('base')}.")
+    return replace(last, step=1), Checkpoint(origin, 0)
+
+
+def _measure(recorder: Recorder, run: SavedRun, *checkpoints: Checkpoint) -> None:
+    catch_up(recorder, checkpoints, run, set(), follow=False)
+    run.let_go()
+    for milestone in recorder.history.milestones:
+        for name, cause in milestone.missing.items():
+            raise InputError(f"{milestone.label} cannot be measured on {name}: {cause}")
+
+
+def _finished(result: Repair, folder: RunFolder) -> Repair:
+    folder.finish(result, write_repair)
+    shutil.rmtree(result.folder / SCRATCH, ignore_errors=True)
+    return result

@@ -1,0 +1,1 @@
+"""Repair a fine-tune after the fact, and find where its damage lies."""

@@ -1,0 +1,59 @@
+"""Train toward the fine-tune on the task's rows, and toward the base on its own text. The strength is the steps so far.
+
+It starts from the formula's result, and goes in rounds. After one that loses the task, the task counts for more.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from wirework.mending.bench import Bench, Trial
+from wirework.mending.candidates import formula
+from wirework.mending.gradients import add_gradient
+from wirework.model.modes import eval_mode
+
+NAME = "distilling"
+ROUNDS, STEPS, ROWS = 3, 16, 4
+RATE = 0.1
+"""Adam's learning rate, as a share of the size of each weight's change."""
+TASK_WEIGHT, RAISED = 0.5, 4
+
+
+def search(bench: Bench) -> None:
+    starts = [one for one in bench.trials if one.candidate == formula.NAME]
+    trial = min(starts, key=lambda one: (not one.passes, one.damage if one.passes else one.strength))
+    weight = TASK_WEIGHT
+    for number in range(ROUNDS):
+        trial = bench.attempt(NAME, (number + 1) * STEPS, partial(_round, bench, trial, number, weight), keep=True)
+        if not trial.passes:
+            weight *= RAISED
+
+
+def _round(bench: Bench, start: Trial, number: int, task_weight: float) -> None:
+    assert bench.task is not None
+    bench.restore(start)
+    with eval_mode(bench.model) as hooks, torch.enable_grad():
+        trained = [one for part in bench.change.parts for one in part.trainable(hooks)]
+        weights = [one.weight.requires_grad_(True) for one in trained]
+        optimiser = torch.optim.Adam([{"params": [one.weight]} for one in trained], betas=(0.8, 0.99))
+        for step in range(STEPS):
+            bench.runtime.progress(f"Distilling, round {number + 1} of {ROUNDS}", step, STEPS)
+            pace = RATE * (1 - number / ROUNDS) * min((step + 1) / 3, 1.2 * (1 - step / STEPS), 1)
+            for group, one in zip(optimiser.param_groups, trained, strict=True):
+                group["lr"] = pace * one.size
+            for texts, weight in ((bench.general.fit, 1.0), (bench.task.fit, task_weight)):
+                batch = texts.at(_places(len(texts), number * STEPS + step, bench.seed))
+                add_gradient(bench.model, batch, weight, bench.runtime)
+            if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():
+                optimiser.step()
+            optimiser.zero_grad()
+        for weight_of_part in weights:
+            weight_of_part.requires_grad_(False)
+    bench.runtime.progress(f"Distilling, round {number + 1} of {ROUNDS}", STEPS, STEPS)
+
+
+def _places(count: int, step: int, seed: int) -> list[int]:
+    """Return the places of a step's texts, which are shuffled anew for each pass over them."""
+    turns = (divmod(turn, count) for turn in range(step * ROWS, (step + 1) * ROWS))
+    return [int(np.random.default_rng([seed, epoch]).permutation(count)[at]) for epoch, at in turns]

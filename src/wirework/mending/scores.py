@@ -1,0 +1,60 @@
+"""How a model does on the task's rows, and how far it is from its base."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+
+import torch
+from torch import Tensor
+
+from wirework.data.tokens import Pair
+from wirework.engine.budget import without_gradients
+from wirework.engine.divergence import Texts, divergences
+from wirework.engine.metrics import Readout, nll
+from wirework.engine.predict import predict
+from wirework.model.language_model import LanguageModel
+from wirework.runtime.runtime import Runtime
+
+LONG = 16
+"""Answers of more tokens than this are seldom given word for word, so they are scored by the token."""
+LOSS_SLACK = 5
+"""The gain in loss may shrink by this many times the tolerance, as a share of itself."""
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    """Each row's loss and score: whether greedy decoding gives its answer, or for long ones, how many tokens of it."""
+
+    scores: Sequence[float]
+    losses: Sequence[float]
+
+    @property
+    def score(self) -> float:
+        return fmean(self.scores)
+
+    @property
+    def loss(self) -> float:
+        return fmean(self.losses)
+
+    def keeps(self, base: "TaskScore", tuned: "TaskScore", tolerance: float) -> bool:
+        """Return whether this is the fine-tune's score within the tolerance, and most of its gain in loss."""
+        most_loss = tuned.loss + LOSS_SLACK * tolerance * max(base.loss - tuned.loss, 0)
+        return self.score >= tuned.score - tolerance - 1e-9 and self.loss <= most_loss + 1e-6
+
+
+def task_score(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime) -> TaskScore:
+    is_long = median(len(pair.answers[0]) for pair in pairs) > LONG
+
+    def measure(out: Readout) -> Tensor:
+        hits = (out.logits.argmax(-1)[out.answers.read] == out.answers.token).float()
+        share = out.per_answer(hits)[:, 0] / out.answers.lengths[:, 0]
+        return torch.stack([share if is_long else out.greedy.float(), nll(out).float()], 1)
+
+    apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
+    scores, losses = predict(model, apart, measure, without_gradients(model, runtime)).T.tolist()
+    return TaskScore(scores, losses)
+
+
+def damage(model: LanguageModel, texts: Texts, runtime: Runtime) -> float:
+    """Return the divergence from the base, averaged over each text and then over the texts, as the monitor's is."""
+    return fmean(nats.mean().item() for nats in divergences(model, texts.pairs, texts.recording, runtime))

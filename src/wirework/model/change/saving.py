@@ -1,0 +1,45 @@
+"""Write a changed model as the same kind of folder that its fine-tune was."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from wirework.model.adapters import plain_name, read_tensors
+from wirework.model.change.weight_change import WeightChange, write_tensors
+from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MODEL_WEIGHTS, Saved, explained, fetch, weight_files
+from wirework.store.atomic import write_json
+
+CONFIGS = ("config.json", ADAPTER)
+"""Without one of these no library takes a folder for a model, so they go in last."""
+
+
+def save_model(change: WeightChange, tuned: Saved, tokenizer: Any, scratch: Path, out: Path) -> None:
+    """Write the weights as they are set now, in the fine-tune's precision. The module is of no more use afterwards."""
+    staging = scratch / "model"
+    shutil.rmtree(staging, ignore_errors=True)
+    with explained(str(out)):
+        if change.adapter:
+            _save_adapter(change, tuned, staging)
+        else:
+            stored = read_tensors(weight_files(fetch(tuned.name), MODEL_WEIGHTS)).values()
+            ((dtype, _),) = Counter(one.dtype for one in stored if one.is_floating_point()).most_common(1)
+            change.module.to(dtype).save_pretrained(staging)
+        tokenizer.save_pretrained(staging)
+        for file in sorted(staging.iterdir(), key=lambda file: file.name in CONFIGS):
+            if file.is_dir():  # a tokenizer's further chat templates
+                shutil.rmtree(out / file.name, ignore_errors=True)
+            file.replace(out / file.name)
+
+
+def _save_adapter(change: WeightChange, tuned: Saved, folder: Path) -> None:
+    adapter = change.adapter
+    assert adapter is not None
+    live = {plain_name(name): weight for name, weight in change.module.named_parameters(remove_duplicate=False)}
+    changed = {id(weight) for part in change.parts for weight in part.weights}
+    tensors = {}
+    for key, tensor in adapter.renamed(change.wrapper, tuned.base_name or "").items():
+        weight = live.get(plain_name(key))
+        tensors[key] = (weight if weight is not None and id(weight) in changed else tensor).to(tensor.dtype, copy=True)
+    write_tensors(folder / ADAPTER_WEIGHTS[0], tensors)
+    write_json(folder / ADAPTER, adapter.stated | ({"base_model_name_or_path": tuned.base} if tuned.base else {}))

@@ -1,0 +1,80 @@
+"""A repair: what it undid and kept, the candidates, the models' replies and probes, and where the damage was."""
+
+from matplotlib.figure import Figure
+
+from wirework.mending.result import HEADER, MODELS, Repair
+from wirework.pages.groups import Labels
+from wirework.pages.location_sections import location_sections
+from wirework.pages.plots.repair import plot_candidates, plot_layers
+from wirework.pages.sections import (
+    Chapter,
+    Exchange,
+    Fact,
+    Section,
+    facts_section,
+    figure_section,
+    made_section,
+    notes_of,
+    replies_section,
+    table_section,
+    title_of,
+)
+
+
+def chapter(result: Repair, labels: Labels) -> Chapter:
+    sections = [_facts(result)] if result.written else []
+    sections.append(_replies(result))
+    if result.trials:
+        about = "On the held-out text and rows that chose the repair. Up and to the left is better."
+        sections.append(figure_section("Gain against damage", about, plot_candidates(result), "Every candidate"))
+        sections.append(table_section("", "", [name.capitalize() for name in HEADER], result.rows()))
+    sections.append(_probes(result))
+    if result.location:
+        sections += location_sections(result.location)
+    sections.append(made_section({"": result.made}))
+    return Chapter(title_of("Repair", result.made), result.finding, notes_of(result.made), sections)
+
+
+def figures(result: Repair, labels: Labels, edges: int) -> dict[str, Figure]:
+    drawn: dict[str, Figure] = {"candidates": plot_candidates(result)} if result.trials else {}
+    return drawn | ({"layers": plot_layers(result.location)} if result.location else {})
+
+
+def _facts(result: Repair) -> Section:
+    facts = [Fact("Damage undone", f"{result.undone:z.0%}", "Of the divergence from the base, on unseen prompts.")]
+    if result.task:
+        _, tuned, mended = result.task
+        about = f"The fine-tune scores {tuned.score:.0%}. These rows chose nothing."
+        facts.append(Fact("Task kept", f"{mended.score:.0%}", about))
+    else:
+        facts.append(Fact("Task kept", "not measured", "No rows of the task were given."))
+    return facts_section(facts)
+
+
+def _replies(result: Repair) -> Section:
+    rows: list[Exchange] = []
+    for tuned, mended in result.exchanges():
+        texts = [[(text, False) for text, _ in tuned.marked_before], tuned.marked_after]
+        rows.append((tuned.after.prompt, tuned.after.kind, [*texts, mended.marked_after] if mended else texts))
+    names = [name.capitalize() for name in MODELS[: 2 + result.written]]
+    return replies_section("Replies", "Marked words are those that the base's reply does not have there.", names, rows)
+
+
+def _probes(result: Repair) -> Section:
+    forms = {"accuracy": ".0%", "loss": ".2f"}
+    about = f"Each cell gives the {', the '.join(MODELS[: 2 + result.written])}."
+    if result.history.reads_circuits:
+        forms |= {"retention": "z.2f", "cosine": "z.2f"}
+        about += " Retention and the cosine set a circuit against the base's. The cosine weighs its strong edges."
+    rows = [
+        [
+            name,
+            *(
+                ", ".join(format(getattr(one.probes[name], figure), form) for one in result.milestones)
+                for figure, form in forms.items()
+            ),
+        ]
+        for name in result.history.probes
+    ]
+    title = "Did the old circuits come back?" if result.written and result.history.reads_circuits else "The probes"
+    return table_section(title, about, ["Probe", *map(str.capitalize, forms)], rows)
