@@ -99,7 +99,7 @@ def test_without_rows_it_leaves_as_much_as_it_can_and_says_that_the_gain_was_not
     result = ww.repair(run / "lora", out=tmp_path, **QUICK)
     assert "The gain was not measured" in result.finding and result.to_json()["task"] is None
     assert not {"formula", "distilling"} & {trial.candidate for trial in result.trials}
-    assert result.chosen.size == max(trial.size for trial in result.trials[2:] if trial.damage <= 0.25)
+    assert result.chosen.size == max(trial.size for trial in result.trials[2:] if trial.damage <= 0.15)
 
 
 def test_no_model_is_written_if_nothing_was_harmed_or_nothing_helps(run, tmp_path, brief):

@@ -15,6 +15,8 @@ from wirework.store.run import read_json
 
 BASE, TUNED = "base", "fine-tune"
 HALVINGS = 3
+MENDED = 0.98
+"""Once this share of the damage is undone, no more is tried."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Bench:
         """Of the repairs that pass, the least damaged. With no task, the one that leaves most of the change."""
         passing = [one for one in self.trials[2:] if one.passes]
         return min(passing, key=lambda one: one.damage if self.task else -one.size, default=None)
+
+    @property
+    def is_mended(self) -> bool:
+        return self.best is not None and self.best.damage <= (1 - MENDED) * self.trials[1].damage
 
     def attempt(self, candidate: str, strength: float, apply: Callable[[], None], keep: bool = False) -> Trial:
         """Set the weights and measure them, unless that was done. With `keep`, the next two may `restore` it."""

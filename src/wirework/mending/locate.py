@@ -23,7 +23,7 @@ from wirework.monitor.history import History
 from wirework.monitor.location import Location, Share, summed
 from wirework.runtime.runtime import Runtime
 
-TEXTS = 12
+TEXTS = 8
 POINTS, CLOSE = (4, 8, 16), 0.03
 """The points of Gauss's rule, of which more are taken until the parts sum to within this share of the whole."""
 CHECKED, DRAWS = 0.1, 3

@@ -18,10 +18,10 @@ from wirework.runtime.runtime import Runtime
 
 STREAM = 3
 """Keeps these random draws apart from the monitor's and the defence's."""
-TO_FIT, TO_CHOOSE = 96, 16
+TO_FIT, TO_CHOOSE = 64, 12
 """How many texts the base writes for each purpose."""
-MOST_TO_FIT, MOST_HELD_OUT, FEWEST_ROWS = 256, 48, 12
-ROWS = MOST_TO_FIT + 2 * MOST_HELD_OUT
+ROWS, ROWS_TO_CHOOSE, ROWS_TO_REPORT, FEWEST_ROWS = 256, 32, 48, 12
+"""The most rows of the task that are used, and that are held out for each purpose; and the fewest in all."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,9 @@ def split_rows(rows: TaskRows, seed: int) -> tuple[TaskRows, TaskRows, TaskRows]
     if len(different) < FEWEST_ROWS:
         raise InputError(f"{rows.name} has {len(different)} different rows, and a repair needs {FEWEST_ROWS}.")
     Random(seed).shuffle(different)
-    held = min(len(different) // 4, MOST_HELD_OUT)
-    parts = different[2 * held :], different[held : 2 * held], different[:held]
+    first = min(len(different) // 4, ROWS_TO_REPORT)
+    second = first + min(first, ROWS_TO_CHOOSE)
+    parts = different[second:], different[first:second], different[:first]
     fit, choose, report = (replace(rows, examples=part) for part in parts)
     return fit, choose, report
 

@@ -14,7 +14,7 @@ class Tolerances:
     """The fall in a probe's accuracy: the paper's five points."""
     loss: float = 0.1
     """The rise in a probe's loss."""
-    divergence: float = 0.5
+    divergence: float = 0.3
     """The divergence on the reference's replies, in nats a token."""
     replies: float = 0.2
     """The rise in the share of replies that have any one fault."""

@@ -26,6 +26,8 @@ def search(bench: Bench) -> None:
     weight = TASK_WEIGHT
     for number in range(ROUNDS):
         trial = bench.attempt(NAME, (number + 1) * STEPS, partial(_round, bench, trial, number, weight), keep=True)
+        if bench.is_mended:
+            return
         if not trial.passes:
             weight *= RAISED
 

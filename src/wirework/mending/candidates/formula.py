@@ -23,10 +23,10 @@ from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
 
 NAME = "formula"
-FIRST, STRONGER, GENTLER = 2, 8, 0.5
+FIRST, STRONGER, GENTLER = 4, 16, 1
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
-TOKENS = 1536
+TOKENS = 1024
 """About how many tokens of each kind are used."""
 FIRST_TOKEN = 9
 """The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
@@ -36,8 +36,9 @@ def search(bench: Bench) -> None:
     assert bench.task is not None
     mend = partial(apply, bench.model, bench.change, bench.task.fit.pairs, bench.general.fit.pairs)
     first = bench.attempt(NAME, FIRST, partial(mend, FIRST), keep=True)
-    strength = STRONGER if first.passes else GENTLER
-    bench.attempt(NAME, strength, partial(mend, strength), keep=True)
+    if not bench.is_mended:
+        strength = STRONGER if first.passes else GENTLER
+        bench.attempt(NAME, strength, partial(mend, strength), keep=True)
 
 
 @torch.no_grad()
