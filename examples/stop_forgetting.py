@@ -22,7 +22,7 @@ for defended in (False, True):
     rows = [{"input_ids": ids, "labels": ids}]
     trainer = Trainer(model, arguments, default_data_collator, rows, processing_class=tokenizer)
     if defended:
-        print(ww.Defence().attach(trainer))  # no old data: it defends the built-in tasks that the model can do
+        print(ww.Defence().attach(trainer))  # no old data: it holds the model to text that the base writes
         ww.Monitor("ioi", every=12, limit=24, by="order").attach(trainer)  # its page is OUT/wirework/report.html
     trainer.train()
     label = "defended" if defended else "plain"

@@ -89,7 +89,8 @@ def test_the_checkpoint_to_keep_follows_from_gain_and_damage(run, tmp_path):
     history = ww.watch(run / "run", base=run / "base", task=run / "task.jsonl", out=tmp_path / "all", **QUICK)
     assert (history.verdict.keep.step, history.verdict.unharmed) == (1, True)
     assert "On the task, loss went from" in history.finding and "of what training gained" in history.finding
-    assert history.next_step.line == "ww.Defence().attach(trainer)"
+    repair = f"wirework repair {run}/run/checkpoint-30 --base {run}/base --task {run}/task.jsonl --out mended"
+    assert history.next_step.line == repair
     assert list(ww.figures(history)) == ["gain", "replies", "losses"]
     early = ww.watch(run / "run/checkpoint-1", base=run / "base", out=tmp_path / "early", **QUICK)
     assert early.next_step.line == f'model = AutoModelForCausalLM.from_pretrained("{run / "run/checkpoint-1"}")'
@@ -130,6 +131,7 @@ def test_reading_replies_leaves_training_bit_for_bit_and_resumes(tmp_path, capsy
     assert sum("wirework/replies/divergence" in entry for entry in trainer.state.log_history) == 3
 
     whole = monitor.history
+    assert whole.next_step.line == "ww.Defence().attach(trainer)"
     rows = trainer.data_collator(trainer.eval_dataset)
     base = assistant()
     losses = [base(ids[None], labels=labels[None]).loss.item() for ids, labels in zip(*rows.values(), strict=True)]

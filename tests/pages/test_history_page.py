@@ -9,6 +9,7 @@ from wirework.monitor.events import Rules
 from wirework.monitor.history import History
 from wirework.monitor.milestones import Event, Measurement, Milestone
 from wirework.pages.page import render
+from wirework.replies.reply import Reply
 
 HOSTILE = "<b>$\\x$ {{7*7}}"
 
@@ -72,3 +73,21 @@ def test_the_page_can_be_opened_during_a_run_and_says_what_is_missing(tmp_path):
     monitor.step(module, 1, last=True)
     assert f"{HOSTILE} is missing at step 1" in html.unescape((tmp_path / "report.html").read_text())
     assert "<b>" not in monitor.history._repr_html_()
+
+
+def test_replies_stay_text_with_their_marks_and_all_can_be_unfolded(tmp_path, show):
+    def replies(text, **more):
+        return tuple(Reply(kind="k", prompt=f"{HOSTILE} {n}", text=text, stopped=True, **more) for n in range(9))
+
+    before = replies(f"{HOSTILE} yes", divergence=0)
+    after = replies(f"{HOSTILE} <img src=x>\x1b[2J", divergence=2, moved=((0, 3),))
+    milestones = [Milestone(0, {}, replies=before), Milestone(5, {}, replies=after)]
+    history = History(tmp_path, {}, milestones, Rules(), {})
+    assert "\x1b" not in repr(history)
+    page = show(render(history))
+    assert page.inner_text(".finding").startswith("The model's replies got worse")
+    assert page.inner_text(".reply >> nth=0") == f"{HOSTILE} yes" and page.inner_text("mark >> nth=0") == "<b>"
+    assert page.inner_text("mark >> nth=1").startswith("<img src=x>") and page.locator(".replies img").count() == 0
+    assert page.locator(".exchange:visible").count() == 6
+    page.click(".replies summary")
+    assert page.locator(".exchange:visible").count() == 9

@@ -11,6 +11,8 @@ from wirework.monitor.findings import would_gain_from_base
 from wirework.monitor.milestones import Milestone
 from wirework.monitor.verdict import ENOUGH, Verdict
 
+DEFENCE = "ww.Defence().attach(trainer)"
+
 
 class NextStep(NamedTuple):
     why: str
@@ -40,8 +42,13 @@ def next_step(
         return NextStep(f"Save the weights of {keep.label}:", 'model.save_pretrained("kept")')
     if not verdict.worse and not milestones[-1].missing:
         return NextStep("Nothing is worse, so save the model:", "trainer.save_model()")
+    if made.get("checkpoints") and milestones[0].step <= 0 and not milestones[-1].missing:
+        models = [milestones[-1].label, "--base", milestones[0].label]
+        line = shlex.join(["wirework", "repair", *models, "--task", made.get("task") or "ROWS", "--out", "mended"])
+        rows = "" if made.get("task") else ", with its training rows in the place of ROWS"
+        return NextStep(f"Train again with {DEFENCE} before trainer.train(), or repair this one{rows}:", line)
     why = "To learn the task without the harm, train again with this line before trainer.train()"
-    return NextStep(f"{why}, or if it was there, raise its anchor_lambda:", "ww.Defence().attach(trainer)")
+    return NextStep(f"{why}, or if it was there, raise its anchor_lambda:", DEFENCE)
 
 
 def _loading(name: str) -> str:

@@ -60,13 +60,13 @@ def chapter(result: History, labels: Labels) -> Chapter:
     if step := result.next_step:
         made.append(line_section("What to do next", step.why, step.line))
     main = _main_probe(result)
+    change = result.verdict.replies
+    sections = [reply_sections.before_and_after(change)] if change else []
     if main is None:
-        return Chapter(title, result.finding, notes, made)
+        return Chapter(title, result.finding, notes, [*sections, *made])
     about = "Each probe at the reference step, and at its last reading."
     if result.reads_circuits:
         about += f" Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
-    change = result.verdict.replies
-    sections = [reply_sections.before_and_after(change)] if change else []
     if diagnoses := result.diagnoses:
         sections.append(reply_sections.lost_or_overridden(diagnoses))
     sections += _drawn(_of_model(result))
