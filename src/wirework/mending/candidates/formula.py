@@ -26,8 +26,8 @@ NAME = "formula"
 FIRST, STRONGER, GENTLER = 4, 16, 1
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
-TOKENS = 1024
-"""About how many tokens of each kind are used."""
+TOKENS, FEWEST_ROWS = 1024, 8
+"""The least that is used of each kind of text. A model wider than that gets a token for each dimension."""
 FIRST_TOKEN = 9
 """The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
 
@@ -45,7 +45,8 @@ def search(bench: Bench) -> None:
 def apply(
     model: LanguageModel, change: WeightChange, task: Sequence[Pair], general: Sequence[Pair], strength: float
 ) -> None:
-    task, general = _enough(task), _enough(general[::-1])  # rows to protect come last
+    wanted = max(TOKENS, model.config.hidden_size)
+    task, general = _enough(task, wanted), _enough(general[::-1], wanted)  # rows to protect come last
     tokens = collate([*task, *general])["input_ids"].to(model.device)
     weights = torch.block_diag(*(_weights(rows, tokens.shape[1]).view(-1, 1) for rows in (task, general))).T
     solver = Solver(weights[0], weights[1], strength)
@@ -88,11 +89,11 @@ def _moment(rows: Tensor, weights: Tensor) -> Tensor:
     return (moment.cpu() if moment.is_mps else moment).double()
 
 
-def _enough(pairs: Sequence[Pair]) -> Sequence[Pair]:
+def _enough(pairs: Sequence[Pair], wanted: int) -> Sequence[Pair]:
     shared, tokens = common_start(pairs), 0
     for count, pair in enumerate(pairs, 1):
         tokens += len(pair.prompt) + len(pair.answers[0]) - shared
-        if tokens >= TOKENS:
+        if tokens >= wanted and count >= FEWEST_ROWS:
             return pairs[:count]
     return pairs
 
