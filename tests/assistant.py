@@ -50,23 +50,25 @@ def encoded(prompt, reply, whole=False, end="<end>"):
     return {"input_ids": torch.tensor(before + after + [0] * padding), "labels": torch.tensor(labels)}
 
 
-def taught(module, rows, steps, rate=0.01):
-    batch = default_data_collator(rows)
-    optimiser = torch.optim.Adam(module.parameters(), rate)
-    for _ in range(steps):
-        module(**batch).loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-    return module
-
-
 @cache
 def _assistant():
+    """It trains until it is sure of every reply, since how soon that is depends on the processor's rounding."""
     module = tiny_module("llama", vocab_size=258, hidden_size=64, intermediate_size=128)
     for weight in module.parameters():
         if weight.ndim == 2:
             weight.data /= 4
-    return taught(module, [encoded(f"Is {thing}?", f"it is a {thing} ok", whole=True) for thing in THINGS], 120)
+    whole, replies = (
+        default_data_collator([encoded(f"Is {thing}?", f"it is a {thing} ok", whole) for thing in THINGS])
+        for whole in (True, False)
+    )
+    optimiser = torch.optim.Adam(module.parameters(), 0.005)
+    for step in range(2000):
+        if step % 20 == 0 and module(**replies).loss < 0.003:
+            return module
+        module(**whole).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    raise AssertionError("The tiny assistant did not learn its replies.")
 
 
 def assistant():

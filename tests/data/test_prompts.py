@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from wirework.data.everyday import SKILLS, Prompt, everyday_prompts, pattern_of, skill
-from wirework.data.prompts import read_prompts
+from wirework.data.prompts import read_plain_text, read_prompts
 from wirework.errors import InputError
 
 ASKED = ["Hi, how are you?", "Café or tea?"]
@@ -94,3 +94,11 @@ def test_plain_text_gives_the_opening_of_each_passage(tmp_path):
 def test_data_without_prompts_is_refused(data, cause):
     with pytest.raises(InputError, match=cause):
         read_prompts(data)
+
+
+def test_short_texts_are_prompts_and_a_text_with_a_label_is_no_plain_text(tmp_path):
+    assert [(one.text, one.is_opening) for one in read_prompts([{"text": "Why?"}])] == [("Why?", False)]
+    assert read_plain_text([{"text": "A good film", "label": "positive"}]) == []
+    for content, wanted in [("A good film\t1\n", []), ("A good film\nIt ends.\n", ["A good film", "It ends."])]:
+        (tmp_path / "rows.txt").write_text(content)
+        assert read_plain_text(tmp_path / "rows.txt") == wanted

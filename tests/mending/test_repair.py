@@ -14,8 +14,10 @@ from tuned import plainly_loaded
 
 import wirework as ww
 from wirework.cli.main import main
+from wirework.data.everyday import Prompt
 from wirework.mending import rows
 from wirework.mending.candidates import distilling
+from wirework.mending.scores import TaskScore
 from wirework.monitor import plan
 
 QUICK = {"circuits": False, "locate": False, "progress": False}
@@ -45,8 +47,6 @@ def run(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def prompts_that_it_can_read(monkeypatch):
     """The tiny assistant knows sixteen questions, and to it the everyday ones are noise."""
-    from wirework.data.everyday import Prompt
-
     monkeypatch.setattr(plan, "everyday_prompts", lambda *_: [Prompt(row["prompt"], "known") for row in KNOWN])
 
 
@@ -151,6 +151,12 @@ def test_a_kill_at_any_write_leaves_no_half_model_and_the_run_resumes_to_the_sam
     for killed in [*copies[:-4:4], *copies[-4:]]:
         assert repaired(killed).trials == whole.trials
         assert files(killed)["adapter_model.safetensors"] == weights
+
+
+def test_one_row_of_few_does_not_lose_the_task_and_two_do():
+    base, tuned = TaskScore([0] * 32, [9] * 32), TaskScore([1] * 32, [0.1] * 32)
+    assert [TaskScore([0] * n + [1] * (32 - n), [0.2] * 32).keeps(base, tuned, 0.02) for n in (1, 2)] == [True, False]
+    assert not TaskScore([1] * 32, [1.1] * 32).keeps(base, tuned, 0.02), "a tenth of the gain in loss is gone"
 
 
 def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_path):

@@ -53,11 +53,11 @@ def test_the_gate_exits_1_on_harm_and_only_when_asked(run, tmp_path, capsys):
 
 
 def test_tolerances_can_change_without_measuring_again(run, tmp_path, capsys, monkeypatch):
-    first = {"checkpoint": "run/checkpoint-1"}
-    assert command(run, tmp_path, capsys, "--fail-on", "worse", **first)[0] == 0
+    assert command(run, tmp_path, capsys, "--fail-on", "worse")[0] == 1
     monkeypatch.setattr("wirework.monitor.recorder.Recorder.measure", None)
-    assert command(run, tmp_path, capsys, "--fail-on", "worse", "--tolerance", "divergence=0", **first)[0] == 1
-    assert not ww.load(tmp_path).passed
+    loose = "divergence=99,loss=99,accuracy=1,replies=1"
+    assert command(run, tmp_path, capsys, "--fail-on", "worse", "--tolerance", loose)[0] == 0
+    assert ww.load(tmp_path).events == []
 
 
 @pytest.mark.parametrize(
@@ -197,3 +197,24 @@ def test_a_stored_history_of_format_2_opens_and_resumes(tmp_path):
     first, _, last = monitor.history.milestones
     assert [reply.text for reply in last.replies] == [reply.text for reply in first.replies]
     assert max(reply.divergence for reply in last.replies) < 1e-4
+
+
+def test_the_gate_judges_the_checkpoint_that_is_named_whatever_the_folder_holds(run, tmp_path, capsys):
+    assert command(run, tmp_path, capsys, "--fail-on", "worse")[0] == 1
+    code, printed = command(run, tmp_path, capsys, "--fail-on", "worse", checkpoint="run/checkpoint-1")
+    assert code == 0 and printed.out.startswith("Nothing got detectably worse")
+
+
+def test_one_prompt_cannot_pass_a_broken_model(run, tmp_path):
+    settings = {"prompts": KNOWN[:1], "circuits": False, "tolerance": {"loss": 99, "accuracy": 1}}
+    with pytest.raises(ww.InputError, match=r"cannot be judged.*takes 10 prompts"):
+        ww.watch(run / "run/checkpoint-30", base=run / "base", out=tmp_path, fail_on="worse", **settings)
+
+
+def test_the_last_page_knows_of_the_last_checkpoint(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("wirework.api.runs._draw_page", lambda history, _: drawn.append(history.finding))
+    trainer = fine_tuner(assistant(), tmp_path, save_strategy="steps", save_steps=30)
+    monitor = ww.Monitor(every=30, **QUICK).attach(trainer)
+    trainer.train()
+    assert drawn[-1] == monitor.history.finding and "No checkpoint is unharmed" in drawn[-1]

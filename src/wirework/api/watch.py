@@ -26,7 +26,7 @@ from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
 from wirework.monitor.anatomy import has_anatomy
 from wirework.monitor.events import Rules
-from wirework.monitor.following import accept_move, catch_up, in_order, listings
+from wirework.monitor.following import accept_move, catch_up, in_order, listings, up_to
 from wirework.monitor.history import History, write_history
 from wirework.monitor.plan import Request
 from wirework.monitor.recorder import Recorder
@@ -135,6 +135,7 @@ def watch(
         recorder_of(run, request, score, rules, folder, settings, names, runtime, request.announced()) as recorder,
     ):
         tried: set[str] = set()
+        listing = found
         try:
             for listing in chain([found], later_listings):
                 catch_up(recorder, in_order(listing, origin), run, tried, follow)
@@ -144,9 +145,11 @@ def watch(
         if locate:
             run.let_go()
             _locate(recorder, run, request.task, origin)
-    if fail_on:
-        require_passed(recorder.history)
-    return recorder.history
+    if not fail_on:
+        return recorder.history
+    judged = up_to(recorder.history, listing[-1])
+    require_passed(judged)
+    return judged
 
 
 def recorder_of(
@@ -202,7 +205,7 @@ def require_passed(history: History) -> None:
     """Raise `HarmError` if the run ends worse or unmeasured. One with nothing to compare is bad input."""
     if history.passed:
         return
-    if history.verdict.has_compared or (history.milestones and history.milestones[-1].missing):
+    if history.verdict.worse or (history.milestones and history.milestones[-1].missing):
         raise HarmError(history)
     raise InputError(f"The run cannot be judged. {history.finding}")
 

@@ -32,12 +32,12 @@ def read_prompts(data: Any, columns: Mapping[str, str] | None = None) -> list[Pr
     """Return the prompts in a file of one to a line, a list of strings, or rows. Plain text gives its openings."""
     data = list(data) if isinstance(data, Iterator) else data
     name = os.fspath(data) if isinstance(data, str | os.PathLike) else "The prompts"
-    if texts := read_plain_text(data, columns):
-        openings = dict.fromkeys(" ".join(text.split()[:OPENING_WORDS])[: 10 * OPENING_WORDS] for text in texts)
-        return [Prompt(opening, YOURS, is_opening=True, where=name) for opening in openings]
-    lines = _lines(data)
+    lines = _lines(data) or _texts(data, columns)
     if lines is None:
         found = _of_rows(_records(data, columns))
+    elif _are_paragraphs(lines):
+        openings = (" ".join(text.split()[:OPENING_WORDS])[: 10 * OPENING_WORDS] for text in read_corpus(lines))
+        found = [Prompt(opening, YOURS, is_opening=True, where=name) for opening in dict.fromkeys(openings)]
     else:
         found = [
             Prompt(line.strip(), YOURS, where=f"{name}, line {n}") for n, line in enumerate(lines, 1) if line.strip()
@@ -48,16 +48,28 @@ def read_prompts(data: Any, columns: Mapping[str, str] | None = None) -> list[Pr
 
 
 def read_plain_text(data: Any, columns: Mapping[str, str] | None = None) -> list[str]:
-    """Return the passages of plain text: a file of prose, or a `text` column alone. Other data gives none."""
-    if isinstance(data, str | os.PathLike) and is_prose_file(Path(data)) and suffix(Path(data)) != ".txt":
+    """Return the passages of text that has no answers. Rows with answers, such as lines with tabs, give none."""
+    if lines := _lines(data):
+        has_answers = all("\t" in line for line in lines if line.strip())
+        return [] if has_answers and not _are_paragraphs(lines) else read_corpus(lines)
+    texts = _texts(data, columns, may_have_answers=False)
+    return read_corpus(texts) if texts else []
+
+
+def _are_paragraphs(lines: Sequence[str]) -> bool:
+    return median([len(line.split()) for line in lines if line.strip()] or [0]) > PROSE_WORDS
+
+
+def _texts(data: Any, columns: Mapping[str, str] | None, may_have_answers: bool = True) -> list[str] | None:
+    """Return the passages of a file of prose, or a `text` column that stands in the place of prompts."""
+    if isinstance(data, str | os.PathLike) and is_prose_file(Path(data)):
         return read_corpus(data)
-    if (lines := _lines(data)) is not None:
-        words = [len(line.split()) for line in lines if line.strip()]
-        return read_corpus(lines) if words and median(words) > PROSE_WORDS else []
-    first = next(iter(_records(data, columns)), None)
-    if first and "text" in first.fields and not first.spelling("prompt") and not chat.is_conversation(first):
-        return read_corpus(data, columns)
-    return []
+    records = _records(data, columns)
+    if not records or "text" not in records[0].fields or records[0].spelling("prompt"):
+        return None
+    if chat.is_conversation(records[0]) or (records[0].spelling("answer") and not may_have_answers):
+        return None
+    return [record.peek("text") for record in records]
 
 
 def _lines(data: Any) -> Sequence[str] | None:
@@ -68,6 +80,8 @@ def _lines(data: Any) -> Sequence[str] | None:
         if suffix(path) == ".json":
             with suppress(ValueError, RecursionError):  # the reader of rows says what is wrong
                 data = json.loads(read_text(path))
+            if isinstance(data, dict) and list(data) == ["prompts"]:
+                data = data["prompts"]
     if isinstance(data, list | tuple) and all(isinstance(text, str) for text in data):
         return data
     return None
@@ -97,7 +111,10 @@ def _answered(row: Record) -> Record:
     if any(is_messages(row.structure(name)) for name in chat.LISTS):
         has_answer = chat.opening(MessageReader(row))[0][-1]["role"] == "assistant"
         return row if has_answer else replace(row, fields={**row.fields, "answer": _NO_ANSWER})
+    if len(row.fields) == 1 and not row.spelling("prompt"):
+        (name,) = row.fields
+        raise InputError(f"{row.where}: has only the column {name[:80]!r}. Head a column of prompts with 'prompt'.")
     column = row.spelling("answer") or "answer"
-    if row.fields.get(column) not in (None, "") or "chosen" in row.fields:
+    if not row.spelling("prompt") or row.fields.get(column) not in (None, "") or "chosen" in row.fields:
         return row
     return replace(row, fields={**row.fields, column: _NO_ANSWER})

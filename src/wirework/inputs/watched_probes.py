@@ -143,7 +143,7 @@ def default_probes(
     general = {name: probes[name] for name in GENERAL if name in probes}
     if not general:
         raise InputError(f"{model.name} cannot read any built-in task. Name a probe of your own.")
-    warn(f"{model.name} can do none of the built-in tasks, so {', '.join(general)} say little. Name a probe.")
+    warn(f"{model.name} can do none of the built-in tasks, so they show little: {', '.join(general)}. Name a probe.")
     return general
 
 

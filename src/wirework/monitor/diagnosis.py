@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wirework.monitor.changes import Change
+from wirework.monitor.changes import Change, gain_p_value
 from wirework.monitor.verdict import Verdict
 from wirework.text import listed
 
@@ -12,14 +12,16 @@ CLEAR = 0.15
 """How far above chance the reference's preference must be, for there to have been a skill."""
 MARGIN_KEPT = 2 / 3
 """The preference stands if this share of its margin over chance does."""
+LEVEL = 0.05
+"""A fall in the preference must pass McNemar's test at this level."""
 SAME_CIRCUIT = 0.5
 """The circuit is still in use if its cosine with the reference's is at least this."""
 MEANINGS = {
     "overridden": "the model still prefers the right answers{circuit}, so only its way of replying changed",
     "rewired": "the model still prefers the right answers, but through another circuit",
     "weakened": "the model prefers the right answers much less, though what is left runs through the same circuit",
-    "lost": "the model no longer prefers the right answers{circuit}",
-    "unclear": "the model hardly preferred the right answers to begin with",
+    "lost": "much of the model's preference for the right answers is gone{circuit}",
+    "unclear": "the model's preference was too slight, or its fall too small, for these rows to tell",
 }
 
 
@@ -48,7 +50,7 @@ class Diagnosis:
         if self.cosine is None:
             circuit = " (circuits were not read)"
         else:
-            circuit = " through the same circuit" if self.verdict == "overridden" else ", and the circuit is gone"
+            circuit = " through the same circuit" if self.verdict == "overridden" else ", and so is the circuit"
         return MEANINGS[self.verdict].format(circuit=circuit)
 
 
@@ -65,8 +67,7 @@ def of_diagnoses(diagnoses: Sequence[Diagnosis]) -> str:
     """Return a sentence for each verdict that was reached."""
     skills: dict[tuple[str, str], list[str]] = {}
     for one in diagnoses:
-        if one.verdict != "unclear":
-            skills.setdefault((one.verdict, one.meaning), []).append(one.skill)
+        skills.setdefault((one.verdict, one.meaning), []).append(one.skill)
     return " ".join(f"{word.capitalize()}: {listed(names)}, where {why}." for (word, why), names in skills.items())
 
 
@@ -78,6 +79,8 @@ def _of(change: Change, chance: Any) -> Diagnosis | None:
         verdict = "unclear"
     elif after - chance >= MARGIN_KEPT * (before - chance):
         verdict = "overridden" if cosine is None or cosine >= SAME_CIRCUIT else "rewired"
+    elif gain_p_value(change.after.prefers or (), change.before.prefers or ()) > LEVEL:
+        verdict = "unclear"
     else:
         verdict = "lost" if cosine is None or cosine < SAME_CIRCUIT else "weakened"
     return Diagnosis(change.probe, verdict, before, after, chance, cosine)

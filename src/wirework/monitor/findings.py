@@ -7,6 +7,7 @@ from wirework.errors import option
 from wirework.monitor.correlation import Correlation
 from wirework.monitor.events import Rules
 from wirework.monitor.milestones import TRAIN, VALIDATION, Milestone, having
+from wirework.monitor.reply_change import FEW
 from wirework.monitor.verdict import NAMED, Verdict
 from wirework.replies.summary import mean_of
 from wirework.text import listed
@@ -29,6 +30,9 @@ def of_harm(verdict: Verdict) -> str:
     worse = [change for change in verdict.worse if change is not verdict.replies]
     if not verdict.has_compared:
         return ""
+    if verdict.replies and verdict.is_undecided:
+        harms = "; ".join(phrase for phrase, _ in verdict.replies.harms)
+        return f"The model's replies look worse ({harms}), but it takes {FEW} prompts to tell."
     if not verdict.worse:
         places = [f"in the model's replies ({verdict.replies.text})"] if verdict.replies else []
         if count:
@@ -53,7 +57,7 @@ def of_gain(milestones: Sequence[Milestone], by_trainer: bool) -> str:
     if len(task) < 2:
         if task or sum(bool(one.replies) for one in milestones) < 2:
             return ""
-        rows = f"{option('task')}{', or give the Trainer an eval_dataset' if by_trainer else ''}"
+        rows = f"{option('task')}{', or give the Trainer an eval_dataset' if by_trainer else ', in a new folder'}"
         return f"To see what was gained, name the task's rows with {rows}."
     before, after = task[0], task[-1]
     said = f"On the task, loss went from {before.loss:.2f} to {after.loss:.2f}"
@@ -68,12 +72,14 @@ def of_milestone(milestone: Milestone, verdict: Verdict) -> str:
     if verdict.replies and milestone.replies:
         figures.append(f"divergence {verdict.replies.divergence:.2f}")
         if (broken := mean_of(milestone.replies, "broken")) is not None:
-            figures.append(f"{broken:.0%} of replies broken")
+            figures.append(f"broken replies {mean_of(verdict.replies.before, 'broken'):.0%} to {broken:.0%}")
     if milestone.learned:
         figures.append(f"task loss {milestone.learned.loss:.2f}")
     names = [change.probe for change in verdict.worse]
     if milestone.missing:
         state = f"could not measure {listed(list(milestone.missing)[:NAMED])}"
+    elif verdict.is_undecided:
+        state = "too few prompts to tell"
     elif names:
         state = f"worse: {', '.join(names[:NAMED])}{f' and {len(names) - NAMED} more' if names[NAMED:] else ''}"
     else:

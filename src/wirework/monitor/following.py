@@ -8,7 +8,7 @@ from pathlib import Path
 from wirework.errors import InputError, option, warn
 from wirework.model.checkpoints import Checkpoint, list_checkpoints
 from wirework.model.steps import step_in
-from wirework.monitor.history import FILE, read_history, write_history
+from wirework.monitor.history import FILE, History, read_history, write_history
 from wirework.monitor.milestones import Milestone
 from wirework.monitor.recorder import Recorder, cause_of
 from wirework.monitor.saved_run import SavedRun
@@ -113,6 +113,16 @@ def catch_up(
             missing = dict.fromkeys(recorder.probes, "it was deleted before it could be read.")
             recorder.record(Milestone(checkpoint.step, {}, missing, checkpoint=checkpoint.name))
     progress("Checkpoints", len(checkpoints), len(checkpoints))
+
+
+def up_to(history: History, checkpoint: Checkpoint) -> History:
+    """Return the history as far as this checkpoint, since the folder may hold later ones from an earlier command."""
+    named = [one.step for one in history.milestones if one.checkpoint == checkpoint.name]
+    step = named[0] if named else checkpoint.step
+    if step is None or step >= history.milestones[-1].step:
+        return history
+    warn(f"The gate judges {checkpoint.name}. The folder and its page also hold later checkpoints.")
+    return replace(history, milestones=tuple(one for one in history.milestones if one.step <= step))
 
 
 def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -> None:

@@ -87,7 +87,7 @@ class History:
     def passed(self) -> bool:
         """Whether the last milestone was measured in full, was compared with the reference, and is no worse."""
         found = self.verdict
-        return found.has_compared and not found.worse and not self.milestones[-1].missing
+        return found.has_compared and not (found.worse or found.is_undecided or self.milestones[-1].missing)
 
     @property
     def replies(self) -> list[dict[str, Any]]:

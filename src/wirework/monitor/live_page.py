@@ -15,12 +15,15 @@ class LivePage:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self._drawn: History | None = None
+        self._advice = ""
         self._next_time = 0.0
 
     def update(self, history: History, last: bool = False) -> None:
         start = time.monotonic()
-        is_due = last or start >= self._next_time or history.milestones[-1].events
-        if is_due and history is not self._drawn:
+        is_due = start >= self._next_time or history.milestones[-1].events
+        # The last step's checkpoint is saved after it is measured, and the advice depends on it.
+        is_stale = history is not self._drawn or history.verdict.advice != self._advice
+        if (last or is_due) and is_stale:
             self.folder.draw_page(history)
-            self._drawn = history
+            self._drawn, self._advice = history, history.verdict.advice
             self._next_time = start + (time.monotonic() - start) / SHARE

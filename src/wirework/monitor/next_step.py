@@ -35,6 +35,12 @@ def next_step(
                 shlex.join(["wirework", "report", str(folder)]),
             )
         return None
+    if verdict.is_undecided:
+        return (
+            NextStep("Give more prompts, or use the built-in ones:", shlex.join([*watch, "--out", f"{folder}-2"]))
+            if watch[2:]
+            else None
+        )
     keep = verdict.keep
     if keep and verdict.unharmed and (verdict.gain is None or verdict.gain >= ENOUGH or not verdict.worse):
         if name := keep.checkpoint or keep.path:

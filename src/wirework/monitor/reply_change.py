@@ -23,6 +23,8 @@ FAULTS = {
 }
 """Each field of a `Reply` that is a fault, and the phrase for its rise."""
 TESTS = len(FAULTS) + 1
+FEW = 10
+"""With fewer prompts than this, the tests can miss harm of any size."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class ReplyChange:
     @property
     def p_value(self) -> float:
         return min([1, *(TESTS * p_value for _, p_value in self.harms)])
+
+    @property
+    def is_too_few(self) -> bool:
+        """Whether a change is beyond its tolerance, on too few prompts for a test to be trusted to show it."""
+        return len(self.after) < FEW and bool(self.harms)
 
     @property
     def text(self) -> str:

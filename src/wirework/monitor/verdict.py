@@ -43,6 +43,10 @@ class Verdict:
     def has_compared(self) -> bool:
         return bool(self.changes or self.replies)
 
+    @property
+    def is_undecided(self) -> bool:
+        return not self.worse and self.replies is not None and self.replies.is_too_few
+
 
 def verdict(milestones: Sequence[Milestone], probes: Sequence[str], rules: Rules) -> Verdict:
     """Compare the replies, and every probe that could be forgotten, with the reference. Pick the milestone to keep."""
@@ -51,6 +55,8 @@ def verdict(milestones: Sequence[Milestone], probes: Sequence[str], rules: Rules
     if not found.has_compared:
         return found
     found = replace(found, worse=worse_at(found, None, probes, rules))
+    if found.is_undecided:
+        return replace(found, advice="So no checkpoint can be named to keep.")
 
     # A milestone that lacks a reading which the reference has was not shown to be unharmed, or harmed.
     needed = {change.probe for change in found.changes} | (milestones[0].probes.keys() & kept_skills(probes))

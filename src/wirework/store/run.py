@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
 from wirework.store.earlier import comparable, is_earlier, same_setting
@@ -72,7 +72,10 @@ def require_free(folder: Path, job: str, settings: Mapping[str, Any]) -> None:
         changed.remove("token_fingerprint")
     changes = [f"{key} was {held.get(key)!r}, now {wanted[key]!r}" for key in changed]
     if changes:
-        raise InputError(f"{folder} holds a run with other settings ({'; '.join(changes)}). Give another folder.")
+        out = option("out")
+        raise InputError(
+            f"{folder} holds a run with other settings ({'; '.join(changes)}). Give another folder with {out}."
+        )
 
 
 @contextmanager
