@@ -50,6 +50,16 @@ def encoded(prompt, reply, whole=False, end="<end>"):
     return {"input_ids": torch.tensor(before + after + [0] * padding), "labels": torch.tensor(labels)}
 
 
+def taught(module, rows, steps, rate=0.01):
+    batch = default_data_collator(rows)
+    optimiser = torch.optim.Adam(module.parameters(), rate)
+    for _ in range(steps):
+        module(**batch).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return module
+
+
 @cache
 def _assistant():
     """It trains until it is sure of every reply, since how soon that is depends on the processor's rounding."""

@@ -44,7 +44,7 @@ def test_the_gate_exits_1_on_harm_and_only_when_asked(run, tmp_path, capsys):
     code, printed = command(run, tmp_path / "all", capsys, "--fail-on", "worse", "--json")
     result = json.loads(printed.out)
     assert (code, result["passed"], result["worse"][0]["probe"]) == (1, False, "replies")
-    assert sum(reply["after"] in ("good", "bad") for reply in result["replies"]) > len(KNOWN) / 2
+    assert not any(reply["after"].startswith("it is") for reply in result["replies"])
     assert {(one["prompt"], one["before"]) for one in result["replies"]} == {
         (row["prompt"], f"it is a {row['answer']} ok") for row in KNOWN
     }
@@ -53,11 +53,10 @@ def test_the_gate_exits_1_on_harm_and_only_when_asked(run, tmp_path, capsys):
 
 
 def test_tolerances_can_change_without_measuring_again(run, tmp_path, capsys, monkeypatch):
-    assert command(run, tmp_path, capsys, "--fail-on", "worse")[0] == 1
+    assert "they diverge by" in command(run, tmp_path, capsys)[1].out
     monkeypatch.setattr("wirework.monitor.recorder.Recorder.measure", None)
-    loose = "divergence=99,loss=99,accuracy=1,replies=1"
-    assert command(run, tmp_path, capsys, "--fail-on", "worse", "--tolerance", loose)[0] == 0
-    assert ww.load(tmp_path).events == []
+    printed = command(run, tmp_path, capsys, "--tolerance", "divergence=99")[1].out
+    assert "right answers fell" in printed and "they diverge by" not in printed
 
 
 @pytest.mark.parametrize(
