@@ -115,7 +115,8 @@ def _cell(before: Sequence[Reply], after: Sequence[Reply], figure: str, interval
     form = {"divergence": ".2f", "tokens": ".0f"}.get(figure, ".0%")
     cell = format(now.mean, form) if figure == "divergence" else f"{then.mean:{form}} to {now.mean:{form}}"
     if intervals and now.interval:
-        cell += f" ({now.interval[0]:{form}}\u2013{now.interval[1]:{form}})"
+        low, high = (format(end, form) for end in now.interval)
+        cell = cell.replace(" ", "\xa0") + f" ({low}\u2013\u2060{high})"  # a page may break only between the two
     return cell
 
 
