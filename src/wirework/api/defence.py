@@ -70,7 +70,7 @@ class Defence:
         build = choose({ANCHOR: Anchor, **STRATEGIES}, strategy, "strategy")
         self._name = strategy
         self._chat = common.get("chat")
-        self._strategy: Strategy = build(validated(own, AnchorSettings), options.seed, options.runtime)
+        self._strategy: Strategy = build(validated(own, AnchorSettings, "Defence"), options.seed, options.runtime)
         self._options = replace(options, needs_anatomy=self._strategy.needs_anatomy)
 
         warn_of_ignored(own, [name for name in own if name not in self._strategy.reads], strategy)

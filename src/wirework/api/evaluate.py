@@ -23,6 +23,8 @@ from wirework.inputs.probe import prepare
 from wirework.model.load import Source, name_of, recorded_source
 from wirework.store.earlier import same_weights
 
+ENOUGH_TO_RESAMPLE = 32
+
 
 def evaluate(
     circuit: CircuitLike,
@@ -77,6 +79,9 @@ def evaluate(
     digest = hashlib.sha256(found.scores.tobytes() + found.kept.tobytes()).hexdigest()[:16]
     with running("evaluate", source, probe, common, {"circuit": digest, "ablation": ablation}, out) as run:
         notes = list(rows.notes)
+        if ablation == RESAMPLE and len(rows.task.examples) < ENOUGH_TO_RESAMPLE:
+            few = f"Under {ENOUGH_TO_RESAMPLE} rows give resampling little to draw from, so the interval is too narrow."
+            notes.append(warn(few))
         if not same_weights(provenance(found).model_fingerprint, run.model.fingerprint()):
             notes.append(warn("The model's weights, or their precision, differ from those the circuit was found on."))
         search = Search(run.model, probe, loss, common.seed, run.runtime)

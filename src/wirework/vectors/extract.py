@@ -10,7 +10,7 @@ from wirework.circuit.graph import Graph
 from wirework.data.tokens import Pair
 from wirework.engine.metrics import Readout, nll
 from wirework.engine.steer import SetHead, estimate_heads, steer
-from wirework.errors import InputError
+from wirework.errors import InputError, option
 from wirework.model.anatomy import HookedModel
 from wirework.runtime.runtime import DEFAULT, Runtime
 
@@ -35,7 +35,9 @@ class Ranking:
 
 def require_heads(graph: Graph, count: int) -> None:
     if not 1 <= count <= graph.layers * graph.heads:
-        raise InputError(f"heads must be between 1 and the model's {graph.layers * graph.heads}, and is {count}.")
+        raise InputError(
+            f"{option('heads')} must be between 1 and the model's {graph.layers * graph.heads}, and is {count}."
+        )
 
 
 def answer_chance(out: Readout) -> Tensor:

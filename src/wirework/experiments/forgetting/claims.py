@@ -61,7 +61,7 @@ def _across(
     """Judge a claim across the seeds. `figure` takes one seed's run of each named strategy."""
     missing = [name for name in names if name not in runs]
     if missing:
-        return Claim(claim, INCONCLUSIVE, f"Not tested: this run has no {' and no '.join(missing)}.")
+        return Claim(claim, INCONCLUSIVE, f"Not tested: this run lacks the strategy {' and '.join(missing)}.")
     by_seed = zip(*(runs[name] for name in names), strict=True)
     return judge(claim, what, [figure(*same_seed) for same_seed in by_seed], caveat)
 
