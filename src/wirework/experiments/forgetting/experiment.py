@@ -49,6 +49,8 @@ def run_plan(plan: Plan, folder: RunFolder, options: Options, runtime: Runtime) 
         own_names = {task.name for task in tasks}
         protected = [MeasuredTask.of(train, test, 0, None, module, plan, options) for train, test in built_in]
         tasks = [task for task in protected if task.name not in own_names] + tasks
+    if plan.defence.score != plan.score:
+        notes.append(f"The strategies score edges by {plan.defence.score}, and the readings by {plan.score}.")
     learned = {task.name: task.learned for task in tasks}
     runs: dict[str, list[Run]] = {name: [] for name in plan.strategies}
     with folder.held(settings):
