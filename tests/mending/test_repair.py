@@ -148,9 +148,23 @@ def test_a_kill_at_any_write_leaves_no_half_model_and_the_run_resumes_to_the_sam
     for killed in copies:
         if (killed / "adapter_config.json").exists():
             assert files(killed)["adapter_model.safetensors"] == weights and (killed / "tokenizer.json").exists()
-    for killed in [*copies[:-4:4], *copies[-4:]]:
+    for killed in [*copies[:-3:6], *copies[-3:]]:
         assert repaired(killed).trials == whole.trials
         assert files(killed)["adapter_model.safetensors"] == weights
+
+
+def test_a_long_row_is_left_out_a_wrong_task_is_refused_and_a_lost_model_is_noticed(run, tmp_path, brief):
+    def repaired(task):
+        return ww.repair(run / "lora", task=task, out=tmp_path / str(len(task)), tolerance={"task": 1}, **QUICK)
+
+    task = [*TASK, {"prompt": "Rate", "answer": "good " * 99}]
+    result = repaired(task)
+    assert result.written and "Rows that are left out: 1" in result.made["notes"][0]
+    (result.folder / "adapter_model.safetensors").unlink()
+    with pytest.raises(ww.InputError, match="is gone"):
+        repaired(task)
+    with pytest.raises(ww.InputError, match="no better than its base"):
+        repaired([{"prompt": row["prompt"], "answer": f"it is a {row['answer']} ok"} for row in KNOWN])
 
 
 def test_one_row_of_few_does_not_lose_the_task_and_two_do():

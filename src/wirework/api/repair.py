@@ -24,6 +24,7 @@ from wirework.mending.scores import task_score
 from wirework.mending.search import FineTune, Found
 from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
+from wirework.model.load import load_config
 from wirework.model.saved import Saved
 from wirework.monitor.events import Rules
 from wirework.monitor.following import catch_up, listings
@@ -85,18 +86,18 @@ def repair(
     folder = run_folder("repair", path, common.runtime)
     tolerances = {**asdict(of_gate), "task": of_task}
     settings = {
-        "model": last.stamp(),
-        "base": origin.stamp(),
+        "model_fingerprint": last.stamp(),
+        "base_fingerprint": origin.stamp(),
         "task": rows and short_hash([part.texts for part in parts]),
         "protect": protected and short_hash(protected.texts),
-        "tolerance": tolerances,
+        **{f"tolerance {name}": size for name, size in tolerances.items()},
         "locate": locate,
         "circuits": circuits,
         **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens", "dtype", "tokenizer_name")},
     }
     with common.running() as runtime, folder.held(settings):
         if (path / FILE).exists():
-            return _finished(read_repair(path), folder)
+            return _finished(_still_there(read_repair(path)), folder)
         run = SavedRun([origin, last], given_base, replace(common, limit=None, columns=None), circuits)
         request = Request(None, None, METRICS["nll"], None, True, circuits, options.get("chat"))
         request = replace(request, answers=rows.answers if rows else [])
@@ -106,8 +107,8 @@ def repair(
             _measure(recorder, run, origin, last)
             before = replace(recorder.history, milestones=recorder.history.milestones[:2])
             found = Found([], None, [], [], None)
+            fine_tune = FineTune(tuned, Saved(origin.name), common, request.chat, path / SCRATCH, runtime)
             if before.verdict.worse:
-                fine_tune = FineTune(tuned, Saved(origin.name), common, request.chat, path / SCRATCH, runtime)
                 limit = of_task if rows else of_gate.divergence / 2
                 found = fine_tune.mend(parts, protected, limit, locate, path)
             scores = found.task
@@ -124,7 +125,7 @@ def repair(
             "protect": protected and protected.name,
             "tolerance": tolerances,
             "seed": common.seed,
-            "notes": [*run.notes, *recorder.history.made.get("notes", ())],
+            "notes": [*run.notes, *fine_tune.notes, *recorder.history.made.get("notes", ())],
         }
         location = found.location and with_circuits(found.location, before)
         return _finished(Repair(path, recorder.history, found.trials, found.chosen, scores, location, made), folder)
@@ -137,6 +138,7 @@ def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Che
     last = next(listings([os.fspath(model)], follow=False))[-1]
     if Path(last.name) != Path(model):
         warn(f"The last checkpoint, {last.name}, is the one that is repaired.")
+    load_config(last.on(base))  # which refuses a misspelt name
     origin = origin_of_run(last, base)
     if origin is None:
         raise InputError(f"Give the model that {last.name} was tuned from, with {option('base')}.")
@@ -149,6 +151,14 @@ def _measure(recorder: Recorder, run: SavedRun, *checkpoints: Checkpoint) -> Non
     for milestone in recorder.history.milestones:
         for name, cause in milestone.missing.items():
             raise InputError(f"{milestone.label} cannot be measured on {name}: {cause}")
+
+
+def _still_there(result: Repair) -> Repair:
+    if result.written and Checkpoint(str(result.folder)).stamp() != result.milestones[-1].stamp:
+        raise InputError(
+            f"The model in {result.folder} is gone, or is not the one that was written. Give another folder."
+        )
+    return result
 
 
 def _finished(result: Repair, folder: RunFolder) -> Repair:

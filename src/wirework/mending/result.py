@@ -113,17 +113,21 @@ class Repair:
         """What the repair comes to, in a few sentences."""
         harm = findings.of_harm(self.before)
         if not self.before.worse:
-            lower = option("tolerance", {"divergence": 0.1})
-            return f"Nothing was harmed, so no model was written. {harm} To mend a smaller change, give {lower}."
+            lower = f"To mend a smaller change, lower {option('tolerance')} for divergence, in another folder."
+            return " ".join(filter(None, ["Nothing was harmed, so no model was written.", harm, lower]))
         if self.chosen is None or self.undone is None or self.interval is None:
             why = "kept the task and undid much damage" if self.task else "undid enough of the damage"
-            looser = f" To give up more of the task, give {option('tolerance', {'task': 0.1})}." if self.task else ""
+            looser = (
+                f" To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
+                if self.task
+                else ""
+            )
             return f"Nothing helped, so no model was written: no candidate {why}. {harm}{looser}"
         before, after = (own.mean() for own in self._divergences)
         said = (
             f"The repair undid {self.undone:z.0%} of the damage ({self.interval[0]:z.0%} to {self.interval[1]:z.0%}): "
             f"divergence fell from {before:.2f} to {after:.2f} on {len(self.milestones[0].replies)} prompts that it "
-            f"never saw. {self._of_task()} "
+            f"never saw. {self._of_task()} {self._of_circuits()}"
         )
         still = self.history.verdict
         return said + (f"Some harm is left. {findings.of_harm(still)}" if still.worse else "It passes the gate.")
@@ -181,7 +185,11 @@ class Repair:
             for name, key in zip(MODELS, ("base", "before", "after"), strict=True):
                 lines.append(f"{name:>11}: {on_one_line(reply[key])}")
         if self.trials:
-            lines += ["", "On the held-out text and rows that chose:", table(HEADER, self.rows())]
+            lines += [
+                "",
+                "Every candidate, on the text and rows that were held out to choose by:",
+                table(HEADER, self.rows()),
+            ]
         if self.location:
             lines += ["", str(self.location)]
         return printable("\n".join(lines))
@@ -199,12 +207,22 @@ class Repair:
             return f"The gain was not measured, and much of it may be gone: give the task's rows with {option('task')}."
         base, tuned, mended = self.task
         said = (
-            f"On {len(base.scores)} rows of the task that chose nothing, it scores {mended.score:.0%}, against the "
+            f"On {len(base.scores)} rows of the task that it was not fitted to, it scores {mended.score:.0%}, against the "
             f"fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
         )
-        if mended.keeps(base, tuned, self.made["tolerance"]["task"]):
+        tolerance = self.made["tolerance"]["task"]
+        if mended.keeps(base, tuned, tolerance):
+            if mended.score < tuned.score - tolerance:
+                return f"{said}. That is too few rows to tell whether the fall is real."
             return f"{said}."
         return f"{said}, with a loss of {mended.loss:.2f} against {tuned.loss:.2f}. That is outside the tolerance."
+
+    def _of_circuits(self) -> str:
+        found = [[one.retention for one in milestone.probes.values()] for milestone in self.milestones[1:]]
+        before, after = ([value for value in own if value is not None] for own in found)
+        if not (before and after):
+            return ""
+        return f"The retention of the base's circuits went from {np.mean(before):z.2f} to {np.mean(after):z.2f}. "
 
 
 def _undone(before: Any, after: Any) -> Any:

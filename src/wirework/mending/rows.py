@@ -36,7 +36,7 @@ def split_rows(rows: TaskRows, seed: int) -> tuple[TaskRows, TaskRows, TaskRows]
     """Return the rows to fit to, those to choose by, and those to report on. No prompt is in two of them."""
     different = list({getattr(row, "prompt", row): row for row in rows.examples}.values())
     if len(different) < FEWEST_ROWS:
-        raise InputError(f"{rows.name} has {len(different)} different rows, and a repair needs {FEWEST_ROWS}.")
+        raise InputError(f"A repair needs {FEWEST_ROWS} rows, and has {len(different)} different rows of {rows.name}.")
     Random(seed).shuffle(different)
     first = min(len(different) // 4, ROWS_TO_REPORT)
     second = first + min(first, ROWS_TO_CHOOSE)
@@ -52,6 +52,19 @@ def general_texts(asker: Asker, counts: tuple[int, int], seed: int, runtime: Run
     return Split(texts.at(range(choose, len(texts)) or [0]), texts.at(range(choose)))
 
 
+def fitting(rows: TaskRows, encoder: Encoder) -> tuple[list[Pair], list[str]]:
+    """Return the rows that the model can read, and why each other is left out. A Trainer would have cut a long one."""
+    pairs, causes = [], []
+    for row in rows.examples:
+        try:
+            pairs += replace(rows, examples=[row]).pairs(encoder)
+        except InputError as error:
+            causes.append(str(error))
+    if len(causes) > len(pairs):
+        raise InputError(causes[0])
+    return [replace(pair, chunk=place) for place, pair in enumerate(pairs)], causes
+
+
 def with_protected(general: Split, base: LanguageModel, pairs: Sequence[Pair], runtime: Runtime) -> Split:
     """Add rows on which the model is to be as its base was. All are fitted to, and a few also choose."""
     texts = recorded(base, _first_answers(pairs), runtime)
@@ -65,7 +78,7 @@ def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options
         return replace(options, chat=bool(chat)).encoder(model.module)
     few = replace(rows, examples=rows.examples[:8])
     encoders = [replace(options, chat=way).encoder(model.module) for way in (True, False)]
-    return min(encoders, key=lambda encoder: predict(model, few.pairs(encoder), nll, runtime).mean().item())
+    return min(encoders, key=lambda encoder: predict(model, fitting(few, encoder)[0], nll, runtime).mean().item())
 
 
 def as_learned(model: LanguageModel, pairs: Sequence[Pair], encoder: Encoder, runtime: Runtime) -> Texts:

@@ -18,8 +18,8 @@ from wirework.runtime.runtime import Runtime
 
 LONG = 16
 """Answers of more tokens than this are seldom given word for word, so they are scored by the token."""
-LOSS_SLACK = 5
-"""The gain in loss may shrink by this many times the tolerance, as a share of itself."""
+LOSS_SLACK, LEAST_SLACK = 5, 0.1
+"""The share of the gain in loss that may go is this many times the tolerance, and at least the second."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class TaskScore:
         """
         rows = len(self.scores)
         allowed = math.ceil(tolerance * rows) / rows if set(self.scores) <= {0, 1} else tolerance
-        most_loss = tuned.loss + LOSS_SLACK * tolerance * max(base.loss - tuned.loss, 0)
+        most_loss = tuned.loss + max(LOSS_SLACK * tolerance, LEAST_SLACK) * max(base.loss - tuned.loss, 0)
         return self.score >= tuned.score - allowed - 1e-9 and self.loss <= most_loss + 1e-6
 
 

@@ -1,12 +1,12 @@
 """Load a fine-tune as a weight change, try the candidates on it, and write the best."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Texts
-from wirework.errors import InputError
+from wirework.errors import InputError, warn
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
 from wirework.mending import rows
@@ -48,6 +48,7 @@ class FineTune:
     """Whether the task's rows go in the chat template, if that is known."""
     scratch: Path
     runtime: Runtime
+    notes: list[str] = field(default_factory=list)
 
     def locate(self, task: TaskRows | None) -> Location:
         model, change = self._loaded()
@@ -64,7 +65,7 @@ class FineTune:
         general = self._general(model, change, rows.TO_FIT if parts else 0, rows.TO_CHOOSE)
         if protect:
             encoder = rows.encoder_for(protect, model, self.chat, options, runtime)
-            general = rows.with_protected(general, model, protect.pairs(encoder), runtime)
+            general = rows.with_protected(general, model, self._pairs(protect, encoder), runtime)
         task, reported, scores = None, [], []
         if parts:
             fit, choose, report = self._learned(model, change, parts)
@@ -72,6 +73,10 @@ class FineTune:
             for share in (0, 1):
                 change.scale(share)
                 scores.append(task_score(model, reported, runtime))
+            if scores[1].loss >= scores[0].loss:
+                raise InputError(
+                    f"{self.tuned.name} does no better than its base on {parts[0].name}. Give its own task."
+                )
         bench = Bench(model, change, general, task, tolerance, options.seed, self.scratch, runtime)
         for candidate in WITH_ROWS if task else WITHOUT_ROWS:
             candidate(bench)
@@ -103,4 +108,10 @@ class FineTune:
     def _learned(self, model: LanguageModel, change: WeightChange, parts: Sequence[TaskRows]) -> list[Texts]:
         change.scale(1)
         encoder = rows.encoder_for(parts[0], model, self.chat, self.options, self.runtime)
-        return [rows.as_learned(model, part.pairs(encoder), encoder, self.runtime) for part in parts]
+        return [rows.as_learned(model, self._pairs(part, encoder), encoder, self.runtime) for part in parts]
+
+    def _pairs(self, given: TaskRows, encoder: Encoder) -> list[Pair]:
+        pairs, causes = rows.fitting(given, encoder)
+        if causes:
+            self.notes.append(warn(f"Rows that are left out: {len(causes)}. The first is {causes[0]}"))
+        return pairs

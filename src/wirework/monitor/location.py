@@ -1,7 +1,7 @@
 """Where in its weights a fine-tune's damage and gain lie, as a value that a run or a repair stores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from wirework.text import listed, table
@@ -44,13 +44,16 @@ class Location:
 
     @property
     def finding(self) -> str:
-        worst = [one.name for one in (self.nodes or self.matrices)[:NAMED]]
-        said = (
-            f"Most damage is in {listed(worst)}. Undoing the worst {self.undone} of {len(self.matrices)} matrices "
-            f"removes {self.top:z.0%} of it, and as many random ones remove {fmean(self.random):z.0%}."
-        )
+        shares = (self.nodes or self.matrices)[:NAMED]
+        worst = [one.name for one in shares if one.damage >= shares[0].damage / 10] or [shares[0].name]
+        said = f"The most damage is in {listed(worst)}."
+        if self.undone < len(self.matrices):
+            said += (
+                f" Undoing the worst {self.undone} of {len(self.matrices)} matrices removes {self.top:z.0%} of it, and "
+                f"as many random ones remove {fmean(self.random):z.0%}."
+            )
         for skill, nodes in self.circuits.items():
-            said += f" The circuit for {skill} relies on {listed(nodes) or 'none'} of the worst nodes."
+            said += f" Of the worst heads and MLPs, the base's circuit for {skill} has {listed(nodes) or 'none'}."
         return said
 
     def rows(self, shares: Sequence[Share]) -> list[list[str]]:
@@ -70,7 +73,8 @@ class Location:
         return summed("all parts", self.matrices)
 
     def __str__(self) -> str:
-        shown = [*self.nodes[:NAMED], *self.matrices[:NAMED], self.total]
+        layers = sorted((replace(one, name=f"layer {one.name}") for one in self.layers), key=lambda one: -one.damage)
+        shown = [*layers[:NAMED], *self.nodes[:NAMED], *self.matrices[:NAMED], self.total]
         return f"{self.finding}\n{table(['where', 'damage', 'gain'], self.rows(shown))}"
 
 

@@ -140,7 +140,7 @@ class LowRank:
 
     def __init__(self, name: str, lora: Any, adapter: str) -> None:
         self.name, self._lora, self._scaling = name, lora, lora.scaling[adapter]
-        is_table = adapter in lora.lora_embedding_A
+        self._is_table = is_table = adapter in lora.lora_embedding_A
         self.layer = None if is_table or hasattr(lora, "parameter_name") else lora
         self.down: nn.Parameter = lora.lora_embedding_A[adapter] if is_table else lora.lora_A[adapter].weight  # (r, in)
         self.up: nn.Parameter = lora.lora_embedding_B[adapter] if is_table else lora.lora_B[adapter].weight  # (out, r)
@@ -180,7 +180,12 @@ class LowRank:
         return Slope(by_output.sum().item(), by_input.cpu(), by_output.cpu())
 
     def trainable(self, hooks: Hooks) -> list[Trainable]:
-        """A starts at random and moves little, so only a part of its size counts as change."""
+        """A starts at random and moves little, so only a part of its size counts as change.
+
+        An embedding's change is not trained. It marks the tokens that training saw, and would become the task's cue.
+        """
+        if self._is_table:
+            return []
         found = [Trainable(self.down, _rms(self._down) / 5), Trainable(self.up, _rms(self._up))]
         if self.magnitude is not None:
             found.append(Trainable(self.magnitude, _rms((self._gain - 1) * self.magnitude.detach())))

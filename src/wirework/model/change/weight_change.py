@@ -70,11 +70,13 @@ def require_change(tuned: Saved) -> Adapter | None:
             raise InputError(f"{tuned.name} is quantised, so its change cannot be read. Give its adapter instead.")
         return None
     stated = adapter.stated
-    merge = f"Merge it, and give the merged model with {option('base')}."
+    merge = f"Merge it and give the merged model, with {option('base')} for the model before training."
     if stated.get("peft_type") != "LORA":
         raise InputError(f"{tuned.name} is an adapter of the kind {stated.get('peft_type')}, and not LoRA. {merge}")
     if stated.get("init_lora_weights", True) not in PLAIN_STARTS:
-        raise InputError(f"{tuned.name} began by {stated['init_lora_weights']}, which rewrites its base. {merge}")
+        raise InputError(
+            f"{tuned.name} has init_lora_weights={stated['init_lora_weights']}, which rewrites its base. {merge}"
+        )
     if stated.get("layer_replication"):
         raise InputError(f"{tuned.name} repeats layers, so it is more than a change of its base's weights.")
     return adapter
@@ -124,7 +126,12 @@ def _of_adapter(module: Any, adapter: Adapter, base: str) -> WeightChange:
     parts: list[Part] = []
     for name, layer in module.named_modules():
         if active in getattr(layer, "lora_A", ()) or active in getattr(layer, "lora_embedding_A", ()):
-            parts.append(LowRank(name, layer, active))
+            label = (
+                f"{name.replace('.base_layer', '')}.{layer.parameter_name}"
+                if hasattr(layer, "parameter_name")
+                else name
+            )
+            parts.append(LowRank(label, layer, active))
         elif (rows := getattr(layer, "trainable_tokens_delta", {})) and not layer.tied_adapter:
             tokens, after = torch.tensor(layer.token_indices[active]), rows[active].detach().clone()
             was = layer.get_base_layer().weight.detach()[tokens].to(after)

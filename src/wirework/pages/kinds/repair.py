@@ -25,7 +25,7 @@ def chapter(result: Repair, labels: Labels) -> Chapter:
     sections = [_facts(result)] if result.written else []
     sections.append(_replies(result))
     if result.trials:
-        about = "On the held-out text and rows that chose the repair. Up and to the left is better."
+        about = "On the text and rows that were held out to choose by. Up and to the left is better."
         sections.append(figure_section("Gain against damage", about, plot_candidates(result), "Every candidate"))
         sections.append(table_section("", "", [name.capitalize() for name in HEADER], result.rows()))
     sections.append(_probes(result))
@@ -44,8 +44,8 @@ def _facts(result: Repair) -> Section:
     facts = [Fact("Damage undone", f"{result.undone:z.0%}", "Of the divergence from the base, on unseen prompts.")]
     if result.task:
         _, tuned, mended = result.task
-        about = f"The fine-tune scores {tuned.score:.0%}. These rows chose nothing."
-        facts.append(Fact("Task kept", f"{mended.score:.0%}", about))
+        about = "The repair's score and the fine-tune's, on rows that played no part in the repair."
+        facts.append(Fact("Task kept", f"{mended.score:.0%} of {tuned.score:.0%}", about))
     else:
         facts.append(Fact("Task kept", "not measured", "No rows of the task were given."))
     return facts_section(facts)
