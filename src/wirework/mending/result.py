@@ -207,7 +207,7 @@ class Repair:
             return f"The gain was not measured, and much of it may be gone: give the task's rows with {option('task')}."
         base, tuned, mended = self.task
         said = (
-            f"On {len(base.scores)} rows of the task that it was not fitted to, it scores {mended.score:.0%}, against the "
+            f"On {len(base.scores)} rows of the task held out from it, it scores {mended.score:.0%}, against the "
             f"fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
         )
         tolerance = self.made["tolerance"]["task"]
