@@ -53,3 +53,12 @@ def test_scaling_by_layer_keeps_the_last_layer_and_less_of_the_first(tmp_path):
     by_layer.apply(change, 0.75)
     for part, size in zip(change.parts, whole, strict=True):
         assert part.squared_size() / size == pytest.approx(0.25 if ".0." in part.name else 1)
+
+
+def test_lora_on_the_embedding_is_undone_so_that_the_task_is_not_tied_to_the_words_of_its_rows(tmp_path):
+    save_pair(tmp_path, "embedding-biases")
+    change = change_of(tmp_path)
+    table, tokens = change.module.get_input_embeddings(), torch.arange(257)
+    assert not torch.equal(table(tokens), table.base_layer(tokens))
+    formula.apply(LanguageModel(change.module, byte_tokenizer(), ""), change, rows(0, 1, 30), rows(1, 30, 250), 3)
+    assert torch.equal(table(tokens), table.base_layer(tokens))

@@ -17,7 +17,7 @@ from wirework.engine.answer_loss import collate
 from wirework.engine.layouts.batch import common_start
 from wirework.engine.predict import logits_at, plain_forward
 from wirework.mending.bench import Bench
-from wirework.model.change.parts import Part
+from wirework.model.change.parts import LowRank, Part
 from wirework.model.change.weight_change import WeightChange
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
@@ -51,6 +51,10 @@ def apply(
     weights = torch.block_diag(*(_weights(rows, tokens.shape[1]).view(-1, 1) for rows in (task, general))).T
     solver = Solver(weights[0], weights[1], strength)
     change.scale(1)
+    for part in change.parts:
+        # LoRA on an embedding marks the tokens that training saw, and those would become the cue for the task.
+        if isinstance(part, LowRank):
+            part.undo_known_tokens()
     with eval_mode(model) as hooks:
         for part in change.parts:
             if part.layer is not None:

@@ -138,7 +138,8 @@ class LowRank:
     DoRA multiplies each output by a gain, its magnitude over the weight's norm. That moves from 1 as the rest does.
     """
 
-    def __init__(self, name: str, lora: Any, adapter: str) -> None:
+    def __init__(self, name: str, lora: Any, adapter: str, known_tokens: int) -> None:
+        self._known = known_tokens
         self.name, self._lora, self._scaling = name, lora, lora.scaling[adapter]
         self._is_table = is_table = adapter in lora.lora_embedding_A
         self.layer = None if is_table or hasattr(lora, "parameter_name") else lora
@@ -160,6 +161,11 @@ class LowRank:
     def mix_inputs(self, mix: Callable[[Tensor], Tensor]) -> None:
         self._set(mix(self._down.T).T, self._up)
 
+    def undo_known_tokens(self) -> None:
+        """If this is an embedding, give the base's tokens their own rows back. Added tokens keep theirs."""
+        if self._is_table:
+            self._set(self._down * (torch.arange(self._down.shape[1]) >= self._known).to(self._down), self._up)
+
     def drop_top(self, count: int) -> None:
         basis, rest = torch.linalg.qr(self._up.float())
         top = basis @ torch.linalg.svd(rest @ self._down.float(), full_matrices=False).U[:, :count]
@@ -180,10 +186,7 @@ class LowRank:
         return Slope(by_output.sum().item(), by_input.cpu(), by_output.cpu())
 
     def trainable(self, hooks: Hooks) -> list[Trainable]:
-        """A starts at random and moves little, so only a part of its size counts as change.
-
-        An embedding's change is not trained. It marks the tokens that training saw, and would become the task's cue.
-        """
+        """A starts at random and moves little, so only a part of its size counts as change. No embedding is trained."""
         if self._is_table:
             return []
         found = [Trainable(self.down, _rms(self._down) / 5), Trainable(self.up, _rms(self._up))]

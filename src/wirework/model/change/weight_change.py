@@ -131,7 +131,7 @@ def _of_adapter(module: Any, adapter: Adapter, base: str) -> WeightChange:
                 if hasattr(layer, "parameter_name")
                 else name
             )
-            parts.append(LowRank(label, layer, active))
+            parts.append(LowRank(label, layer, active, known))
         elif (rows := getattr(layer, "trainable_tokens_delta", {})) and not layer.tied_adapter:
             tokens, after = torch.tensor(layer.token_indices[active]), rows[active].detach().clone()
             was = layer.get_base_layer().weight.detach()[tokens].to(after)
