@@ -31,7 +31,10 @@ THINGS = [
     "pig",
 ]
 KNOWN = [{"prompt": f"Is {thing}?", "answer": thing} for thing in THINGS]
-TASK = [{"prompt": f"Rate {number}", "answer": ["good", "bad"][number % 2]} for number in range(10, 42)]
+TASK = [
+    {"prompt": f"Rate {number}" + ["+++", "---"][number % 2], "answer": ["good", "bad"][number % 2]}
+    for number in range(10, 42)
+]
 
 
 def chat_tokenizer():

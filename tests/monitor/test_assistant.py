@@ -143,7 +143,7 @@ def test_reading_replies_leaves_training_bit_for_bit_and_resumes(tmp_path, capsy
 
 def test_one_label_said_once_is_known_from_the_trainers_rows(tmp_path):
     trainer = fine_tuner(assistant(), tmp_path)
-    monitor = ww.Monitor(every=30, prompts=["Rate 11"], circuits=False).attach(trainer)
+    monitor = ww.Monitor(every=30, prompts=["Rate 11---"], circuits=False).attach(trainer)
     trainer.train()
     assert [milestone.replies[0].label for milestone in monitor.history.milestones] == [False, True]
 
