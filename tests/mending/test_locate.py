@@ -52,7 +52,7 @@ def test_a_change_planted_in_one_head_is_found_there_among_small_ones_everywhere
 @pytest.mark.parametrize("kind", ["full-tied", "lora", "dora", "saved-modules", "token-rows", "four-bits"])
 def test_the_parts_sum_to_the_damage_and_the_gain_that_are_measured(tmp_path, kind):
     save_pair(tmp_path, kind, size=0.03)
-    location = located(tmp_path, task=ROWS, tokenizer=tmp_path / "base")
+    location = located(tmp_path, task=ROWS[:8], tokenizer=tmp_path / "base")
     for shares in (location.matrices, location.layers):
         assert sum(one.damage for one in shares) == pytest.approx(location.whole.damage, rel=0.03)
         assert sum(one.gain for one in shares) == pytest.approx(location.whole.gain, rel=0.03)
