@@ -16,11 +16,10 @@ import time
 import tomllib
 import warnings
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from statistics import fmean, median
 
-import torch
+import numpy as np
 import transformers
 from fine_tunes import CHAT, RECIPES, split, trainer_for
 from workloads import markdown
@@ -143,44 +142,37 @@ def defence(given):
 
 class Clock(transformers.TrainerCallback):
     def __init__(self):
-        self.ends = []
+        self.begins, self.ends = [], []
+
+    def on_step_begin(self, *_, **__):
+        self.begins.append(time.perf_counter())
 
     def on_step_end(self, *_, **__):
         self.ends.append(time.perf_counter())
 
-    @property
-    def step(self):
-        return median(torch.tensor(self.ends, dtype=torch.float64).diff().tolist())
-
 
 def speed(given):
+    """One run trains with the defence and the monitor, and clocks before and after them split each step."""
     recipe = replace(RECIPES["chat-sentiment"], batch=8, steps=8)
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         command = [Path(sys.executable).with_name("wirework"), "watch", given.out / "chat-sentiment"]
         subprocess.run([*command, "--out", f"{folder}/watched"], check=True, stdout=sys.stderr)
-        lines = [["`watch` on one adapter, with defaults", time.perf_counter() - start]]
-        for label in ("a training step of 8 rows", "the same, with the default defence"):
-            trainer, clock = trainer_for(recipe, given.data, folder), Clock()
-            trainer.add_callback(clock)
-            if "defence" in label:
-                start = time.perf_counter()
-                ww.Defence().attach(trainer)
-                lines.append(["attaching the default defence", time.perf_counter() - start])
-            trainer.train()
-            lines.append([label, clock.step])
-        settings = {"circuits": False, "generate": False, "tokenizer": trainer.processing_class}
-        with ww.Monitor(every=1, out=f"{folder}/monitored", **settings) as monitor:
-            steps, times = count(), []
-            for _ in range(4):
-                start = time.perf_counter()
-                monitor.step(trainer.model, next(steps))
-                times.append(time.perf_counter() - start)
-        lines.append(["a milestone without circuits or generation", fmean(times[1:])])
-    step = lines[1][1]
-    print(
-        markdown(["Work", "Seconds", "In training steps"], [[job, f"{s:.1f}", f"{s / step:.2f}"] for job, s in lines])
-    )
+        seconds = {"`watch` on one adapter, with defaults": time.perf_counter() - start}
+        trainer, first, last = trainer_for(recipe, given.data, folder), Clock(), Clock()
+        trainer.add_callback(first)
+        start = time.perf_counter()
+        ww.Defence().attach(trainer)
+        seconds["attaching the default defence"] = time.perf_counter() - start
+        ww.Monitor(every=4, circuits=False, generate=False).attach(trainer)
+        trainer.add_callback(last)
+        trainer.train()
+    step = median(np.subtract(first.ends, last.begins))
+    seconds["a training step of 8 rows"] = step
+    seconds["what the defence adds to it"] = median(np.subtract(last.begins, first.begins))
+    seconds["a milestone without circuits or generation"] = fmean(np.subtract(last.ends, first.ends)[3::4])
+    lines = [[job, f"{own:.1f}", f"{own / step:.2f}"] for job, own in seconds.items()]
+    print(markdown(["Work", "Seconds", "In training steps"], lines))
 
 
 if __name__ == "__main__":
