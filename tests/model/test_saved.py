@@ -141,6 +141,8 @@ def test_a_base_that_is_quantised_gone_or_unnamed_asks_for_another_and_the_circu
         restate(adapter / "adapter_config.json", base_model_name_or_path=str(tmp_path / stated))
         with pytest.raises(ww.InputError, match=f"{cause}.*`base`"):
             measured_loss(adapter)
+    with pytest.raises(ww.InputError, match=r"its weights are not.*`base`"):
+        ww.watch(adapter, base=tmp_path / "base", probes=ROWS, out=tmp_path / "out")
     made = ww.find(adapter, ROWS, base=whole).made
     assert (made["model"], made["adapter"], made["base"]) == (str(adapter), str(adapter), str(whole))
     assert made["model_fingerprint"] == ww.find(tuned, ROWS, tokenizer=whole).made["model_fingerprint"]

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch import nn
 
 from wirework.errors import InputError
 from wirework.model.configs import caps_attention, is_quantised
@@ -50,6 +51,11 @@ def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dty
         )
     module, loading_info = loaded
     _require_all_loaded(saved.name, loading_info)
+    if is_quantised(config) and all(type(weight) is nn.Parameter for weight in module.parameters()):
+        raise InputError(
+            f"The config of {saved.name} says that it is quantised, and its weights are not. If it is an adapter's "
+            "base, give the whole one with --base in a command, or with `base` in Python."
+        )
     return module if place is None else module.to(place)
 
 
