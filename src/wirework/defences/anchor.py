@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field
 
 from wirework.data.tokens import Pair
+from wirework.data.turns import places_at
 from wirework.defences.strategy import Settings
 from wirework.defences.uniform import Uniform
 from wirework.engine.divergence import Recording, divergence_loss
@@ -60,7 +60,7 @@ class Anchor(Uniform):
         super().push(model, step, steps, scale)
         assert self.recording is not None
         processes = self.runtime.processes
-        batch = self._places(step)
+        batch = places_at(step, self.size, len(self.texts), (self.seed, STREAM))
         own = processes.shard(batch)
         if not own:
             return
@@ -77,9 +77,3 @@ class Anchor(Uniform):
             hint = f"Name a strategy, and {option('protect')}."
             texts = own_texts(asker, count, (self.seed, STREAM), self.runtime, hint)
         return list(texts.pairs), texts.recording
-
-    def _places(self, step: int) -> list[int]:
-        """Return the places of this step's texts, which are shuffled anew for each pass over them."""
-        count = len(self.texts)
-        turns = (divmod(turn, count) for turn in range(step * self.size, (step + 1) * self.size))
-        return [int(np.random.default_rng([self.seed, STREAM, epoch]).permutation(count)[at]) for epoch, at in turns]

@@ -31,15 +31,8 @@ def collate(pairs: Sequence[Pair], end: Tokens = ()) -> dict[str, Tensor]:
     }
 
 
-def answer_logits(module: nn.Module, batch: dict[str, Tensor]) -> Tensor:
-    """Return the logits for every answer token of a collated batch, row after row. The module may be wrapped. (M, V)"""
-    answered = (batch["labels"] != IGNORED).flatten()
-    logits = logits_at(module, unwrap(module).get_output_embeddings(), batch["input_ids"], answered)
-    return logits.to(torch.promote_types(logits.dtype, torch.float32))
-
-
 def logits_with_gradient(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:
-    """Return what `answer_logits` does, for a model in eval mode. A common beginning runs once. (M, V)"""
+    """Return the logits for every answer token, of a model in eval mode. A common beginning runs once. (M, V)"""
     batch = {name: value.to(model.device) for name, value in collate(pairs).items()}
     shared = shared_tokens(model, pairs)
     forward = partial(model.module, **cache_of(model, batch["input_ids"][:, :shared]))
@@ -48,9 +41,11 @@ def logits_with_gradient(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:
 
 
 def answer_losses(module: nn.Module, batch: dict[str, Tensor]) -> Tensor:
-    """Return the loss of each of those tokens. (M,)"""
-    logits, labels = answer_logits(module, batch), batch["labels"]
-    return nn.functional.cross_entropy(logits, labels[labels != IGNORED].to(logits.device), reduction="none")
+    """Return the loss of every answer token of a collated batch, row after row. The module may be wrapped. (M,)"""
+    answered = batch["labels"] != IGNORED
+    logits = logits_at(module, unwrap(module).get_output_embeddings(), batch["input_ids"], answered.flatten())
+    exact = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return nn.functional.cross_entropy(exact, batch["labels"][answered].to(logits.device), reduction="none")
 
 
 def summed_loss(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:

@@ -79,7 +79,7 @@ def _of(change: Change, chance: Any) -> Diagnosis | None:
         verdict = "unclear"
     elif after - chance >= MARGIN_KEPT * (before - chance):
         verdict = "overridden" if cosine is None or cosine >= SAME_CIRCUIT else "rewired"
-    elif gain_p_value(change.after.prefers or (), change.before.prefers or ()) > LEVEL:
+    elif gain_p_value(change.after.prefers, change.before.prefers) > LEVEL:
         verdict = "unclear"
     else:
         verdict = "lost" if cosine is None or cosine < SAME_CIRCUIT else "weakened"

@@ -5,9 +5,9 @@ It starts from the formula's result, and goes in rounds. After one that loses th
 
 from functools import partial
 
-import numpy as np
 import torch
 
+from wirework.data.turns import places_at
 from wirework.mending.bench import Bench, Trial
 from wirework.mending.candidates import formula
 from wirework.mending.gradients import add_gradient
@@ -45,7 +45,7 @@ def _round(bench: Bench, start: Trial, number: int, task_weight: float) -> None:
             for group, one in zip(optimiser.param_groups, trained, strict=True):
                 group["lr"] = pace * one.size
             for texts, weight in ((bench.general.fit, 1.0), (bench.task.fit, task_weight)):
-                batch = texts.at(_places(len(texts), number * STEPS + step, bench.seed))
+                batch = texts.at(places_at(number * STEPS + step, ROWS, len(texts), [bench.seed]))
                 add_gradient(bench.model, batch, weight, bench.runtime)
             if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():
                 optimiser.step()
@@ -53,9 +53,3 @@ def _round(bench: Bench, start: Trial, number: int, task_weight: float) -> None:
         for weight_of_part in weights:
             weight_of_part.requires_grad_(False)
     bench.runtime.progress(f"Distilling, round {number + 1} of {ROUNDS}", STEPS, STEPS)
-
-
-def _places(count: int, step: int, seed: int) -> list[int]:
-    """Return the places of a step's texts, which are shuffled anew for each pass over them."""
-    turns = (divmod(turn, count) for turn in range(step * ROWS, (step + 1) * ROWS))
-    return [int(np.random.default_rng([seed, epoch]).permutation(count)[at]) for epoch, at in turns]

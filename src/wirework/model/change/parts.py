@@ -75,7 +75,8 @@ class Dense:
         return [self.weight]
 
     def scale(self, share: float) -> None:
-        self.weight.data.copy_(torch.lerp(self._base(), self.after.to(self._base()), share))
+        base = self._base()
+        self.weight.data.copy_(torch.lerp(base, self.after.to(base), share))
 
     def mix_inputs(self, mix: Callable[[Tensor], Tensor]) -> None:
         self._set(mix(self._matrix()))
