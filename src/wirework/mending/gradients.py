@@ -13,16 +13,20 @@ from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
 
-def add_gradient(model: LanguageModel, texts: Texts, weight: float, runtime: Runtime, of_answers: bool = False) -> None:
-    """Add the gradient of `weight` times the divergence, or the answers' loss, averaged by text and then over them."""
+def add_gradient(model: LanguageModel, texts: Texts, weight: float, runtime: Runtime, of_answers: float = 0) -> None:
+    """Add the gradient of `weight` times a loss that is averaged by text, and then over the texts.
+
+    The share `of_answers` of it is the answers' own loss, and the rest is the divergence from the recording.
+    """
 
     def job(part: list[Pair]) -> None:
         logits = logits_with_gradient(model, part)
-        if of_answers:
+        nats = logits.new_zeros(len(logits))
+        if of_answers > 0:
             labels = torch.tensor([token for pair in part for token in pair.answers[0]], device=logits.device)
-            nats = nn.functional.cross_entropy(logits, labels, reduction="none")
-        else:
-            nats = kl(logits, *texts.recording.of([pair.chunk for pair in part]))
+            nats = nats + of_answers * nn.functional.cross_entropy(logits, labels, reduction="none")
+        if of_answers < 1:
+            nats = nats + (1 - of_answers) * kl(logits, *texts.recording.of([pair.chunk for pair in part]))
         means = torch.stack([own.mean() for own in nats.split([len(pair.answers[0]) for pair in part])])
         (means.sum() * weight / len(texts)).backward()
 

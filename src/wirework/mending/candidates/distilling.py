@@ -18,6 +18,8 @@ ROUNDS, STEPS, ROWS = 3, 16, 4
 RATE = 0.1
 """Adam's learning rate, as a share of the size of each weight's change."""
 TASK_WEIGHT, RAISED = 0.5, 4
+OF_ANSWERS = 0.5
+"""This share of the task's loss is that of the rows' own answers. Without it, many close calls can flip."""
 
 
 def search(bench: Bench) -> None:
@@ -35,6 +37,7 @@ def search(bench: Bench) -> None:
 def _round(bench: Bench, start: Trial, number: int, task_weight: float) -> None:
     assert bench.task is not None
     bench.restore(start)
+    losses = (bench.general.fit, 1.0, 0.0), (bench.task.fit, task_weight, OF_ANSWERS)
     with eval_mode(bench.model) as hooks, torch.enable_grad():
         trained = [one for part in bench.change.parts for one in part.trainable(hooks)]
         weights = [one.weight.requires_grad_(True) for one in trained]
@@ -44,9 +47,9 @@ def _round(bench: Bench, start: Trial, number: int, task_weight: float) -> None:
             pace = RATE * (1 - number / ROUNDS) * min((step + 1) / 3, 1.2 * (1 - step / STEPS), 1)
             for group, one in zip(optimiser.param_groups, trained, strict=True):
                 group["lr"] = pace * one.size
-            for texts, weight in ((bench.general.fit, 1.0), (bench.task.fit, task_weight)):
+            for texts, weight, of_answers in losses:
                 batch = texts.at(places_at(number * STEPS + step, ROWS, len(texts), [bench.seed]))
-                add_gradient(bench.model, batch, weight, bench.runtime)
+                add_gradient(bench.model, batch, weight, bench.runtime, of_answers)
             if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():
                 optimiser.step()
             optimiser.zero_grad()
