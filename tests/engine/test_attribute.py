@@ -76,7 +76,7 @@ def test_scores_do_not_depend_on_the_batch_or_the_tile(budget, float64, monkeypa
     pairs = [replace(p, row=8 * s + p.row, chunk=8 * s + p.chunk) for s in range(4) for p in awkward_pairs(s)]
     whole = attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=10_000)).sums
     assert_same(attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=budget)).sums, whole)
-    monkeypatch.setitem(edge_sums.TILE_BYTES, "cpu", 1)
+    monkeypatch.setattr(edge_sums, "CPU_TILE_BYTES", 1)
     assert_same(attribute(model, pairs, NLL, group=by_row, runtime=Runtime(batch_tokens=10_000)).sums, whole)
 
 

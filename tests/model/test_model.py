@@ -17,7 +17,7 @@ import wirework as ww
 from wirework.engine.check import check
 from wirework.model.configs import window_of
 from wirework.model.families import FAMILIES
-from wirework.model.weights import effective
+from wirework.model.linears import effective
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 ROWS = [{**row, "prompt": "x" * number + row["prompt"]} for number, row in enumerate(planted_rows(5))]

@@ -19,9 +19,7 @@ from wirework.inputs.config import validated
 from wirework.inputs.declared import CommonOptions
 from wirework.inputs.options import COMMON, Options, warn_of_ignored
 from wirework.inputs.user_trainer import callbacks_of, shards_weights, size_of_run, tokenizer_of, wrap_train
-from wirework.model.families import FAMILIES
 from wirework.model.language_model import LanguageModel
-from wirework.model.load import unwrap
 from wirework.replies.asking import Asker, is_assistant
 from wirework.runtime.random_state import same_random_state
 
@@ -180,14 +178,13 @@ class Defence:
         return f"Defence({self.kept})"
 
     def _load(self, module: Any) -> LanguageModel:
-        kind = unwrap(module).config.model_type
-        if self._strategy.needs_anatomy and self._options.family is None and kind not in FAMILIES:
-            raise InputError(
-                f"{self._name} reads a model's circuits, and wirework does not know the {kind!r} family. Use "
-                f"anchor, uniform-interleaved or ewc, which work on any model. Or if it is built like one of "
-                f"{', '.join(FAMILIES)}, say so with {option('family')}."
-            )
-        return self._options.language_model(module)
+        if not self._strategy.needs_anatomy:
+            return self._options.language_model(module)
+        try:
+            return self._options.model(module)
+        except InputError as error:
+            advice = "Use anchor, uniform-interleaved or ewc, which work on any model."
+            raise InputError(f"{self._name} reads a model's circuits. {error} {advice}") from error
 
     def _begin(self, model: LanguageModel) -> None:
         """Remember the rows to protect, unless a task is defended already."""

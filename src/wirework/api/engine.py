@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wirework.api.stored import CircuitLike, as_found, graph_for, with_model
+from wirework.api.stored import CircuitLike, as_found, with_model
 from wirework.circuit.circuit import Scores, complement_of, provenance
 from wirework.circuit.graph import Graph
 from wirework.data.load import Data
@@ -98,7 +98,7 @@ def attribute(
     group = choose(GROUPINGS, per, "grouping")
     steps = Score.for_metric(loss, method, steps).ig_steps
     probe = prepare(model, data, loss, common)
-    if graph := graph_for(common.source(model), common.family, common.graph):  # before the weights load
+    if graph := common.stated_graph(model):  # before the weights load
         require_room(probe.pairs, group, graph.size)
     loaded = common.model(model, probe.encoder.tokenizer)
     with common.alone("attribute").running() as runtime:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from wirework.api.runs import running
-from wirework.api.stored import CircuitLike, as_found, graph_for, with_model
+from wirework.api.stored import CircuitLike, as_found, with_model
 from wirework.circuit.circuit import Circuit, provenance
+from wirework.circuit.graph import Graph
 from wirework.data.example import Task
 from wirework.data.load import Data
 from wirework.discovery.evaluate import evaluate as run_circuit
@@ -61,9 +62,7 @@ def evaluate(
     """
     found, source = _circuit_and_model(circuit, model, Options.of(options))
     common = Options.of({**as_found(found, data), **options})
-    graph = graph_for(source, common.family, common.graph)
-    if graph != found.graph:
-        raise InputError(f"The circuit is on {found.graph}, but {name_of(source)} has {graph}.")
+    _require_graph(found, common.stated_graph(source), source)
     ablation = ablation or _own_ablation(found)
     choose(dict.fromkeys([*ABLATIONS, RESAMPLE]), ablation, "ablation")
     edges = _edges_to_cut(found, exact)
@@ -78,6 +77,7 @@ def evaluate(
 
     digest = hashlib.sha256(found.scores.tobytes() + found.kept.tobytes()).hexdigest()[:16]
     with running("evaluate", source, probe, common, {"circuit": digest, "ablation": ablation}, out) as run:
+        _require_graph(found, run.model.graph, source)
         notes = list(rows.notes)
         if ablation == RESAMPLE and len(rows.task.examples) < ENOUGH_TO_RESAMPLE:
             few = f"Under {ENOUGH_TO_RESAMPLE} rows give resampling little to draw from, so the interval is too narrow."
@@ -88,6 +88,11 @@ def evaluate(
         result = run_circuit(search, found, ablation, edges, exact_metric, rows.held_out, notes)
         run.folder.finish(result, write_evaluation)
     return result
+
+
+def _require_graph(found: Circuit, graph: Graph | None, source: Source) -> None:
+    if graph and graph != found.graph:
+        raise InputError(f"The circuit is on {found.graph}, but {name_of(source)} has {graph}.")
 
 
 def _circuit_and_model(circuit: CircuitLike, model: Source | None, options: Options) -> tuple[Circuit, Source]:

@@ -217,8 +217,7 @@ class Monitor:
         options = replace(self._options, tokenizer=model.tokenizer)
         request = self._request
         with same_random_state(model.device):
-            is_fused = bool(trainer and trainer.args.use_liger_kernel)
-            model, notes = with_anatomy(model, options, request.circuits, may_be_patched=True, is_fused=is_fused)
+            model, notes = with_anatomy(model, options, request.circuits, may_be_patched=True)
             runtime.announce(notes)
             reads_circuits = isinstance(model, HookedModel) and request.circuits is not False
             if not reads_circuits and (unseen := set(events) - set(ALARMS)):

@@ -118,7 +118,10 @@ def preview(
         subtasks = {}
         notes.append(warn(f"stability would stop: {error}"))
     pairs = probe.pairs
-    shape = load_shape(common.source(model), probe.encoder.tokenizer, common.dtype, common.family, common.graph)
+    if common.stated_graph(model):
+        shape = load_shape(common.source(model), probe.encoder.tokenizer, common.dtype, common.family, common.graph)
+    else:  # tracing takes the weights
+        shape = common.model(model, probe.encoder.tokenizer)
     if subtasks and (problem := stability_shortage(pairs, shape.graph.size, shape.exact_dtype.itemsize)):
         notes.append(warn(f"stability would stop: {problem}"))
     lengths = [len(pair.prompt) for pair in pairs]

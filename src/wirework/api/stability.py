@@ -3,7 +3,6 @@
 from typing import Literal, Unpack
 
 from wirework.api.runs import running
-from wirework.api.stored import graph_for
 from wirework.data.load import Data
 from wirework.data.subtasks import By
 from wirework.engine.diagnostics import diagnose_scores
@@ -64,7 +63,7 @@ def stability(
     if top != TOP and kernel != "overlap":
         warn(f"{option('top')} is ignored by the {kernel} kernel.")
     probe = prepare(model, data, recipe.metric, common, by)
-    if graph := graph_for(common.source(model), common.family, common.graph):  # before the weights load
+    if graph := common.stated_graph(model):  # before the weights load
         common.launch().processes.on_each(lambda: require_room(probe.pairs, graph.size))
     with running("stability", model, probe, common, recipe.settings(probe), out) as run:
         scored = score_blocks(run.model, probe, recipe, run.runtime)

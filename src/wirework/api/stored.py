@@ -84,10 +84,16 @@ def as_found(circuit: Circuit, data: object) -> dict[str, Any]:
     return {"graph": circuit.graph.kind} | {name: circuit.made[name] for name in names if name in circuit.made}
 
 
-def graph_for(model: Any, family: Any = None, kind: str = "heads") -> Graph | None:
+def graph_for(model: Any, family: Any = None) -> Graph | None:
+    """Return a model's head graph, for which one that must be traced is loaded."""
     if model is None:
         return None
+    from wirework.engine.reading import read_anatomy
     from wirework.model.anatomy import graph_of
-    from wirework.model.load import load_config
+    from wirework.model.language_model import LanguageModel
+    from wirework.model.load import load_module, name_of, unwrap, whole_config
 
-    return graph_of(load_config(model), family, kind)
+    if graph := graph_of(whole_config(model), family):
+        return graph
+    module = load_module(model, None, None, merged=False) if isinstance(model, str | os.PathLike) else unwrap(model)
+    return read_anatomy(LanguageModel(module, None, name_of(model))).graph

@@ -24,7 +24,6 @@ from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
-from wirework.monitor.anatomy import has_anatomy
 from wirework.monitor.events import Rules
 from wirework.monitor.following import accept_move, catch_up, in_order, listings, up_to
 from wirework.monitor.history import History, write_history
@@ -166,7 +165,7 @@ def recorder_of(
     """Decide what to read of a saved run, and return the recorder that will."""
     assert folder.path is not None
     first = run.first.on(run.base)
-    reads_circuits, notes = has_anatomy(first, run.options, run.circuits)
+    reads_circuits, notes = run.reads_circuits()
     runtime.announce(notes)
     plan = request.plan(first, run.first_model, run.options, score if reads_circuits else None, folder.path, runtime)
     ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in plan.probes.items()}

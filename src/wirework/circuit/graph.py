@@ -31,17 +31,16 @@ class Graph:
     kind: str = "heads"
     opaque: tuple[int, ...] = ()
     """The layers that have one node in the place of their heads."""
+    whole: tuple[int, ...] = ()
+    """Those of them in which that node is the whole layer, so that they have no MLP."""
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> "Graph":
-        return cls(**{**header, "opaque": tuple(header.get("opaque", ()))})
+        return cls(**{**header, **{name: tuple(header.get(name, ())) for name in ("opaque", "whole")}})
 
     def to_header(self) -> dict[str, Any]:
         """Return what a file stores of the graph."""
-        header = asdict(self)
-        if not self.opaque:
-            del header["opaque"]
-        return header
+        return {name: value for name, value in asdict(self).items() if value != ()}
 
     @property
     def traits(self) -> GraphKind:
@@ -49,7 +48,7 @@ class Graph:
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        return tuple(self.traits.build(Shape(self.layers, self.heads, self.parallel, self.opaque)))
+        return tuple(self.traits.build(Shape(self.layers, self.heads, self.parallel, self.opaque, self.whole)))
 
     @property
     def size(self) -> int:
@@ -158,8 +157,8 @@ class Graph:
 
     def fits(self, edges: int) -> bool:
         """Whether a graph from a file's header has this many edges. It is bounded before its table is built."""
-        all_heads = max(self.layers - len(set(self.opaque)), 1) * self.heads
-        bounded = self.kind in KINDS and 0 < self.layers < edges and 0 < all_heads < edges
+        all_heads = (self.layers - len(set(self.opaque))) * self.heads
+        bounded = self.kind in KINDS and 0 < self.layers < edges and 0 < self.heads < 4096 and 0 <= all_heads < edges
         return bounded and self.size == edges
 
     def touched(self, kept: Mask) -> Mask:
@@ -182,7 +181,9 @@ class Graph:
 
     def __str__(self) -> str:
         parallel = ", parallel" if self.parallel else ""
-        return f"a {self.traits.title} of {self.layers} layers of {self.heads} heads (width {self.width}{parallel})"
+        coarse = f", no heads in {len(self.opaque)}" if self.opaque else ""
+        shape = f"{self.layers} layers of {self.heads} heads"
+        return f"a {self.traits.title} of {shape} (width {self.width}{parallel}{coarse})"
 
     @cached_property
     def _nodes(self) -> list[Node]:

@@ -64,6 +64,7 @@ class Shape:
     heads: int
     parallel: bool
     opaque: tuple[int, ...]
+    whole: tuple[int, ...]
 
 
 class _Table:
@@ -105,7 +106,8 @@ def head_graph(shape: Shape) -> Iterator[Group]:
                 "attention", layer, heads, [Receiver(h.name, port) for port in "qkv" for h in heads], earlier
             )
         reads = earlier if shape.parallel else slice(0, table.senders)
-        yield table.add("mlp", layer, [Node(f"m{layer}", "mlp", shape.heads)], [Receiver(f"m{layer}")], reads)
+        if layer not in shape.whole:
+            yield table.add("mlp", layer, [Node(f"m{layer}", "mlp", shape.heads)], [Receiver(f"m{layer}")], reads)
     yield table.add("logits", shape.layers, [Node("logits", "logits")], [Receiver("logits")], slice(0, table.senders))
 
 

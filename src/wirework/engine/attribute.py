@@ -10,8 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wirework.data.tokens import Pair
 from wirework.engine.budget import NotFiniteError, each_shared_batch
-from wirework.engine.edge_sums import ReceiverGradients
-from wirework.engine.layouts import lay_out
+from wirework.engine.edge_sums import ReceiverGradients, Segments
+from wirework.engine.layouts import lay_out_on_host
 from wirework.engine.layouts.batch import Batch, Span
 from wirework.engine.metrics import Metric, Readout
 from wirework.engine.passes import counterfactual_states, run, run_context, run_recorded
@@ -99,13 +99,15 @@ def scored_batches(
             torch.set_grad_enabled(differentiable),
             kernel,
         ):
-            batch = lay_out(model, part, span_for(steps))
+            batch = lay_out_on_host(model, part, span_for(steps))
+            segments = Segments.of(_token_groups(batch, part, group)[batch.paired])
+            batch = batch.reordered(segments.tokens, segments.real).to(model.device)
             differences, gradients, losses, correct = _run_passes(model, sublayers, batch, metric, steps)
-            groups, members = _token_groups(batch, part, group)[batch.paired].unique(return_inverse=True)
-            sums = gradients.edge_sums(differences, members, len(groups)).div_(max(steps, 1))
-        if not (sums.sum().isfinite() and losses.isfinite().all()):
+            sums = gradients.edge_sums(differences, segments).div_(max(steps, 1))
+        scored = Scored(segments.groups, sums.cpu(), losses.cpu(), correct.cpu())
+        if not (scored.sums.sum().isfinite() and scored.losses.isfinite().all()):
             raise NotFiniteError
-        return Scored(groups.cpu(), sums.cpu(), losses.cpu(), correct.cpu())
+        return scored
 
     most_rows = rows_per_batch(pairs, group, model.graph.size * model.exact_dtype.itemsize)
     return each_shared_batch(model, metric.fit(pairs), job, runtime, most_rows=most_rows)
@@ -114,7 +116,7 @@ def scored_batches(
 def _token_groups(batch: Batch, pairs: list[Pair], group: Grouping) -> Tensor:
     """Return the group of each main slot. By position, an answer's tokens count with the prompt's last."""
     if group:
-        return torch.tensor([group(pair) for pair in pairs], device=batch.owners.device)[batch.owners]
+        return torch.tensor([group(pair) for pair in pairs])[batch.owners]
     positions = batch.main.positions.flatten()
     return (positions[batch.ends][batch.owners] - positions).clamp(min=0)
 

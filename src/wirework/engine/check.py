@@ -1,5 +1,6 @@
 """Does the engine read this model exactly? Each check compares it with something it does not compute."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,15 +13,17 @@ from wirework.circuit.groups import head_name
 from wirework.data.tokens import Pair
 from wirework.engine.attribute import attribute
 from wirework.engine.layouts import lay_out
+from wirework.engine.layouts.tree import pack
 from wirework.engine.metrics import METRICS, Readout, nll
 from wirework.engine.passes import run_recorded
 from wirework.engine.patch import patch
-from wirework.engine.predict import plain_forward
+from wirework.engine.predict import ONE_ROW, measured
 from wirework.engine.sublayers import read_sublayers
 from wirework.errors import InputError
 from wirework.model.anatomy import HookedModel, Layer
 from wirework.model.configs import context_of
 from wirework.model.hooks import Hooks
+from wirework.model.linears import layer_under
 from wirework.model.modes import eval_mode, hooked_mode
 from wirework.model.weights import read_norm
 from wirework.text import ShownAsText, printable, table
@@ -87,42 +90,62 @@ class Check(ShownAsText):
 def check(model: HookedModel, seed: int = 0, slopes: bool = True) -> Check:
     """Run every check on random tokens. Without `slopes`, the costly finite differences are left out."""
     try:
-        return Check(model.name, _findings(model, seed, slopes), model.is_half_precision)
+        return Check(model.name, tuple(_findings(model, seed, slopes)), model.is_half_precision)
     except (AttributeError, TypeError, ValueError, KeyError, RuntimeError) as error:
         if model.has_known_family:
             raise
         raise InputError(f"{model.name} does not run the way that its family describes ({error}).") from error
 
 
-def _findings(model: HookedModel, seed: int, slopes: bool) -> tuple[Finding, ...]:
+def first_failure(model: HookedModel) -> Finding | None:
+    """Run the quick checks until one fails."""
+    return next((finding for finding in _findings(model, 0, slopes=False) if not finding.passed), None)
+
+
+def _findings(model: HookedModel, seed: int, slopes: bool) -> Iterator[Finding]:
     generator = torch.Generator().manual_seed(seed)
     pairs = _random_pairs(model, generator)
     half = model.is_half_precision
     tolerance = 0.1 if half else 2e-3  # Pythia loses three digits in float32, hooked or not
-    ones = torch.ones(model.graph.size)
-    # Gradients force every head through its private input.
-    hooked, empty = patch(model, pairs, [ones.clone().requires_grad_(), torch.zeros_like(ones)], _last_logits).detach()
-    errors = {"hooked logits equal plain ones": _error(hooked, _plain(model, [p.prompt for p in pairs]))}
-    errors["norms compute what they are read as"] = _norm_error(model, generator)
-    if model.graph.cuts_every_route:
-        errors["with no edge, the counterfactual's"] = _error(empty, _plain(model, [p.other for p in pairs]))
-        errors["senders sum to the stream"] = _sum_error(model, pairs)
-    else:
-        errors["components sum to each layer's output"] = _sum_error(model, pairs)
-    if any(model.graph.receiver_ports):
-        errors["each q, k and v is its head's own"] = _stray_change(model, pairs[0])
-    if (beyond := _window_error(model, generator)) is not None:
-        errors["logits agree beyond the sliding window"] = beyond
-    findings = [Finding(name, error, tolerance) for name, error in errors.items()]
+    for name, error in _errors(model, pairs, generator):
+        yield Finding(name, error, tolerance)
+    with torch.inference_mode(False), torch.enable_grad():
+        scores, ones = attribute(model, pairs, METRICS["nll"]).sums[0], torch.ones(model.graph.size, requires_grad=True)
+        (gradient,) = torch.autograd.grad(patch(model, pairs, [ones], nll).sum(), ones)
+    yield Finding("scores are the patched run's gradients", _error(scores, -gradient), 0.5 if half else 0.01)
     if slopes and not half:  # a difference of two half-precision losses is all rounding
-        error = _error(*_scores_and_slopes(model, pairs, generator))
-        findings.append(Finding("scores match finite differences", error, 0.05))
-    return tuple(findings)
+        yield Finding("scores match finite differences", _slope_error(model, pairs, scores, generator), 0.05)
+
+
+def _errors(model: HookedModel, pairs: list[Pair], generator: torch.Generator) -> Iterator[tuple[str, float]]:
+    graph, ones = model.graph, torch.ones(model.graph.size)
+    # Gradients force every head through its private input, and without them the untouched layers are skipped.
+    # With only the nodes' edges into the logits, each node must still give what it does on the counterfactual.
+    last_edges = torch.arange(graph.size) > graph.into_logits.start
+    weights = [ones.clone().requires_grad_(), ones, torch.zeros_like(ones), last_edges]
+    hooked, skipped, empty, last = patch(model, pairs, weights, _last_logits).detach()
+    plain = _plain(model, [pair.prompt for pair in pairs])
+    yield "hooked logits equal plain ones", max(_error(hooked, plain), _error(skipped, plain))
+    yield "norms compute what they are read as", _norm_error(model, generator)
+    if graph.cuts_every_route:
+        other = _plain(model, [pair.other for pair in pairs])
+        yield "with no edge, the counterfactual's", _error(empty, other)
+        yield "senders sum to the stream", _sum_error(model, pairs)
+        yield "nodes read through their edges alone", _error(last, other)
+    else:
+        yield "components sum to each layer's output", _sum_error(model, pairs)
+    if any(graph.receiver_ports):
+        yield "each q, k and v is its head's own", _stray_change(model, pairs[0])
+    if model.takes_trees:
+        packed = measured(model, pack(pairs, ONE_ROW, "all").to(model.device), _last_logits)
+        yield "texts in one row do not mix", _error(packed, plain)
+        if (beyond := _window_error(model, generator)) is not None:
+            yield "logits agree beyond the sliding window", beyond
 
 
 def _random_pairs(model: HookedModel, generator: torch.Generator) -> list[Pair]:
     """Return three pairs of different lengths, each sharing two tokens with its counterfactual."""
-    longest = min(model.config.max_position_embeddings, 9)
+    longest = min(context_of(model.config), 9)
     texts = torch.randint(min(model.config.vocab_size, 5000), (3, 2, longest + 1), generator=generator).tolist()
     pairs = []
     for row, length in enumerate([longest, max(longest - 2, 3), max(longest - 3, 3)]):
@@ -166,9 +189,11 @@ def _last_logits(out: Readout) -> Tensor:
 
 
 def _plain(model: HookedModel, prompts: list[tuple[int, ...]]) -> Tensor:
-    forward = plain_forward(model)
     with eval_mode(model), torch.no_grad():
-        rows = [forward(torch.tensor([p], device=model.device)).logits[0, -1] for p in prompts]
+        rows = [
+            model.forward(input_ids=torch.tensor([p], device=model.device), use_cache=False).logits[0, -1]
+            for p in prompts
+        ]
     return _centred(torch.stack(rows).to(model.exact_dtype)).cpu()
 
 
@@ -178,11 +203,13 @@ def _centred(logits: Tensor) -> Tensor:
 
 def _norm_error(model: HookedModel, generator: torch.Generator) -> float:
     errors = [0.0]
-    for module in (norm for layer in model.layers for norm in (layer.mixer.norm, layer.mixer.post_norm)):
-        with torch.no_grad():
-            if module and (ours := read_norm(model, module)):
-                stream = (1 + torch.randn(2, model.graph.width, generator=generator)).to(ours.gain.device, model.dtype)
-                errors.append(_error(ours(stream.to(model.exact_dtype)), module.forward(stream)))
+    for mixer, heads in model.attention:
+        device = layer_under(heads.out).weight.device
+        for module in filter(None, (mixer.norm, mixer.post_norm)):
+            stream = (1 + torch.randn(2, model.graph.width, generator=generator)).to(device, model.dtype)
+            with torch.no_grad():
+                if ours := read_norm(model, module, stream):
+                    errors.append(_error(ours(stream.to(model.exact_dtype)), module.forward(stream)))
     return max(errors)
 
 
@@ -191,7 +218,7 @@ def _sum_error(model: HookedModel, pairs: list[Pair]) -> float:
     sublayers, streams = read_sublayers(model), dict[int, Tensor]()
 
     def keep(number: int, stream: Tensor) -> None:
-        streams[number] = stream.flatten(0, 1).to(model.device, model.exact_dtype)
+        streams[number] = stream.flatten(0, -2).to(model.device, model.exact_dtype)
 
     with torch.no_grad(), hooked_mode(model), Hooks() as hooks:
         for number, sublayer in enumerate(sublayers):
@@ -222,18 +249,21 @@ def _stray_change(model: HookedModel, pair: Pair) -> float:
         )
         patch(model, [pair], [torch.arange(model.graph.size) != edge for edge in edges], nll)
     by_query, by_key, by_value = ((heads - seen[-4]).abs().double() for heads in seen[-3:])  # (T, H, Z) each
-    others = by_value[:, torch.arange(model.heads) != model.heads // 2]
-    stray = torch.cat([by_query.flatten(), by_key[0].flatten(), others.flatten()]).max()
+    others = torch.arange(model.heads) != model.heads // 2
+    if model.plan.shape.widths[0] > model.plan.shape.widths[1]:  # the rest of q is a gate on the head's own output
+        by_query = by_query[:, others]
+    stray = torch.cat([by_query.flatten(), by_key[0].flatten(), by_value[:, others].flatten()]).max()
     return float(stray / by_value[0].max().clamp(min=1e-30))
 
 
-def _scores_and_slopes(model: HookedModel, pairs: list[Pair], generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Return scores and true slopes, for the strongest edge into each kind of receiver and some others."""
-    scores = attribute(model, pairs, METRICS["nll"]).sums[0]
+def _slope_error(model: HookedModel, pairs: list[Pair], scores: Tensor, generator: torch.Generator) -> float:
+    """Compare scores with true slopes, for the strongest edge into each kind of receiver and some others."""
     kinds = np.array(["".join(filter(str.isalpha, name)) for name in model.graph.receivers])  # `ahq`, `m` and so on
     of_kind = [torch.from_numpy((kinds == kind)[model.graph.edge_receivers]) for kind in np.unique(kinds)]
     edges = [int((scores.abs() * chosen).argmax()) for chosen in of_kind]
-    edges += torch.multinomial(scores.square() + 1e-30, EDGES - len(edges), generator=generator).tolist()
+    edges += torch.multinomial(
+        scores.square() + 1e-30, min(EDGES - len(edges), len(scores)), generator=generator
+    ).tolist()
     ones, by_step = torch.ones(len(scores)), []
     for step in (0.002, 0.02, 0.1):  # a short step suffers from rounding, a long one from curvature
         moves = [ones.index_fill(0, torch.tensor(edge), 1 + change) for edge in edges for change in (-step, step)]
@@ -241,8 +271,9 @@ def _scores_and_slopes(model: HookedModel, pairs: list[Pair], generator: torch.G
         by_step.append((losses[:, 0] - losses[:, 1]) / (2 * step))
     slopes = torch.stack(by_step)
     nearest = (slopes - scores[edges]).abs().argmin(0, keepdim=True)
-    return scores[edges], slopes.gather(0, nearest)[0]
+    return _error(scores[edges], slopes.gather(0, nearest)[0])
 
 
 def _error(ours: Tensor, expected: Tensor) -> float:
-    return float((ours.double() - expected.double()).abs().max() / expected.abs().max().clamp(min=1e-30))
+    ours, expected = ours.cpu().double(), expected.cpu().double()
+    return float(((ours - expected).abs().max() / expected.abs().max().clamp(min=1e-30)).nan_to_num(torch.inf))

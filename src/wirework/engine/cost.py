@@ -11,8 +11,8 @@ from torch import nn
 from wirework.data.tokens import Pair
 from wirework.engine.attribute import span_for
 from wirework.engine.budget import batches, tokens_of
-from wirework.engine.edge_sums import tile_tokens
-from wirework.engine.layouts import lay_out
+from wirework.engine.edge_sums import BAND, tile_tokens
+from wirework.engine.layouts import lay_out_on_host
 from wirework.engine.layouts.batch import Batch, Inputs
 from wirework.engine.metrics import Metric
 from wirework.model.anatomy import HookedModel
@@ -44,11 +44,11 @@ def cost_of(
     graph = model.graph
     parts = list(batches(model, metric.fit(pairs), runtime, "differing", device))
     sample = parts[:: math.ceil(len(parts) / SAMPLED)]
-    laid_out = (lay_out(model, part, span_for(steps), torch.device("cpu")) for part in sample)
+    laid_out = (lay_out_on_host(model, part, span_for(steps)) for part in sample)
     operations = sum(_operations(model, batch, metric, steps) for batch in laid_out)
     largest = max(sum(tokens_of(model, pair) for pair in part) for part in parts)
-    # For each token of a tile: every sender's output, and a few copies of its products with one layer's receivers.
-    tile_token_bytes = len(graph.senders) * (graph.width + 4 * 3 * graph.heads) * model.exact_dtype.itemsize
+    # For each token of a tile: every sender's output, and the gradients of a band of receivers.
+    tile_token_bytes = (len(graph.senders) + BAND + 3 * graph.heads) * graph.width * model.exact_dtype.itemsize
     work_bytes = largest * model.activation_bytes() + min(largest, tile_tokens(model, device)) * tile_token_bytes
     weight_bytes = _count_weights([model.module]) * model.dtype.itemsize
     return Cost(operations * len(parts) / len(sample), weight_bytes, int(work_bytes))
@@ -58,8 +58,8 @@ def _operations(model: HookedModel, batch: Batch, metric: Metric, steps: int) ->
     """Count the operations that scoring one batch takes. docs/reference/cost.md has the formula."""
     graph, heads_width = model.graph, model.heads * model.head_width
     layer_weights = _count_weights(layer.block for layer in model.layers)
-    more_mlps = len(graph.mlp_columns) - 1  # where the MLP is split, it also runs on each head
-    mlp_parts = 2 * more_mlps * _count_weights(layer.mlp.module for layer in model.layers[1:])
+    more_mlps = max(len(graph.mlp_columns) - 1, 0)  # where the MLP is split, it also runs on each head
+    mlp_parts = 2 * more_mlps * _count_weights(layer.mlp.module for layer in model.layers[1:] if layer.mlp)
 
     def of_passes(inputs: Inputs, count: int) -> int:
         attention = 4 * heads_width * graph.layers * (inputs.cached + inputs.width)
@@ -71,7 +71,7 @@ def _operations(model: HookedModel, batch: Batch, metric: Metric, steps: int) ->
         total += of_passes(batch.context, 1)
     # For each paired token: the edges' product, and the senders' outputs and receivers' gradients that go into it.
     total += len(batch.paired) * 2 * graph.width * (graph.size + 4 * heads_width * graph.layers)
-    if metric.name != "logit-diff" or batch.answers.lengths.max() > 1:
+    if metric.name != "logit-diff" or batch.answers.longest > 1:
         total += passes * len(batch.answers.reads) * 2 * graph.width * model.config.vocab_size
     return total
 

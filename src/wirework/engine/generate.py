@@ -1,6 +1,7 @@
 """Generation, greedy or sampled, for any language model."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,6 @@ from transformers import GenerationConfig
 
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.predict import plain_forward
 from wirework.engine.shared_start import cache_of, shared_tokens
 from wirework.model.configs import context_of
 from wirework.model.language_model import LanguageModel
@@ -76,7 +76,7 @@ def continuations(
             return choose([pair.chunk for pair in part], so_far[:, width:], logits)
 
         with torch.no_grad(), eval_mode(model) as hooks:
-            hooks.attribute(model.module, "forward", plain_forward(model))
+            hooks.attribute(model.module, "forward", partial(type(model.module).forward, model.module))
             cached = cache_of(model, ids[:, :shared])
             written = model.module.generate(
                 ids, attention_mask=mask, generation_config=settings, logits_processor=[process], **cached

@@ -51,7 +51,7 @@ class Readout:
     def answer_logits(self) -> Tensor:
         """Each answer's log-probability, up to a constant for each pair. One-token answers need only their own rows."""
         answers, head = self.answers, self.model.unembedding
-        if self.is_logits or answers.lengths.max() > 1 or type(head) is not nn.Linear or head.bias is not None:
+        if self.is_logits or answers.longest > 1 or type(head) is not nn.Linear or head.bias is not None:
             return self.answer_log_probs
         rows = head.weight if self.differentiable else head.weight.detach()
         exact, token = self.model.exact_dtype, answers.token.to(rows.device)
@@ -86,7 +86,9 @@ class Readout:
 
     def _capped(self, logits: Tensor) -> Tensor:
         logits = logits.to(self.model.exact_dtype)
-        cap = getattr(self.model.config, "final_logit_softcapping", None)
+        scale, cap = self.model.logit_scale, self.model.logit_cap
+        if scale != 1:
+            logits = logits * scale
         return torch.tanh(logits / cap) * cap if cap else logits
 
 

@@ -38,17 +38,39 @@ class Prefix(DynamicCache):
 
 
 def run(model: HookedModel, inputs: Inputs, prefix: Prefix | None, reads: Tensor | None) -> Tensor:
-    """Return the final normed stream at the slots `reads`, or at all. The last MLP runs nowhere else. (M, D)"""
+    """Return what the unembedding is given at the slots `reads`, or at all. (M, D)"""
     with Hooks() as hooks:
-        if reads is not None:
-            last_mlp = model.layers[-1].mlp.module
-            hooks.before(last_mlp, lambda stream: stream.flatten(0, 1)[None, reads.to(stream.device)])
-            hooks.after(last_mlp, partial(_scattered, inputs, reads), first=True)
-        output = model.decoder(
-            **inputs.arguments(model, hooks), use_cache=False, **{cache_keyword(model.decoder): prefix}
+        arguments = {**inputs.arguments(model, hooks), "use_cache": False}
+        if prefix is not None:
+            arguments[cache_keyword(model.decoder)] = prefix
+        stream = (
+            _by_family(model, hooks, arguments, inputs, reads) if model.family else _traced(model, hooks, arguments)
         )
-    stream = output[0].flatten(0, 1).to(model.device)
+    stream = stream.flatten(0, 1).to(model.device)
     return stream if reads is None else stream[reads]
+
+
+def _by_family(
+    model: HookedModel, hooks: Hooks, arguments: dict[str, Any], inputs: Inputs, reads: Tensor | None
+) -> Tensor:
+    """Run the decoder alone. Its last MLP runs only where the stream is read."""
+    if reads is not None and (last_mlp := model.layers[-1].mlp):
+        hooks.before(last_mlp.module, lambda stream: stream.flatten(0, 1)[None, reads.to(stream.device)])
+        hooks.after(last_mlp.module, partial(_scattered, inputs, reads), first=True)
+    return model.decoder(**arguments)[0]
+
+
+def _traced(model: HookedModel, hooks: Hooks, arguments: dict[str, Any]) -> Tensor:
+    """Run the whole model, since anything may lie around its decoder, and let it unembed just one token."""
+    streams: list[Tensor] = []
+
+    def take(stream: Tensor) -> Tensor:
+        streams.append(stream)
+        return stream[:1, :1].detach()
+
+    hooks.before(model.unembedding, take)
+    model.forward(**arguments)
+    return streams[0]
 
 
 def _scattered(inputs: Inputs, reads: Tensor, output: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wirework.data.tokens import Pair
 from wirework.engine.budget import NotFiniteError, each_shared_batch
-from wirework.engine.differences import Differences, Workspace
+from wirework.engine.differences import Cut, Differences, Workspace, cuts_of
 from wirework.engine.layouts import lay_out
 from wirework.engine.layouts.batch import Span
 from wirework.engine.metrics import Measure, Readout
@@ -84,36 +84,32 @@ class Patch:
         zero ablation alone, which takes nothing from an earlier pass.
         """
         model, groups = self.model, self.model.graph.groups
-        cut = 1 - edge_weights.to(model.device, model.dtype)
-        tracked = torch.is_grad_enabled() and cut.requires_grad
-        cuts = {
-            number: own.view(group.shape)
-            for number, (group, own) in enumerate(zip(groups, cut.split([group.size for group in groups]), strict=True))
-            if group.size and (tracked or own.any())
-        }
+        tracked = torch.is_grad_enabled() and edge_weights.requires_grad
+        cuts = cuts_of(model.graph, edge_weights, self._movable)
         first = 0  # layers before the first cut would only repeat the clean run, and are skipped
-        if not (tracked or changed or self.clean is None):
+        if model.plan.skips_layers and not (tracked or changed or self.clean is None):
             first = groups[min(cuts)].layer if cuts else model.graph.layers
         sublayers = read_sublayers(model, masked=tracked) if changed else self.sublayers
         skipped = sum(group.layer < first for group in groups) if first else 0
 
         with torch.set_grad_enabled(tracked), hooked_mode(model), Hooks() as hooks:
-            differences = self._differences(sublayers, skipped, Workspace() if tracked else self._workspace)
+            differences = self._differences(sublayers, cuts, skipped, Workspace() if tracked else self._workspace)
             if first:
                 for layer in model.layers[:first]:
                     hooks.attribute(layer.block, "forward", lambda stream, *_, **__: stream)
                 hooks.replace_input(model.readers[first], self._streams[first])
             for number in range(skipped, len(groups)):
-                inputs = differences.inputs(groups[number], cuts[number]) if number in cuts else None
-                sublayers[number].hook(hooks, partial(differences.see, number), inputs)
+                sublayers[number].hook(hooks, partial(differences.see, number), differences.inputs(number))
             stream = run(model, self.batch.main, self._prefix, self.batch.answers.reads)
         return Readout(model, self.batch.answers, stream, self.clean)
 
-    def _differences(self, sublayers: list[Sublayer], skipped: int, workspace: Workspace) -> Differences:
+    def _differences(
+        self, sublayers: list[Sublayer], cuts: dict[int, Cut], skipped: int, workspace: Workspace
+    ) -> Differences:
         """Return the table with the skipped sublayers filled in, unless the last pass left them so."""
         graph, movable = self.model.graph, self._movable
-        table = workspace.table(movable, len(graph.senders), len(movable), graph.width)
-        differences = Differences(sublayers, self._ablated, movable, table)
+        table = workspace.table(movable, len(movable), len(graph.senders), graph.width)
+        differences = Differences(sublayers, self._ablated, movable, table, cuts)
         known = workspace.clean if workspace.owner is movable else 0
         workspace.owner, workspace.clean = movable, 0
         for number in range(known, skipped):
@@ -155,13 +151,14 @@ def patch(
                 else:
                     out = prepared(weights)
                 values.append(measure(out))
-            if not values[-1].isfinite().all():
-                raise NotFiniteError
-        return torch.stack(values)
+        found = torch.stack(values).cpu()
+        if not found.isfinite().all():
+            raise NotFiniteError
+        return found
 
     results = []
     for part, values in each_shared_batch(model, pairs, job, runtime, ABLATIONS[ablation]):
-        results.append(values.cpu())
+        results.append(values)
         done += len(part) * len(edge_weights)
     runtime.progress("Patching edges", total, total)
     return torch.cat(results, 1)

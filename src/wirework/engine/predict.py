@@ -1,7 +1,6 @@
 """What a model says at the answers, with nothing changed. Any language model can be asked."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -60,10 +59,5 @@ def measured(model: LanguageModel, batch: Batch, measure: Measure) -> Tensor:
             stream = run(model, batch.main, run_prefix(model, batch), answers.reads)
             return measure(Readout(model, answers, stream)).cpu()
     with eval_mode(model):
-        logits = logits_at(plain_forward(model), model.unembedding, batch.main.tokens, answers.reads)
+        logits = logits_at(model.forward, model.unembedding, batch.main.tokens, answers.reads)
         return measure(Readout(model, answers, logits.to(model.device), is_logits=True)).cpu()
-
-
-def plain_forward(model: LanguageModel) -> Callable[..., Any]:
-    """Return the class's own forward pass, since training may have wrapped the instance's in autocast."""
-    return partial(type(model.module).forward, model.module)

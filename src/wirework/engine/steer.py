@@ -124,7 +124,7 @@ def _over_last_tokens(
 ) -> Tensor:
     """Run a job on each batch, given the number of pairs done so far, and resume after a stop. -> (sets, P, ...)"""
     if not model.takes_trees:
-        raise InputError(f"{model.name} has layers that are not attention, so its last tokens cannot be steered.")
+        raise InputError(f"{model.name} has layers that are not plain attention, so it has no function vectors here.")
     found = [torch.from_numpy(measures) for measures in runtime.resume.load().values()]
 
     def done() -> int:

@@ -11,6 +11,7 @@ from wirework.data.example import Example, Task
 from wirework.data.generated import modular, word_problems
 from wirework.data.load import load_task
 from wirework.engine.metrics import METRICS
+from wirework.engine.reading import read_anatomy
 from wirework.errors import InputError, choose, option, warn
 from wirework.experiments.grok_config import DataTable, Grok
 from wirework.experiments.scratch import new_llama, new_tokenizer
@@ -18,7 +19,7 @@ from wirework.experiments.trainer import build_trainer, with_lora
 from wirework.inputs.options import Options
 from wirework.inputs.probe import Probe
 from wirework.inputs.watched_probes import make_probe
-from wirework.model.load import Source, load_model, load_module
+from wirework.model.load import Source, load_language_model, load_module
 from wirework.monitor.accuracy import majority
 from wirework.monitor.callback import MonitorCallback
 from wirework.monitor.events import Rules
@@ -65,7 +66,7 @@ def run_grok(config: Grok, folder: RunFolder, options: Options, runtime: Runtime
     if config.model.name:
         module = load_module(config.model.name, runtime.device, None)
         # A folder or a hub name may come to hold other weights.
-        settings["model_fingerprint"] = load_model(module, tokenizer).fingerprint()
+        settings["model_fingerprint"] = load_language_model(module, tokenizer).fingerprint()
     made = {
         "model": config.model.name or "a new Llama",
         "data": data.train,
@@ -82,7 +83,7 @@ def run_grok(config: Grok, folder: RunFolder, options: Options, runtime: Runtime
         trainer = build_trainer(
             module, tokenizer, pairs, config.training, checkpoints, seed=seed, end=end, progress=runtime.progress
         )
-        model = load_model(module, tokenizer)
+        model = read_anatomy(load_language_model(module, tokenizer))
         trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(monitor.every), model, monitor.stop_on))
         trainer.run()
     return recorder.history

@@ -6,26 +6,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from wirework.circuit.graph import Graph
 from wirework.circuit.groups import KINDS
 from wirework.data.example import Task
 from wirework.data.load import Data, load_task
 from wirework.data.tokens import MAX_TOKENS, Encoder
 from wirework.engine.check import check
+from wirework.engine.reading import read_anatomy
 from wirework.errors import InputError, choose, option, warn
 from wirework.inputs.declared import CommonOptions, PathLike, require_valid
 from wirework.model.anatomy import HookedModel, graph_of
-from wirework.model.configs import context_of
+from wirework.model.configs import context_of, is_quantised
 from wirework.model.families import Family, as_family
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import (
     Source,
     load_config,
     load_language_model,
-    load_model,
     load_tokenizer,
     name_of,
-    require_unquantised,
     token_notes,
+    whole_config,
 )
 from wirework.model.saved import Saved
 from wirework.model.tokenizer import tokenizer_notes
@@ -118,13 +119,15 @@ class Options:
         tokenizer = saved.tokenizer if self.tokenizer is None else self.tokenizer_name
         return saved if (base, tokenizer) == (saved.base, saved.tokenizer) else Saved(saved.name, base, tokenizer)
 
+    def stated_graph(self, source: Source) -> Graph | None:
+        """Return the model's graph without loading its weights, unless it must be traced."""
+        return graph_of(whole_config(self.source(source)), self.family, self.graph)
+
     def encoder(self, source: Source) -> Encoder:
         source = self.source(source)
-        config = load_config(source)
         if self.needs_anatomy:
-            require_unquantised(source)
-            graph_of(config, self.family, self.graph)  # which refuses what it cannot be
-        context = context_of(config)
+            self.stated_graph(source)  # which refuses what it cannot be
+        context = context_of(load_config(source))
         if (self.max_tokens or 0) > context:
             raise InputError(f"{name_of(source)} reads at most {context} tokens, not {self.max_tokens}.")
         tokenizer = self.tokenizer or load_tokenizer(source)
@@ -145,23 +148,32 @@ class Options:
 
     def model(self, source: Source, tokenizer: Any = None, merged: bool = False) -> HookedModel:
         """Load a model with its anatomy. To train a saved adapter further, ask for it `merged` into its base."""
-        model = self.unchecked_model(source, tokenizer, merged)
-        if not model.has_known_family and not check(model, slopes=False).passed:
-            raise InputError(f"The family given does not describe {model.name}. `check` shows what fails.")
+        model = self.checked(self._plain_model(source, tokenizer, merged))
+        for note in model.notes:
+            warn(note)
         return model
 
-    def unchecked_model(self, source: Source, tokenizer: Any = None, merged: bool = False) -> HookedModel:
-        """Load a model as `model` does, without testing a family that the user described."""
-        self._require_fit(source)
-        tokenizer, device = tokenizer or self.tokenizer, self.runtime.device
-        return load_model(self.source(source), tokenizer, device, self.dtype, self.family, self.graph, merged)
+    def checked(self, plain: LanguageModel) -> HookedModel:
+        """Return a loaded model's anatomy. The self-check tests any that is not a known family's on plain weights."""
+        model = read_anatomy(plain, self.family, self.graph)
+        if model.family and not model.has_known_family and not check(model, slopes=False).passed:
+            raise InputError(f"The family given does not describe {model.name}. `check` shows what fails.")
+        if model.family and is_quantised(model.module.config) and not check(model, slopes=False).passed:
+            raise InputError(f"wirework does not read the quantised {model.name} exactly. `check` shows what fails.")
+        return model
+
+    def unchecked_model(self, source: Source) -> HookedModel:
+        """Load a model as `model` does, without testing a family's description of it."""
+        return read_anatomy(self._plain_model(source), self.family, self.graph)
 
     def language_model(self, source: Source, tokenizer: Any = None) -> LanguageModel:
         """Take or load a model, with its anatomy only if the job needs that."""
-        if self.needs_anatomy:
-            return self.model(source, tokenizer)
+        return self.model(source, tokenizer) if self.needs_anatomy else self._plain_model(source, tokenizer)
+
+    def _plain_model(self, source: Source, tokenizer: Any = None, merged: bool = False) -> LanguageModel:
         self._require_fit(source)
-        return load_language_model(self.source(source), tokenizer or self.tokenizer, self.runtime.device, self.dtype)
+        tokenizer, device = tokenizer or self.tokenizer, self.runtime.device
+        return load_language_model(self.source(source), tokenizer, device, self.dtype, merged)
 
     def _require_fit(self, source: Source) -> None:
         if isinstance(source, str | os.PathLike):

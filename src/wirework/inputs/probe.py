@@ -54,7 +54,7 @@ class Probe:
         made = {**self.settings, **model.identity(), **origin_of(model.module)}
         if self.tokenizer_name:
             made["tokenizer"] = self.tokenizer_name
-        return made | more | {"notes": [*self.notes, *notes], "versions": versions()}
+        return made | more | {"notes": [*self.notes, *model.notes, *notes], "versions": versions()}
 
     def retokenised(self, tokenizer: Any, vocabulary: int, bos: bool) -> "Probe":
         """Return the same rows, paired in the same way, for a model with another tokenizer."""

@@ -90,8 +90,10 @@ def _integrated(
         places, weights = np.polynomial.legendre.leggauss(points)
         for done, (place, weight) in enumerate(zip(places.tolist(), weights.tolist(), strict=True)):
             runtime.progress(f"{points} points", done, points)
-            factor = -weight / 2 if is_gain else weight / 2
-            _add_slopes(sums, model, change, texts, (place + 1) / 2, factor, is_gain, runtime)
+            share, factor = (place + 1) / 2, weight / 2
+            if is_gain:  # most of it comes early, so the points are drawn that way by integrating over √share
+                share, factor = share**2, -2 * share * factor
+            _add_slopes(sums, model, change, texts, share, factor, is_gain, runtime)
         runtime.progress(f"{points} points", points, points)
         if abs(sum(slope.total for slope in sums.values()) - whole) <= CLOSE * abs(whole) + 1e-5:
             break
@@ -157,7 +159,12 @@ def _of_nodes(model: HookedModel, slopes: Slopes) -> Iterator[tuple[str, float]]
             if (by_input := of_layer.get(layer.heads.out, Slope(0)).by_input) is not None:
                 heads += by_input.view(model.heads, -1).sum(1)
             yield from ((head_name(number, head), value) for head, value in enumerate(heads.tolist()))
-        yield f"m{number}", sum(of_layer[one].total for one in layer.mlp.module.modules() if one in of_layer)
+        in_mixer = set(layer.mixer.module.modules())
+        if not layer.heads:
+            yield f"a{number}", sum(of_layer[one].total for one in in_mixer if one in of_layer)
+        if layer.mlp:
+            others = (one for one in layer.block.modules() if one not in in_mixer)
+            yield f"m{number}", sum(of_layer[one].total for one in others if one in of_layer)
 
 
 def _shared_out(values: Tensor, heads: int) -> Tensor:

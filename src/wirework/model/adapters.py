@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from wirework.errors import InputError, option, warn
+from wirework.model.configs import text_config
 from wirework.model.foreign import WRAPPER_NAMES
 from wirework.model.saved import (
     ADAPTER,
@@ -59,7 +60,7 @@ class Adapter:
         lists = trained.values() if isinstance(trained, Mapping) else [trained]
         return max([of_base, *(token + 1 for tokens in lists for token in tokens)])
 
-    def adapt_config(self, config: Any) -> Any:
+    def adapt_config(self, config: Any) -> None:
         """Change the base's config to the shape that the adapter gives it."""
         config.vocab_size = self.vocabulary(config.vocab_size)
         if spans := self.stated.get("layer_replication"):
@@ -69,12 +70,11 @@ class Adapter:
                     "Give the merged model instead."
                 )
             config.num_hidden_layers = sum(end - start for start, end in spans)
-        return config
 
     def put_on(self, module: Any, base: str) -> Any:
         """Return peft's wrapper around `module`, which is changed in place."""
         peft = import_peft()
-        known = module.config.vocab_size
+        known = text_config(module.config).vocab_size
         try:
             with torch.random.fork_rng():  # new weights are drawn before they are loaded
                 self._resize(module)
@@ -108,7 +108,7 @@ class Adapter:
 
     def _resize(self, module: Any) -> None:
         """Give the module the adapter's vocabulary. New rows start as NaN, so that one which is not filled shows."""
-        known = module.config.vocab_size
+        known = text_config(module.config).vocab_size
         size = self.vocabulary(known)
         if size != known:
             module.resize_token_embeddings(size, mean_resizing=False)
@@ -116,7 +116,7 @@ class Adapter:
                 table.weight.data[known:] = torch.nan
 
     def _require_new_rows(self, module: Any, known: int, base: str) -> None:
-        size = module.config.vocab_size
+        size = text_config(module.config).vocab_size
         if size <= known:
             return
         head = module.get_output_embeddings()

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from wirework.circuit.graph import Graph
 from wirework.circuit.groups import KINDS
 from wirework.errors import InputError, choose
-from wirework.model.configs import window_of
-from wirework.model.families import FAMILIES, Family, family_of
+from wirework.model.configs import text_config, window_of
+from wirework.model.families import FAMILIES, Family, is_parallel
 from wirework.model.foreign import trained_copies
 from wirework.model.language_model import LanguageModel
+from wirework.model.plans import BranchPlan, LayerPlan, Plan, plan_of
+from wirework.text import listed
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Branch:
     norm: nn.Module | None
     module: nn.Module
     post_norm: nn.Module | None
+    scale: float
 
     @property
     def entry(self) -> nn.Module:
@@ -42,6 +45,7 @@ class Heads:
     projections: dict[str, nn.Module]
     """Each is keyed by what it makes: `q`, `k` and `v`, or `qkv`."""
     out: nn.Module
+    joint_key_norm: nn.Module | None
     window: int | None
 
 
@@ -50,7 +54,8 @@ class Layer:
     block: nn.Module
     mixer: Branch
     """Attention, or whatever else moves information between tokens."""
-    mlp: Branch
+    mlp: Branch | None
+    """None where the whole layer is one node, and its block is the mixer."""
     heads: Heads | None
     """None where the mixer is one opaque node."""
 
@@ -58,7 +63,8 @@ class Layer:
 class HookedModel(LanguageModel):
     """A language model whose anatomy has been found, so that the engine can hook its senders and receivers.
 
-    `opaque` names, by layer, the attribute of a mixer that is to be one node rather than a set of heads.
+    It is read by a written family, or by a traced plan. With a family, `opaque` names, by layer, the attribute of a
+    mixer that is to be one node rather than a set of heads.
     """
 
     def __init__(
@@ -66,31 +72,52 @@ class HookedModel(LanguageModel):
         module: Any,
         tokenizer: Any,
         name: str,
-        family: Family,
+        description: Family | Plan,
         graph: str = "heads",
         opaque: Mapping[int, str] | None = None,
     ) -> None:
         super().__init__(module, tokenizer, name)
-        config, opaque = self.config, opaque or {}
-        self.family, self.opaque = family, opaque
-        self.decoder = module.base_model  # the inner model, since accelerate wraps the outer `forward` in autocast
+        self.description, self.opaque = description, opaque or {}
+        self.family = description if isinstance(description, Family) else None
         try:
-            self.final_norm: nn.Module = part_of(self.decoder, family.final_norm)
-            blocks = getattr(self.decoder, family.blocks)
-            self.layers = [self._layer(index, block, opaque.get(index)) for index, block in enumerate(blocks)]
+            plan = plan_of(description, module, self.opaque) if isinstance(description, Family) else description
+            self.plan, self.takes_trees = plan, plan.takes_trees
+            self.decoder, self.final_norm = part_of(module, plan.decoder), part_of(module, plan.final_norm)
+            blocks = zip(getattr(self.decoder, plan.blocks), plan.layers, strict=True)
+            self.layers = [self._layer(index, in_use(block), own) for index, (block, own) in enumerate(blocks)]
         except (AttributeError, TypeError) as error:
-            cause = "are its layers fused?" if self.has_known_family else "is that described right?"
+            cause = "is that described right?" if self.family and not self.has_known_family else "are its layers fused?"
             raise InputError(f"{name} does not have its family's parts ({cause}): {error}.") from error
-        self.heads: int = config.num_attention_heads
-        self.kv_heads: int = getattr(config, "num_key_value_heads", None) or self.heads
-        self.head_width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        self.graph = graph_of(config, family, graph, tuple(sorted(opaque)))
-        self.takes_trees = not opaque  # a convolution or a recurrence would mix the texts of a packed row
+        self.logit_scale, self.logit_cap = plan.logit_scale, plan.logit_cap
+        self.heads, self.kv_heads, self.head_width = plan.shape.heads, plan.shape.kv_heads, plan.shape.widths[2]
+        self.graph = Graph(
+            len(self.layers),
+            self.heads,
+            self.config.hidden_size,
+            plan.parallel,
+            graph,
+            tuple(index for index, layer in enumerate(self.layers) if not layer.heads),
+            tuple(index for index, layer in enumerate(self.layers) if not layer.mlp),
+        )
+        _require_possible(self.graph, self.family, module.config)
 
     @property
     def has_known_family(self) -> bool:
-        """Whether its description is wirework's own, and not one that the user gave."""
-        return self.family == FAMILIES.get(self.config.model_type)
+        """Whether its description is one that wirework has written down."""
+        return self.description == FAMILIES.get(self.module.config.model_type)
+
+    @property
+    def notes(self) -> list[str]:
+        """Say which layers are read more coarsely than by heads."""
+        graph, notes = self.graph, []
+        for layers, how in (
+            ([n for n in graph.opaque if n not in graph.whole], "what mixes the tokens does not split into heads"),
+            (graph.whole, "the layer does not split into attention and an MLP"),
+        ):
+            if layers:
+                which = "every layer" if len(layers) == graph.layers else f"layer {listed(list(map(str, layers)))}"
+                notes.append(f"In {which} of this model, {how}, so it is one node, such as a{layers[0]}.")
+        return notes
 
     @property
     def attention(self) -> list[tuple[Branch, Heads]]:
@@ -114,9 +141,9 @@ class HookedModel(LanguageModel):
 
     def split(self, roles: str, output: Tensor) -> dict[str, Tensor]:
         """Split a projection's output into heads, by role. (..., features) -> (..., heads, Z) each"""
-        if self.family.interleaved:
+        if self.plan.interleaved:
             return dict(zip(roles, output.unflatten(-1, (-1, 3, self.head_width)).unbind(-2), strict=True))
-        heads = output.unflatten(-1, (-1, self.head_width))
+        heads = output.unflatten(-1, (-1, self.plan.shape.widths["qkv".index(roles[0])]))
         if len(roles) == 1:
             return {roles: heads}
         shared = (heads.shape[-2] - self.heads) // 2
@@ -124,32 +151,34 @@ class HookedModel(LanguageModel):
 
     def join(self, parts: list[Tensor]) -> Tensor:
         """Put heads back into a projection's output. This is the inverse of `split`."""
-        if self.family.interleaved:
+        if self.plan.interleaved:
             return torch.stack(parts, -2).flatten(-3)
-        return torch.cat(parts, -2).flatten(-2)
+        return (torch.cat(parts, -2) if len(parts) > 1 else parts[0]).flatten(-2)
 
-    def _layer(self, index: int, block: nn.Module, opaque: str | None) -> Layer:
-        family, block = self.family, _in_use(block)
+    def _layer(self, index: int, block: nn.Module, plan: LayerPlan) -> Layer:
+        def part(owner: nn.Module, path: str | None) -> Any:
+            return None if path is None else part_of(owner, path)
 
-        def branch(norm: str | None, module: str, post_norm: str | None) -> Branch:
-            before, after = (part_of(block, name) if name else None for name in (norm, post_norm))
-            return Branch(before, part_of(block, module), after)
+        def branch(own: BranchPlan) -> Branch:
+            return Branch(part(block, own.norm), part(block, own.module), part(block, own.post_norm), own.scale)
 
-        mixer = branch(family.attention_norm, opaque or family.attention, family.attention_post_norm)
-        mlp = branch(family.mlp_norm, family.mlp, family.mlp_post_norm)
-        if opaque:
+        mixer, mlp = branch(plan.mixer), plan.mlp and branch(plan.mlp)
+        if plan.heads is None:
             return Layer(block, mixer, mlp, None)
-        roles = ["qkv"] if len(family.qkv) == 1 else "qkv"
-        projections = {role: part_of(mixer.module, name) for role, name in zip(roles, family.qkv, strict=True)}
-        heads = Heads(projections, part_of(mixer.module, family.out), window_of(self.config, index))
-        return Layer(block, mixer, mlp, heads)
+        roles = ["qkv"] if len(plan.heads.qkv) == 1 else "qkv"
+        projections = {role: part(mixer.module, name) for role, name in zip(roles, plan.heads.qkv, strict=True)}
+        out, key_norm = part(mixer.module, plan.heads.out), part(mixer.module, plan.heads.joint_key_norm)
+        window = window_of(self.config, index) if self.takes_trees else None  # only a packed row needs it
+        return Layer(block, mixer, mlp, Heads(projections, out, key_norm, window))
 
 
-def part_of(module: nn.Module, name: str) -> Any:
-    return _in_use(getattr(module, name))
+def part_of(module: nn.Module, path: str) -> Any:
+    for name in filter(None, path.split(".")):
+        module = in_use(getattr(module, name))
+    return module
 
 
-def _in_use(module: Any) -> Any:
+def in_use(module: Any) -> Any:
     """Return the module that runs, where peft keeps a trained copy of it beside the original."""
     copies = trained_copies(module) if isinstance(module, nn.Module) else None
     if copies is None:
@@ -158,16 +187,22 @@ def _in_use(module: Any) -> Any:
     return copies[active[0]] if active else module.original_module
 
 
-def graph_of(config: Any, family: Family | None = None, kind: str = "heads", opaque: tuple[int, ...] = ()) -> Graph:
-    """Return a model's graph from its config alone, or refuse a kind of graph that the model cannot have."""
-    traits = choose(KINDS, kind, "graph")
-    family = family or family_of(config.model_type)
-    parallel = bool(family.parallel_flag and getattr(config, family.parallel_flag))
-    graph = Graph(config.num_hidden_layers, config.num_attention_heads, config.hidden_size, parallel, kind, opaque)
-    can_split = family.mlp_up and not (parallel or family.attention_post_norm or opaque)
-    if traits.mlp_split and not (can_split and graph.layers >= 2):
-        raise InputError(
-            f"The {kind} graph needs two or more layers like GPT-2's or Llama's, and this {config.model_type} model "
-            "does not have them. Use the head graph."
-        )
+def graph_of(config: Any, family: Family | None = None, kind: str = "heads") -> Graph | None:
+    """Return the graph from a model's whole config, or None if that takes tracing. Refuse a kind it cannot have."""
+    family = family or FAMILIES.get(config.model_type)
+    if family is None:
+        _require_possible(Graph(0, 0, 0, kind=kind), None, config)
+        return None
+    text = text_config(config)
+    graph = Graph(text.num_hidden_layers, text.num_attention_heads, text.hidden_size, is_parallel(family, text), kind)
+    _require_possible(graph, family, config)
     return graph
+
+
+def _require_possible(graph: Graph, family: Family | None, config: Any) -> None:
+    can_split = family and family.mlp_up and not (graph.parallel or family.attention_post_norm or graph.opaque)
+    if choose(KINDS, graph.kind, "graph").mlp_split and not (can_split and graph.layers >= 2):
+        raise InputError(
+            f"The {graph.kind} graph needs two or more layers like GPT-2's or Llama's, and this {config.model_type} "
+            "model is not known to have them. Use the head graph."
+        )

@@ -13,9 +13,8 @@ import huggingface_hub
 
 from wirework.errors import InputError, warn
 from wirework.model import fingerprint
-from wirework.model.anatomy import HookedModel
-from wirework.model.families import Family
-from wirework.model.load import load_config, load_model
+from wirework.model.language_model import LanguageModel
+from wirework.model.load import load_config, load_language_model
 from wirework.model.saved import ADAPTER, HUB_NAME, Saved, fetch, is_whole, read_stated, unserved
 from wirework.model.steps import phase_in, step_in
 from wirework.model.tokenizer import differences, saved_tokenizer
@@ -100,19 +99,13 @@ def list_checkpoints(names: Sequence[str], settled: bool = False) -> tuple[list[
 
 
 def load_checkpoint(
-    checkpoint: Checkpoint,
-    tokenizer: Any,
-    base: str | None = None,
-    device: str | None = None,
-    dtype: str | None = None,
-    family: Family | None = None,
-    graph: str = "heads",
-) -> HookedModel:
+    checkpoint: Checkpoint, tokenizer: Any, base: str | None = None, device: str | None = None, dtype: str | None = None
+) -> LanguageModel:
     """Load a checkpoint for a job that reads them all with one `tokenizer`, and warn if its own differs."""
     with suppress(InputError):  # it may have none of its own
         if found := differences(saved_tokenizer(Saved(checkpoint.name), inherit=False), tokenizer):
             warn(f"{checkpoint.name} is read with the first model's tokenizer, though its own has {listed(found)}.")
-    return load_model(checkpoint.on(base), tokenizer, device, dtype, family, graph)
+    return load_language_model(checkpoint.on(base), tokenizer, device, dtype)
 
 
 def architecture(saved: Saved) -> str:

@@ -1,11 +1,23 @@
 """What a model's config says about how far it sees and how it attends."""
 
 import inspect
+import re
 from functools import cache
 from typing import Any
 
 from wirework.data.tokens import MAX_TOKENS
 from wirework.errors import InputError
+
+_LIMITS = re.compile(r"window|chunk|local_att|sparse_att|block_size|index_top|attn_temperature")
+_UNDERSTOOD = {
+    *("sliding_window", "use_sliding_window", "max_window_layers", "sliding_window_pattern", "_sliding_window_pattern"),
+    "chunk_size_feed_forward",
+}
+
+
+def text_config(config: Any) -> Any:
+    """Return the settings of the text decoder, which a multimodal model keeps apart."""
+    return getattr(config, "text_config", None) or config
 
 
 def context_of(config: Any) -> int:
@@ -13,7 +25,8 @@ def context_of(config: Any) -> int:
     rope = getattr(config, "rope_parameters", None) or {}
     if rope.get("rope_type") == "longrope":  # beyond this, a row's positions would depend on its batch
         return rope["original_max_position_embeddings"]
-    return getattr(config, "max_position_embeddings", MAX_TOKENS)  # a recurrent model states no limit
+    stated = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+    return stated if stated and stated > 0 else MAX_TOKENS  # a recurrent model states no limit
 
 
 def window_of(config: Any, layer: int) -> int | None:
@@ -23,6 +36,13 @@ def window_of(config: Any, layer: int) -> int | None:
     if kind not in ("sliding_attention", "full_attention"):
         raise InputError(f"Layer {layer} of this {config.model_type} model has {kind}, which wirework cannot read.")
     return _declared(config, "sliding_window") if kind == "sliding_attention" else None
+
+
+def has_unknown_windows(config: Any) -> bool:
+    """Whether attention may be limited in a way that `window_of` does not know, and a short check would not meet."""
+    kinds = set(_declared(config, "layer_types") or ())
+    named = (name for name in _settings_of(config.__class__) if _LIMITS.search(name) and name not in _UNDERSTOOD)
+    return bool(kinds - {"sliding_attention", "full_attention"}) or any(getattr(config, name, None) for name in named)
 
 
 def caps_attention(config: Any) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from wirework.errors import InputError, choose, option
+from wirework.errors import InputError, choose
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
     """Where a `transformers` model keeps its parts, as attribute names. The defaults are Llama's.
 
-    Give one as `family=` for a model that wirework does not know, and test it with `check`.
+    wirework traces a model that it has no family for. To overrule that, give one as `family=`, and run `check`.
 
     Args:
         blocks: The list of layers, in the model's decoder.
@@ -112,14 +112,8 @@ FAMILIES = {
 }
 
 
-def family_of(model_type: str) -> Family:
-    if model_type not in FAMILIES:
-        raise InputError(
-            f"wirework does not know the {model_type!r} family of models, and would score it wrongly. "
-            f"It knows {', '.join(FAMILIES)}. If it is built like one of them, say so with {option('family')}, and "
-            "run `check`."
-        )
-    return FAMILIES[model_type]
+def is_parallel(family: Family, config: Any) -> bool:
+    return bool(family.parallel_flag and getattr(config, family.parallel_flag))
 
 
 def as_family(given: Any) -> Family:

@@ -7,6 +7,8 @@ from torch import nn
 
 from wirework.errors import InputError
 from wirework.model import fingerprint
+from wirework.model.configs import text_config
+from wirework.model.linears import is_four_bit
 
 
 class LanguageModel:
@@ -14,10 +16,13 @@ class LanguageModel:
 
     takes_trees = False
     """Whether it is known to obey any attention mask and positions, so that texts can be packed as trees."""
+    logit_scale: float = 1.0
+    logit_cap: float | None = None
+    """What turns the unembedding's output into logits, where the model's own forward pass is not left to do it."""
 
     def __init__(self, module: Any, tokenizer: Any, name: str) -> None:
         self.module, self.tokenizer, self.name = module, tokenizer, name
-        self.config = module.config
+        self.config = text_config(module.config)
         self.unembedding = module.get_output_embeddings()
         if self.unembedding is None:
             raise InputError(f"{name} has no language-model head. Load it with AutoModelForCausalLM.")
@@ -37,7 +42,13 @@ class LanguageModel:
 
     @property
     def is_half_precision(self) -> bool:
-        return self.dtype.itemsize < 4
+        """Whether its stream has fewer than 32 bits, or the products of its four-bit layers do."""
+        products = (getattr(layer, "compute_dtype", None) for layer in self.module.modules() if is_four_bit(layer))
+        return any(dtype and dtype.itemsize < 4 for dtype in (self.dtype, *products))
+
+    def forward(self, **inputs: Any) -> Any:
+        """Run the class's own forward pass, since training may have wrapped the instance's in autocast."""
+        return type(self.module).forward(self.module, **inputs)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.module.named_parameters() if weight.requires_grad}
@@ -55,5 +66,7 @@ class LanguageModel:
         config, width = self.config, self.config.hidden_size
         heads = getattr(config, "num_attention_heads", 1)
         attention = heads * (getattr(config, "head_dim", None) or width // heads)
-        hidden = getattr(config, "intermediate_size", None) or 4 * width
+        hidden = getattr(config, "intermediate_size", None)
+        if not isinstance(hidden, int):
+            hidden = 4 * width
         return config.num_hidden_layers * (8 * width + 10 * attention + 4 * hidden) * self.dtype.itemsize

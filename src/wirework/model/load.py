@@ -11,17 +11,16 @@ from typing import Any, TypeVar, cast
 import torch
 import transformers
 from torch import nn
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from wirework.circuit.provenance import Provenance
 from wirework.errors import InputError, choose, option, warn
 from wirework.model.adapters import Adapter, adapter_to_apply, how_to_give_base, merge, warn_of_other_base
 from wirework.model.anatomy import HookedModel
-from wirework.model.configs import is_quantised
-from wirework.model.families import Family, family_of
+from wirework.model.configs import is_quantised, text_config
+from wirework.model.families import FAMILIES, Family
 from wirework.model.foreign import compiled_original
 from wirework.model.language_model import LanguageModel
-from wirework.model.pretrained import load_weights, stated_config
+from wirework.model.pretrained import load_weights, loader_of, stated_config
 from wirework.model.saved import ADAPTER, Saved, explained, read_stated
 from wirework.model.tokenizer import how_to_give_tokenizer, saved_tokenizer
 from wirework.model.weights import require_readable, require_whole
@@ -41,23 +40,22 @@ def load_model(
     graph: str = "heads",
     merged: bool = False,
 ) -> HookedModel:
-    """Return a model with its anatomy. A loaded one keeps its device and precision; a named one loads in float32.
-
-    A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
-    """
-    require_unquantised(source)
-    family = family or family_of(load_config(source).model_type)
-    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, merged)
-    model = HookedModel(module, tokenizer or load_tokenizer(source), name_of(source), family, graph)
+    """Return a model that a family describes, with its anatomy. `engine.reading` can trace any other."""
+    family = family or choose(FAMILIES, whole_config(source).model_type, "family")
+    plain = load_language_model(source, tokenizer, device, dtype, merged)
+    model = HookedModel(plain.module, plain.tokenizer, plain.name, family, graph)
     require_readable(model)
     return model
 
 
 def load_language_model(
-    source: Source, tokenizer: Any = None, device: str | None = None, dtype: str | None = None
+    source: Source, tokenizer: Any = None, device: str | None = None, dtype: str | None = None, merged: bool = False
 ) -> LanguageModel:
-    """Return a causal model of any family, for work that needs its logits and not its anatomy."""
-    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, merged=False)
+    """Return a causal model of any family. A loaded one keeps its device and precision; a named one loads in float32.
+
+    A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
+    """
+    module = unwrap(source) if isinstance(source, nn.Module) else load_module(source, device, dtype, merged)
     model = LanguageModel(module, tokenizer or load_tokenizer(source), name_of(source))
     require_whole(model)
     if getattr(model.config, "is_decoder", None) is False and not type(model.module).__name__.endswith("ForCausalLM"):
@@ -65,25 +63,12 @@ def load_language_model(
     return model
 
 
-def require_unquantised(source: Source) -> None:
-    """Refuse, before it loads, a saved model whose circuits could not be read exactly."""
-    if isinstance(source, nn.Module) or not is_quantised(load_config(source)):
-        return
-    saved = Saved.of(source)
-    if saved.needs_base:
-        raise InputError(
-            f"The base of {saved.name} is quantised, so its circuits cannot be read exactly. Give the whole, "
-            f"unquantised base {how_to_give_base(saved.name)}."
-        )
-    raise InputError(f"{saved.name} is quantised, so its circuits cannot be read exactly. They need the full weights.")
-
-
 def reload(model: M, module: nn.Module | None = None) -> M:
     """Find a model's parts again, since an adapter may have been added or merged, or the module made anew."""
     module = module or model.module
     if isinstance(model, HookedModel):
         found = HookedModel(
-            unwrap(module), model.tokenizer, name_of(module), model.family, model.graph.kind, model.opaque
+            unwrap(module), model.tokenizer, name_of(module), model.description, model.graph.kind, model.opaque
         )
         require_readable(found)
         return cast(M, found)
@@ -91,8 +76,8 @@ def reload(model: M, module: nn.Module | None = None) -> M:
 
 
 def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str) -> HookedModel:
-    """Return a model whose weights have shapes and no values, to estimate costs from."""
-    config = copy.deepcopy(load_config(source))
+    """Return a model that a family describes, whose weights have shapes and no values, to estimate costs from."""
+    config = copy.deepcopy(whole_config(source))
     if dtype:
         precision = choose(DTYPES, dtype, "dtype")
     elif isinstance(source, nn.Module):
@@ -100,8 +85,8 @@ def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family
     else:
         precision = torch.float32
     with torch.device("meta"):
-        module = transformers.AutoModelForCausalLM.from_config(config, dtype=precision)
-    return HookedModel(module, tokenizer, name_of(source), family or family_of(config.model_type), graph)
+        module = loader_of(config.to_dict()).from_config(config, dtype=precision)
+    return HookedModel(module, tokenizer, name_of(source), family or FAMILIES[config.model_type], graph)
 
 
 def name_of(source: Source) -> str:
@@ -112,15 +97,22 @@ def name_of(source: Source) -> str:
 
 
 def load_config(source: Source) -> Any:
+    """Return the settings of a model's text decoder, without its weights."""
+    return text_config(whole_config(source))
+
+
+def whole_config(source: Source) -> Any:
     """Read the config alone, which is enough to refuse a misspelt name, a missing base or what is no causal model."""
     if isinstance(source, nn.Module):
         return unwrap(source).config
     saved = Saved.of(source)
     if saved.adapter_folder and saved.needs_base:
-        return Adapter(saved.name, saved.adapter_folder).adapt_config(load_config(base_of(saved)))
+        config = whole_config(base_of(saved))
+        Adapter(saved.name, saved.adapter_folder).adapt_config(text_config(config))
+        return config
     stated = stated_config(saved)
     kind = stated.get("model_type", "unnamed")
-    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+    if loader_of(stated) is None:
         raise InputError(f"{saved.name} is of the {kind!r} family, which transformers has no causal model for.")
     with explained(saved.name):
         return transformers.AutoConfig.from_pretrained(saved.location(weights=False), trust_remote_code=False)
@@ -130,7 +122,7 @@ def load_module(source: str | os.PathLike[str], device: str | None, dtype: str |
     """Load the `transformers` model. An adapter goes on a fresh copy of its base, since some kinds change that."""
     saved = Saved.of(source)
     adapter = adapter_to_apply(saved)
-    config = load_config(saved)  # which refuses what it can before any weights load
+    config = whole_config(saved)  # which refuses what it can before any weights load
     if saved.needs_base:
         base = base_of(saved)
         module = load_module(base, device, dtype)
@@ -145,7 +137,7 @@ def load_module(source: str | os.PathLike[str], device: str | None, dtype: str |
         else:
             module = wrapper.get_base_model()
             module.wirework_origin = {"adapter": saved.name, "base": base.name}
-        if read_stated(adapter.folder / "config.json").get("quantization_config"):
+        if read_stated(adapter.folder / "config.json").get("quantization_config") and not is_quantised(module.config):
             warn(f"{saved.name} was trained on quantised weights, and is measured on {base.name} as it was saved.")
     module.name_or_path = saved.name
     return module

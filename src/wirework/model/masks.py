@@ -20,7 +20,7 @@ MASK_PREFIX = "weights/"
 def maskable(model: HookedModel) -> dict[str, Tensor]:
     """Return the matrices inside the layers, by their names in the decoder."""
     weights = model.decoder.named_parameters()
-    return {name: w for name, w in weights if w.ndim == 2 and name.startswith(f"{model.family.blocks}.")}
+    return {name: w for name, w in weights if w.ndim == 2 and name.startswith(f"{model.plan.blocks}.")}
 
 
 @contextmanager

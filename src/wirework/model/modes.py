@@ -14,15 +14,19 @@ from wirework.model.configs import caps_attention
 from wirework.model.foreign import REPACKS, attention_kernel, supports_sdpa, using_kernel
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
+from wirework.runtime.devices import without_tf32
 
 
 @contextmanager
 def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Hooks]:
-    """Run the model without dropout or autocast, and without weight gradients unless `differentiable`."""
+    """Run the model without dropout, autocast or TF32, and without weight gradients unless `differentiable`."""
     with Hooks() as hooks:
         hooks.enter_context(torch.autocast(model.device.type, enabled=False))
+        hooks.enter_context(without_tf32())
         if caps_attention(model.config):
             hooks.enter_context(using_kernel(model.config, "eager"))
+        elif model.dtype.itemsize >= 4:  # flash attention ran on such weights only under autocast
+            _use_plain_kernel(model, hooks)
         for module in model.module.modules():
             if module.training:
                 hooks.attribute(module, "training", False)
@@ -40,11 +44,10 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
 def hooked_mode(model: HookedModel, differentiable: bool = False) -> Iterator[None]:
     """Run the model in `eval_mode`, with a key and a value for every query head. Its logits do not change."""
     with eval_mode(model, differentiable) as hooks:
-        if attention_kernel(model.config) not in ("eager", "sdpa"):  # the others take no arbitrary mask
-            hooks.enter_context(using_kernel(model.config, "sdpa" if supports_sdpa(model.module) else "eager"))
+        _use_plain_kernel(model, hooks)  # the others take no arbitrary mask
         if model.kv_heads < model.heads:
             _repeat_keys_and_values(model, hooks)
-        for part in (part for layer in model.layers for part in layer.mlp.module.children()):
+        for part in (part for layer in model.layers if layer.mlp for part in layer.mlp.module.children()):
             if type(part) is NewGELUActivation:  # the same function in one kernel, rather than eight
                 hooks.attribute(part, "forward", partial(nn.functional.gelu, approximate="tanh"))
         yield
@@ -66,6 +69,11 @@ def without_adapters(model: LanguageModel) -> Iterator[None]:
             weight.requires_grad_(trains)
 
 
+def _use_plain_kernel(model: LanguageModel, hooks: Hooks) -> None:
+    if attention_kernel(model.config) not in ("eager", "sdpa", None):
+        hooks.enter_context(using_kernel(model.config, "sdpa" if supports_sdpa(model.module) else "eager"))
+
+
 def _repeat_keys_and_values(model: HookedModel, hooks: Hooks) -> None:
     def repeated(roles: str, output: Tensor) -> Tensor:
         parts = model.split(roles, output).values()
@@ -73,10 +81,10 @@ def _repeat_keys_and_values(model: HookedModel, hooks: Hooks) -> None:
 
     for attention, heads in model.attention:
         hooks.attribute(attention.module, "num_key_value_groups", 1)
-        hooks.attribute(attention.module, "num_key_value_heads", model.heads)
+        for name in ("num_key_value_heads", "num_kv_heads"):
+            hooks.attribute(attention.module, name, model.heads)
         for roles, projection in heads.projections.items():
             if roles != "q":
                 hooks.after(projection, partial(repeated, roles))
-        if model.family.joint_key_norm:  # repeating the keys leaves their mean square as it was
-            norm = getattr(attention.module, model.family.joint_key_norm)
-            hooks.parameter(norm, "weight", repeated("k", norm.weight))
+        if norm := heads.joint_key_norm:  # repeating the keys leaves their mean square as it was
+            hooks.parameter(norm, "weight", repeated("k", cast(Tensor, norm.weight)))

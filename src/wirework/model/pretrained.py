@@ -11,9 +11,10 @@ from typing import Any
 import torch
 import transformers
 from torch import nn
+from transformers.models.auto import modeling_auto
 
 from wirework.errors import InputError
-from wirework.model.configs import caps_attention, is_quantised
+from wirework.model.configs import caps_attention, is_quantised, text_config
 from wirework.model.saved import ADAPTER, Saved, explained
 from wirework.runtime.devices import choose_device
 
@@ -36,16 +37,30 @@ def stated_config(saved: Saved) -> dict[str, Any]:
     return stated
 
 
+def loader_of(stated: Mapping[str, Any]) -> Any:
+    """Return the class that loads a model with this config, or None if it is no causal model and holds none."""
+    kind, text = stated.get("model_type"), stated.get("text_config") or {}
+    if kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return transformers.AutoModelForCausalLM
+    if (
+        kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        and text
+        and not stated.get("is_encoder_decoder")
+    ):
+        return transformers.AutoModelForImageTextToText
+    return None
+
+
 def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dtype) -> Any:
     """Return the `transformers` model, without any adapter that lies beside its weights."""
     place = None if device == "spread" else choose_device(device)
     with explained(saved.name), _without_adapter(saved) as location:
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = loader_of(config.to_dict()).from_pretrained(
             location,
             config=config,
             dtype=dtype,
             device_map="auto" if place is None else place if is_quantised(config) else None,
-            attn_implementation="eager" if caps_attention(config) else None,
+            attn_implementation="eager" if caps_attention(text_config(config)) else None,
             trust_remote_code=False,
             output_loading_info=True,
         )

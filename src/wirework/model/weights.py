@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from wirework.errors import InputError
 from wirework.model.anatomy import Branch, Heads, HookedModel, part_of
-from wirework.model.foreign import own_parameters
-from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
+from wirework.model.linears import Linear, as_now, is_readable, layer_under, linear_of, reader_of
+
+USUAL_EPS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,13 @@ class Norm:
         """Return the stream before gain and bias, and what it was scaled by. (N, D) -> (N, D), (N, 1)"""
         if self.centred:
             stream = stream - stream.mean(-1, keepdim=True)
-        scale = torch.rsqrt(stream.square().mean(-1, keepdim=True) + self.eps)
+        length = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
+        scale = torch.rsqrt(length.square() / stream.shape[-1] + self.eps)
         return stream * scale, scale
 
     def __call__(self, stream: Tensor) -> Tensor:
-        normed = self.standardise(stream)[0] * self.gain
+        normed = self.standardise(stream)[0].mul_(self.gain)
         return normed if self.bias is None else normed + self.bias
-
-
-@dataclass(frozen=True)
-class Linear:
-    weight: Tensor  # (in, out)
-    bias: Tensor
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return inputs @ self.weight.to(inputs) + self.bias.to(inputs)
 
 
 @dataclass(frozen=True)
@@ -54,125 +46,110 @@ class MlpWeights:
 
 @dataclass(frozen=True)
 class HeadWeights:
-    """One layer's weights: views of the model's own, unless an adapter must be added in."""
+    """One layer's weights: views of the model's own, unless an adapter must be added in or they are in four bits."""
 
     norm: Norm | None
-    read: dict[str, Tensor]
+    read: Callable[[], dict[str, Tensor]]
     """For q, k and v: (heads, Z, D). Grouped-query attention has fewer heads of k and v."""
     read_bias: dict[str, Tensor]  # (heads, Z)
-    constant: Tensor
-    """The part of every head's q, then k, then v that the stream has no say in. (3H, 1, Z)"""
-    of_mean: Tensor | None
-    """What they would gain from a stream of ones, if the norm did not centre it. (3H, 1, Z)"""
-    write: Tensor  # (H, Z, D)
+    constant: dict[str, Tensor]
+    """The part of every query head's q, k and v that the stream has no say in. (H, 1, Z)"""
+    write: Callable[[], Tensor]  # (H, Z, D)
     write_bias: Tensor  # (D,)
     post_norm: Norm | None
 
 
+def is_sharded(model: LanguageModel) -> bool:
+    weights = model.module.parameters()
+    return any(hasattr(weight, "ds_id") or hasattr(weight, "placements") or weight.numel() == 0 for weight in weights)
+
+
 def require_whole(model: LanguageModel) -> None:
     """Refuse a model whose weights are not all in this process."""
-    for weight in model.module.parameters():
-        if hasattr(weight, "ds_id") or hasattr(weight, "placements") or weight.numel() == 0:
-            raise InputError(f"{model.name} has sharded weights (FSDP, DeepSpeed or tensor parallel). Use DDP.")
-        if weight.is_meta:
-            raise InputError(f"{model.name} has weights offloaded to disk or not loaded. Load it whole.")
+    if is_sharded(model):
+        raise InputError(f"{model.name} has sharded weights (FSDP, DeepSpeed or tensor parallel). Use DDP.")
+    if any(weight.is_meta for weight in model.module.parameters()):
+        raise InputError(f"{model.name} has weights offloaded to disk or not loaded. Load it whole.")
 
 
 def require_readable(model: HookedModel) -> None:
     """Refuse a model whose scores would be wrong."""
     require_whole(model)
     for flag in ("add_cross_attention", "use_bidirectional_attention"):
-        if getattr(model.config, flag, False):
+        if getattr(model.config, flag, False) and model.family:  # the self-check judges a traced model
             raise InputError(f"{model.name} sets {flag}, and wirework reads only causal decoders.")
     for attention, heads in model.attention:
         for module in (*heads.projections.values(), heads.out):
-            base = _base(module)
-            if type(base) not in (nn.Linear, Conv1D) or type(base.weight) not in (nn.Parameter, Tensor):
+            if not is_readable(module):
                 raise InputError(
-                    f"{model.name} has quantised or fused attention layers ({type(base).__name__}), which "
-                    "wirework cannot read exactly. Load it in float32 or bfloat16."
+                    f"{model.name} has quantised or fused attention layers ({type(layer_under(module)).__name__}), "
+                    "which wirework cannot read exactly. Load it in float32, in bfloat16 or in four bits."
                 )
-        if attention.post_norm and _base(heads.out).bias is not None:
+        if attention.post_norm and layer_under(heads.out).bias is not None:
             raise InputError(f"{model.name} norms attention after adding a bias, so its heads do not sum.")
-
-
-def effective(module: Any) -> tuple[Tensor, Tensor]:
-    """Return a linear layer's weight, input first, and its bias, with any adapters added in. -> (in, out), (out,)"""
-    base = _base(module)
-    weight = base.weight if type(base) is Conv1D else base.weight.T
-    if module is base:
-        return weight, weight.new_zeros(weight.shape[1]) if base.bias is None else base.bias
-    # An adapter is not in `.weight`, but the layer's output on a basis gives it away, of whatever kind.
-    # In half precision a large bias would round the weight away, so the layer runs in float32.
-    exact = torch.promote_types(weight.dtype, torch.float32)
-    basis = torch.eye(len(weight) + 1, len(weight), dtype=exact, device=weight.device)
-    with Hooks() as hooks:
-        for part in module.modules():
-            for name, value in list(own_parameters(part).items()):
-                if value is not None and value.is_floating_point() and value.dtype != exact:
-                    hooks.parameter(part, name, value.to(exact))
-        output = module.forward(basis)  # the last row of the basis is zero
-    return (output[:-1] - output[-1]).to(weight.dtype), output[-1].to(weight.dtype, copy=True)
-
-
-def _base(module: Any) -> Any:
-    return module.get_base_layer() if hasattr(module, "get_base_layer") else module
 
 
 def head_weights(model: HookedModel, attention: Branch, heads: Heads) -> HeadWeights:
     """Read a layer's attention. Call it in `eval_mode`, with gradients enabled only if they should reach weights."""
-    norm = read_norm(model, attention.norm)
-    linears = {roles: _linear(module) for roles, module in heads.projections.items()}
-    out = _linear(heads.out)
+    readers, read_out = {roles: reader_of(module) for roles, module in heads.projections.items()}, reader_of(heads.out)
+    linears, write_bias = {roles: read() for roles, read in readers.items()}, read_out().bias
+    norm = read_norm(model, attention.norm, write_bias)
 
-    def by_role(value: Callable[[Linear], Tensor]) -> dict[str, Tensor]:
-        return {role: part for roles, one in linears.items() for role, part in model.split(roles, value(one)).items()}
+    def by_role(values: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {role: part for roles, value in values.items() for role, part in model.split(roles, value).items()}
 
-    def by_head(value: Callable[[Linear], Tensor]) -> Tensor:
-        parts = [part.repeat_interleave(model.heads // len(part), 0) for part in by_role(value).values()]
-        return torch.cat(parts)[:, None].to(model.exact_dtype)
+    def read() -> dict[str, Tensor]:
+        weights = by_role({roles: reader().weight for roles, reader in readers.items()})
+        return {role: weight.permute(1, 2, 0) for role, weight in weights.items()}
 
+    constants = {
+        roles: one(norm.bias) if norm and norm.bias is not None else one.bias for roles, one in linears.items()
+    }
     return HeadWeights(
         norm=norm,
-        read={role: part.permute(1, 2, 0) for role, part in by_role(lambda one: one.weight).items()},
-        read_bias=by_role(lambda one: one.bias),
-        constant=by_head(lambda one: one(norm.bias) if norm and norm.bias is not None else one.bias),
-        of_mean=by_head(lambda one: norm.gain @ one.weight.to(norm.gain)) if norm and norm.centred else None,
-        write=out.weight.unflatten(0, (model.heads, -1)),
-        write_bias=out.bias,
-        post_norm=read_norm(model, attention.post_norm),
+        read=read,
+        read_bias=by_role({roles: one.bias for roles, one in linears.items()}),
+        constant={
+            role: part.repeat_interleave(model.heads // len(part), 0)[:, None].to(model.exact_dtype)
+            for role, part in by_role(constants).items()
+        },
+        write=lambda: read_out().weight.unflatten(0, (model.heads, -1)),
+        write_bias=write_bias,
+        post_norm=read_norm(model, attention.post_norm, write_bias),
     )
 
 
 def mlp_weights(model: HookedModel, mlp: Branch) -> MlpWeights:
     """Read a layer's MLP, in the same way as `head_weights`."""
-    family, norm = model.family, read_norm(model, mlp.norm)
-    assert norm and family.mlp_up
+    family = model.family
+    assert family and family.mlp_up
+    down = linear_of(part_of(mlp.module, family.mlp_down))
+    norm = read_norm(model, mlp.norm, down.bias)
+    assert norm
     return MlpWeights(
         norm=norm,
-        gate=_linear(part_of(mlp.module, family.mlp_gate)) if family.mlp_gate else None,
-        up=_linear(part_of(mlp.module, family.mlp_up)),
+        gate=linear_of(part_of(mlp.module, family.mlp_gate)) if family.mlp_gate else None,
+        up=linear_of(part_of(mlp.module, family.mlp_up)),
         activation=getattr(mlp.module, family.mlp_activation),
-        down=_linear(part_of(mlp.module, family.mlp_down)),
+        down=down,
     )
 
 
-def _linear(module: nn.Module) -> Linear:
-    return Linear(*map(_as_now, effective(module)))
-
-
-def read_norm(model: HookedModel, module: Any) -> Norm | None:
+def read_norm(model: HookedModel, module: nn.Module | None, like: Tensor) -> Norm | None:
+    """Read one of the model's norms. `like` is as wide as the stream, and on the norm's device."""
     if module is None:
         return None
-    bias = getattr(module, "bias", None)
+    centred = model.plan.centred
+    if centred is None:
+        centred = any(isinstance(part, nn.LayerNorm) for part in module.modules())
+    return norm_of(module, model.plan.gain_offset, centred, like.to(model.exact_dtype))
+
+
+def norm_of(module: Any, gain_offset: float, centred: bool, like: Tensor) -> Norm:
+    weight, bias = getattr(module, "weight", None), getattr(module, "bias", None)
     return Norm(
-        gain=_as_now(module.weight).to(model.exact_dtype) + model.family.gain_offset,
-        bias=None if bias is None else _as_now(bias).to(model.exact_dtype),
-        eps=module.eps if hasattr(module, "eps") else module.variance_epsilon,
-        centred=any(isinstance(part, nn.LayerNorm) for part in module.modules()),
+        gain=like.new_ones(like.shape[-1]) if weight is None else as_now(weight).to(like) + gain_offset,
+        bias=None if bias is None else as_now(bias).to(like),
+        eps=getattr(module, "eps", None) or getattr(module, "variance_epsilon", USUAL_EPS),
+        centred=centred,
     )
-
-
-def _as_now(tensor: Tensor) -> Tensor:
-    """Detach a weight unless gradients should reach it. A parameter asks for them again once it is handed back."""
-    return tensor if torch.is_grad_enabled() and tensor.requires_grad else tensor.detach()

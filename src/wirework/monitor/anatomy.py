@@ -3,9 +3,8 @@
 from wirework.engine.check import check
 from wirework.errors import InputError
 from wirework.inputs.options import Options
-from wirework.model.anatomy import HookedModel, graph_of
+from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
-from wirework.model.load import Source, load_config, require_unquantised
 from wirework.monitor.recorder import cause_of
 
 GROSS_ERROR = 0.1
@@ -13,32 +12,19 @@ GROSS_ERROR = 0.1
 
 
 def with_anatomy(
-    model: LanguageModel, options: Options, circuits: bool | None, may_be_patched: bool, is_fused: bool = False
+    model: LanguageModel, options: Options, circuits: bool | None, may_be_patched: bool
 ) -> tuple[LanguageModel, list[str]]:
     """Return the model with its anatomy if that can be read, and any note. If `circuits` is True, it must be.
 
     Even without circuits the anatomy is of use, since it lets texts share their beginnings.
     """
     try:
-        if is_fused:
-            raise InputError("wirework cannot read Liger's fused layers exactly. For circuits, use `wirework watch`.")
-        found = options.for_loaded().model(model.module, model.tokenizer)
-        if may_be_patched:
+        found = options.checked(model)
+        if may_be_patched and found.has_known_family:
             _require_exact(found)
     except InputError as error:
         return model, _going_without(error, options, circuits)
-    return found, []
-
-
-def has_anatomy(source: Source, options: Options, circuits: bool | None) -> tuple[bool, list[str]]:
-    """Return whether to read the circuits of a saved model, judging by its config, and any note."""
-    config = load_config(source)
-    try:
-        require_unquantised(source)
-        graph_of(config, options.family, options.graph)
-    except InputError as error:
-        return False, _going_without(error, options, circuits)
-    return circuits is not False, []
+    return found, [] if circuits is False else found.notes
 
 
 def _going_without(error: InputError, options: Options, circuits: bool | None) -> list[str]:
@@ -51,7 +37,7 @@ def _going_without(error: InputError, options: Options, circuits: bool | None) -
 def _require_exact(model: HookedModel) -> None:
     """Refuse a model whose layers are fused for speed: its modules stay in place, but are never called."""
     try:
-        failed = [one.name for one in check(model, slopes=False).checks if not one.error <= GROSS_ERROR]
+        failed = [one.name for one in check(model, slopes=False).checks if one.error > max(one.tolerance, GROSS_ERROR)]
     except Exception as error:
         failed = [cause_of(error)]
     if failed:

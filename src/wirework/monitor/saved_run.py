@@ -7,9 +7,11 @@ from typing import Any
 from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
 from wirework.inputs.probe import Probe
+from wirework.model.anatomy import HookedModel
 from wirework.model.checkpoints import Checkpoint, architecture
+from wirework.model.configs import is_quantised
 from wirework.model.language_model import LanguageModel
-from wirework.model.load import token_notes
+from wirework.model.load import token_notes, whole_config
 from wirework.model.tokenizer import NoTokenizerError, differences, how_to_give_tokenizer, saved_tokenizer
 from wirework.monitor.anatomy import with_anatomy
 from wirework.text import listed
@@ -27,6 +29,7 @@ class SavedRun:
         self.options = options
         self.circuits = circuits
         self._held: dict[Checkpoint, LanguageModel] = {}
+        self._anatomy_notes: list[str] = []
         self.notes: list[str] = []
         """How the fine-tune's tokens differ from the first model's."""
         self.has_given_tokenizer = options.tokenizer is not None
@@ -59,7 +62,15 @@ class SavedRun:
         self.let_go()
         self._require_alike(checkpoint)
         model = self.options.language_model(checkpoint.on(self.base), self._tokenizer(checkpoint))
-        return with_anatomy(model, self.options, self.circuits, may_be_patched=False)[0]
+        model, self._anatomy_notes = with_anatomy(model, self.options, self.circuits, may_be_patched=False)
+        return model
+
+    def reads_circuits(self) -> tuple[bool, list[str]]:
+        """Return whether the circuits are read, and any note. A model loads only if its config cannot tell."""
+        first = self.first.on(self.base)
+        if self.circuits is False or (self.options.stated_graph(first) and not is_quantised(whole_config(first))):
+            return self.circuits is not False, []
+        return isinstance(self.first_model(), HookedModel), self._anatomy_notes
 
     def probes_for(self, model: LanguageModel, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
         """Return the first model's probes, in this model's tokens."""

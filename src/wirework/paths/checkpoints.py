@@ -29,7 +29,12 @@ def checkpoints_of(
 
     def shape(source: Source) -> tuple[int, ...]:
         config = load_config(source)
-        return config.num_hidden_layers, config.num_attention_heads, config.hidden_size, config.vocab_size
+        return (
+            config.num_hidden_layers,
+            getattr(config, "num_attention_heads", 1),
+            config.hidden_size,
+            config.vocab_size,
+        )
 
     for checkpoint in found:
         if checkpoint.base() is not None:
@@ -50,8 +55,8 @@ def checkpoint_caches(
     device = common.runtime.device or str(cache.model.device)
     dtype = cache.identity["dtype"]
     for checkpoint in series:
-        loaded = load_checkpoint(checkpoint, cache.encoder.tokenizer, base, device, dtype, common.family)
-        model = common.for_loaded().model(loaded.module, cache.encoder.tokenizer)
+        loaded = load_checkpoint(checkpoint, cache.encoder.tokenizer, base, device, dtype)
+        model = common.checked(loaded)
         if model.graph != cache.model.graph:
             raise InputError(f"{checkpoint.name} has {model.graph}, and {cache.model.name} has {cache.model.graph}.")
         yield checkpoint.name, checkpoint.step, replace(cache, model=model)

@@ -1,6 +1,7 @@
 """Which device a job runs on, and how much memory is free there."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -29,3 +30,18 @@ def free_bytes(device: torch.device) -> int:
     with suppress(OSError, ValueError):  # a container's limit is not in what the system reports
         free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     return free
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Within the block, float32 products keep all their bits, though training may have allowed TF32's ten."""
+    products = torch.backends.cuda.matmul
+    before = products.fp32_precision
+    if before != "tf32":
+        yield
+        return
+    products.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before

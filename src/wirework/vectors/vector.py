@@ -95,15 +95,15 @@ class Vector:
         """
         import torch
 
+        from wirework.engine.reading import read_anatomy
         from wirework.engine.steer import AddVector, adding
-        from wirework.model.anatomy import HookedModel
-        from wirework.model.families import family_of
+        from wirework.model.language_model import LanguageModel
         from wirework.model.load import name_of, unwrap
 
         module = unwrap(model)
         if layer is None:
             layer = self.layer
-        found = HookedModel(module, None, name_of(module), family or family_of(module.config.model_type))
+        found = read_anatomy(LanguageModel(module, None, name_of(module)), family)
         if found.graph.width != len(self.values) or not 0 <= layer < found.graph.layers:
             raise InputError(f"A vector of width {len(self.values)} at layer {layer} does not fit {found.graph}.")
         return adding(found, AddVector(layer, torch.tensor(self.values)))

@@ -58,6 +58,7 @@ class Answers:
     answer: Tensor  # for each token, its answer, as pair * C + place
     lengths: Tensor  # (P, C), zero for an empty place
     right: Tensor  # (P, C)
+    longest: int
 
     @classmethod
     def of(cls, pairs: Sequence[Pair], chains: list[list[list[int]]]) -> "Answers":
@@ -73,7 +74,7 @@ class Answers:
         reads, read = slots.unique(return_inverse=True)
         lengths = answer.bincount(minlength=len(pairs) * places).view(-1, places)
         right = torch.arange(places) < as_indices([[len(pair.answers)] for pair in pairs])
-        return cls(reads, read, token, answer, lengths, right)
+        return cls(reads, read, token, answer, lengths, right, int(lengths.max()))
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,30 @@ class Batch:
     mirrored: bool = False
     """Whether each pair, given its counterfactual's embeddings, would repeat another pair's main pass exactly."""
 
+    @property
+    def context_slots(self) -> int:
+        return self.context.tokens.numel() if self.context else 0
+
+    @property
+    def tokens(self) -> int:
+        """The slots of both passes."""
+        return self.context_slots + self.main.tokens.numel()
+
     def to(self, device: torch.device) -> "Batch":
         return _moved(self, device)
 
+    def reordered(self, order: Tensor, real: Tensor) -> "Batch":
+        """Return it with its paired tokens in this order. One that is not `real` is its own partner."""
+        paired = self.paired[order]
+        return replace(
+            self, paired=paired, partners=torch.where(real, self.partners[order], self.context_slots + paired)
+        )
+
     def mirror(self) -> tuple[Tensor, Tensor]:
         """In a mirrored batch, return the main slot of each paired token's partner, and each read's. (N,), (M,)"""
-        slots = self.partners - (self.context.tokens.numel() if self.context else 0)
-        partner_of = torch.zeros_like(self.owners).index_copy(0, self.paired, slots)
-        return slots, torch.searchsorted(self.answers.reads, partner_of[self.answers.reads])
+        slots, reads = self.partners - self.context_slots, self.answers.reads
+        shifts = torch.zeros_like(self.owners).index_add(0, self.paired, slots - self.paired)
+        return slots, torch.searchsorted(reads, reads + shifts[reads])
 
 
 def shared_prefix(pair: Pair) -> int:

@@ -1,7 +1,7 @@
 """Attention as a sender for each head, and a receiver for each head's q, k and v."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -37,23 +37,23 @@ class Attention:
     def hook(self, hooks: Hooks, see: See, inputs: PrivateInputs | None = None) -> None:
         if inputs:
             self._give_inputs(hooks, inputs)
-        post_norm, module = self.weights.post_norm, self.layer.mixer.post_norm
+        post_norm, module, factor = self.weights.post_norm, self.layer.mixer.post_norm, self.layer.mixer.scale
         if post_norm is None or module is None:
-            hooks.before(self.heads.out, lambda heads: see(heads.flatten(0, 1)))
+            hooks.before(self.heads.out, lambda heads: see((heads if factor == 1 else heads * factor).flatten(0, 1)))
             return
         unscaled: list[Tensor] = []
 
         def show_scaled(attended: Tensor) -> None:
             # A norm after attention scales every head alike, so the scale can go with each head.
             scale = post_norm.standardise(attended.to(self.model.exact_dtype))[1]
-            see((unscaled.pop() * scale).flatten(0, 1))
+            see((unscaled.pop() * (scale * factor)).flatten(0, 1))
 
         hooks.before(self.heads.out, unscaled.append)
         hooks.before(module, show_scaled)
 
     def write(self, out: Tensor, state: Tensor) -> None:
         heads = state.unflatten(1, (self.model.heads, -1)).transpose(0, 1)  # (H, N, Z)
-        product(out, heads.to(out), self.weights.write.to(out))
+        product(out, heads.to(out), self.weights.write().to(out))
         if self.weights.post_norm:
             out.copy_(out.clone() * self.weights.post_norm.gain.to(out))
 
@@ -64,54 +64,60 @@ class Attention:
         return heads
 
     def total(self, state: Tensor, stream: Tensor) -> Tensor:
-        return self.outputs(state, stream).sum(0) + self.weights.write_bias.to(stream)
+        return self.outputs(state, stream).sum(0) + self.layer.mixer.scale * self.weights.write_bias.to(stream)
 
     def gradients(self) -> AttentionGradients:
         return AttentionGradients(self.model, self.entry, self.heads, self.weights)
 
-    def project(self, normed: Tensor) -> Tensor:
-        """Make each head's q, k and v from its own input, or from one for all three. (3H or H, n, D) -> (3H, n, Z)"""
+    def project(self, normed: Tensor, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Make each head's q, k and v from its own input, or from one for all three. (3H or H, n, D) -> (H, n, Z)"""
         count = self.model.heads
         inputs = (normed, normed, normed) if len(normed) == count else normed.chunk(3)
-        made = []
+        made = {}
         for role, own in zip("qkv", inputs, strict=True):
-            weight, bias = self.weights.read[role].to(own), self.weights.read_bias[role].to(own)
+            weight, bias = weights[role].to(own), self.weights.read_bias[role].to(own)
             # The query heads that share a key share its weights too, so they go through as one.
             output = torch.baddbmm(bias[:, None], own.reshape(len(weight), -1, own.shape[-1]), weight.mT)
-            made.append(output.view(count, -1, self.model.head_width))
-        return torch.cat(made)
+            made[role] = output.view(count, own.shape[1], -1)
+        return made
 
-    def replace_projections(self, hooks: Hooks) -> Callable[[Tensor], None]:
-        """Return a function that sets what the layer's q, k and v will be when it next attends. (3H, N, Z)"""
+    def replace_projections(self, hooks: Hooks) -> Callable[[dict[str, Tensor]], None]:
+        """Return a function that sets what the layer's q, k and v will be when it next attends. (H, N, Z) each"""
         made: dict[str, Tensor] = {}
 
         def forward(roles: str, normed: Tensor) -> Tensor:
-            return self.model.join([made.pop(role).transpose(0, 1) for role in roles]).view(*normed.shape[:2], -1)
+            joined = self.model.join([made.pop(role).transpose(0, 1) for role in roles])
+            return joined.reshape(*normed.shape[:2], -1).to(normed.dtype).contiguous()
 
         for roles, projection in self.heads.projections.items():
             hooks.attribute(projection, "forward", partial(forward, roles))
-        return lambda projected: made.update(zip("qkv", projected.chunk(3), strict=True))
+        return made.update
 
     def _give_inputs(self, hooks: Hooks, inputs: PrivateInputs) -> None:
-        model, norm, receivers = self.model, self.layer.mixer.norm, len(inputs.cut)
-        set_projections, copies = self.replace_projections(hooks), None
-        if not torch.is_grad_enabled():
-            distinct, places = inputs.cut.unique(dim=0, return_inverse=True)
-            if len(distinct) <= receivers // 2:  # in a small circuit most receivers have no edge, and read the same
-                inputs, copies = replace(inputs, cut=distinct), places
+        model, set_projections = self.model, self.replace_projections(hooks)
 
-        def projected(stream: Tensor, tile: slice) -> Tensor:
-            read = inputs.read(stream, tile)
-            normed = norm.forward(read) if norm else read
-            if copies is not None:
-                normed = normed.index_select(0, copies.to(normed.device))
-            return self.project(normed)
+        def projected(stream: Tensor, tile: slice, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+            normed = self._normed(inputs.read(stream, tile).to(self.weights.write_bias.device))
+            if inputs.copies is not None:
+                normed = normed.index_select(0, inputs.copies.to(normed.device))
+            return self.project(normed, weights)
 
         def start(stream: Tensor) -> None:
             tokens = most = stream.shape[0] * stream.shape[1]
             if not torch.is_grad_enabled():  # with gradients, every tile would be kept anyway
-                token_bytes = receivers * model.graph.width * model.dtype.itemsize
+                token_bytes = 3 * model.heads * model.graph.width * model.dtype.itemsize
                 most = max(int(TILE_BYTES.get(model.device.type, 1e9) / token_bytes), LEAST_TILE)
-            set_projections(torch.cat([projected(stream, tile) for tile in tiles(tokens, most)], 1))
+            weights = self.weights.read()
+            made = [projected(stream, tile, weights) for tile in tiles(tokens, most)]
+            set_projections(made[0] if len(made) == 1 else {r: torch.cat([one[r] for one in made], 1) for r in "qkv"})
 
         hooks.before(self.entry, start)
+
+    def _normed(self, read: Tensor) -> Tensor:
+        """An RMS norm's module makes twice the passes that it needs, but in half precision its rounding is kept."""
+        norm, module = self.weights.norm, self.layer.mixer.norm
+        if norm is None or module is None:
+            return read
+        if norm.centred or read.dtype != norm.gain.dtype:
+            return module.forward(read.transpose(0, 1)).transpose(0, 1)
+        return norm(read)

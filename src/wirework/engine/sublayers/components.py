@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from wirework.circuit.groups import Group
 from wirework.engine.sublayers.attention import Attention
 from wirework.engine.sublayers.mlp_splits import MlpSplit
 from wirework.engine.sublayers.opaque import StreamGradients
+from wirework.engine.sublayers.ports import first_argument
 from wirework.engine.sublayers.protocol import AtTokens, PrivateInputs, See
+from wirework.model.anatomy import Branch
 from wirework.model.foreign import without_pre_hooks
 from wirework.model.hooks import Hooks
 from wirework.model.weights import MlpWeights
@@ -23,6 +26,8 @@ class Components:
 
     group: Group
     attention: Attention
+    branch: Branch
+    """The MLP's modules."""
     mlp: MlpWeights
     split: MlpSplit
     taps_passively = False
@@ -47,7 +52,7 @@ class Components:
                 state = torch.cat([state, self._parts(stream, heads).transpose(0, 1).flatten(1)], 1)
             see(state)
 
-        hooks.after(attention.layer.mlp.module, show)
+        hooks.after(self.branch.module, show)
 
     def write(self, out: Tensor, state: Tensor) -> None:
         count = self.attention.model.heads
@@ -75,15 +80,15 @@ class Components:
         attention, sources = self.attention, dict[str, Tensor]()
         layer, count, set_projections = attention.layer, attention.model.heads, attention.replace_projections(hooks)
         norm = layer.mixer.norm
-        assert norm and layer.mlp.norm
+        assert norm and self.branch.norm
 
         def start(stream: Tensor) -> None:
             of_heads, of_mlp, sources["of parts"] = read(stream).split([count, 1, count])
             sources["input"] = of_mlp[0]
-            set_projections(attention.project(norm.forward(of_heads)))
+            set_projections(attention.project(norm.forward(of_heads), attention.weights.read()))
 
         def attend_again(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], _: Any) -> None:
-            set_projections(attention.project(norm.forward(sources.pop("of parts"))))
+            set_projections(attention.project(norm.forward(sources.pop("of parts")), attention.weights.read()))
             # Without the output projection's hooks, this run is not taken for the heads' own.
             with without_pre_hooks(attention.heads.out), Hooks() as again:
                 again.before(attention.heads.out, lambda heads: sources.update(heads=heads.flatten(0, 1)))
@@ -92,7 +97,7 @@ class Components:
         hooks.before(layer.block, start)
         hooks.enter_context(layer.mixer.module.register_forward_hook(attend_again, with_kwargs=True))
         if self.split.moves_mlp:
-            hooks.before(layer.mlp.norm, lambda stream: sources["input"].view_as(stream) + sources["attended"])
+            hooks.before(self.branch.norm, lambda stream: sources["input"].reshape(stream.shape) + sources["attended"])
         return sources
 
     def _parts(self, stream: Tensor, heads: Tensor) -> Tensor:
@@ -112,7 +117,7 @@ class _ComponentGradients(StreamGradients):
     """Unlike the heads of the head graph, each component does get a copy of the stream."""
 
     def __init__(self, components: Components) -> None:
-        super().__init__(components.entry)
+        super().__init__(partial(first_argument, components.entry))
         self.components = components
 
     def tap(self, hooks: Hooks) -> None:

@@ -1,33 +1,31 @@
 """Any module as one node, through autograd. MLPs, the input and the logits are all read in this way."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from wirework.circuit.groups import Group
+from wirework.engine.sublayers.ports import Inlet, Outlet
 from wirework.engine.sublayers.protocol import AtTokens, PrivateInputs, See
 from wirework.model.hooks import Hooks
 
 
 @dataclass(frozen=True)
 class Opaque:
-    """Its receiver is the first argument of `entry`, and its state is the output of `exit`. The logits have no exit."""
+    """Its receiver is at `inlet`, and its state is its output, at `outlet`. The logits have no outlet."""
 
     group: Group
     entry: nn.Module
-    exit: nn.Module | None
+    inlet: Inlet
+    outlet: Outlet | None
     taps_passively = True
 
     def hook(self, hooks: Hooks, see: See, inputs: PrivateInputs | None = None) -> None:
-        def show(output: Any) -> None:
-            see((output[0] if isinstance(output, tuple) else output).flatten(0, 1))
-
+        if self.outlet:  # first, so that it sees the stream as it was
+            self.outlet(hooks, see)
         if inputs:
-            hooks.before(self.entry, lambda stream: inputs.read(stream).view_as(stream))
-        if self.exit:
-            hooks.after(self.exit, show)
+            self.inlet(hooks, lambda stream: inputs.read(stream).reshape(stream.shape))
 
     def write(self, out: Tensor, state: Tensor) -> None:
         out.copy_(state[None])
@@ -36,7 +34,7 @@ class Opaque:
         return state.to(stream)
 
     def gradients(self) -> "StreamGradients":
-        return StreamGradients(self.entry)
+        return StreamGradients(self.inlet)
 
 
 class Embedding(Opaque):
@@ -49,8 +47,8 @@ class Embedding(Opaque):
 class StreamGradients:
     """Gradients that autograd gives in the stream's own space, one row for each receiver."""
 
-    def __init__(self, entry: nn.Module) -> None:
-        self.entry = entry
+    def __init__(self, inlet: Inlet) -> None:
+        self.inlet = inlet
         self._inputs: list[Tensor] = []
         self._sum = torch.zeros(())  # (R, N, D) after the first pass
 
@@ -59,7 +57,7 @@ class StreamGradients:
             self._inputs.append(stream.view_as(stream))
             return self._inputs[-1]
 
-        hooks.before(self.entry, alias)
+        self.inlet(hooks, alias)
 
     def tapped(self) -> list[Tensor]:
         return self._inputs
@@ -71,16 +69,5 @@ class StreamGradients:
     def _by_receiver(self, gradient: Tensor, at_tokens: AtTokens) -> Tensor:
         return at_tokens(gradient)[None]
 
-    @property
-    def row_count(self) -> int:
-        return len(self._sum)
-
-    @property
-    def device(self) -> torch.device:
-        return self._sum.device
-
     def write_rows(self, out: Tensor, tile: slice) -> None:
         out.copy_(self._sum[:, tile])
-
-    def edge_scores(self, products: Tensor, tile: slice) -> Tensor:
-        return products

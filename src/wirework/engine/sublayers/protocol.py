@@ -22,21 +22,17 @@ EVERY_TOKEN = slice(None)
 class PrivateInputs:
     """What each of a sublayer's receivers reads in place of the stream, once some of its edges are cut."""
 
-    cut: Tensor
-    """How far each edge is cut, from 0 to 1. (R, senders read)"""
-    mix: Callable[[Tensor, Tensor, slice], Tensor]
+    mix: Callable[[Tensor, slice], Tensor]
+    copies: Tensor | None
+    """If `read` gives each different input only once, which of them is each receiver's."""
 
     def read(self, stream: Tensor, tile: slice = EVERY_TOKEN) -> Tensor:
         """Return each receiver's input at a tile of tokens. (B, W, D) -> (R, n, D)"""
-        return self.mix(self.cut, stream, tile)
+        return self.mix(stream, tile)
 
 
 class Gradients(Protocol):
-    """The loss's gradient at a sublayer's receivers, summed over passes.
-
-    It is given as *rows* in the stream's space. The engine multiplies those by every sender's difference, and
-    `edge_scores` makes the products into one score for each receiver and sender.
-    """
+    """The loss's gradient at a sublayer's receivers, summed over passes."""
 
     def tap(self, hooks: Hooks) -> None:
         """Hook the next pass."""
@@ -47,17 +43,8 @@ class Gradients(Protocol):
     def add(self, gradients: list[Tensor], at_tokens: AtTokens) -> None:
         """Add those gradients, and forget the pass."""
 
-    @property
-    def row_count(self) -> int: ...
-
-    @property
-    def device(self) -> torch.device: ...
-
     def write_rows(self, out: Tensor, tile: slice) -> None:
-        """Write the rows for a tile of tokens. (rows, n, D)"""
-
-    def edge_scores(self, products: Tensor, tile: slice) -> Tensor:
-        """Turn the rows' products with senders into scores. (n, rows, senders) -> (n, R, senders)"""
+        """Write each receiver's gradient in the stream's space, for a tile of tokens. (R, n, D)"""
 
 
 class Sublayer(Protocol):

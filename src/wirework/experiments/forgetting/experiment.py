@@ -14,9 +14,8 @@ from wirework.experiments.scratch import new_llama, new_tokenizer
 from wirework.experiments.trainer import with_lora
 from wirework.inputs.options import Options
 from wirework.inputs.probe import short_hash, versions
-from wirework.model.anatomy import HookedModel, graph_of
-from wirework.model.families import family_of
-from wirework.model.load import DTYPES, Source, load_config
+from wirework.model.anatomy import HookedModel
+from wirework.model.load import DTYPES, Source
 from wirework.monitor.score import score_of_run
 from wirework.runtime.devices import choose_device
 from wirework.runtime.run_folder import RunFolder
@@ -92,15 +91,15 @@ def _fresh(plan: Plan, options: Options, seed: int) -> tuple[Any, HookedModel, d
     if not plan.model.name:  # a new model's weights depend on the seed
         identity = {"dtype": identity["dtype"]}
     module = with_lora(base.module, plan.training.lora, seed)
-    model = HookedModel(base.module, base.tokenizer, base.name, base.family)  # LoRA has replaced its layers
+    model = HookedModel(base.module, base.tokenizer, base.name, base.description)  # LoRA has replaced its layers
     return module, model, identity
 
 
 def _measured_tasks(splits: list[Split], plan: Plan, options: Options) -> list[MeasuredTask]:
     """Tokenise the tasks, and number those that are trained on. This needs the model's config, and not its weights."""
     source = _source(plan, options, 0)
-    config = load_config(source)
-    require_heads(graph_of(config, options.family or family_of(config.model_type)), plan.defence.heads)
+    if graph := options.stated_graph(source):
+        require_heads(graph, plan.defence.heads)
     tasks = []
     trained = 0
     for one in splits:

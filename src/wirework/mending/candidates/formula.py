@@ -15,7 +15,7 @@ from torch import Tensor
 from wirework.data.tokens import Pair
 from wirework.engine.answer_loss import collate
 from wirework.engine.layouts.batch import common_start
-from wirework.engine.predict import logits_at, plain_forward
+from wirework.engine.predict import logits_at
 from wirework.mending.bench import Bench
 from wirework.model.change.parts import LowRank, Part
 from wirework.model.change.weight_change import WeightChange
@@ -59,7 +59,7 @@ def apply(
         for part in change.parts:
             if part.layer is not None:
                 hooks.before(part.layer, partial(solver.mend, part))
-        logits_at(plain_forward(model), model.unembedding, tokens, torch.zeros(1, dtype=torch.long))
+        logits_at(model.forward, model.unembedding, tokens, torch.zeros(1, dtype=torch.long))
 
 
 class Solver:

@@ -16,8 +16,8 @@ from transformers.pytorch_utils import Conv1D
 from wirework.errors import InputError, option
 from wirework.model.adapters import Adapter, adapter_to_apply, plain_name, read_tensors
 from wirework.model.change.parts import Dense, LowRank, Part
-from wirework.model.configs import is_quantised
-from wirework.model.load import load_config, load_module
+from wirework.model.configs import is_quantised, text_config
+from wirework.model.load import load_module, whole_config
 from wirework.model.saved import Saved
 from wirework.store.atomic import replacing
 
@@ -66,7 +66,7 @@ def require_change(tuned: Saved) -> Adapter | None:
     """Return the fine-tune's adapter, if it is one. Refuse, before any model loads, what is no plain weight change."""
     adapter = adapter_to_apply(tuned)
     if adapter is None:
-        if is_quantised(load_config(tuned)):
+        if is_quantised(whole_config(tuned)):
             raise InputError(f"{tuned.name} is quantised, so its change cannot be read. Give its adapter instead.")
         return None
     stated = adapter.stated
@@ -120,7 +120,7 @@ def _of_adapter(module: Any, adapter: Adapter, base: str) -> WeightChange:
     saved = set(map(in_base, adapter.tensors))
     weights = module.named_parameters(remove_duplicate=False)
     before = {in_base(name): weight.detach().clone() for name, weight in weights if in_base(name) in saved}
-    known = module.config.vocab_size
+    known = text_config(module.config).vocab_size
     wrapper = adapter.put_on(module, base)
     active = wrapper.active_adapter
     parts: list[Part] = []
