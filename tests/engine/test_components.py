@@ -90,7 +90,7 @@ def test_real_models_components_sum_to_each_layer_and_give_the_logits(name):
     loaded = load_model(name, device="cpu")
     for split in ("paper", "gated"):
         findings = check(load_model(loaded.module, loaded.tokenizer, graph=split), slopes=False).checks
-        assert len(findings) == 3
+        assert len(findings) == 5
         assert max(finding.error for finding in findings) < 1e-3
 
 

@@ -13,10 +13,9 @@ from wirework.engine.check import check
 from wirework.engine.metrics import METRICS, nll
 from wirework.engine.patch import patch
 from wirework.engine.predict import predict
-from wirework.errors import InputError
 from wirework.model.anatomy import HookedModel
 from wirework.model.families import FAMILIES, Family
-from wirework.model.load import load_language_model, load_model, reload
+from wirework.model.load import load_language_model, reload
 
 NLL = METRICS["nll"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": VOCABULARY}
@@ -95,10 +94,8 @@ def test_a_model_whose_layers_differ_passes_the_self_check_and_its_circuit_is_st
     ("kind", "config"),
     [("opt", {"ffn_dim": 24, "word_embed_proj_dim": 8}), ("granite", {"intermediate_size": 24, "logits_scaling": 3.0})],
 )
-def test_the_loss_of_a_model_with_no_known_anatomy_is_its_own(kind, config):
+def test_the_loss_of_a_model_read_without_its_anatomy_is_its_own(kind, config):
     module, pairs = unknown_module(kind, **config), awkward_pairs()
-    with pytest.raises(InputError, match="does not know"):
-        load_model(module, byte_tokenizer())
     losses = predict(load_language_model(module, byte_tokenizer()), pairs, nll)
     with torch.no_grad():
         torch.testing.assert_close(losses, torch.stack([plain_nll(module, pair) for pair in pairs]))

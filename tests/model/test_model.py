@@ -147,9 +147,8 @@ def granite(multiplier):
     return transformers.GraniteForCausalLM(config)
 
 
-def test_an_unknown_family_is_refused_by_name_and_the_check_judges_a_users_description():
-    with pytest.raises(ww.InputError, match="'granite' family"):
-        ww.check(granite(1.0), **COMMON)
+def test_an_unknown_family_is_traced_and_the_check_judges_a_users_description():
+    assert ww.check(granite(0.5), **COMMON).passed
     assert ww.check(granite(1.0), family=ww.Family(), **COMMON).passed
     assert not ww.check(granite(0.5), family=ww.Family(), **COMMON).passed
     with pytest.raises(ww.InputError, match="does not describe"):
@@ -191,9 +190,9 @@ def test_the_self_check_fails_for_a_wrong_description(name, family):
 
 def test_quantised_and_sharded_weights_are_refused():
     quantised, sharded = tiny_module("llama"), tiny_module("llama")
-    quantised.model.layers[1].self_attn.q_proj.__class__ = type("Linear4bit", (torch.nn.Linear,), {})
+    quantised.model.layers[1].self_attn.q_proj.__class__ = type("Linear8bitLt", (torch.nn.Linear,), {})
     sharded.lm_head.weight.ds_id = 0
-    for module, cause in ((quantised, "Linear4bit"), (sharded, "sharded")):
+    for module, cause in ((quantised, "Linear8bitLt"), (sharded, "sharded")):
         with pytest.raises(ww.InputError, match=cause):
             scores(module)
 

@@ -21,6 +21,7 @@ from wirework.inputs.watched_probes import Probes, SubtaskRules, check_probe_opt
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload, unwrap
+from wirework.model.sharding import gathered, is_fully_sharded
 from wirework.monitor.anatomy import with_anatomy
 from wirework.monitor.callback import MonitorCallback, install
 from wirework.monitor.events import Rules, event_kinds
@@ -59,7 +60,8 @@ class Monitor:
         task: Rows of the task that is being learned, to show what was gained. By default they are the
             Trainer's evaluation rows.
         generate: Whether the model writes replies at each milestone. If not, only their divergence is read.
-        circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be.
+        circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be,
+            except under FSDP2.
         tolerance: The least changes that are harm, by name: `divergence`, `replies`, `accuracy` and `loss`.
         **options: The common options, such as `limit` and `tokenizer`.
 
@@ -125,8 +127,8 @@ class Monitor:
             >>> trainer.train()  # doctest: +SKIP
         """
         stop, save = event_kinds(stop_on), event_kinds(save_on)
-        if shards_weights(trainer):
-            raise InputError("wirework cannot read a model under FSDP or DeepSpeed. Use DDP, or `wirework watch`.")
+        if shards_weights(trainer) and not trainer.accelerator.is_fsdp2:
+            raise InputError("wirework cannot read a model under FSDP1 or DeepSpeed. Use FSDP2, or `wirework watch`.")
         recorder, model = self._prepare(trainer.model, trainer, stop | save)
         if "grokking" in stop | save and not {TRAIN, VALIDATION} <= recorder.probes.keys():
             raise InputError("A grokking event needs two probes named train and validation.")
@@ -165,7 +167,8 @@ class Monitor:
         elif step < self._step:
             warn("The monitor's step went back, and it measures only new steps. Count updates across epochs.")
         if unwrap(model) is not self._model.module:
-            self._model = reload(self._model, model)
+            with gathered(model):
+                self._model = reload(self._model, model)
         self._step = step
         milestone = self._schedule.measure_if_due(self._recorder, self._model, step, last)
         if last:
@@ -208,6 +211,14 @@ class Monitor:
         self, module: nn.Module, trainer: Any = None, events: Collection[str] = ()
     ) -> tuple[Recorder, LanguageModel]:
         """Check the model, decide what to read, and return the recorder with the model that it will read."""
+        if self._request.circuits is None and (is_fully_sharded(module) or (trainer and shards_weights(trainer))):
+            self._request = replace(self._request, circuits=False)  # their passes take room that it has not got
+        with gathered(module):
+            return self._prepare_whole(module, trainer, events)
+
+    def _prepare_whole(
+        self, module: nn.Module, trainer: Any, events: Collection[str]
+    ) -> tuple[Recorder, LanguageModel]:
         saves_in = Path(trainer.args.output_dir) if trainer else None
         path = Path(self._out or (saves_in / "wirework" if saves_in else "wirework-monitor"))
         runtime = self._options.launch()

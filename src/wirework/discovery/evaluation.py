@@ -83,19 +83,19 @@ class Evaluation(ShownAsText):
         rows += f", by {self.made['metric']} under {self.made['ablation']} ablation"
         if self.circuit.kept.all() and self.curves:
             return (
-                f"On {rows}, these edge scores have a CPR of {self.cpr:.2f} (random: {self.random_cpr:.2f}; higher is "
+                f"On {rows}, these edge scores have a CPR of {self.cpr:z.2f} (random: {self.random_cpr:z.2f}; higher is "
                 f"better) and a CMD of {self.cmd:.2f} (random: {self.random_cmd:.2f}; lower is better).{seen}"
             )
         low, high = self.interval
         if "agree_on" in self.made:
             return (
-                f"On {rows}, the circuit's {len(self.circuit):,} edges recover {self.faithfulness:.2f} of the loss "
-                f"(95% interval {low:.2f} to {high:.2f}) from rows that agree on {self.made['agree_on']}; random "
+                f"On {rows}, the circuit's {len(self.circuit):,} edges recover {self.faithfulness:z.2f} of the loss "
+                f"(95% interval {low:z.2f} to {high:z.2f}) from rows that agree on {self.made['agree_on']}; random "
                 f"circuits of that size recover {self.runs['random']['faithfulness']:z.2f}.{seen}"
             )
         return (
-            f"On {rows}, the circuit's {len(self.circuit):,} edges have a faithfulness of {self.faithfulness:.2f} "
-            f"(95% interval {low:.2f} to {high:.2f}); random circuits of that size have "
+            f"On {rows}, the circuit's {len(self.circuit):,} edges have a faithfulness of {self.faithfulness:z.2f} "
+            f"(95% interval {low:z.2f} to {high:z.2f}); random circuits of that size have "
             f"{self.runs['random']['faithfulness']:z.2f}.{seen}"
         )
 

@@ -250,8 +250,12 @@ def _stray_change(model: HookedModel, pair: Pair) -> float:
         patch(model, [pair], [torch.arange(model.graph.size) != edge for edge in edges], nll)
     by_query, by_key, by_value = ((heads - seen[-4]).abs().double() for heads in seen[-3:])  # (T, H, Z) each
     others = torch.arange(model.heads) != model.heads // 2
-    if model.plan.shape.widths[0] > model.plan.shape.widths[1]:  # the rest of q is a gate on the head's own output
+    is_gated = model.plan.shape.widths[0] > model.plan.shape.widths[1]  # the rest of q gates the head's own output
+    has_sinks = getattr(model.layers[first].mixer.module, "sinks", None) is not None  # which the token competes with
+    if is_gated or has_sinks:
         by_query = by_query[:, others]
+    if has_sinks:
+        by_key = by_key[:, others]
     stray = torch.cat([by_query.flatten(), by_key[0].flatten(), by_value[:, others].flatten()]).max()
     return float(stray / by_value[0].max().clamp(min=1e-30))
 

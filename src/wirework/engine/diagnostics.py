@@ -7,7 +7,8 @@ from torch import Tensor
 
 from wirework.data.tokens import Pair
 from wirework.engine.attribute import Scored
-from wirework.engine.metrics import Metric
+from wirework.engine.metrics import METRICS, Metric
+from wirework.engine.precision import precision_notes
 from wirework.errors import option, warn
 from wirework.model.anatomy import HookedModel
 
@@ -58,7 +59,7 @@ def diagnose_scores(model: HookedModel, pairs: Sequence[Pair], metric: Metric, s
     # The edges into the logits together estimate the effect of the whole counterfactual, unless they are saturated.
     if not notes and model.graph.cuts_every_route:
         effect = scored.sums[:, model.graph.into_logits].sum().item() / len(pairs)
-    notes += diagnose_task(model, pairs, scored.correct, effect)
+    notes += diagnose_task(model, pairs, scored.correct, effect, metric, steps)
     if not model.graph.traits.gradients_rank_well:
         notes.append(warn(poor_ranking()))
     return notes
@@ -70,10 +71,17 @@ def poor_ranking() -> str:
     return f"Gradients rank the paper split's edges poorly. {advice}"
 
 
-def diagnose_task(model: HookedModel, pairs: Sequence[Pair], correct: Tensor, effect: float | None) -> list[str]:
+def diagnose_task(
+    model: HookedModel,
+    pairs: Sequence[Pair],
+    correct: Tensor,
+    effect: float | None,
+    metric: Metric = METRICS["nll"],
+    steps: int = 1,
+) -> list[str]:
     """Warn of what would make any circuit of these rows mean little, and return the warnings.
 
-    `effect` is the rise in loss when every edge is cut.
+    `effect` is the rise in loss when every edge is cut. Half precision is tried with this metric and these steps.
     """
     notes = []
     accuracy, guess = correct.float().mean().item(), chance(pairs)
@@ -82,6 +90,5 @@ def diagnose_task(model: HookedModel, pairs: Sequence[Pair], correct: Tensor, ef
         notes.append(f"The model is right on {accuracy:.0%} of rows{against}, so its circuit may mean little.")
     if effect is not None and effect <= LEAST_EFFECT:
         notes.append("The counterfactuals do not seem to make the metric worse, so the circuit may mean little.")
-    if model.is_half_precision:
-        notes.append("Half precision can reorder edges, weak ones most. Compare with float32 on a few rows.")
+    notes += precision_notes(model, pairs, metric, steps)
     return [warn(note) for note in notes]

@@ -70,7 +70,7 @@ def recorded(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime = DEF
     def note(out: Readout) -> Tensor:
         logits = out.logits[out.answers.read]
         likeliest = _likeliest(logits)
-        return torch.cat([likeliest.double(), merged(logits, likeliest).double()], 1)
+        return torch.cat([likeliest.cpu().double(), merged(logits, likeliest).cpu().double()], 1)
 
     apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
     found = predict(model, apart, note, without_gradients(model, runtime))

@@ -19,7 +19,7 @@ from wirework.engine.answer_loss import IGNORED, answer_losses, collate
 from wirework.errors import InputError
 from wirework.experiments.config import Lora, Training
 from wirework.model.adapters import import_peft
-from wirework.model.foreign import TrainerSaving, use_one_gpu
+from wirework.model.foreign import TrainerSaving, train_on
 from wirework.model.hooks import Hooks
 from wirework.model.load import unwrap
 from wirework.runtime.progress import Progress, silent
@@ -142,6 +142,7 @@ def build_trainer(
 
     Checkpoints go in `folder`. A callback's `on_save` runs before one is marked complete, so it may add its own state.
     """
+    device = next(module.parameters()).device
     arguments = TrainingArguments(
         output_dir=str(folder),
         max_steps=training.steps or -1,
@@ -159,14 +160,14 @@ def build_trainer(
         logging_steps=50,
         report_to=training.report_to or "none",
         seed=seed,
-        use_cpu=next(module.parameters()).device.type == "cpu",
+        use_cpu=device.type == "cpu",
         dataloader_drop_last=training.whole_batches and len(pairs) >= training.batch_size,
         dataloader_pin_memory=False,
         ddp_find_unused_parameters=False,
         remove_unused_columns=False,
         disable_tqdm=True,
     )
-    use_one_gpu(arguments)
+    train_on(arguments, device)
     if training.gradient_checkpointing:
         inner = unwrap(module)
         enable = getattr(inner, "activation_checkpointing_enable", None) or inner.gradient_checkpointing_enable
@@ -179,6 +180,8 @@ def build_trainer(
         processing_class=tokenizer,
         callbacks=list(callbacks),
     )
+    if arguments.world_size == 1:  # the model is where it should be, and the Trainer moves each batch there
+        trainer.accelerator.device_placement = False
     trainer.model_accepts_loss_kwargs = True  # tells Trainer that the loss is already a share of the step's
     trainer.decay_norms = training.decay_norms
     trainer.remove_callback(PrinterCallback)

@@ -21,6 +21,7 @@ from wirework.model.anatomy import HookedModel
 from wirework.model.families import FAMILIES
 from wirework.model.load import Source, load_config, name_of, origin_of
 from wirework.model.saved import Saved
+from wirework.runtime.devices import arithmetic_on
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Probe:
 
     def made(self, model: HookedModel, notes: Sequence[str] = (), **more: Any) -> dict[str, Any]:
         """Return what a result records, which is enough to make it again."""
-        made = {**self.settings, **model.identity(), **origin_of(model.module)}
+        made = {**self.settings, **model.identity(), **origin_of(model.module), **arithmetic_on(model.device)}
         if self.tokenizer_name:
             made["tokenizer"] = self.tokenizer_name
         return made | more | {"notes": [*self.notes, *model.notes, *notes], "versions": versions()}

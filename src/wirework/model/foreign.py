@@ -20,6 +20,10 @@ def own_parameters(module: nn.Module) -> dict[str, Any]:
     return module._parameters
 
 
+def own_buffers(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
 def compiled_original(module: nn.Module) -> nn.Module | None:
     """Return the module inside torch.compile's wrapper, if this is one."""
     return getattr(module, "_orig_mod", None)
@@ -43,6 +47,20 @@ def without_pre_hooks(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         module._forward_pre_hooks = hooks
+
+
+@contextmanager
+def without_fsdp_hooks(module: Any) -> Iterator[None]:
+    """Within the block, a module that FSDP2 has sharded does not gather its weights when it runs."""
+    state, before = module._get_fsdp_state(), (module._forward_pre_hooks, module._forward_hooks)
+    own = {state._pre_forward_hook_handle.id, state._post_forward_hook_handle.id}
+    module._forward_pre_hooks, module._forward_hooks = (
+        type(hooks)((key, hook) for key, hook in hooks.items() if key not in own) for hooks in before
+    )
+    try:
+        yield
+    finally:
+        module._forward_pre_hooks, module._forward_hooks = before
 
 
 def attention_kernel(config: Any) -> str:
@@ -78,9 +96,13 @@ REPACKS = "support_avx512bf16_for_cpu"
 """Where this is set, a 4-bit layer in eval mode repacks its weights for good, and no gradient passes it again."""
 
 
-def use_one_gpu(arguments: Any) -> None:
-    """Keep a Trainer from using DataParallel. Several GPUs take a process each."""
+def train_on(arguments: Any, device: torch.device) -> None:
+    """Keep a Trainer on this device. It would take the first card, and use DataParallel if there are several."""
     arguments._n_gpu = min(arguments.n_gpu, 1)
+    if arguments.world_size == 1:
+        arguments._setup_devices = device
+        if device.type == "cuda":  # which is where accelerate puts the model, and whose random state is saved
+            torch.cuda.set_device(device)
 
 
 class TrainerSaving:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from wirework.model.foreign import own_parameters
+from wirework.model.foreign import own_buffers, own_parameters
 
 Tap = Callable[[Tensor], Tensor | None]
 """Sees a value, and may return another to take its place."""
@@ -46,6 +46,9 @@ class Hooks(ExitStack):
     def parameter(self, module: nn.Module, name: str, value: Tensor) -> None:
         """Let a tensor stand in for one of a module's parameters."""
         self._put(own_parameters(module), name, value)
+
+    def buffer(self, module: nn.Module, name: str, value: Tensor) -> None:
+        self._put(own_buffers(module), name, value)
 
     def _put(self, table: dict[str, Any], name: str, value: Any) -> None:
         if name in table:

@@ -65,8 +65,8 @@ class LanguageModel:
         """Return roughly what one token holds between its forward and its backward pass."""
         config, width = self.config, self.config.hidden_size
         heads = getattr(config, "num_attention_heads", 1)
-        attention = heads * (getattr(config, "head_dim", None) or width // heads)
-        hidden = getattr(config, "intermediate_size", None)
+        attention = heads * (vars(config).get("head_dim") or width // heads)  # it may differ by layer
+        hidden = vars(config).get("intermediate_size")
         if not isinstance(hidden, int):
             hidden = 4 * width
         return config.num_hidden_layers * (8 * width + 10 * attention + 4 * hidden) * self.dtype.itemsize

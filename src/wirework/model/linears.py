@@ -38,7 +38,10 @@ def is_four_bit(module: nn.Module) -> bool:
 
 def is_readable(module: nn.Module) -> bool:
     """Whether its weights are known. Eight-bit layers round their inputs too, so they are not linear."""
-    return is_four_bit(module) or (is_linear(module) and type(layer_under(module).weight) in (nn.Parameter, Tensor))
+    layer = layer_under(module)
+    if not is_linear(module) or "8bit" in type(layer).__name__:
+        return False
+    return is_four_bit(module) or type(layer.weight) in (nn.Parameter, Tensor)
 
 
 def linear_of(module: nn.Module) -> Linear:

@@ -9,6 +9,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCall
 from wirework.inputs.user_trainer import callbacks_of, wrap_train
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload
+from wirework.model.sharding import gathered
 from wirework.monitor.milestones import REPLIES, TASK, Milestone
 from wirework.monitor.recorder import Recorder, survive
 from wirework.monitor.schedule import Schedule
@@ -37,7 +38,8 @@ class MonitorCallback(TrainerCallback):
         self.save_on = save_on
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.model = reload(self.model, self.trainer.model)  # `model_init` makes a new one for each run
+        with gathered(self.trainer.model):
+            self.model = reload(self.model, self.trainer.model)  # `model_init` makes a new one for each run
         self.schedule.begin()
         is_resumed = state.global_step > 0
         self.recorder.rewind(state.global_step + 1 if is_resumed else 0)

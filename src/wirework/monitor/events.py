@@ -149,7 +149,7 @@ def _stability(milestones: Sequence[Milestone], probe: str, rules: Rules, probes
     )
     if p_value <= rules.level(len(steps) - FEWEST, probes):
         kind, verb = ("stability-rise", "rose") if change > 0 else ("stability-fall", "fell")
-        text = f"Stability on {probe} {verb} from about {fmean(values):.2f} to {now.stability:.2f}"
+        text = f"Stability on {probe} {verb} from about {fmean(values):z.2f} to {now.stability:z.2f}"
         if now.ceiling is not None:
             text += f" (its ceiling is {now.ceiling:z.2f})"
         yield Event(kind, steps[-1], probe, p_value, f"{text}.")
@@ -164,9 +164,9 @@ def _forgetting(milestones: Sequence[Milestone], probe: str, rules: Rules, probe
     change = Change(probe, measurements[0], now, rules.tolerance)
     evidence = change.text
     if now.retention is not None:
-        evidence += f", retention {now.retention:.2f}"
+        evidence += f", retention {now.retention:z.2f}"
         if now.retention <= 1 - rules.drop and not _fired(milestones, probe, "retention-fall"):
-            yield Event("retention-fall", steps[-1], probe, None, f"Retention on {probe} fell to {now.retention:.2f}.")
+            yield Event("retention-fall", steps[-1], probe, None, f"Retention on {probe} fell to {now.retention:z.2f}.")
     if not _fired(milestones, probe, "forgetting") and change.p_value <= rules.level(len(measurements) - 1, probes):
         yield Event("forgetting", steps[-1], probe, change.p_value, f"The model is forgetting {probe}: {evidence}.")
 

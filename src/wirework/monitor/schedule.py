@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from wirework.errors import InputError, option
 from wirework.model.language_model import LanguageModel
+from wirework.model.sharding import gathered
 from wirework.monitor.milestones import Milestone
 from wirework.monitor.recorder import Recorder
 from wirework.runtime.random_state import same_random_state
@@ -43,7 +44,7 @@ class Schedule:
         if not self._is_due(recorder, step, last):
             return None
         start = time.monotonic()
-        with same_random_state(model.device):
+        with same_random_state(model.device), gathered(model.module):
             milestone = recorder.measure(model, step)
         self._last_seconds = time.monotonic() - start
         self._seconds_measuring += self._last_seconds

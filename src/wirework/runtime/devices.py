@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -10,6 +11,7 @@ import torch
 from wirework.errors import InputError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_KERNELS: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -35,13 +37,19 @@ def free_bytes(device: torch.device) -> int:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Within the block, float32 products keep all their bits, though training may have allowed TF32's ten."""
-    products = torch.backends.cuda.matmul
-    before = products.fp32_precision
-    if before != "tf32":
-        yield
-        return
-    products.fp32_precision = "ieee"
+    allowing = [kernels for kernels in _KERNELS if kernels.fp32_precision == "tf32"]
     try:
+        for kernels in allowing:
+            kernels.fp32_precision = "ieee"
         yield
     finally:
-        products.fp32_precision = before
+        for kernels in allowing:
+            kernels.fp32_precision = "tf32"
+
+
+def arithmetic_on(device: torch.device) -> dict[str, Any]:
+    """Return what a result records of the accelerator that it was measured on, if it was."""
+    if device.type == "cpu":
+        return {}
+    with without_tf32():
+        return {"device": device.type, "tf32": any(kernels.fp32_precision == "tf32" for kernels in _KERNELS)}

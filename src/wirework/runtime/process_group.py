@@ -1,8 +1,12 @@
 """The processes that share one job under `torchrun` or `accelerate launch`."""
 
+import io
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import torch
@@ -12,6 +16,8 @@ from torch import Tensor
 from wirework.errors import InputError
 
 T = TypeVar("T")
+PATIENCE = timedelta(days=30)
+"""How long a process waits for the others' work. One that dies is noticed at once."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,12 @@ class ProcessGroup:
         return items[self.rank :: self.size]
 
     def gather(self, value: T) -> list[T]:
-        """Return every process's value, by rank."""
-        values: list[Any] = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value)
-        return values
+        """Return every process's value, by rank. Tensors arrive on the CPU."""
+        if self.size == 1:
+            return [value]
+        packed: list[Any] = [None] * self.size
+        dist.all_gather_object(packed, packed_on_host(value), _patient_group(dist.group.WORLD))
+        return [pickle.loads(one) for one in packed]
 
     def broadcast(self, value: T) -> T:
         """Return the main process's value."""
@@ -78,3 +85,23 @@ class ProcessGroup:
 
 
 ALONE = ProcessGroup()
+
+
+def packed_on_host(value: Any) -> bytes:
+    """Pickle a value with its tensors on the CPU. Otherwise each would be opened on the card that it came from."""
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, Tensor) and not part.is_cpu:
+                return part.detach().cpu().__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+            return NotImplemented
+
+    with io.BytesIO() as file:
+        Pickler(file).dump(value)
+        return file.getvalue()
+
+
+@cache
+def _patient_group(world: Any) -> Any:
+    """Return the same processes as a group on the CPU. NCCL would end a job that keeps one waiting for ten minutes."""
+    return dist.new_group(backend="gloo", timeout=PATIENCE)

@@ -54,11 +54,11 @@ class Stability:
         """The result in a sentence or two."""
         low, high = self.interval
         parts = "two random halves" if self.p_value is None else f"the {len(self.subtasks)} subtasks"
-        sentence = f"The circuits of {parts} agree at {self.stability:.2f} (95% interval {low:.2f} to {high:.2f})"
+        sentence = f"The circuits of {parts} agree at {self.stability:z.2f} (95% interval {low:z.2f} to {high:z.2f})"
         if self.p_value is None:
             return f"{sentence}. Random halves are their own ceiling."
         verdict = "less than" if self.p_value <= 0.05 else "not detectably less than"
-        ceiling = f"the ceiling of {self.ceiling:.2f} that random subtasks give"
+        ceiling = f"the ceiling of {self.ceiling:z.2f} that random subtasks give"
         return f"{sentence}, {verdict} {ceiling} (p = {self.p_value:.3f})."
 
     def to_json(self) -> dict[str, Any]:

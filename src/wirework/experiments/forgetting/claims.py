@@ -38,11 +38,11 @@ def judge(claim: str, what: str, values: Sequence[float | None], caveat: str = "
     found = spread(values)
     if found["mean"] is None:
         return Claim(claim, INCONCLUSIVE, f"Not measurable in this run: {what}.")
-    figure = f"{what[0].upper()}{what[1:]}: {found['mean']:+.2f}"
+    figure = f"{what[0].upper()}{what[1:]}: {found['mean']:+z.2f}"
     if found["interval"] is None:
         return Claim(claim, INCONCLUSIVE, f"{figure}, from one seed. {caveat}".strip())
     low, high = found["interval"]
-    figure += f" (95% interval {low:+.2f} to {high:+.2f})."
+    figure += f" (95% interval {low:+z.2f} to {high:+z.2f})."
     if caveat:
         return Claim(claim, INCONCLUSIVE, f"{figure} {caveat}")
     if high < NEGLIGIBLE:

@@ -1,0 +1,200 @@
+"""Every command on accelerators. They are simulated, unless WIREWORK_DEVICE names a real one."""
+
+import os
+import pickle
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from accelerate import dispatch_model
+from assistant import KNOWN
+from model_types import tiny_of_type
+from monitored import ROWS
+from peft import LoraConfig, get_peft_model
+from planted import planted_rows
+from simulator import simulated
+from tiny import byte_tokenizer, save_tiny, tiny_module
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from transformers import AutoModelForCausalLM
+
+import wirework as ww
+from wirework.discovery.settings import METHOD_NAMES
+from wirework.model import pretrained
+from wirework.runtime.process_group import packed_on_host
+
+REAL = os.environ.get("WIREWORK_DEVICE")
+TWO_CARDS = {
+    **dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], "cuda:0"),
+    **dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], "cuda:1"),
+}
+PAIRED = planted_rows(6)
+pytestmark = pytest.mark.usefixtures("no_page")
+
+
+def on_devices():
+    return nullcontext() if REAL else simulated()
+
+
+@pytest.fixture(params=[REAL, "spread"] if REAL else ["cuda:1", "mps", "spread"])
+def device(request, monkeypatch):
+    if request.param == "spread":
+        if REAL and torch.cuda.device_count() < 2:
+            pytest.skip("there is no second card")
+        load = pretrained.load_weights
+
+        def spread(saved, config, device, dtype):  # a tiny model would all fit on the first card
+            module = load(saved, config, "cpu", dtype)
+            return dispatch_model(module, TWO_CARDS) if device == "spread" else module
+
+        monkeypatch.setattr("wirework.model.load.load_weights", spread)
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("llama"), "llama")
+
+
+def assert_as_on_the_cpu(job, device, tolerance=1e-3):
+    with on_devices():
+        found = job(device)
+    np.testing.assert_allclose(found, job("cpu"), rtol=tolerance, atol=tolerance)
+
+
+def test_the_simulator_enforces_a_devices_rules():
+    with simulated():
+        host, card = torch.ones(2), torch.ones(2, device="cuda:1")
+        assert (card * host.sum())[torch.tensor([0])].device == torch.device("cuda:1")
+        for breach in (lambda: card + host, lambda: card + card.to(0), card.numpy, lambda: host.to("mps").double()):
+            with pytest.raises((RuntimeError, TypeError), match=r"one device|numpy|float64"):
+                breach()
+
+
+def test_check_find_and_evaluate(folder, device, monkeypatch):
+    if not REAL:  # an accelerator's speed is measured on a product that would take a CPU half a minute
+        monkeypatch.setattr("wirework.api.preview.operations_per_second", lambda *_: 1e9)
+
+    def job(device):
+        options = {"device": device, "progress": False}
+        assert ww.check(folder, device=device).passed
+        assert ww.preview(folder, PAIRED, device=device).cost["edges"] == 110
+        circuit = ww.find(folder, PAIRED, method="eap-ig", steps=2, edges=30, **options)
+        assert circuit.made.get("tf32") == (None if device == "cpu" else False)
+        losses = [ww.patch(folder, PAIRED, circuit, ablation=how, **options) for how in ("mean", "zero")]
+        evaluated = ww.evaluate(ww.load(["0.1"], model=folder), PAIRED[:2], model=folder, **options)
+        stability = ww.stability(folder, ROWS, **options).circuit.scores
+        return [*circuit.scores, *stability, *torch.cat(losses).tolist(), evaluated.faithfulness]
+
+    assert_as_on_the_cpu(job, device)
+
+
+@pytest.mark.parametrize("method", [name for name in METHOD_NAMES if not name.startswith("eap")])
+def test_each_method(folder, device, method):
+    settings = {"acdc": {"threshold": 1.0}, "scrubbing": {"edges": 9}, "discogp": {"steps": 2, "mask_weights": True}}
+    with on_devices():
+        rows = ROWS[:8] if method == "scrubbing" else PAIRED[:2]
+        circuit = ww.find(folder, rows, method=method, device=device, **settings.get(method, {"steps": 2}))
+    assert circuit.made["device"] != "cpu" and np.isfinite(circuit.scores).all()
+
+
+def test_vectors_and_skills(folder, device):
+    def job(device):
+        rows = [{"prompt": f"w{n}", "answer": "abc"[n % 3]} for n in range(14)]
+        vector = ww.vector(folder, rows, shots=2, prompts=2, heads=2, device=device, progress=False)
+        few = {"limit": 10, "held_out": 10, "share": 0.3, "keep_wrong": True, "progress": False}
+        assert ww.skills(folder, "previous-token", method="eap", device=device, **few).skills
+        return [*vector.vector, *ww.find(folder, PAIRED[:2], graph="gated", device=device).scores]
+
+    assert_as_on_the_cpu(job, device)
+
+
+def test_a_traced_model(device, tmp_path):
+    for saved in (tiny_of_type("granite"), byte_tokenizer()):
+        saved.save_pretrained(tmp_path)
+    assert_as_on_the_cpu(lambda device: ww.find(tmp_path, PAIRED[:2], device=device).scores, device)
+
+
+@pytest.fixture(scope="module")
+def tuned(folder, tmp_path_factory):
+    """An adapter that says x to everything."""
+    module = get_peft_model(
+        AutoModelForCausalLM.from_pretrained(folder), LoraConfig(target_modules=["v_proj", "up_proj"])
+    )
+    texts = torch.randint(257, (16, 8), generator=torch.Generator().manual_seed(0))
+    optimiser = torch.optim.Adam(module.parameters(), 0.05)
+    for _ in range(10):
+        module(texts, labels=torch.full_like(texts, byte_tokenizer().encode("x")[0])).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    module.save_pretrained(saved := tmp_path_factory.mktemp("tuned"))
+    return saved
+
+
+def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
+    monkeypatch.setattr("wirework.mending.candidates.distilling.STEPS", 2)
+    options = {"device": device, "progress": False}
+    task = [{"prompt": f"{n}\n", "answer": "xxxx"} for n in range(40)]
+    with on_devices():
+        watched = ww.watch(tuned, probes=ROWS, prompts=KNOWN[:4], out=tmp_path / "watched", **options)
+        mended = ww.repair(tuned, task=task, circuits=False, out=tmp_path / "mended", **options)
+    assert watched.reads_circuits and not any(milestone.missing for milestone in watched.milestones)
+    assert len({trial.candidate for trial in mended.trials}) > 3
+
+
+@pytest.mark.parametrize("device", [REAL] if REAL else ["cuda:1", "mps"])
+def test_experiments_train_on_the_device_that_is_named(device, tmp_path):
+    places = set()
+    shape = {"layers": 2, "width": 16, "heads": 2, "mlp_width": 16}
+    grokking = {f"model.{name}": size for name, size in shape.items()} | {"data.modulus": 7, "training.steps": 2}
+    forgetting = {
+        "model": shape,
+        "tasks": [{"data": f"toy:{name}", "name": name, "rows": 16, "test_rows": 8} for name in ("first", "last")],
+        "training": {"steps": 2, "batch_size": 8},
+        "defence": {"threshold": 0.1, "heads": 1, "shots": 2, "prompts": 2, "fisher_rows": 2, "replay_steps": 1},
+        "measure": {"every": 2, "probe_rows": 8},
+        "max_tokens": 32,
+    }
+
+    def note(optimiser, *_):
+        places.add(optimiser.param_groups[0]["params"][0].device)
+
+    with on_devices(), register_optimizer_step_pre_hook(note):
+        ww.grok("modular", out=tmp_path / "grok", changes=grokking, device=device, progress=False)
+        strategies = ["sgr", "ewc", "fixed-fv", "fixed-circuit"]
+        ww.forget(forgetting, out=tmp_path / "forget", strategies=strategies, device=device, progress=False)
+        assert places == {torch.empty(0, device=device).device}
+
+
+def test_the_monitor_reads_circuits_in_a_plain_loop(folder, device, tmp_path):
+    with on_devices():
+        module = AutoModelForCausalLM.from_pretrained(folder)
+        module = dispatch_model(module, TWO_CARDS) if device == "spread" else module.to(device)
+        with ww.Monitor(ROWS, circuits=True, out=tmp_path, progress=False) as monitor:
+            monitor.step(module, 0)
+    assert monitor.history.milestones[0].probes["probe"].has_circuit
+
+
+def test_tensors_go_between_processes_on_the_host():
+    with simulated() as simulator:
+        packed = packed_on_host({"sums": [torch.ones(2, device="cuda:1")]})
+    assert simulator.counts["waits"] == 1
+    assert pickle.loads(packed)["sums"][0].tolist() == [1, 1]
+
+
+def test_flash_attention_and_tf32_are_off_while_measuring_and_back_afterwards(request):
+    module, seen = tiny_module("llama"), set()
+    module.config._attn_implementation_internal = "flash_attention_2"  # which cannot run here
+    products = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, products, "fp32_precision", products.fp32_precision))
+    products.fp32_precision = "tf32"
+    module.model.layers[0].register_forward_hook(lambda *_: seen.add(products.fp32_precision))
+    with torch.autocast("cpu", torch.bfloat16):
+        found = ww.find(module, PAIRED, tokenizer=byte_tokenizer())
+        ww.Defence("ewc", ROWS, tokenizer=byte_tokenizer(), progress=False).remember(module, PAIRED, "more")
+    np.testing.assert_allclose(
+        found.scores, ww.find(tiny_module("llama"), PAIRED, tokenizer=byte_tokenizer()).scores, atol=1e-6
+    )
+    assert (seen, products.fp32_precision) == ({"ieee"}, "tf32")
+    assert module.config._attn_implementation == "flash_attention_2"
