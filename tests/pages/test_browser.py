@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from wirework.circuit.graph import Graph
@@ -125,7 +127,7 @@ def test_a_comparison_draws_the_second_minus_the_first(show, planted):
     page = show(render(compare(first, second)))
     assert drawn(page) == drawn(page, ".edge.negative") == {"m0->logits"}
     assert page.inner_text("[data-word=negative]") == "higher in first"
-    assert page.eval_on_selector(".figure", "image => image.naturalWidth") > 300  # 3.3 inches of SVG, so it was decoded
+    assert page.locator(".figure svg").get_by_text("m0->logits").is_visible()
 
 
 def test_results_on_one_page_have_their_own_controls(show, planted):
@@ -140,7 +142,7 @@ def test_markup_and_template_syntax_in_names_stay_text(show, planted, measured):
     results = measured([HOSTILE, "b"], **made), compare(planted(**made), planted(data="other"))
     page = show(render(*results, labels={HOSTILE: ["a2.h1"]}))
     page.click('.node[aria-label="a2.h1"]')
-    assert page.locator("u, img:not(.figure)").count() == 0
+    assert page.locator("u, img").count() == 0
     assert page.locator("script").count() == 3
     for place in ("h1", "nav", ".notes", ".matrix", "select", ".groups", ".edges h3", ".numbers", ".made"):
         assert HOSTILE in page.locator(place).first.text_content()
@@ -163,3 +165,151 @@ def test_on_a_phone_nothing_spills_sideways_and_no_nodes_overlap(show, planted, 
     for number, a in enumerate(boxes):
         assert 0 <= a["left"] < a["right"] <= 360
         assert all(abs(a["x"] - b["x"]) >= a["width"] or abs(a["y"] - b["y"]) >= a["height"] for b in boxes[:number])
+
+
+def is_on_screen(locator):
+    """Return whether the element's middle is in the window, with nothing over it."""
+    return locator.evaluate(
+        "e => { const box = e.getBoundingClientRect();"
+        " return e.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2)) }"
+    )
+
+
+def test_after_back_the_controls_name_what_is_drawn(show, measured):
+    result = measured()
+    page = show(render(result))
+    page.get_by_role("combobox").select_option(label="x")
+    page.get_by_role("slider").press("Home")
+    page.get_by_role("searchbox").fill("a0.h1")
+    page.goto("about:blank")
+    page.go_back()
+    circuit = result.circuits.get(page.inner_text("option:checked"), result.circuit)
+    count = page.evaluate("STOPS[document.querySelector('[type=range]').value]")
+    assert drawn(page) == {edge.name for edge in circuit.edges(count)}
+    assert (lit(page) == drawn(page)) == (page.get_by_role("searchbox").input_value() == "")
+
+
+def test_a_chosen_node_has_its_strongest_edges_drawn_both_ways_and_lists_that_expand(show, planted):
+    circuit = planted()
+    page = show(render(circuit))
+    page.get_by_role("slider").press("Home")
+    page.click('.node[aria-label="a2.h1"]')
+    names = [edge.name for edge in circuit.edges()]
+    into = [name for name in names if "->a2.h1<" in name]
+    assert lit(page) == {*into[:6], "a2.h1->logits", "a2.h1->m2"}
+    assert page.locator(".edges tr").count() == 6 + 2
+    page.get_by_role("button", name=f"Show all {len(into)}").click()
+    assert page.locator(".edges tr").count() == len(into) + 2
+    page.keyboard.press("Enter")
+    assert page.locator(".edges tr").count() == 6 + 2
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_chosen_node_and_its_lists_are_on_screen_together(show, planted, width):
+    page = show(render(planted({}, Graph(30, 3, 8))), width=width)
+    for place in (0, -1):
+        name = page.locator(".node").nth(place).get_attribute("aria-label")
+        node = page.locator(f'.node[aria-label="{name}"]')
+        node.click()
+        assert page.inner_text(".edges h3") == name
+        assert all(map(is_on_screen, [node, page.locator(".edges h3"), *page.locator(".edges h4").all()]))
+
+
+def test_escape_clears_wherever_the_keyboard_is_and_so_does_a_button(show, planted):
+    page = show(render(planted().top(5)))
+    clear = page.get_by_role("button", name="Clear")
+    page.locator(".cell", has_text="a1.h10").click()
+    page.click("h1")
+    assert len(lit(page)) == 1
+    page.keyboard.press("Escape")
+    assert len(lit(page)) == 5 and clear.count() == 0
+    page.locator(".cell", has_text="a1.h10").click()
+    clear.click()
+    assert len(lit(page)) == 5
+    page.get_by_role("searchbox").fill("<k>")
+    clear.click()
+    assert len(lit(page)) == 5 and page.get_by_role("searchbox").input_value() == ""
+
+
+def test_search_takes_an_edge_as_it_is_listed_and_a_head_as_papers_write_it(show, planted):
+    edges = {"a2.h1->logits": 8, "a0.h1->a2.h1<k>": 4, "a1.h10->a2.h1<q>": -3, "a0.h1->a2.h10<k>": 2, "m0->m1": 1}
+    page = show(render(planted(edges).top(5)))
+    box = page.get_by_role("searchbox")
+    rows = page.locator(".edges tr").all_inner_texts()
+    for row, name in zip(rows, edges, strict=True):
+        for query in (row, row.split("\t")[0]):  # with its score, and without
+            box.fill(query)
+            assert lit(page) == {name}
+    for query in ("L0H1 -> L2H1", "0.1->2.1<k>"):
+        box.fill(query)
+        assert lit(page) == {"a0.h1->a2.h1<k>"}
+    box.fill("L1H10")
+    assert lit(page) == {"a1.h10->a2.h1<q>"}
+    box.press("Enter")
+    assert page.inner_text(".edges h3") == page.text_content(".node[aria-pressed=true] text") == "a1.h10"
+
+
+def test_search_says_why_it_finds_nothing(show, planted):
+    circuit = planted({}, Graph(6, 12, 8))
+    graph, idle = circuit.graph, circuit.graph.head_node(3, 3)
+    circuit.scores[(graph.edge_senders == idle) | (graph.edge_targets == idle)] = 0
+    page = show(render(circuit, circuit.top(5)))
+    for chapter, query, reason in [
+        (1, "L3H3", "a3.h3 is outside what this page holds: it has no edge among the 3,000 strongest"),
+        (1, "a3.h3 → logits", "No edge matches among the 3,000 strongest"),
+        (1, "L9H6", "This model has no a9.h6."),
+        (2, "L3H3", "a3.h3 has no edge in this circuit."),
+    ]:
+        page.fill(f"#result-{chapter} [type=search]", query)
+        assert reason in page.inner_text(f"#result-{chapter} .edges")
+        page.keyboard.press("Enter")
+        assert reason in page.inner_text(f"#result-{chapter} .edges")
+
+
+def test_on_a_phone_row_names_stay_whole_and_a_table_shows_that_it_scrolls(show, measured):
+    names = ["electrical-engineering and macroeconomics", "incomprehensibilities"]
+    page = show(render(measured(names, counterfactual="swap")), width=390)
+    broken = page.eval_on_selector_all(
+        ".rows tbody tr > :first-child",
+        """cells => cells.flatMap(cell => [...cell.childNodes].map(child => child.firstChild ?? child))
+            .flatMap(text => [...text.data.matchAll(/\\S+/g)].filter(word => {
+                const range = new Range();
+                range.setStart(text, word.index);
+                range.setEnd(text, word.index + word[0].length);
+                return range.getClientRects().length > 1;
+            }))""",
+    )
+    assert broken == []
+    section = page.locator("section", has=page.locator(".numbers"))
+    frame, hint = section.locator(".scroll"), section.get_by_text("Scroll sideways")
+    assert frame.evaluate("e => e.scrollWidth > e.clientWidth && getComputedStyle(e).maskImage !== 'none'")
+    assert hint.is_visible()
+    page.set_viewport_size({"width": 1280, "height": 900})
+    hint.wait_for(state="hidden")
+
+
+def test_the_view_of_a_change_explains_its_own_colours(show, planted):
+    page = show(render(compare(planted({"m0->logits": -3}), planted({"m0->logits": -1}))))
+    assert drawn(page, ".edge.positive") == {"m0->logits"}  # though it hurts in both
+    assert "blue means a higher score in the second" in page.inner_text(".viewer")
+    assert "positive score means that the edge helps" not in page.inner_text(".viewer")
+    page.get_by_role("combobox").select_option(label="first")
+    assert "positive score means that the edge helps" in page.inner_text(".viewer")
+    assert "blue means" not in page.inner_text(".viewer")
+
+
+def test_a_figure_that_rounds_to_zero_has_no_minus_sign(show, measured):
+    result = replace(measured(["x", "y"]), stability=-0.001, interval=(-0.004, 0.1), matrix=[[1, -1e-3], [-1e-3, 1]])
+    page = show(render(result))
+    assert page.locator(".facts .value").first.inner_text() == page.inner_text(".matrix td[title]") == "0.00"
+    assert "-0.00" not in " ".join(page.locator("section").all_inner_texts())
+
+
+def test_the_legend_has_only_what_is_drawn(show, planted):
+    page = show(render(planted().top(5), labels={"mover": ["a2.h1"], "query head": ["a1.h10"], "idle": ["a0.h7"]}))
+    entries = page.locator(".legend li:visible")
+    page.get_by_role("slider").press("Home")
+    assert entries.all_inner_texts() == ["helps", "value, MLP or logits", "Wider is stronger.", "mover"]
+    page.get_by_role("slider").press("End")
+    assert {"hurts", "query", "key", "query head"} < set(entries.all_inner_texts())
+    assert "idle" not in entries.all_inner_texts()

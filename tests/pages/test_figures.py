@@ -79,6 +79,12 @@ def test_a_layer_that_is_one_node_is_drawn_and_fills_the_place_of_its_heads_on_t
         figures(circuit, labels={"mover": ["a0.h0"]})
 
 
+def test_a_legend_has_only_what_is_drawn(planted):
+    drawn = figures(planted(), labels={"none": [], "mover": ["a2.h1"]}, edges=1)
+    entries = {name: {text.get_text() for text in texts(figure.legends[0])} for name, figure in drawn.items()}
+    assert entries == {"circuit": {"helps", "value, MLP or logits", "mover"}, "heads": {"2  mover"}}
+
+
 def test_the_matrix_is_in_cluster_order(measured):
     axes = figures(measured())["subtasks"].axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["w", "y", "x", "z"]

@@ -43,6 +43,14 @@ def history_of(tmp_path, planted):
     return build
 
 
+def hover_at(page, step, quantity):
+    """Point above a step's tick, level with a panel's label."""
+    tick, label = (page.locator(".figure svg").get_by_text(text, exact=True) for text in (step, quantity))
+    page.locator(".figure").evaluate("e => e.scrollIntoView()")
+    tick, label = tick.bounding_box(), label.bounding_box()
+    page.mouse.move(tick["x"] + tick["width"] / 2, label["y"] + label["height"] / 2)
+
+
 def test_figure_1_draws_accuracy_and_stability_with_its_band_ceiling_and_event(history_of):
     figures = ww.figures(history_of(["train", "validation"], 20))
     accuracy, stability, _ = figures["grokking"].axes
@@ -62,6 +70,32 @@ def test_the_page_opens_with_the_finding_and_a_step_in_the_map_opens_its_circuit
     page.click(".matrix button[title='30']")
     assert "a0.h3" in page.inner_text(".edges tr >> nth=0")
     assert page.inner_text("option:checked") == f"{HOSTILE}, step 30"
+
+
+def test_the_grokking_page_states_stability_at_the_event_and_its_curves_give_their_values(history_of, show):
+    page = show(render(history_of(["train", "validation"], 6)))
+    section = page.locator("section", has_text="Stability at the grokking event, step 40")
+    assert section.locator(".facts div").first.inner_text().split("\n") == [
+        "On validation rows",
+        "0.08",
+        "95% interval -0.02 to 0.18. Its ceiling is 0.60. It is 0.00 at step 0, and 0.10 at step 50.",
+    ]
+    readout = page.get_by_role("tooltip")
+    hover_at(page, step="30", quantity="accuracy")
+    assert readout.inner_text().split() == ["step", "30", "accuracy", "train", "50.0%", "validation", "50.0%"]
+    hover_at(page, step="40", quantity="stability")
+    assert readout.inner_text().split()[:5] == ["step", "40", "stability", "train", "0.08"]
+    page.hover("h1")
+    assert not readout.is_visible()
+
+
+def test_a_figure_is_in_the_pages_font_and_its_names_stay_text(history_of, show):
+    page = show(render(history_of([HOSTILE], 6)))
+    fonts = page.eval_on_selector_all("body, .figure text", "all => all.map(e => getComputedStyle(e).fontFamily)")
+    assert len(fonts) > 10 and len(set(fonts)) == 1
+    hover_at(page, step="30", quantity="loss")
+    assert page.locator(".readout td").all_inner_texts() == [HOSTILE, "1.5"]
+    assert page.locator(".figure svg b, .figure style, .readout td b").count() == 0
 
 
 def test_the_page_can_be_opened_during_a_run_and_says_what_is_missing(tmp_path):

@@ -1,4 +1,3 @@
-import base64
 from xml.etree import ElementTree
 
 import pytest
@@ -12,5 +11,5 @@ def test_a_page_s_figure_leaves_any_script_for_the_reader_s_fonts_to_draw():
     names = ["地理", "भूगोल", "<script>&"]
     figure, axes = column(2, "x", "y")
     axes.set_xticks(range(3), [shorten(name, 1) for name in names])
-    picture = ElementTree.fromstring(base64.b64decode(figure_section("", "", figure, "").values["picture"]))
+    picture = ElementTree.fromstring(figure_section("", "", figure, "").values["picture"])
     assert set(names) <= {text.text for text in picture.findall(".//{*}text")}

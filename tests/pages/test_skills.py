@@ -16,5 +16,5 @@ def test_the_page_gives_both_verdicts_draws_each_skills_graph_and_keeps_text_as_
             page.select_option("select", label=f"{name}: {words} paths")
             drawn = {title.split()[0] for title in page.locator(".edge title").all_text_contents()}
             assert drawn == {edge for path in skill.paths(minimal=minimal) for edge in path.edges} != set()
-    assert page.locator("u, img:not(.figure)").count() == 0 and '"<u>' in page.inner_text("main")
+    assert page.locator("u, img").count() == 0 and '"<u>' in page.inner_text("main")
     assert NAME not in result._repr_html_()

@@ -22,7 +22,7 @@ def before_and_after(change: ReplyChange) -> Section:
     for pair in a_few_first(change, SHOWN_REPLIES):
         remarks = [
             pair.after.kind,
-            f"divergence {pair.after.divergence:.2f}",
+            f"divergence {pair.after.divergence:z.2f}",
             *map(FAULTS.__getitem__, pair.new_faults),
         ]
         rows.append((pair.after.prompt, ", ".join(remarks), [pair.marked_before, pair.marked_after]))

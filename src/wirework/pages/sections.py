@@ -1,11 +1,13 @@
 """The pieces that a result's chapter is made of. Each names a template, and holds its values."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from wirework.pages.inline import inline_svg
 from wirework.pages.plots.canvas import Canvas
+from wirework.pages.readout import readout_panels
+from wirework.text import printable
 
 MADE = {
     "model": "Model",
@@ -77,8 +79,8 @@ def line_section(title: str, lead: str, line: str) -> Section:
 
 def figure_section(title: str, lead: str, figure: Canvas, description: str) -> Section:
     """Return a section with a figure. `description` stands in for it where it cannot be seen."""
-    picture = base64.b64encode(figure.svg()).decode()
-    return Section("figure.html", title, lead, {"picture": picture, "description": description})
+    picture = inline_svg(figure, printable(description))
+    return Section("figure.html", title, lead, {"picture": picture, "panels": readout_panels(figure)})
 
 
 def made_section(columns: Mapping[str, Mapping[str, Any]]) -> Section:

@@ -16,14 +16,14 @@ def chain(edges: Sequence[str]) -> str:
     return " → ".join([edges[0].partition("->")[0], *(edge.partition("->")[2] for edge in edges)])
 
 
-def number(value: float | None, form: str = ".2f") -> str:
+def number(value: float | None, form: str = "z.2f") -> str:
     return "-" if value is None else format(value, form)
 
 
 def judged(pair: Found) -> list[str]:
     low, high = pair.get("interval") or (None, None)
-    interval = "-" if low is None else f"{low:+.2f} to {high:+.2f}"
-    return [number(pair.get("difference"), "+.2f"), interval, pair["verdict"] or "no claim"]
+    interval = "-" if low is None else f"{low:+z.2f} to {high:+z.2f}"
+    return [number(pair.get("difference"), "+z.2f"), interval, pair["verdict"] or "no claim"]
 
 
 def depths(found: Found) -> Section:

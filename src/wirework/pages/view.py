@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wirework.circuit.circuit import Circuit, Scores, is_ranked
+from wirework.circuit.circuit import Circuit, Scores, is_ranked, provenance
 from wirework.circuit.graph import Indices
 
 PORTS = ("q", "k", "v", "")
@@ -20,6 +20,19 @@ class View:
     quantity: str = "score"
     positive: str = "helps"
     negative: str = "hurts"
+    colours: str = ""
+    """What the colours mean, for a view of a change. A circuit's own scores need no such words."""
+
+    @property
+    def meaning(self) -> str:
+        """A sentence or two on how to read the scores."""
+        if self.colours:
+            return self.colours
+        if provenance(self.circuit).is_learned:
+            return "A score is the chance that the edge's learned mask is open."
+        if not is_ranked(self.circuit):
+            return "These edges have no scores, so their order means nothing."
+        return "A positive score means that the edge helps: the loss is estimated to rise without it."
 
     def strongest(self, limit: int) -> Indices:
         """Return the first `limit` of `Circuit.edges`, without sorting the hundreds of thousands behind them."""

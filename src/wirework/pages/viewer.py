@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wirework.circuit.circuit import Scores, is_ranked, provenance
+from wirework.circuit.circuit import Scores
 from wirework.circuit.graph import Indices
 from wirework.pages.groups import Labels, read_groups
 from wirework.pages.layout import place
@@ -47,18 +47,12 @@ def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: st
         "views": [_view(view, strongest) for view, strongest in zip(views, edges, strict=True)],
     }
     lead = "Information flows up, from the input to the logits. Choose a node to see its edges."
-    meaning = "A positive score means that the edge helps: the loss is estimated to rise without it."
-    if all(provenance(view.circuit).is_learned for view in views):
-        meaning = "A score is the chance that the edge's learned mask is open."
-    elif not any(is_ranked(view.circuit) for view in views):
-        meaning = "These edges have no scores, so their order means nothing."
     mixers = np.flatnonzero(graph.having("mixer"))
     values = {
         "data": data,
         "choice": choice,
         "components": len(graph.mlp_columns) > 1,
         "mixer": graph.nodes[mixers[0]] if len(mixers) else None,
-        "meaning": meaning,
     }
     return Section("viewer.html", title, lead, values)
 
@@ -70,6 +64,7 @@ def _view(view: View, edges: Indices) -> dict[str, Any]:
         "quantity": view.quantity,
         "positive": view.positive,
         "negative": view.negative,
+        "meaning": view.meaning,
         "kept": len(view.circuit),
         "senders": senders,
         "targets": targets,

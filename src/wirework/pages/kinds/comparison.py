@@ -13,6 +13,10 @@ from wirework.pages.viewer import viewer_section
 from wirework.similarity.comparison import Comparison
 
 CHANGES = 12
+COLOURS = (
+    "Here and on the map, blue means a higher score in the second circuit, and orange a higher score in the first. "
+    "Neither says whether the edge helps: one that hurts less in the second is blue."
+)
 
 
 def chapter(result: Comparison, labels: Labels) -> Chapter:
@@ -44,7 +48,7 @@ def figures(result: Comparison, labels: Labels, edges: int) -> dict[str, Figure]
 
 def _largest_differences(result: Comparison) -> Section:
     changes = result.differences(CHANGES)
-    described = "; ".join(f"{row['edge']}: {row['first']:+.3g}, then {row['second']:+.3g}" for row in changes)
+    described = "; ".join(f"{row['edge']}: {row['first']:+z.3g}, then {row['second']:+z.3g}" for row in changes)
     lead = "The edges whose scores differ most, with their score in each circuit."
     return figure_section("The largest differences", lead, plot_difference(changes, _names(result)), described)
 
@@ -53,7 +57,7 @@ def _difference(result: Comparison) -> View:
     first, second = result.first, result.second
     differing = (first.kept | second.kept) & (first.scores != second.scores)
     change = Circuit(first.graph, second.scores - first.scores, differing)
-    return View("second minus first", change, "difference", "higher in second", "higher in first")
+    return View("second minus first", change, "difference", "higher in second", "higher in first", COLOURS)
 
 
 def _names(result: Comparison) -> tuple[str, str]:
@@ -68,8 +72,8 @@ def _names(result: Comparison) -> tuple[str, str]:
 def _facts(result: Comparison) -> list[Fact]:
     shared = f"The share of each circuit's {result.top} strongest edges that are among the other's."
     facts = [
-        Fact("Rank correlation", f"{result.spearman:.2f}", "Spearman's, over all edges. Weak ones count too."),
-        Fact("Cosine", f"{result.cosine:.2f}", "Between the two sets of scores. The strongest edges decide it."),
+        Fact("Rank correlation", f"{result.spearman:z.2f}", "Spearman's, over all edges. Weak ones count too."),
+        Fact("Cosine", f"{result.cosine:z.2f}", "Between the two sets of scores. The strongest edges decide it."),
         Fact("Overlap", f"{result.overlap:.0%}", shared),
     ]
     if not result.pruned:

@@ -66,7 +66,7 @@ def _facts(result: Evaluation) -> list[Fact]:
     if not result.curves:
         return [kept]
     areas = [
-        Fact("CPR", f"{result.cpr:.2f}", f"The area under the signed curve. Random gives {result.random_cpr:.2f}."),
+        Fact("CPR", f"{result.cpr:z.2f}", f"The area under the signed curve. Random gives {result.random_cpr:z.2f}."),
         Fact("CMD", f"{result.cmd:.2f}", f"The magnitude curve's distance from 1. Random: {result.random_cmd:.2f}."),
     ]
     if result.circuit.kept.all():  # its faithfulness is 1 by definition

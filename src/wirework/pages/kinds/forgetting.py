@@ -14,6 +14,10 @@ from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 
 EDGES = 4
+COLOURS = (
+    "Here and on the map, blue means that an edge's signed share of the circuit rose after the task was learned, and "
+    "orange that it fell. Neither says whether the edge helps: one that came to hurt less is blue."
+)
 LATER_TABLES = ("stability", "decay", "warnings", "ablation", "vector", "rows", "check")
 
 
@@ -50,10 +54,11 @@ def _lost_edges(result: Forgetting, labels: Labels) -> list[Section]:
     for task in run.old:
         then, end = result.circuits(task)
         before, after = (circuit.scores / (np.abs(circuit.scores).sum() or 1) for circuit in (then, end))
-        change = View(f"{task}: the change", replace(end, scores=after - before), "change in share", "gained", "lost")
+        shift = replace(end, scores=after - before)
+        change = View(f"{task}: the change", shift, "change in share", "gained", "lost", COLOURS)
         views += [change, View(f"{task}: just learned", then), View(f"{task}: at the end", end)]
     rows = [
-        [f"{task}: {edge['edge']}", f"{edge['then']:.2%}", f"{edge['now']:z.2%}"]
+        [f"{task}: {edge['edge']}", f"{edge['then']:z.2%}", f"{edge['now']:z.2%}"]
         for task, edges in run.milestones[-1]["lost_edges"].items()
         for edge in edges[:EDGES]
     ]

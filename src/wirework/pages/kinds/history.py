@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from wirework.circuit.circuit import Circuit
 from wirework.engine.score import Score
 from wirework.monitor.history import History
-from wirework.monitor.milestones import ABOUT_CEILING, REPLIES, TASK, TRAIN, VALIDATION, kept_skills, series
+from wirework.monitor.milestones import ABOUT_CEILING, REPLIES, TASK, TRAIN, VALIDATION, curve, kept_skills, series
 from wirework.pages import reply_sections
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
@@ -21,7 +21,9 @@ from wirework.pages.plots.gain import plot_gain, plot_replies
 from wirework.pages.plots.over_steps import plot_over_steps
 from wirework.pages.sections import (
     Chapter,
+    Fact,
     Section,
+    facts_section,
     figure_section,
     line_section,
     made_section,
@@ -67,6 +69,7 @@ def chapter(result: History, labels: Labels) -> Chapter:
     about = "Each probe at the reference step, and at its last reading."
     if result.reads_circuits:
         about += f" Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
+    sections += _at_grokking(result)
     if diagnoses := result.diagnoses:
         sections.append(reply_sections.lost_or_overridden(diagnoses))
     sections += _drawn(_of_model(result))
@@ -109,6 +112,25 @@ def _main_probe(history: History) -> str | None:
     """Return the probe that the finding is about."""
     wanted = [VALIDATION, *(change.probe for change in history.verdict.worse), *history.probes]
     return next((probe for probe in wanted if series(history.milestones, probe)[0]), None)
+
+
+def _at_grokking(history: History) -> list[Section]:
+    """State each set's stability at the first grokking event, beside its first and last readings."""
+    step = next((event.step for event in history.events if event.kind == "grokking"), None)
+    facts = []
+    for probe, rows in {VALIDATION: "validation rows", TRAIN: "training rows"}.items():
+        steps, values = curve(history.milestones, probe, "stability")
+        if step not in steps:
+            continue
+        then = next(one.probes[probe] for one in history.milestones if one.step == step)
+        about = []
+        if then.interval:
+            about.append("95% interval {:z.2f} to {:z.2f}.".format(*then.interval))
+        if then.ceiling is not None:
+            about.append(f"Its ceiling is {then.ceiling:z.2f}.")
+        about.append(f"It is {values[0]:z.2f} at step {steps[0]:,}, and {values[-1]:z.2f} at step {steps[-1]:,}.")
+        facts.append(Fact(f"On {rows}", f"{then.stability:z.2f}", " ".join(about)))
+    return [facts_section(facts, f"Stability at the grokking event, step {step:,}")] if facts else []
 
 
 def _drawn(curves: dict[str, Canvas]) -> list[Section]:
@@ -179,7 +201,7 @@ def _correlations(history: History) -> Section:
     rows = [
         [
             name,
-            f"{correlation.r:.2f}",
+            f"{correlation.r:z.2f}",
             _p_value(correlation.p_value),
             f"{correlation.effective_milestones:.0f}",
             at(correlation.stability_moves_at),

@@ -61,7 +61,7 @@ def _replies(result: Repair) -> Section:
 
 
 def _probes(result: Repair) -> Section:
-    forms = {"accuracy": ".0%", "loss": ".2f"}
+    forms = {"accuracy": ".0%", "loss": "z.2f"}
     about = f"Each cell gives the {', the '.join(MODELS[: 2 + result.written])}."
     if result.history.reads_circuits:
         forms |= {"retention": "z.2f", "cosine": "z.2f"}

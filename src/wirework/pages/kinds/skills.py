@@ -118,7 +118,7 @@ def _verdict(result: Skills, claim: str) -> Fact:
 
 def _leading_paths(result: Skills) -> Section:
     rows = [
-        [f"{name}: {tables.chain(path.edges)}", f"{path.effect:.2f}", "{:.2f} to {:.2f}".format(*path.interval)]
+        [f"{name}: {tables.chain(path.edges)}", f"{path.effect:z.2f}", "{:z.2f} to {:z.2f}".format(*path.interval)]
         for name, skill in result.skills.items()
         for path in skill.paths(tables.LISTED, minimal=True)
     ]

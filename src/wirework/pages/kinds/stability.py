@@ -58,9 +58,9 @@ def _matrix(result: Stability) -> Matrix:
 
 def _ceiling(result: Stability) -> Fact:
     if result.ceiling is None:
-        return Fact("Ceiling", f"{result.stability:.2f}", "Random halves are their own ceiling.")
+        return Fact("Ceiling", f"{result.stability:z.2f}", "Random halves are their own ceiling.")
     meaning = "The stability of random subtasks of the same sizes. Chance can exceed it."
-    return Fact("Ceiling", f"{result.ceiling:.2f}", meaning)
+    return Fact("Ceiling", f"{result.ceiling:z.2f}", meaning)
 
 
 def _facts(result: Stability, quantity: str) -> list[Fact]:
@@ -68,13 +68,13 @@ def _facts(result: Stability, quantity: str) -> list[Fact]:
     facts = [
         Fact(
             "Stability",
-            f"{result.stability:.2f}",
+            f"{result.stability:z.2f}",
             f"The mean {quantity} between two subtasks' circuits. Identical circuits give 1.",
         ),
         _ceiling(result),
         Fact(
             "95% interval",
-            f"{low:.2f} to {high:.2f}",
+            f"{low:z.2f} to {high:z.2f}",
             "For the stability expected at this sample size. More rows tend to raise it.",
         ),
     ]

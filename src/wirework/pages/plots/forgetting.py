@@ -29,7 +29,7 @@ def plot_decay(runs: Sequence[Run]) -> Canvas:
     for number, task in enumerate(runs[0].old):
         timelines = [dict(run.timeline(task)) for run in runs]
         steps = [step for step in timelines[0] if all(step in own for own in timelines)]
-        style = _style(number)
+        style = _style(number, task)
         style["ms"] = 2 if len(steps) < 12 else 0
         for quantity, axes in zip(QUANTITIES, panels, strict=True):
             values = [[timeline[step][quantity] for step in steps] for timeline in timelines]
@@ -53,7 +53,7 @@ def plot_accuracy(runs: Runs) -> Canvas:
         axes.axhline(first.milestones[0]["tasks"][task]["majority"], color=MUTED, lw=0.5, ls=(0, (4, 3)))
         for number, (name, own) in enumerate(runs.items()):
             values = [[milestone["tasks"][task]["accuracy"] for milestone in run.milestones] for run in own]
-            key[name] = _line(axes, places, values, _style(number))
+            key[name] = _line(axes, places, values, _style(number, name))
         _as_shares(axes)
     names = ["nothing", *(shorten(task, 2.6 / len(places)) for task, at in first.learned.items() if at)]
     panels[-1].set_xticks(places, names, **PLAIN)
@@ -67,7 +67,7 @@ def plot_trade(runs: Runs) -> Canvas:
     key = []
     for number, (name, own) in enumerate(runs.items()):
         lost, gained = ([run.scores()[score] for run in own] for score in ("forgetting", "new_task_gain"))
-        style: dict[str, Any] = _style(number) | {"ls": "", "ms": 4, "alpha": 0.8}
+        style: dict[str, Any] = _style(number, name) | {"ls": "", "ms": 4, "alpha": 0.8}
         (marks,) = axes.plot(np.array(lost), np.array(gained), **style)
         key.append((marks, name))
     axes.update_datalim([(0, 0)])
@@ -78,9 +78,10 @@ def plot_trade(runs: Runs) -> Canvas:
     return figure
 
 
-def _style(number: int) -> dict[str, Any]:
+def _style(number: int, label: str) -> dict[str, Any]:
     colours = (*LINES, "#8c510a", "#999933")
-    return {"color": colours[number % len(colours)], "marker": "os^Dv<>PX"[number % 9], "ms": 2.5, "mew": 0, "lw": 0.9}
+    colour, marker = colours[number % len(colours)], "os^Dv<>PX"[number % 9]
+    return {"color": colour, "marker": marker, "ms": 2.5, "mew": 0, "lw": 0.9, "label": label}
 
 
 def _line(axes: Axes, places: Sequence[int], values: Sequence[Sequence[float]], style: Mapping[str, Any]) -> Artist:

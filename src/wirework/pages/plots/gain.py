@@ -29,7 +29,7 @@ def plot_gain(history: History) -> Canvas:
     for number, ((milestone, _), point) in enumerate(zip(losses, points, strict=True)):
         is_harmed = number > 0 and bool(worse_at(verdict, milestone, list(history.probes), history.rules))
         name, marker, colour = ("harmed", "X", LINES[1]) if is_harmed else ("unharmed", "o", LINES[0])
-        (key[name],) = axes.plot(*point, marker=marker, color=colour, ms=4, ls="")
+        (key[name],) = axes.plot(*point, marker=marker, color=colour, ms=4, ls="", label=milestone.label)
         if milestone is verdict.keep:
             (key["to keep"],) = axes.plot(*point, marker="o", mfc="none", mec=INK, mew=0.7, ms=9, ls="")
         if milestone is verdict.keep or number % (len(points) // LABELLED + 1) == 0:
@@ -49,7 +49,8 @@ def plot_replies(history: History) -> Canvas:
         if not found:
             continue
         axes, colour = panels[min(number, 1)], LINES[number - 1] if number else INK
-        (line,) = axes.plot(list(found), [own.mean for own in found.values()], color=colour, lw=1, marker="o", ms=2)
+        means = [own.mean for own in found.values()]
+        (line,) = axes.plot(list(found), means, color=colour, lw=1, marker="o", ms=2, label=SHARES.get(name, name))
         low, high = zip(*(own.interval or (own.mean, own.mean) for own in found.values()), strict=True)
         axes.fill_between(list(found), low, high, color=colour, alpha=0.12, lw=0)
         if number:

@@ -41,14 +41,16 @@ def plot_heads(view: View, labels: Labels) -> Canvas:
     names = [f"{tick:.2g}" for tick in ticks]
     bar.set_ticks(ticks.tolist(), labels=names)
 
+    marked = set()
     for node, number in first_groups(groups).items():
         layer, head = graph.node_layers[node], graph.node_columns[node]
         if 0 <= layer < graph.layers:
             colour = "white" if abs(totals[layer, head]) > peak / 2 else INK
             axes.text(head, layer, str(number + 1), ha="center", va="center_baseline", size=SMALL, color=colour)
-    if groups:
+            marked.add(number)
+    if marked:
         blank = Line2D([], [], linestyle="none")
-        add_legend(figure, [(blank, f"{number}  {group.name}") for number, group in enumerate(groups, 1)], columns=2)
+        add_legend(figure, [(blank, f"{number + 1}  {groups[number].name}") for number in sorted(marked)], columns=2)
     return figure
 
 

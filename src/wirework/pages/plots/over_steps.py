@@ -52,12 +52,14 @@ def plot_over_steps(
         marker_size = 2 if len(steps) <= 30 else 0
         for quantity, axes in panels.items():
             values = np.array([getattr(measurement, quantity) for measurement in measurements], float)  # None is a gap
-            (key[probe],) = axes.plot(steps, values, color=colour, lw=1, marker=marker, ms=marker_size)
+            (line,) = axes.plot(steps, values, color=colour, lw=1, marker=marker, ms=marker_size, label=probe)
+            if np.isfinite(values).any():
+                key[probe] = line
             for event in history.events:
                 if event.probe == probe and event.kind in ON_PANEL.get(quantity, ()):
                     extras |= _mark_event(axes, event.kind, event.step, values[steps.index(event.step)], colour)
         if "stability" in panels and probe in banded:
-            extras |= _band(panels["stability"], steps, measurements, colour)
+            extras |= _band(panels["stability"], probe, steps, measurements, colour)
         if "accuracy" in panels and probe in banded and "majority" in history.probes[probe]:
             panels["accuracy"].axhline(history.probes[probe]["majority"], color=colour, lw=0.5, ls=(0, (4, 3)))
             extras["majority"] = Line2D([], [], color=MUTED, lw=0.5, ls=(0, (4, 3)))
@@ -96,12 +98,14 @@ def _set_limits(panels: Panels) -> None:
         panels["accuracy"].yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _band(axes: Axes, steps: Sequence[int], measurements: Sequence[Measurement], colour: str) -> Key:
+def _band(axes: Axes, probe: str, steps: Sequence[int], measurements: Sequence[Measurement], colour: str) -> Key:
+    if not any(measurement.interval for measurement in measurements):
+        return {}
     low, high = zip(*(measurement.interval or (np.nan, np.nan) for measurement in measurements), strict=True)
     axes.fill_between(steps, low, high, color=colour, alpha=0.18, lw=0)
     key: Key = {"95% interval": Patch(color=MUTED, alpha=0.3, lw=0)}
     if ceilings := [measurement.ceiling for measurement in measurements if measurement.ceiling is not None]:
-        axes.plot(steps, ceilings, color=colour, lw=0.7, ls=":")
+        axes.plot(steps, ceilings, color=colour, lw=0.7, ls=":", label=f"{probe}, ceiling")
         key["ceiling"] = Line2D([], [], color=MUTED, lw=0.7, ls=":")
     return key
 

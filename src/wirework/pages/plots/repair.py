@@ -23,12 +23,12 @@ def plot_candidates(repair: Repair) -> Canvas:
         if one.loss is not None or not has_task
     }
     key: dict[str, Artist] = {}
-    (key[tuned.candidate],) = axes.plot(*points[tuned], "X", color=INK, ms=5)
-    (key[base.candidate],) = axes.plot(*points[base], "P", color=INK, ms=5)
+    (key[tuned.candidate],) = axes.plot(*points[tuned], "X", color=INK, ms=5, label=tuned.candidate)
+    (key[base.candidate],) = axes.plot(*points[base], "P", color=INK, ms=5, label=base.candidate)
     for number, name in enumerate(dict.fromkeys(one.candidate for one in trials)):
         if own := sorted(points[one] for one in trials if one.candidate == name and one in points):
             style = {"marker": MARKERS[number % len(MARKERS)], "color": LINES[number], "ms": 3, "lw": 0.7}
-            (key[name],) = axes.plot(*zip(*own, strict=True), **style)  # type: ignore[arg-type]
+            (key[name],) = axes.plot(*zip(*own, strict=True), label=name, **style)  # type: ignore[arg-type]
     if repair.chosen:
         (key["chosen"],) = axes.plot(*points[repair.chosen], "o", mfc="none", mec=INK, mew=0.7, ms=9)
     axes.grid(True, color=PALE, lw=0.5)
@@ -44,7 +44,8 @@ def plot_layers(location: Location) -> Canvas:
     for name, colour in {"damage": NEGATIVE, "gain": POSITIVE}.items():
         if whole := getattr(location.whole, name):
             shares = [getattr(one, name) / whole for one in layers]
-            (line,) = axes.plot([int(one.name) for one in layers], shares, "o-", color=colour, lw=1, ms=2.5)
+            numbers = [int(one.name) for one in layers]
+            (line,) = axes.plot(numbers, shares, "o-", color=colour, lw=1, ms=2.5, label=name)
             key.append((line, name))
     axes.grid(True, color=PALE, lw=0.5)
     axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))

@@ -39,7 +39,8 @@ def plot_densities(densities: Mapping[str, Any]) -> Canvas:
     for axes, own in zip(panels, densities.values(), strict=True):
         for name, (colour, marker) in styles.items():
             counts = own["histograms"][name]
-            axes.plot(np.linspace(0, 1, len(counts))[1:], counts[1:], color=colour, marker=marker, ms=2, lw=0.8)
+            effects = np.linspace(0, 1, len(counts))
+            axes.plot(effects[1:], counts[1:], color=colour, marker=marker, ms=2, lw=0.8, label=name)
         axes.set_yscale("symlog", linthresh=1, linscale=0.4)
         highest = max(max(counts[1:]) for counts in own["histograms"].values())
         axes.set(xlim=(0.05, 1.05), ylim=(-0.2, 2 * max(1, highest)))
@@ -71,21 +72,27 @@ def plot_checkpoints(checkpoints: Sequence[Mapping[str, Any]]) -> Canvas:
         steps = list(range(1, len(checkpoints) + 1))
         label = "checkpoint, in order"
     figure, panels = _panels(titles, label, "")
+    curve: dict[str, Any] = {"color": INK, "marker": "o", "ms": 2, "lw": 0.8}
     for name, left, right in zip(skills, panels[::2], panels[1::2], strict=True):
         own = [point["skills"][name] for point in checkpoints]
-        left.plot(places, np.array([skill["accuracy"] for skill in own], float), color=INK, marker="o", ms=2, lw=0.8)
+        left.plot(places, np.array([skill["accuracy"] for skill in own], float), label="accuracy", **curve)
         left.set_ylim(-0.04, 1.04)
         if own[0]["accuracy"] is None:
             left.text(0.5, 0.5, "no answers given", ha="center", fontsize=SMALL, color=MUTED, transform=left.transAxes)
         right.bar(places, [len(skill["gained"]) for skill in own], 0.6, color=POSITIVE)
         right.bar(places, [-len(skill["lost"]) for skill in own], 0.6, color=NEGATIVE)
-        right.plot(places, [skill["minimal_count"] for skill in own], color=INK, marker="o", ms=2, lw=0.8)
+        right.plot(places, [skill["minimal_count"] for skill in own], label="minimal paths", **curve)
         right.set_ylim(min(right.get_ylim()[0], -0.2), max(right.get_ylim()[1], 1))
         right.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     shown = places[:: math.ceil(len(places) / 5)]
     for axes in panels:
-        axes.set_xticks(shown, [str(steps[place]) for place in shown])
-    _legend(figure, {"minimal paths": (INK, "o"), "gained": (POSITIVE, "s"), "lost": (NEGATIVE, "s")}, "none")
+        axes.set_xticks(shown)
+        axes.xaxis.set_major_formatter(lambda place, _: str(steps[round(place)]))
+    styles = {"minimal paths": (INK, "o")}
+    for change, colour in {"gained": POSITIVE, "lost": NEGATIVE}.items():
+        if any(skill[change] for point in checkpoints for skill in point["skills"].values()):
+            styles[change] = (colour, "s")
+    _legend(figure, styles, "none")
     return figure
 
 

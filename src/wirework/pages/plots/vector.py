@@ -13,7 +13,7 @@ from wirework.vectors.vector import Vector
 
 def plot_layers(vector: Vector) -> Canvas:
     figure, axes = column(2, "layer that the vector is added after", "accuracy")
-    (swept,) = axes.plot(vector.by_layer, "o-", color=POSITIVE, lw=1, ms=2.5)
+    (swept,) = axes.plot(vector.by_layer, "o-", color=POSITIVE, lw=1, ms=2.5, label="with the vector")
     (chosen,) = axes.plot(vector.layer, vector.accuracy["vector"], "o", mec=INK, mfc="none", ms=6, mew=0.7)
     key = [(swept, "with the vector"), (chosen, "the layer reported")]
     for name, words, colour, dashes in [

@@ -56,20 +56,29 @@ def plot_wiring(view: View, labels: Labels, limit: int) -> Canvas:
         style = {"ha": "center", "va": "center", "fontsize": SMALL, "color": INK, **PLAIN}
         axes.text(x[node], y[node], graph.nodes[node], bbox=box, **style)
 
-    _add_key(figure, view, shown)
+    _add_key(figure, view, edges, shown)
     return figure
 
 
-def _add_key(figure: Canvas, view: View, groups: list[HeadGroup]) -> None:
-    """Add the legend. Lines fill its first column and groups its second, or else ports and signs have one each."""
+def _add_key(figure: Canvas, view: View, edges: Indices, groups: list[HeadGroup]) -> None:
+    """Add a legend of what is drawn.
+
+    Lines fill its first column and groups its second, or else ports and signs have one each.
+    """
 
     def line(name: str, colour: str, dashes: Any = "solid") -> tuple[Artist, str]:
         return Line2D([], [], color=colour, linestyle=dashes, linewidth=1.2), name
 
-    signs = [line(view.positive, POSITIVE), line(view.negative, NEGATIVE)]
+    is_negative = view.circuit.scores[edges] < 0
+    signs = []
+    if not is_negative.all():
+        signs.append(line(view.positive, POSITIVE))
+    if is_negative.any():
+        signs.append(line(view.negative, NEGATIVE))
     ports = []
     if any(view.circuit.graph.receiver_ports):
-        ports = [line(name, MUTED, dashes) for name, dashes in zip(PORT_NAMES, DASHES, strict=False)]
+        used = {DASHES[port] for port in view.ports(edges)}
+        ports = [line(name, MUTED, dashes) for name, dashes in zip(PORT_NAMES, DASHES, strict=False) if dashes in used]
     right: list[tuple[Artist, str]]
     if groups:
         left = ports + signs
