@@ -202,6 +202,11 @@ def test_a_chosen_node_has_its_strongest_edges_drawn_both_ways_and_lists_that_ex
     assert page.locator(".edges tr").count() == len(into) + 2
     page.keyboard.press("Enter")
     assert page.locator(".edges tr").count() == 6 + 2
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Show all").click()
+    assert page.locator(".edges tr").count() == len(names)
+    page.keyboard.press("Escape")
+    assert page.locator(".edges tr").count() == 12
 
 
 @pytest.mark.parametrize("width", [1280, 390])
@@ -264,10 +269,13 @@ def test_search_says_why_it_finds_nothing(show, planted):
         assert reason in page.inner_text(f"#result-{chapter} .edges")
         page.keyboard.press("Enter")
         assert reason in page.inner_text(f"#result-{chapter} .edges")
+    page.fill("#result-1 [type=search]", "m3")
+    page.keyboard.press("Enter")
+    assert "Only among the 3,000 strongest" in page.inner_text("#result-1 .edges")
 
 
 def test_on_a_phone_row_names_stay_whole_and_a_table_shows_that_it_scrolls(show, measured):
-    names = ["electrical-engineering and macroeconomics", "incomprehensibilities"]
+    names = ["electrical-engineering and macroeconomics", "pneumonoultramicroscopicsilicovolcanoconiosis"]
     page = show(render(measured(names, counterfactual="swap")), width=390)
     broken = page.eval_on_selector_all(
         ".rows tbody tr > :first-child",

@@ -25,11 +25,14 @@ function nodeDetails(data, view, node, edges, lists) {
   const heading = detailsHeading([data.nodes[node], ...groupsOf(data, node).map((group) => group.name)].join(", "));
   const [into, outOf] = edgesInAndOut(edges, node);
   if (!into.length && !outOf.length) return [heading, html("p", { class: "reason" }, whyNoEdges(view, data.nodes[node]))];
-  return [
+  const details = [
     heading,
     listEdges(data, "Edges in", into, LISTED_EACH_WAY, lists),
     listEdges(data, "Edges out", outOf, LISTED_EACH_WAY, lists),
   ];
+  // Otherwise an empty list would read as a fact about the circuit.
+  if (edges.length < view.kept) details.push(html("p", { class: "small" }, `Only among ${held(view)}.`));
+  return details;
 }
 
 function searchDetails(data, { hits, reason }, lists) {
@@ -155,7 +158,7 @@ function startViewer(root) {
   });
   // On the document, since a click on the map leaves the keyboard outside the viewer.
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && (chosen !== null || box.value)) choose(null);
+    if (event.key === "Escape" && (chosen !== null || box.value || expanded.size)) choose(null);
   });
   choice.addEventListener("change", open);
   box.addEventListener("input", () => choose(null, box.value));
