@@ -54,6 +54,9 @@ class Simulator(TorchFunctionMode):
                 g if g is None else placed(g, place_of(x))
                 for g, x in zip(function(*args, **kwargs), args[1], strict=True)
             )
+        if name.startswith("_foreach_"):  # torch sorts these lists by device where the simulator cannot see
+            results = function(*args, **kwargs)
+            return results and [placed(new, place_of(old)) for new, old in zip(results, args[0], strict=True)]
         places = {place_of(one) for one in tensors if one.ndim or place_of(one) != HOST}
         if name in INDEXES:  # indices may be on the host
             places -= {HOST} if place_of(args[0]) != HOST else set()

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from wirework.errors import HarmError, InputError, WireworkWarning
 
 if TYPE_CHECKING:
+    from wirework.api.ablate import ablate
     from wirework.api.circuits import compare, export
     from wirework.api.defence import Defence
     from wirework.api.engine import attribute, check, patch
     from wirework.api.evaluate import evaluate
+    from wirework.api.explain import explain
     from wirework.api.find import find
     from wirework.api.forget import forget
     from wirework.api.grok import grok
@@ -34,10 +36,12 @@ _HOMES = {
     "Defence": "api.defence",
     "Family": "model.families",
     "Monitor": "api.monitor",
+    "ablate": "api.ablate",
     "attribute": "api.engine",
     "check": "api.engine",
     "compare": "api.circuits",
     "evaluate": "api.evaluate",
+    "explain": "api.explain",
     "export": "api.circuits",
     "figures": "api.reports",
     "find": "api.find",
@@ -62,10 +66,12 @@ __all__ = [
     "InputError",
     "Monitor",
     "WireworkWarning",
+    "ablate",
     "attribute",
     "check",
     "compare",
     "evaluate",
+    "explain",
     "export",
     "figures",
     "find",

@@ -105,7 +105,7 @@ def test_vectors_and_skills(folder, device):
         vector = ww.vector(folder, rows, shots=2, prompts=2, heads=2, device=device, progress=False)
         few = {"limit": 10, "held_out": 10, "share": 0.3, "keep_wrong": True, "progress": False}
         assert ww.skills(folder, "previous-token", method="eap", device=device, **few).skills
-        return [*vector.vector, *ww.find(folder, PAIRED[:2], graph="gated", device=device).scores]
+        return [*vector.values, *ww.find(folder, PAIRED[:2], graph="gated", device=device).scores]
 
     assert_as_on_the_cpu(job, device)
 
@@ -147,7 +147,7 @@ def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
 def test_experiments_train_on_the_device_that_is_named(device, tmp_path):
     places = set()
     shape = {"layers": 2, "width": 16, "heads": 2, "mlp_width": 16}
-    grokking = {f"model.{name}": size for name, size in shape.items()} | {"data.modulus": 7, "training.steps": 2}
+    grokking = {f"model.{name}": size for name, size in shape.items()} | {"data.modulus": 11, "training.steps": 2}
     forgetting = {
         "model": shape,
         "tasks": [{"data": f"toy:{name}", "name": name, "rows": 16, "test_rows": 8} for name in ("first", "last")],

@@ -310,7 +310,7 @@ def test_a_figure_that_rounds_to_zero_has_no_minus_sign(show, measured):
     result = replace(measured(["x", "y"]), stability=-0.001, interval=(-0.004, 0.1), matrix=[[1, -1e-3], [-1e-3, 1]])
     page = show(render(result))
     assert page.locator(".facts .value").first.inner_text() == page.inner_text(".matrix td[title]") == "0.00"
-    assert "-0.00" not in " ".join(page.locator("section").all_inner_texts())
+    assert "-0.00" not in page.inner_text("main")
 
 
 def test_the_legend_has_only_what_is_drawn(show, planted):

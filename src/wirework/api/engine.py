@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wirework.api.stored import CircuitLike, as_found, with_model
+from wirework.api.stored import CircuitLike, as_found, edges_of, with_model
 from wirework.circuit.circuit import Scores, complement_of, provenance
 from wirework.circuit.graph import Graph
 from wirework.data.load import Data
@@ -132,14 +132,15 @@ def _means_by_group(sums: Scores, pairs: Sequence[Pair], group: Callable[[Pair],
 def patch(
     model: Source,
     data: Data,
-    circuit: CircuitLike | Tensor,
+    circuit: CircuitLike | Tensor | None = None,
     *,
+    cut: CircuitLike | None = None,
     metric: MetricName | MetricFunction = "nll",
     ablation: Literal["interchange", "mean", "zero"] | str | None = None,
     complement: bool = False,
     **options: Unpack[CommonOptions],
 ) -> Tensor:
-    """Run the model with only a circuit's edges kept, and return each row's loss.
+    """Run the model with only a circuit's edges kept, or with some heads or edges cut, and return each row's loss.
 
     Rows are tokenised as they were when the circuit was found, unless the options say otherwise.
 
@@ -148,6 +149,8 @@ def patch(
         data: A file or folder of rows, a built-in task's name, or rows in memory.
         circuit: A circuit, its file, or a list of heads. It may instead be a tensor with a weight for each edge:
             1 keeps the edge, 0 cuts it, and the losses are differentiable in the weights.
+        cut: Heads, MLPs or edges to cut, by name, from the circuit or else from the whole model. With neither, the
+            whole model runs.
         metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function that gives a loss.
         ablation: What a cut edge carries: `interchange`, `mean` or `zero`. By default it is the circuit's own.
         complement: Whether to keep the other edges instead. For a list of heads, that is the model without them.
@@ -159,13 +162,14 @@ def patch(
     Example:
         >>> ww.patch(model, "addition", ["0.1", "1.0"], limit=4).shape
         torch.Size([4])
+        >>> rise = ww.patch(model, "addition", cut="a1.h0", limit=4) - ww.patch(model, "addition", limit=4)
     """
     common = Options.of(options)
-    if not isinstance(circuit, Tensor):
+    if circuit is not None and not isinstance(circuit, Tensor):
         circuit = with_model(circuit, common.source(model), common.family)
         common = Options.of({**as_found(circuit, data), **options})
         ablation = ablation or provenance(circuit).ablation
-    elif circuit.ndim != 1 or not circuit.isfinite().all():
+    elif circuit is not None and (circuit.ndim != 1 or not circuit.isfinite().all()):
         raise InputError(f"Give one finite weight for each edge, in one dimension. These have shape {circuit.shape}.")
     ablation = ablation or "interchange"
     loss = choose_metric(metric)
@@ -173,6 +177,8 @@ def patch(
     probe = prepare(model, data, loss, common)
     loaded = common.model(model, probe.encoder.tokenizer)
     masks = {}
+    if circuit is None:
+        circuit = torch.ones(loaded.graph.size)
     if isinstance(circuit, Tensor):
         weights = circuit.to(loaded.exact_dtype)
         if complement:
@@ -184,6 +190,8 @@ def patch(
         masks = stored_masks(loaded, circuit.extras)
     if weights.shape != (loaded.graph.size,):
         raise InputError(f"{loaded.name} has {loaded.graph.size:,} edges, and the circuit has {weights.numel():,}.")
+    if cut is not None:
+        weights = weights * torch.from_numpy(~edges_of(cut, loaded.graph, to_cut=True)).to(weights)
     with common.alone("patch").running() as runtime:
         pairs = loss.fit(probe.pairs)
         (losses,) = patching.patch(loaded, pairs, [weights], loss.loss, runtime, masks=[masks], ablation=ablation)

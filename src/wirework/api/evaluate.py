@@ -1,13 +1,11 @@
 """Evaluate a circuit."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from wirework.api.runs import running
-from wirework.api.stored import CircuitLike, as_found, with_model
+from wirework.api.stored import CircuitLike, as_found, digest_of, require_graph, with_source
 from wirework.circuit.circuit import Circuit, provenance
-from wirework.circuit.graph import Graph
 from wirework.data.example import Task
 from wirework.data.load import Data
 from wirework.discovery.evaluate import evaluate as run_circuit
@@ -21,7 +19,7 @@ from wirework.errors import InputError, choose, option, warn
 from wirework.inputs.declared import CommonOptions, MetricName, PathLike
 from wirework.inputs.options import Options
 from wirework.inputs.probe import prepare
-from wirework.model.load import Source, name_of, recorded_source
+from wirework.model.load import Source
 from wirework.store.earlier import same_weights
 
 ENOUGH_TO_RESAMPLE = 32
@@ -60,9 +58,9 @@ def evaluate(
         >>> result.rows, result.held_out
         (8, True)
     """
-    found, source = _circuit_and_model(circuit, model, Options.of(options))
+    found, source = with_source(circuit, model, Options.of(options))
     common = Options.of({**as_found(found, data), **options})
-    _require_graph(found, common.stated_graph(source), source)
+    require_graph(found, common.stated_graph(source), source)
     ablation = ablation or _own_ablation(found)
     choose(dict.fromkeys([*ABLATIONS, RESAMPLE]), ablation, "ablation")
     edges = _edges_to_cut(found, exact)
@@ -75,9 +73,8 @@ def evaluate(
     exact_metric = own_loss if edges else loss  # exact scores are set beside estimates of the same loss
     probe = prepare(source, rows.task, loss, common)
 
-    digest = hashlib.sha256(found.scores.tobytes() + found.kept.tobytes()).hexdigest()[:16]
-    with running("evaluate", source, probe, common, {"circuit": digest, "ablation": ablation}, out) as run:
-        _require_graph(found, run.model.graph, source)
+    with running("evaluate", source, probe, common, {"circuit": digest_of(found), "ablation": ablation}, out) as run:
+        require_graph(found, run.model.graph, source)
         notes = list(rows.notes)
         if ablation == RESAMPLE and len(rows.task.examples) < ENOUGH_TO_RESAMPLE:
             few = f"Under {ENOUGH_TO_RESAMPLE} rows give resampling little to draw from, so the interval is too narrow."
@@ -88,20 +85,6 @@ def evaluate(
         result = run_circuit(search, found, ablation, edges, exact_metric, rows.held_out, notes)
         run.folder.finish(result, write_evaluation)
     return result
-
-
-def _require_graph(found: Circuit, graph: Graph | None, source: Source) -> None:
-    if graph and graph != found.graph:
-        raise InputError(f"The circuit is on {found.graph}, but {name_of(source)} has {graph}.")
-
-
-def _circuit_and_model(circuit: CircuitLike, model: Source | None, options: Options) -> tuple[Circuit, Source]:
-    """Open the circuit, and return it with the model that is given, or else with the one that it names."""
-    if model is None:
-        found = with_model(circuit, None, options.family)
-        return found, options.source(recorded_source(provenance(found)))
-    source = options.source(model)
-    return with_model(circuit, source, options.family), source
 
 
 def _own_ablation(circuit: Circuit) -> str:

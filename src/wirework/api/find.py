@@ -41,7 +41,7 @@ def find(
     Args:
         model: A model's name or folder, or a loaded `transformers` model.
         data: A built-in task's name, a file, or rows with a `prompt` and an `answer`.
-        method: `eap`, `eap-ig`, `acdc`, `edge-pruning`, `discogp` or `scrubbing`.
+        method: `eap`, `eap-ig`, `refine`, `acdc`, `edge-pruning`, `discogp` or `scrubbing`.
         metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function of a row's logits, answer and wrong answer.
             By default it is the method's own.
         trim: Whether to drop the edges that lie on no route from the input to the logits.

@@ -1,26 +1,33 @@
 """Open whatever was stored."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from wirework.circuit.circuit import Circuit, provenance
-from wirework.circuit.graph import Graph
-from wirework.circuit.imports import NeedsGraphError, from_heads, open_circuit
+from wirework.circuit.circuit import Circuit, complement_of, provenance
+from wirework.circuit.graph import Graph, Mask
+from wirework.circuit.imports import NeedsGraphError, from_names, open_circuit
+from wirework.circuit.names import named
 from wirework.errors import InputError, choose
 from wirework.inputs.declared import PathLike
 from wirework.store.arrays import kind_of
 from wirework.store.run import read_run
 
+if TYPE_CHECKING:
+    from wirework.inputs.options import Options
+
 CircuitLike = Circuit | PathLike | Sequence[str]
 """A circuit, its file, an `eap-json` file, or a list of heads or its file."""
+FILE_ENDINGS = (".circuit", ".json", ".txt")
 
 # Each job's reader, imported when it is needed.
 READERS = {
     "stability": "similarity.result:read_stability",
     "evaluate": "discovery.evaluation:read_evaluation",
+    "explain": "explaining.result:read_explanation",
     "monitor": "monitor.history:read_history",
     "watch": "monitor.history:read_history",
     "grok": "monitor.history:read_history",
@@ -34,11 +41,12 @@ def load(path: PathLike | Sequence[str], *, model: Any = None) -> Any:
     """Open a stored result, or a circuit that was made elsewhere.
 
     Args:
-        path: A circuit or vector file, a run folder, an `eap-json` file, or a list of heads or its file.
-        model: The model, which is needed only for a list of heads.
+        path: A circuit or vector file, a run folder, an `eap-json` file, or a list of names or its file. Names are
+            those of heads, MLPs or edges, such as `a9.h6`, `m0` and `a9.h6->logits`.
+        model: The model, which is needed only for a list of names.
 
     Returns:
-        The result that was stored there, of the same class that its job returned. Heads become a `Circuit`.
+        The result that was stored there, of the same class that its job returned. Names become a `Circuit`.
 
     Example:
         >>> found = ww.find(model, "addition", limit=4, edges=20, out="found.circuit")
@@ -64,7 +72,7 @@ def as_circuit(source: CircuitLike, graph: Graph | None = None) -> Circuit:
     if isinstance(circuit, Circuit):
         return circuit
     if isinstance(source, list | tuple | set):
-        return from_heads(source, graph)
+        return from_names(source, graph)
     raise InputError(f"Expected a circuit, its file or a list of heads, not {type(source).__name__}.")
 
 
@@ -74,6 +82,41 @@ def with_model(source: CircuitLike, model: Any, family: Any) -> Circuit:
         return as_circuit(source)
     except NeedsGraphError:
         return as_circuit(source, graph_for(model, family))
+
+
+def with_source(circuit: CircuitLike, model: Any, options: "Options") -> tuple[Circuit, Any]:
+    """Open the circuit, and return it with the model that is given, or else with the one that it names."""
+    from wirework.model.load import recorded_source
+
+    if model is None:
+        found = with_model(circuit, None, options.family)
+        return found, options.source(recorded_source(provenance(found)))
+    source = options.source(model)
+    return with_model(circuit, source, options.family), source
+
+
+def require_graph(circuit: Circuit, graph: Graph | None, model: Any) -> None:
+    """Refuse a model whose graph is known, and is not the circuit's."""
+    from wirework.model.load import name_of
+
+    if graph and graph != circuit.graph:
+        raise InputError(f"The circuit is on {circuit.graph}, but {name_of(model)} has {graph}.")
+
+
+def digest_of(circuit: Circuit) -> str:
+    return hashlib.sha256(circuit.scores.tobytes() + circuit.kept.tobytes()).hexdigest()[:16]
+
+
+def edges_of(source: CircuitLike, graph: Graph, to_cut: bool) -> Mask:
+    """Return a circuit's edges in this graph. Names that are `to_cut` stand for their own edges and no others."""
+    if isinstance(source, str) and not Path(source).exists() and Path(source).suffix not in FILE_ENDINGS:
+        source = [source]
+    if to_cut and isinstance(source, list | tuple | set):
+        return named(graph, source).all_edges(graph)
+    circuit = as_circuit(source, graph)
+    if circuit.graph != graph:
+        raise InputError(f"The circuit is on {circuit.graph}, but the model has {graph}.")
+    return ~complement_of(circuit) if to_cut else circuit.kept
 
 
 def as_found(circuit: Circuit, data: object) -> dict[str, Any]:

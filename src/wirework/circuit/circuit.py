@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wirework.circuit.graph import Graph, Indices, Mask
-from wirework.circuit.provenance import Provenance
+from wirework.circuit.names import in_full, named
+from wirework.circuit.provenance import EDGE_LIST, Provenance
 from wirework.errors import InputError, choose
 from wirework.store.arrays import read_arrays, write_arrays
 from wirework.text import html_table, printable, table
 
 FORMAT = 1
+ERRORS = "errors"
 Scores = NDArray[np.floating[Any]]
 RANKINGS: dict[str, Callable[[Scores], Scores]] = {"magnitude": np.abs, "signed": np.positive}
 MEASURED = {
@@ -63,15 +65,16 @@ def first_of(order: Indices, count: int, size: int) -> Mask:
 class Circuit:
     """A score for every edge of a graph, the edges kept, and how it was made. `find` and `load` return one.
 
-    `len(circuit)` is the number of kept edges. The arguments are its attributes too.
+    `len(circuit)` is the number of kept edges. The arguments are its attributes too. `a | b`, `a & b` and `a - b` are
+    the union, intersection and difference of the kept edges, with `a`'s scores. `made["edits"]` lists every edit.
 
     Args:
         graph: The model's senders, receivers and edges.
         scores: A score for each edge of the graph. A positive one helps. (E,)
         kept: Whether each edge is in the circuit. (E,)
         made: The model, data, method and settings that made it, and any notes.
-        extras: Further arrays. `seen` is a hash of each prompt that it was found on, and `weights/NAME` is a mask
-            over a weight, as packed bits.
+        extras: Further arrays. `seen` is a hash of each prompt that it was found on, `errors` has the scores' standard
+            errors, and `weights/NAME` is a mask over a weight, as packed bits.
 
     Example:
         >>> circuit = ww.find(model, "addition", limit=4, edges=20)
@@ -87,6 +90,55 @@ class Circuit:
 
     def __len__(self) -> int:
         return int(self.kept.sum())
+
+    def __or__(self, other: "Circuit") -> "Circuit":
+        return self._combined(other, np.logical_or, "union with")
+
+    def __and__(self, other: "Circuit") -> "Circuit":
+        return self._combined(other, np.logical_and, "intersection with")
+
+    def __sub__(self, other: "Circuit") -> "Circuit":
+        return self._combined(other, lambda own, _: own & complement_of(other), "without")
+
+    @property
+    def errors(self) -> Scores | None:
+        """The standard error of each score, where EAP or EAP-IG had two or more chunks of rows. (E,)"""
+        return self.extras.get(ERRORS)
+
+    def add(self, *names: str) -> "Circuit":
+        """Add heads, MLPs or edges. A node brings its edges to and from the circuit's nodes, the input and the logits.
+
+        Args:
+            *names: Names such as `a9.h6`, `9.6`, `m0` or `a9.h6->logits`.
+
+        Returns:
+            A new circuit with the same scores.
+
+        Example:
+            >>> circuit = ww.load(["m0->logits"], model=model).add("a0.h1")
+            >>> len(circuit), circuit.made["edits"]
+            (6, ['added a0.h1'])
+        """
+        graph, new = self.graph, named(self.graph, names)
+        inside = graph.touched(self.kept) | new.nodes | graph.having("input") | graph.having("logits")
+        joining = new.all_edges(graph) & graph.among(inside)
+        return self._edited(self.kept | joining | new.edges, f"added {', '.join(map(in_full, names))}")
+
+    def remove(self, *names: str) -> "Circuit":
+        """Remove edges, or heads and MLPs with all their edges.
+
+        Args:
+            *names: Names such as `a9.h6`, `9.6`, `m0` or `a9.h6->logits`.
+
+        Returns:
+            A new circuit with the same scores.
+
+        Example:
+            >>> "a0.h1" in ww.find(model, "addition", limit=4).remove("0.1").nodes()
+            False
+        """
+        gone = named(self.graph, names).all_edges(self.graph)
+        return self._edited(self.kept & ~gone, f"removed {', '.join(map(in_full, names))}")
 
     def top(self, edges: int, rank: str = "magnitude") -> "Circuit":
         """Keep only the strongest of the kept edges.
@@ -185,15 +237,17 @@ class Circuit:
             "rows": self.made.get("rows"),
             "edges": len(self),
             "graph_edges": self.graph.size,
-            "strongest": [{"edge": edge.name, "score": edge.score} for edge in self.edges(10)],
+            "strongest": [
+                {"edge": edge.name, "score": edge.score, "error": self._error(edge)} for edge in self.edges(10)
+            ],
             "made": dict(self.made),
         }
 
     def __repr__(self) -> str:
-        return f"{printable(self._title())}\n{table(['edge', 'score'], self._strongest())}"
+        return f"{printable(self._title())}\n{table(*self._strongest())}"
 
     def _repr_html_(self) -> str:
-        return html_table(self._title(), ["edge", "score"], self._strongest())
+        return html_table(self._title(), *self._strongest())
 
     def _keeping(self, kept: Mask, **how: Any) -> "Circuit":
         """Return the circuit with these edges kept, and without what was measured of other edges."""
@@ -202,15 +256,49 @@ class Circuit:
             made = {key: value for key, value in made.items() if key not in MEASURED}
         return replace(self, kept=kept, made=made | how)
 
-    def _title(self) -> str:
+    def _combined(self, other: "Circuit", combine: Callable[[Mask, Mask], Mask], how: str) -> "Circuit":
+        if not isinstance(other, Circuit):
+            raise InputError(
+                f"A circuit combines with another, not a {type(other).__name__}. For names, use add or remove."
+            )
+        if other.graph != self.graph:
+            raise InputError(f"One circuit is on {self.graph}, and the other on {other.graph}.")
+        edited = self._edited(combine(self.kept, other.kept), f"{how} {len(other):,} edges{other._about()}")
+        if seen := [one.extras["seen"] for one in (self, other) if "seen" in one.extras]:  # so that none is held out
+            edited = replace(edited, extras={**edited.extras, "seen": np.unique(np.concatenate(seen))})
+        return edited
+
+    def _edited(self, kept: Mask, edit: str) -> "Circuit":
+        """Return the circuit with these edges kept. One that had no scores still has none."""
+        edited = self._keeping(kept, edits=[*self.made.get("edits", ()), edit])
+        if is_ranked(self):
+            return edited
+        edited = replace(edited, scores=kept.astype(np.float32))
+        inside = self.graph.touched(kept) | ~self.graph.having("head")
+        if provenance(self).is_head_list and not np.array_equal(kept, self.graph.among(inside)):
+            edited = replace(edited, made={**edited.made, "method": EDGE_LIST})
+        return edited
+
+    def _about(self) -> str:
         words = {"model": "of", "data": "on", "method": "by"}
         about = "".join(f" {word} {self.made[key]}" for key, word in words.items() if self.made.get(key))
+        return f"{about} ({'; '.join(map(str, self.made['edits']))})" if self.made.get("edits") else about
+
+    def _title(self) -> str:
         measured = [(text, self.made.get(key)) for key, text in MEASURED.items()]
         more = "".join(f"; {text} {value:.3g}" for text, value in measured if isinstance(value, float))
-        return f"Circuit{about}: {len(self):,} of {self.graph.size:,} edges kept{more}"
+        return f"Circuit{self._about()}: {len(self):,} of {self.graph.size:,} edges kept{more}"
 
-    def _strongest(self) -> list[list[str]]:
-        return [[edge.name, f"{edge.score:+.4g}"] for edge in self.edges(10)]
+    def _strongest(self) -> tuple[list[str], list[list[str]]]:
+        """Return the header and the rows of a table."""
+        edges = self.edges(10)
+        if self.errors is None:
+            return ["edge", "score"], [[edge.name, f"{edge.score:+.4g}"] for edge in edges]
+        rows = [[edge.name, f"{edge.score:+.4g}", f"{self._error(edge):.2g}"] for edge in edges]
+        return ["edge", "score", "standard error"], rows
+
+    def _error(self, edge: Edge) -> float | None:
+        return None if self.errors is None else float(self.errors[self.graph.edge_index(edge.name)])
 
     def _order(self, rank: str = "magnitude") -> Indices:
         kept = np.flatnonzero(self.kept)
@@ -247,6 +335,8 @@ def read_circuit(path: Path) -> Circuit:
         fits = graph.fits(scores.size) and scores.shape == kept.shape == (graph.size,)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: its header is not a circuit's ({error}).") from error
+    errors = arrays.get(ERRORS, scores)
+    fits = fits and errors.shape == scores.shape and bool(np.isfinite(errors).all())
     if not (fits and kept.dtype == np.bool_ and scores.dtype == np.float32 and np.isfinite(scores).all()):
         raise InputError(f"{path} is damaged: its scores do not fit its graph.")
     return Circuit(graph, scores, kept, made, arrays)

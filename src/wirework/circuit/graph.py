@@ -166,6 +166,10 @@ class Graph:
         ends = np.concatenate([self.edge_senders[kept], self.edge_targets[kept]])
         return np.bincount(ends, minlength=len(self.nodes)) > 0
 
+    def among(self, nodes: Mask) -> Mask:
+        """Return which edges have both ends among these nodes."""
+        return nodes[self.edge_senders] & nodes[self.edge_targets]
+
     def trim(self, kept: Mask) -> Mask:
         """Drop the edges of nodes with no kept edge in, or none out, until there is no such node."""
         if not self.cuts_every_route:

@@ -11,13 +11,12 @@ import numpy as np
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.circuit.exports import MOST_JSON_BYTES
 from wirework.circuit.graph import Graph
-from wirework.circuit.groups import head_name
-from wirework.circuit.provenance import HEAD_LIST
+from wirework.circuit.names import in_full, named
+from wirework.circuit.provenance import EDGE_LIST, HEAD_LIST
 from wirework.data.decode import read_text
 from wirework.errors import InputError, option, warn
 
 MOST_EDGES = 100_000_000
-_HEAD = re.compile(r"(?:a|l)?(\d{1,4})(?:\.h?|h)(\d{1,4})", re.IGNORECASE)
 
 
 class NeedsGraphError(InputError):
@@ -32,13 +31,13 @@ def open_circuit(path: Path, graph: Graph | None = None) -> Circuit:
         return read_circuit(path)
     text = read_text(path, MOST_JSON_BYTES)
     if path.suffix.lower() == ".txt":
-        return from_heads(re.sub("#.*", "", text).replace(",", " ").replace(";", " ").split(), graph, str(path))
+        return from_names(re.sub("#.*", "", text).replace(",", " ").replace(";", " ").split(), graph, str(path))
     try:
         # As numbers, heads 0.1 and 0.10 would be one.
         content = json.loads(text, parse_float=str, object_hook=_compact)
         del text
         if isinstance(content, list):
-            return from_heads(map(str, content), graph, str(path))
+            return from_names(map(str, content), graph, str(path))
         return _from_eap(content, path)
     except InputError:
         raise
@@ -46,23 +45,26 @@ def open_circuit(path: Path, graph: Graph | None = None) -> Circuit:
         raise InputError(f"{path} is neither an eap-json file nor a list of heads ({error!r}).") from error
 
 
-def from_heads(names: Iterable[str], graph: Graph | None, source: str = "a list of heads") -> Circuit:
-    """Return the circuit of every edge among these heads, the input, the MLPs and the logits, with score 1."""
-    heads = set()
-    for name in names:
-        match = _HEAD.fullmatch(str(name).strip())
-        if not match:
-            raise InputError(f"{source}: {name!r} is not a head. Write heads as a9.h6 or 9.6.")
-        heads.add(head_name(int(match[1]), int(match[2])))
-    if not heads:
+def from_names(names: Iterable[str], graph: Graph | None, source: str = "a list of heads") -> Circuit:
+    """Return the named edges, and every edge among the named nodes, the input and the logits, with score 1.
+
+    A list of heads alone stands on all the MLPs too, as papers mean it.
+    """
+    try:
+        names = [in_full(name) for name in names]
+        found = named(graph, names) if graph else None
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    if not names:
         raise InputError(f"{source} names no heads.")
-    if graph is None:
+    if graph is None or found is None:
         raise NeedsGraphError(f"{source} does not say which model its heads are in. Give one with {option('model')}.")
-    if unknown := sorted(heads.difference(graph.nodes)):
-        raise InputError(f"{source}: there is no head {unknown[0]} in {graph}.")
-    inside = np.isin(graph.nodes, list(heads)) | ~graph.having("head")
-    kept = inside[graph.edge_senders] & inside[graph.edge_targets]
-    return Circuit(graph, kept.astype(np.float32), kept, {"method": HEAD_LIST, "source": source})
+    are_heads = not found.edges.any() and graph.having("head")[found.nodes].all()
+    beside = ~graph.having("head") if are_heads else graph.having("input") | graph.having("logits")
+    kept = found.edges | graph.among(found.nodes | beside) if found.nodes.any() else found.edges
+    return Circuit(
+        graph, kept.astype(np.float32), kept, {"method": HEAD_LIST if are_heads else EDGE_LIST, "source": source}
+    )
 
 
 def _compact(entry: dict[str, Any]) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 HEAD_LIST = "listed heads"
 """The method that a circuit records when it was made from a list of heads."""
+EDGE_LIST = "listed edges"
+"""And from a list with edges in it, or from a list of heads whose edges were then edited."""
 LEARNED_METHODS = ("edge-pruning", "discogp")
 
 
@@ -35,6 +37,18 @@ class Provenance:
     def is_learned(self) -> bool:
         """Whether the scores are the chances that masks are open, rather than changes in a loss."""
         return self.method in LEARNED_METHODS
+
+    @property
+    def score_is(self) -> str | None:
+        """What an edge's score is, unless it is a change in the loss."""
+        if self.method == "refine":
+            return "one over its rank"
+        return "the chance that its mask is open" if self.is_learned else None
+
+    @property
+    def maximises_task(self) -> bool:
+        """Whether its edges were chosen to do the task as well as they can, and not as the model does."""
+        return self.method == "refine" and self.metric != "kl"
 
     @property
     def is_judged_by_accuracy(self) -> bool:

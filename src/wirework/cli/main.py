@@ -18,6 +18,7 @@ COMMANDS = (
     "find",
     "stability",
     "evaluate",
+    "explain",
     "compare",
     "export",
     "check",

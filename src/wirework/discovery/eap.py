@@ -1,18 +1,21 @@
 """Edge attribution patching (Syed et al. 2023), and with integrated gradients (Hanna et al. 2024)."""
 
 import heapq
-from dataclasses import replace
 
 import numpy as np
 
-from wirework.circuit.circuit import RANKINGS, Circuit, first_of, strongest_first
+from wirework.circuit.circuit import RANKINGS, Circuit, strongest_first
+from wirework.circuit.error_bars import with_errors
 from wirework.circuit.graph import Indices
-from wirework.discovery.faithfulness import faithfulness_on, smallest_reaching
+from wirework.discovery.faithfulness import keeping_first
 from wirework.discovery.search import Search
 from wirework.engine.diagnostics import diagnose_scores
 from wirework.engine.metrics import Metric
 from wirework.engine.score import IG_STEPS, Score
 from wirework.errors import option, warn
+
+BLOCKS, BLOCK_BYTES = 32, 250e6
+"""The most blocks of chunks that are summed apart, and the most memory that their sums may take."""
 
 
 def eap(
@@ -36,21 +39,29 @@ def eap_ig(
 ) -> Circuit:
     """Score every edge, and keep the strongest `edges`, or the fewest that reach `faithfulness`, or else all."""
     model, pairs = search.model, search.probe.pairs
-    scored = search.attribute(pairs, steps)
-    scores = scored.sums[0].numpy() / len(pairs)
+    block_of = _blocks(search)
+    scored = search.attribute(pairs, steps, group=lambda pair: block_of[pair.chunk])
+    sums = scored.sums.numpy()
+    scores = sums.sum(0) / len(pairs)
     notes = diagnose_scores(model, pairs, search.metric, steps, scored)
     made = search.probe.made(model, notes, accuracy=scored.correct.float().mean().item())
-    circuit = search.probe.circuit(model, scores, made)
+    rows = np.bincount([block_of[pair.chunk] for pair in pairs])
+    circuit = with_errors(search.probe.circuit(model, scores, made), sums, rows)
     if edges is None and faithfulness is None:
         return circuit
     if greedy and not model.graph.cuts_every_route:
         warn(f"{option('greedy')} is ignored on {model.graph}, where every node reaches the logits.")
         greedy = False
     order = from_the_logits(circuit, rank) if greedy else strongest_first(scores, rank)
-    if faithfulness is None:
-        return replace(circuit, kept=first_of(order, edges or 0, len(order)))
-    kept, reached = smallest_reaching(faithfulness_on(search, search.pairs), order, faithfulness)
-    return replace(circuit, kept=kept, made={**made, "faithfulness_reached": reached})
+    return keeping_first(search, circuit, order, edges, faithfulness)
+
+
+def _blocks(search: Search) -> dict[int, int]:
+    """Return the block of each chunk, for error bars. A search that an earlier release began has only one."""
+    chunks = dict.fromkeys(pair.chunk for pair in search.probe.pairs)
+    count = max(min(len(chunks), BLOCKS, int(BLOCK_BYTES / (4 * search.model.graph.size))), 1)
+    count = search.runtime.processes.on_main(lambda: len(search.runtime.resume.load().get("sums", ()))) or count
+    return {chunk: place * count // len(chunks) for place, chunk in enumerate(chunks)}
 
 
 def refuse_zero_gradient(metric: Metric) -> None:

@@ -13,6 +13,8 @@ from wirework.text import ShownAsText, table
 Table = tuple[list[str], list[list[str]]]
 """A header, and rows of cells."""
 
+OVERSHOOT = 1.1
+"""A faithfulness beyond which a circuit is doing something else than the model."""
 _SEEN = {True: "", False: " These rows were used to find it.", None: " It may have been found on these rows."}
 
 
@@ -71,7 +73,7 @@ class Evaluation(ShownAsText):
     def finding(self) -> str:
         """The result in a sentence or two."""
         rows = f"{self.rows} held-out rows" if self.held_out else f"{self.rows} rows"
-        seen = _SEEN[self.held_out]
+        seen = _SEEN[self.held_out] + self._overshoot
         if self.by_accuracy:
             circuit, complement, full = (self.runs[name]["accuracy"] for name in ("circuit", "complement", "full"))
             guess = f", and guessing {self.chance:.2f}" if self.chance else ""
@@ -83,8 +85,8 @@ class Evaluation(ShownAsText):
         rows += f", by {self.made['metric']} under {self.made['ablation']} ablation"
         if self.circuit.kept.all() and self.curves:
             return (
-                f"On {rows}, these edge scores have a CPR of {self.cpr:z.2f} (random: {self.random_cpr:z.2f}; higher is "
-                f"better) and a CMD of {self.cmd:.2f} (random: {self.random_cmd:.2f}; lower is better).{seen}"
+                f"On {rows}, these edge scores have a CPR of {self.cpr:z.2f} (random: {self.random_cpr:z.2f}; "
+                f"higher is better) and a CMD of {self.cmd:.2f} (random: {self.random_cmd:.2f}; lower is better).{seen}"
             )
         low, high = self.interval
         if "agree_on" in self.made:
@@ -97,6 +99,22 @@ class Evaluation(ShownAsText):
             f"On {rows}, the circuit's {len(self.circuit):,} edges have a faithfulness of {self.faithfulness:z.2f} "
             f"(95% interval {low:z.2f} to {high:z.2f}); random circuits of that size have "
             f"{self.runs['random']['faithfulness']:z.2f}.{seen}"
+        )
+
+    @property
+    def _overshoot(self) -> str:
+        """Say so if the circuit was found to do the task better than the model does, and does."""
+        if not provenance(self.circuit).maximises_task:
+            return ""
+        points = [self.runs["circuit"]]
+        if self.circuit.kept.all() and (curve := self.curves.get("signed")):
+            points = [dict(zip(curve, point, strict=True)) for point in zip(*curve.values(), strict=True)]
+        peak = max(points, key=lambda point: point["faithfulness"])
+        if peak["faithfulness"] <= OVERSHOOT:
+            return ""
+        return (
+            f" It overshoots the model: {peak['edges']:,.0f} edges have {peak['faithfulness']:.1f} times its effect, "
+            f"at a KL of {peak['kl']:.2f} from it. They were chosen to maximise the task, not to match the model."
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -133,7 +151,7 @@ class Evaluation(ShownAsText):
         return ["faithfulness by ranking", *(f"{100 * share:g}%" for share in self.shares), "CPR", "CMD"], rows
 
     def _exact_table(self) -> Table:
-        score = "chance that its mask is open" if provenance(self.circuit).is_learned else "score"
+        score = (provenance(self.circuit).score_is or "score").removeprefix("the ")
         rows = [[row["edge"], f"{row['score']:+.4g}", f"{row['exact']:+.4g}"] for row in self.exact]
         return ["edge", score, f"rise in {self.made.get('exact_metric', 'loss')} when cut"], rows
 

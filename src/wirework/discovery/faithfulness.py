@@ -1,11 +1,12 @@
 """Faithfulness: (circuit - empty) / (full - empty) on the metric, and the smallest circuit that reaches it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import stats
 
-from wirework.circuit.circuit import Scores, first_of
+from wirework.circuit.circuit import Circuit, Scores, first_of
 from wirework.circuit.graph import Indices, Mask
 from wirework.data.tokens import Pair
 from wirework.discovery.search import Search
@@ -42,6 +43,16 @@ def faithfulness_on(search: Search, pairs: Sequence[Pair]) -> Faithfulness:
     full, empty = losses([everything, ~everything])
     require_gap(full, empty, search.metric.name)
     return lambda masks: [(loss - empty) / (full - empty) for loss in losses(masks)]
+
+
+def keeping_first(
+    search: Search, circuit: Circuit, order: Indices, edges: int | None, faithfulness: float | None
+) -> Circuit:
+    """Keep the first `edges` of an order, or the fewest that reach `faithfulness`, or else all."""
+    if faithfulness is None:
+        return circuit if edges is None else replace(circuit, kept=first_of(order, edges, len(circuit.kept)))
+    kept, reached = smallest_reaching(faithfulness_on(search, search.pairs), order, faithfulness)
+    return replace(circuit, kept=kept, made={**circuit.made, "faithfulness_reached": reached})
 
 
 def ratio_interval(above: Scores, below: Scores) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from wirework.discovery.acdc import acdc
 from wirework.discovery.discogp import discogp, first_discogp
 from wirework.discovery.eap import eap, eap_ig, refuse_zero_gradient
 from wirework.discovery.edge_pruning import edge_pruning
+from wirework.discovery.refine import refine
 from wirework.discovery.scrubbing import refuse_kl, require_agreeing, scrubbing
 from wirework.discovery.search import Search
 from wirework.discovery.settings import MethodSettings
@@ -81,6 +82,7 @@ METHODS = {
     for method in (
         Method("eap", eap, "nll", by_gradient=True, diagnoses_itself=True, check_metric=refuse_zero_gradient),
         Method("eap-ig", eap_ig, "nll", by_gradient=True, diagnoses_itself=True),
+        Method("refine", refine, "kl", shared=False),
         Method("acdc", acdc, "kl", shared=False),
         Method("edge-pruning", edge_pruning, "kl", shared=False),
         Method(

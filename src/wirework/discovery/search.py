@@ -15,6 +15,7 @@ from wirework.engine.attribute import Scored, attribute
 from wirework.engine.diagnostics import diagnose_task
 from wirework.engine.metrics import Measure, Metric
 from wirework.engine.patch import patch
+from wirework.engine.tables import Grouping
 from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
 from wirework.runtime.runtime import DEFAULT, Runtime
@@ -39,10 +40,12 @@ class Search:
         """Return the search whose circuit will carry these notes too."""
         return replace(self, probe=replace(self.probe, notes=[*self.probe.notes, *notes]))
 
-    def attribute(self, pairs: Sequence[Pair], steps: int, resumable: bool = True) -> Scored:
+    def attribute(
+        self, pairs: Sequence[Pair], steps: int, resumable: bool = True, group: Grouping = lambda pair: 0
+    ) -> Scored:
         """Score the edges. A method that keeps a state of its own must not make this `resumable` too."""
         runtime = self.runtime if resumable else self.runtime.unsaved()
-        return attribute(self.model, pairs, self.metric, runtime, steps=steps)
+        return attribute(self.model, pairs, self.metric, runtime, steps=steps, group=group)
 
     def diagnose(self) -> list[str]:
         """Warn, before a long search, of what would make its circuit mean little."""

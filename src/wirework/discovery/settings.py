@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypedDict, get_args
 
 from wirework.inputs.declared import Setting
 
-MethodName = Literal["eap", "eap-ig", "acdc", "edge-pruning", "discogp", "scrubbing"] | str
+MethodName = Literal["eap", "eap-ig", "refine", "acdc", "edge-pruning", "discogp", "scrubbing"] | str
 METHOD_NAMES = get_args(get_args(MethodName)[0])
 RankName = Literal["magnitude", "signed"] | str
 
@@ -17,7 +17,7 @@ class MethodSettings(TypedDict, total=False):
     faithfulness: Annotated[float | None, Setting("Keep the fewest edges that reach this.", float, positive=True)]
     rank: Annotated[RankName | None, Setting("Keep edges by magnitude (the default) or by signed score.")]
     greedy: Annotated[bool | None, Setting("Grow the circuit back from the logits.", bool)]
-    steps: Annotated[int | None, Setting("Steps of eap-ig (5), or of learning masks (300).", int, positive=True)]
+    steps: Annotated[int | None, Setting("Steps of eap-ig (5), refine (96) or other masks (300).", int, positive=True)]
     threshold: Annotated[float | None, Setting("acdc: the rise in loss that keeps an edge.", float, positive=True)]
     one_at_a_time: Annotated[bool | None, Setting("acdc: try no blocks.", bool)]
     sparsity: Annotated[float | None, Setting("discogp: the peak weight of the sparsity loss.", float)]

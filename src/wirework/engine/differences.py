@@ -78,6 +78,10 @@ class Differences:
         self._ahead: list[Tensor] = []
         """What the next MLP takes from the senders that its layer's heads read, tile by tile."""
 
+    def begin(self, table: Tensor) -> None:
+        """Start on another pass."""
+        self.table, self.tracked, self._ahead = table, [], []
+
     def see(self, number: int, state: Tensor) -> None:
         """Fill in the senders of the sublayer with this number."""
         sublayer = self.sublayers[number]

@@ -43,16 +43,20 @@ class LastToken:
     outputs: Tensor
     """What each sender adds to the stream. (P, S, D)"""
     heads: Tensor
-    """Each head before its output projection, where `steer` sets it. (P, L, H, Z)"""
+    """Each head before its output projection, where `steer` sets it. Layers with no heads are left out. (P, L, H, Z)"""
     correct: Tensor  # (P,)
+    stream: Tensor
+    """The stream after the last layer. (P, D)"""
+    read: Tensor
+    """What the unembedding is given. (P, D)"""
 
 
 def last_token(model: HookedModel, pairs: Sequence[Pair], runtime: Runtime = DEFAULT) -> LastToken:
     """Return the senders at each prompt's last token, on the CPU."""
     sublayers, graph = read_sublayers(model), model.graph
 
-    def job(part: list[Pair]) -> tuple[Tensor, Tensor, Tensor]:
-        batch, heads = lay_out(model, part, "all"), list[Tensor]()
+    def job(part: list[Pair]) -> list[Tensor]:
+        batch, heads, streams = lay_out(model, part, "all"), list[Tensor](), list[Tensor]()
         outputs = torch.empty(len(graph.senders), len(part), graph.width, dtype=model.exact_dtype, device=model.device)
 
         def at_ends(state: Tensor) -> Tensor:
@@ -64,11 +68,15 @@ def last_token(model: HookedModel, pairs: Sequence[Pair], runtime: Runtime = DEF
         with torch.no_grad(), hooked_mode(model), Hooks() as hooks:
             for sublayer in sublayers:
                 sublayer.hook(hooks, partial(see, sublayer))
-            for layer in range(graph.layers):
-                hooks.before(model.heads_of(layer).out, lambda state: heads.append(at_ends(state.flatten(0, 1)).cpu()))
-            correct = Readout(model, batch.answers, run(model, batch.main, None, batch.answers.reads)).correct
-        by_head = torch.stack(heads, 1).unflatten(2, (model.heads, -1)).to(model.exact_dtype)
-        return outputs.transpose(0, 1).cpu(), by_head, correct.cpu()
+            for _, own in model.attention:
+                hooks.before(own.out, lambda state: heads.append(at_ends(state.flatten(0, 1)).cpu()))
+            hooks.before(model.final_norm, lambda stream: streams.append(at_ends(stream.flatten(0, -2))))
+            read = run(model, batch.main, None, batch.answers.reads)
+            correct = Readout(model, batch.answers, read).correct
+        by_head = torch.stack(heads, 1).unflatten(2, (model.heads, -1)) if heads else torch.zeros(len(part), 0, 0, 0)
+        last = read[torch.searchsorted(batch.answers.reads, batch.ends)]
+        by_head, stream, last = (one.to("cpu", model.exact_dtype) for one in (by_head, streams[-1], last))
+        return [outputs.transpose(0, 1).cpu(), by_head, correct.cpu(), stream, last]
 
     parts = [found for _, found in each_batch(model, pairs, job, runtime, "all")]
     return LastToken(*(torch.cat(column) for column in zip(*parts, strict=True)))

@@ -124,7 +124,7 @@ def _over_last_tokens(
 ) -> Tensor:
     """Run a job on each batch, given the number of pairs done so far, and resume after a stop. -> (sets, P, ...)"""
     if not model.takes_trees:
-        raise InputError(f"{model.name} has layers that are not plain attention, so it has no function vectors here.")
+        raise InputError(f"Function vectors need plain attention in every layer, which {model.name} does not have.")
     found = [torch.from_numpy(measures) for measures in runtime.resume.load().values()]
 
     def done() -> int:

@@ -162,7 +162,7 @@ class HookedModel(LanguageModel):
         def branch(own: BranchPlan) -> Branch:
             return Branch(part(block, own.norm), part(block, own.module), part(block, own.post_norm), own.scale)
 
-        mixer, mlp = branch(plan.mixer), plan.mlp and branch(plan.mlp)
+        mixer, mlp = branch(plan.mixer), branch(plan.mlp) if plan.mlp else None
         if plan.heads is None:
             return Layer(block, mixer, mlp, None)
         roles = ["qkv"] if len(plan.heads.qkv) == 1 else "qkv"

@@ -38,7 +38,7 @@ class MonitorCallback(TrainerCallback):
         self.save_on = save_on
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        with gathered(self.trainer.model):
+        with gathered(self.trainer.model or self.model.module):
             self.model = reload(self.model, self.trainer.model)  # `model_init` makes a new one for each run
         self.schedule.begin()
         is_resumed = state.global_step > 0

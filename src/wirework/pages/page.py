@@ -14,7 +14,17 @@ from wirework.pages.kinds import kind_of
 from wirework.text import printable
 
 MARK = b'<meta name="generator" content="wirework">'
-SCRIPTS = ("elements.js", "wiring.js", "heads.js", "search.js", "lists.js", "viewer.js", "readout.js", "scrolling.js")
+SCRIPTS = (
+    "elements.js",
+    "wiring.js",
+    "heads.js",
+    "search.js",
+    "lists.js",
+    "explained.js",
+    "viewer.js",
+    "readout.js",
+    "scrolling.js",
+)
 
 
 def render(*results: object, labels: Labels | None = None) -> str:

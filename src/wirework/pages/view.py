@@ -28,11 +28,12 @@ class View:
         """A sentence or two on how to read the scores."""
         if self.colours:
             return self.colours
-        if provenance(self.circuit).is_learned:
-            return "A score is the chance that the edge's learned mask is open."
+        if what := provenance(self.circuit).score_is:
+            return f"An edge's score is {what}."
         if not is_ranked(self.circuit):
             return "These edges have no scores, so their order means nothing."
-        return "A positive score means that the edge helps: the loss is estimated to rise without it."
+        errors = "" if self.circuit.errors is None else " After ± comes its standard error."
+        return f"A positive score means that the edge helps: the loss is estimated to rise without it.{errors}"
 
     def strongest(self, limit: int) -> Indices:
         """Return the first `limit` of `Circuit.edges`, without sorting the hundreds of thousands behind them."""

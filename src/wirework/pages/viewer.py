@@ -1,6 +1,6 @@
 """The circuit viewer's section: the data that `static/viewer.js` draws."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,17 @@ FEWEST = 100
 COLUMNS = {"wide": 11, "narrow": 5}
 
 
-def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: str = "Circuit") -> Section:
-    """Return the viewer of circuits of one graph, drawn one at a time. `choice` labels the list of them."""
+def viewer_section(
+    title: str,
+    views: Sequence[View],
+    labels: Labels,
+    choice: str = "Circuit",
+    explained: Mapping[str, Any] | None = None,
+) -> Section:
+    """Return the viewer of circuits of one graph, drawn one at a time. `choice` labels the list of them.
+
+    `explained` has, by name, what `static/explained.js` shows of a chosen node.
+    """
     graph = views[0].circuit.graph
     share = min(EMBEDDED, max(FEWEST, SHARED // len(views)))
     edges = [views[0].strongest(EMBEDDED), *(view.strongest(share) for view in views[1:])]
@@ -44,6 +53,7 @@ def viewer_section(title: str, views: Sequence[View], labels: Labels, choice: st
         "layouts": layouts,
         "groups": [group._asdict() for group in groups],
         "colours": {"positive": POSITIVE, "negative": NEGATIVE},
+        "explained": explained or {},
         "views": [_view(view, strongest) for view, strongest in zip(views, edges, strict=True)],
     }
     lead = "Information flows up, from the input to the logits. Choose a node to see its edges."
@@ -70,9 +80,10 @@ def _view(view: View, edges: Indices) -> dict[str, Any]:
         "targets": targets,
         "ports": view.ports(edges).tolist(),
         "scores": _rounded(view.circuit.scores[edges]),
+        "errors": None if view.circuit.errors is None else _rounded(view.circuit.errors[edges], 2),
         "totals": _rounded(view.totals().ravel()),
     }
 
 
-def _rounded(scores: Scores) -> list[float]:
-    return [float(f"{score:.4g}") for score in scores.tolist()]
+def _rounded(scores: Scores, digits: int = 4) -> list[float]:
+    return [float(f"{score:.{digits}g}") for score in scores.tolist()]

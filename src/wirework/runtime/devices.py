@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from wirework.errors import InputError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_KERNELS: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]
+_KERNELS = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(torch.backends)
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from wirework.circuit.error_bars import with_errors
 from wirework.data.subtasks import By
 from wirework.engine.attribute import Scored, attribute
 from wirework.engine.metrics import Metric
@@ -77,7 +78,7 @@ def summarise(model: HookedModel, probe: Probe, recipe: Recipe, scored: Scored, 
         subtasks=sizes,
         matrix=found.matrix.tolist(),
         clusters=cluster(found.matrix, blocks.names, differ),
-        circuit=probe.circuit(model, sums.sum(0) / len(probe.pairs), made),
+        circuit=with_errors(probe.circuit(model, sums.sum(0) / len(probe.pairs), made), sums, blocks.rows),
         circuits={
             name: probe.circuit(model, total / rows, {**made, "subtask": name, "rows": rows})
             for (name, rows), total in zip(sizes.items(), blocks.totals(sums), strict=True)

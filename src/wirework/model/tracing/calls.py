@@ -72,7 +72,7 @@ class Call:
     def stream(self) -> set[Any]:
         """Return the origins of the stream at each point between this call's input and its output."""
         assert self.given and self.made
-        points, others = {self.given.origin}, set()
+        points, others = {self.given.origin}, set[Any]()
 
         def is_stream(node: Any) -> bool:
             if node is not None and node not in points and node not in others:

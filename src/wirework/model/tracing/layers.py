@@ -38,7 +38,7 @@ def trace_layer(block: Call, heads: int) -> Traced:
         return Traced()
     if parallel:
         branches.sort(key=lambda branch: not _is_attention(branch[1]))
-    mixer, mlp = (BranchPlan(norm and block.path_to(norm), block.path_to(module)) for norm, module in branches)
+    mixer, mlp = (_plan(block, norm, module) for norm, module in branches)
     opaque = Traced(LayerPlan(mixer, mlp, None), parallel)
 
     norm, outer = branches[0]
@@ -57,8 +57,14 @@ def trace_layer(block: Call, heads: int) -> Traced:
         post_norm = None if last is out else last
     if post_norm and layer_under(out.module).bias is not None:  # the heads would not sum
         return opaque
-    mixer = BranchPlan(mixer.norm, block.path_to(attention), post_norm and block.path_to(post_norm), scale)
+    mixer = replace(
+        _plan(block, norm, attention), post_norm=block.path_to(post_norm) if post_norm else None, scale=scale
+    )
     return Traced(LayerPlan(mixer, mlp, plan), parallel, shape, tuple(filter(None, (norm, post_norm))))
+
+
+def _plan(block: Call, norm: Call | None, module: Call) -> BranchPlan:
+    return BranchPlan(block.path_to(norm) if norm else None, block.path_to(module))
 
 
 def _branches(block: Call, entry: Call) -> list[tuple[Call | None, Call]]:

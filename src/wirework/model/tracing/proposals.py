@@ -75,7 +75,9 @@ def _blocks(whole: Call, width: int) -> list[Call]:
         if number.isdigit() and call.given and call.made and call.given.tensor.shape == (ROWS, TOKENS, width):
             lists[path].append(call)
     in_turn = [
-        calls for path, calls in lists.items() if [c.module for c in calls] == list(whole.module.get_submodule(path))
+        calls
+        for path, calls in lists.items()
+        if [c.module for c in calls] == [*whole.module.get_submodule(path).children()]
     ]
     if not in_turn:
         raise InputError("it has no list of layers that each take one residual stream in turn")

@@ -21,6 +21,8 @@ KINDS = {
     "Circuit": "circuit",
     "Comparison": "comparison",
     "Evaluation": "evaluation",
+    "Explanation": "explanation",
+    "EdgeScores": "positions",
     "Stability": "stability",
     "History": "history",
     "Repair": "repair",

@@ -9,20 +9,30 @@ from matplotlib.figure import Figure
 from wirework.circuit.circuit import Circuit, is_ranked, provenance
 from wirework.pages.groups import Labels
 from wirework.pages.plots.heads import plot_heads
+from wirework.pages.plots.scores import BARS, plot_edges
 from wirework.pages.plots.wiring import plot_wiring
-from wirework.pages.sections import Chapter, made_section, notes_of, title_of
+from wirework.pages.sections import Chapter, figure_section, made_section, notes_of, title_of
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 
 
 def chapter(result: Circuit, labels: Labels) -> Chapter:
-    sections = [viewer_section("The circuit", [View("", result)], labels), made_section({"": result.made})]
+    view = View("", result)
+    sections = [viewer_section("The circuit", [view], labels), made_section({"": result.made})]
+    if result.errors is not None and len(result):
+        lead = "The bars reach two standard errors each way, from the spread over chunks of rows."
+        sections.insert(
+            1, figure_section("The strongest edges", lead, plot_edges(view, BARS), "They are listed above.")
+        )
     return Chapter(title_of("Circuit", result.made), finding(result), notes_of(result.made), sections)
 
 
 def figures(result: Circuit, labels: Labels, edges: int) -> dict[str, Figure]:
     view = View("", result)
-    return {"circuit": plot_wiring(view, labels, edges), "heads": plot_heads(view, labels)}
+    drawn: dict[str, Figure] = {"circuit": plot_wiring(view, labels, edges), "heads": plot_heads(view, labels)}
+    if result.errors is not None and len(result):
+        drawn["edges"] = plot_edges(view, edges)
+    return drawn
 
 
 def finding(circuit: Circuit) -> str:
@@ -37,7 +47,7 @@ def finding(circuit: Circuit) -> str:
     if not is_ranked(circuit):
         heads = _head_totals(circuit)
         return f"This circuit keeps {kept:,} of the model's {size:,} edges, among {len(heads)} heads. It has no scores."
-    if provenance(circuit).is_learned:
+    if provenance(circuit).score_is:
         return (
             f"This circuit keeps {kept:,} of the model's {size:,} edges, by learned masks{_strongest_heads(circuit)}."
         )

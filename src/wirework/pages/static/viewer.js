@@ -8,7 +8,7 @@ function edgesOf(data, view) {
   return view.scores.map((score, rank) => {
     const [sender, target, port] = [view.senders[rank], view.targets[rank], PORTS[view.ports[rank]]];
     const name = `${data.nodes[sender]}->${data.nodes[target]}${port && `<${port}>`}`;
-    return { rank, sender, target, port, score, name };
+    return { rank, sender, target, port, score, error: view.errors?.[rank], name };
   });
 }
 
@@ -24,9 +24,10 @@ function detailsHeading(title) {
 function nodeDetails(data, view, node, edges, lists) {
   const heading = detailsHeading([data.nodes[node], ...groupsOf(data, node).map((group) => group.name)].join(", "));
   const [into, outOf] = edgesInAndOut(edges, node);
-  if (!into.length && !outOf.length) return [heading, html("p", { class: "reason" }, whyNoEdges(view, data.nodes[node]))];
+  const start = [heading, ...explanationOf(data.explained[data.nodes[node]])];
+  if (!into.length && !outOf.length) return [...start, html("p", { class: "reason" }, whyNoEdges(view, data.nodes[node]))];
   const details = [
-    heading,
+    ...start,
     listEdges(data, "Edges in", into, LISTED_EACH_WAY, lists),
     listEdges(data, "Edges out", outOf, LISTED_EACH_WAY, lists),
   ];

@@ -1,0 +1,92 @@
+"""`refine` beside EAP-IG, on held-out rows.
+
+python benchmarks/refine.py [CASE ...] [--seeds 1 2 3]
+
+Settings were chosen on seed 0. In `swapped`, the counterfactual of `ioi` has the other name as its subject, as in MIB.
+"""
+
+import argparse
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from workloads import MODELS, markdown
+
+import wirework as ww
+from wirework.circuit.circuit import first_of, strongest_first
+from wirework.data.load import load_task
+from wirework.discovery.evaluate import SHARES
+from wirework.engine.metrics import METRICS, kl
+from wirework.engine.patch import patch
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
+from wirework.model.load import load_model
+
+ROWS, HELD_OUT, SIZES = 128, 64, (162, 650)
+CASES = {  # the model, the task, the metric that refines, and the one that judges
+    "swapped": ("gpt2", "swapped", "kl", "logit-diff"),
+    "swapped-logit-diff": ("gpt2", "swapped", "logit-diff", "logit-diff"),
+    "greater-than": ("gpt2", "greater-than", "kl", "prob-diff"),
+    "smollm2": ("smollm2", "swapped", "kl", "logit-diff"),
+}
+
+
+def rows_of(task, count, seed):
+    if task != "swapped":
+        return load_task(task, limit=count, seed=seed)
+    found = load_task("ioi", limit=count, seed=seed)
+    rows = [
+        replace(row, counterfactual=row.answers[0].join(row.prompt.rsplit(row.wrong[0], 1))) for row in found.examples
+    ]
+    return replace(found, examples=tuple(rows))
+
+
+def judged(model, circuit, rows, metric, rank):
+    """KL at each of SIZES, faithfulness at the last, and MIB's areas. Edges are trimmed as `evaluate` trims them."""
+    graph, order = model.graph, strongest_first(circuit.scores, rank)
+    sizes = [*SIZES, *(int(share * graph.size) for share in SHARES), 0]
+    masks = [torch.from_numpy(graph.trim(first_of(order, size, graph.size))) for size in sizes]
+    pairs = prepare(model.module, rows, metric, Options(tokenizer=model.tokenizer), quiet=True).pairs
+    losses, divergences = patch(model, pairs, masks, lambda out: torch.stack([metric.loss(out), kl(out)], 1)).mean(1).T
+    curve = ((losses - losses[-1]) / (losses[-2] - losses[-1])).numpy()
+    areas = [np.trapezoid(values, SHARES) for values in (np.abs(1 - curve[2:-1]), curve[2:-1])]
+    return [*divergences[:2].tolist(), curve[1], *areas]
+
+
+def measured(case, method, seed):
+    name, task, objective, judge = CASES[case]
+    model, rows = load_model(MODELS[name]), rows_of(task, ROWS, seed)
+    seen = {row.prompt for row in rows.examples}
+    fresh = rows_of(task, 4 * HELD_OUT, seed + 100)
+    fresh = replace(fresh, examples=tuple(row for row in fresh.examples if row.prompt not in seen)[:HELD_OUT])
+    start, metric = time.process_time(), objective if method == "refine" else judge
+    circuit = ww.find(model.module, rows, method=method, metric=metric, seed=seed, progress=False)
+    seconds = time.process_time() - start
+    return [*judged(model, circuit, fresh, METRICS[judge], "magnitude" if objective == "kl" else "signed"), seconds]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--methods", nargs="+", default=["eap-ig", "refine"])
+    asked, lines = parser.parse_args(), []
+    for case in asked.cases:
+        for method in asked.methods:
+            figures = []
+            for seed in asked.seeds:
+                figures.append(measured(case, method, seed))
+                print(case, method, seed, *np.round(figures[-1], 4), file=sys.stderr, flush=True)
+            columns = zip(np.transpose(figures), (3, 3, 2, 3, 2, 0), strict=True)
+            lines.append([case, f"`{method}`", *(", ".join(f"{x:.{digits}f}" for x in own) for own, digits in columns)])
+    print(
+        markdown(
+            ["Case", "Method", "KL, 162 edges", "KL, 650", "Faithfulness, 650", "CMD", "CPR", "CPU seconds"], lines
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

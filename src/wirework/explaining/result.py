@@ -1,0 +1,139 @@
+"""What `explain` finds, and its place in a run folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from wirework.circuit.circuit import Circuit, read_circuit
+from wirework.store.atomic import write_json
+from wirework.store.run import read_result
+from wirework.text import ShownAsText, listed, table
+
+BIASES = "biases"
+PRINTED_FAILURES = 3
+Table = tuple[list[str], list[list[str]]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(ShownAsText):
+    """What a circuit's main nodes do, and where the circuit fails.
+
+    Attributes:
+        circuit: The circuit.
+        nodes: For each node, strongest first: its `name` and `score`; its `labels`, each with its evidence; what it
+            adds to the answer's `logit`, with its `logit_error`, and to the answer's `lead` over a wrong one; the
+            tokens that it `promotes`; and its `rows`, one for each of `examples`. Those have its `effects` at each
+            token, the `token` where it matters most, its `attention` from there, and what it `promotes`.
+        labels: The heads that have each label. Those by attention are of the whole model.
+        logit_parts: What every sender, and the `biases`, add to the answer's logit. They sum to it.
+        examples: The rows that are drawn, each with its `row` number, `tokens` and `answer`.
+        rows: The number of rows that were read.
+        model_right: How many of them the whole model gets right.
+        failures: Those of them that the circuit gets wrong: the `row`, `prompt`, `answer` and `kl`, and for the
+            `model` and the `circuit`, what it `says` next and the `probability` of a right answer.
+        made: The model, data, settings and notes of the run.
+
+    Example:
+        >>> result = ww.explain(ww.find(model, "ioi", edges=20, limit=4), "ioi", nodes=2, limit=4)
+        >>> len(result.nodes), result.rows
+        (2, 4)
+    """
+
+    circuit: Circuit
+    nodes: Sequence[Mapping[str, Any]]
+    labels: Mapping[str, Sequence[str]]
+    logit_parts: Mapping[str, float]
+    examples: Sequence[Mapping[str, Any]]
+    rows: int
+    model_right: int
+    failures: Sequence[Mapping[str, Any]]
+    made: Mapping[str, Any]
+
+    @property
+    def finding(self) -> str:
+        """The result in a few sentences."""
+        return " ".join(filter(None, [self._writers(), self._labelled(), self._failed()]))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return every attribute but the circuit, as `wirework explain --json` prints them."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "circuit"}
+
+    def tables(self) -> dict[str, Table]:
+        """Return the header and rows of the table `nodes`, and of `failures` if there are any."""
+        has_leads = any(node["lead"] is not None for node in self.nodes)
+        header = ["node", "label", "matters most at", "looks at", "adds to logit", *["to lead"] * has_leads, "promotes"]
+        tables = {"nodes": (header, [self._line(node, has_leads) for node in self.nodes])}
+        if self.failures:
+            header = ["prompt", "answer", "model says", "circuit says", "model's p", "circuit's p"]
+            tables["failures"] = header, [_failure_line(failure) for failure in self.failures]
+        return tables
+
+    def __repr__(self) -> str:
+        tables, example = self.tables(), self.examples[0]
+        shown = f"Tokens are those of the row {_ending(''.join(example['tokens']))!r}, answered {example['answer']!r}."
+        parts = [self.finding, f"{table(*tables['nodes'])}\n{shown}"]
+        if self.failures:
+            header, rows = tables["failures"]
+            parts.append(table(header, [[_ending(first), *rest] for first, *rest in rows[:PRINTED_FAILURES]]))
+        return "\n\n".join(parts)
+
+    def _line(self, node: Mapping[str, Any], has_leads: bool) -> list[str]:
+        tokens, row = self.examples[0]["tokens"], node["rows"][0]
+        source = row["attention"] and max(range(len(tokens)), key=row["attention"].__getitem__)
+        figures = [node["logit"], *[node["lead"]] * has_leads]
+        return [
+            node["name"],
+            ", ".join(node["labels"]),
+            repr(tokens[row["token"]]) if any(row["effects"]) else "",
+            "" if source is None else repr(tokens[source]),
+            *("" if figure is None else f"{figure:+z.2f}" for figure in figures),
+            " ".join(map(repr, row["promotes"][:2])),
+        ]
+
+    def _writers(self) -> str:
+        key = "logit" if any(node["lead"] is None for node in self.nodes) else "lead"
+        writers = sorted((node for node in self.nodes if (node[key] or 0) > 0), key=lambda node: -node[key])[:3]
+        if not writers:
+            return ""
+        names, what = listed([node["name"] for node in writers]), "logit" if key == "logit" else "lead over a wrong one"
+        return f"Of these nodes, {names} add{'s' * (len(writers) == 1)} most to the answer's {what}."
+
+    def _labelled(self) -> str:
+        shown = {label: [one["name"] for one in self.nodes if label in one["labels"]] for label in self.labels}
+        said = [
+            f"{label} ({', '.join(names[:3])}{', …' * (len(names) > 3)})" for label, names in shown.items() if names
+        ]
+        return (
+            f"Heads pass the test{'s' * (len(said) > 1)} for {listed(said)}."
+            if said
+            else "No head passes a label's test."
+        )
+
+    def _failed(self) -> str:
+        if self.circuit.kept.all():
+            return f"The circuit keeps every edge, and the model is right on {self.model_right} of {self.rows} rows."
+        return (
+            f"The circuit's {len(self.circuit):,} edges fail on {len(self.failures)} of the {self.model_right} rows "
+            f"that the model gets right, out of {self.rows}."
+        )
+
+
+def _failure_line(failure: Mapping[str, Any]) -> list[str]:
+    both = [failure["model"], failure["circuit"]]
+    said, probabilities = [repr(one["says"]) for one in both], [f"{one['probability']:.2f}" for one in both]
+    return [failure["prompt"], repr(failure["answer"]), *said, *probabilities]
+
+
+def _ending(text: str, most: int = 90) -> str:
+    return text if len(text) <= most else f"…{text[1 - most :]}"
+
+
+def write_explanation(result: Explanation, folder: Path) -> None:
+    result.circuit.save(folder / "explained.circuit")
+    write_json(folder / "explanation.json", result.to_json())
+
+
+def read_explanation(folder: Path) -> Explanation:
+    with read_result(folder / "explanation.json") as stored:
+        return Explanation(circuit=read_circuit(folder / "explained.circuit"), **stored)
