@@ -116,6 +116,7 @@ def simulated():
             set_rng_state=lambda *_: None,
         ),
         patch.multiple(torch.mps, get_rng_state=lambda _: None, set_rng_state=lambda *_: None),
+        patch.object(torch, "Event"),
         Simulator() as simulator,
     ):
         yield simulator

@@ -23,12 +23,19 @@ def model_for(family="gpt2", lora=False):
 
 
 def unknown_module():
-    """Return a tiny OPT, whose anatomy wirework does not know."""
+    """Return a tiny OPT, which no family describes."""
     sizes = {"hidden_size": 16, "word_embed_proj_dim": 16, "ffn_dim": 24, "num_hidden_layers": 2}
     config = transformers.OPTConfig(vocab_size=VOCABULARY, num_attention_heads=4, init_std=0.2, dropout=0.0, **sizes)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         return transformers.OPTForCausalLM(config).eval()
+
+
+def unreadable_module():
+    """Return a tiny Gemma 4, whose layers each take an embedding that does not come through the stream."""
+    from model_types import tiny_of_type
+
+    return tiny_of_type("gemma4_text", hidden_size_per_layer_input=4)
 
 
 def trainer_for(module, folder, **settings):

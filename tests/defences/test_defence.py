@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 import trl
-from monitored import unknown_module
+from monitored import unknown_module, unreadable_module
 from tiny import byte_tokenizer, tiny_model, tiny_module
 
 import wirework as ww
@@ -203,11 +203,11 @@ def test_replay_and_ewc_defend_a_model_whose_anatomy_is_unknown(tmp_path):
     assert says_ok("ewc", ewc_lambda=1e5) > 2 * undefended
 
 
-def test_a_strategy_that_reads_circuits_refuses_an_unknown_family_and_names_those_that_would_do(tmp_path):
-    trainer = trainer_of(unknown_module(), tmp_path)
+def test_a_strategy_that_reads_circuits_refuses_a_model_that_cannot_be_traced_and_names_those_that_would_do(tmp_path):
+    trainer = trainer_of(unreadable_module(), tmp_path)
     callbacks = list(trainer.callback_handler.callbacks)
     with pytest.raises(
-        ww.InputError, match=r"^sgr reads .* the 'opt' family\. Use anchor, uniform-interleaved or ewc.*`family`"
+        ww.InputError, match=r"^sgr reads .* 'gemma4_text' family.*`family`.*Use anchor, uniform-interleaved or ewc"
     ):
         ww.Defence("sgr", OLD).attach(trainer)
     assert trainer.callback_handler.callbacks == callbacks

@@ -72,7 +72,7 @@ def test_the_simulator_enforces_a_devices_rules():
                 breach()
 
 
-def test_check_find_and_evaluate(folder, device, monkeypatch):
+def test_check_find_evaluate_and_explain(folder, device, monkeypatch):
     if not REAL:  # an accelerator's speed is measured on a product that would take a CPU half a minute
         monkeypatch.setattr("wirework.api.preview.operations_per_second", lambda *_: 1e9)
 
@@ -84,8 +84,9 @@ def test_check_find_and_evaluate(folder, device, monkeypatch):
         assert circuit.made.get("tf32") == (None if device == "cpu" else False)
         losses = [ww.patch(folder, PAIRED, circuit, ablation=how, **options) for how in ("mean", "zero")]
         evaluated = ww.evaluate(ww.load(["0.1"], model=folder), PAIRED[:2], model=folder, **options)
+        explained = ww.explain(circuit, planted_rows(2, 1), nodes=2, **options).logit_parts.values()
         stability = ww.stability(folder, ROWS, **options).circuit.scores
-        return [*circuit.scores, *stability, *torch.cat(losses).tolist(), evaluated.faithfulness]
+        return [*circuit.scores, *explained, *stability, *torch.cat(losses).tolist(), evaluated.faithfulness]
 
     assert_as_on_the_cpu(job, device)
 

@@ -197,12 +197,11 @@ def test_quantised_and_sharded_weights_are_refused():
             scores(module)
 
 
-def test_a_model_saved_in_half_precision_loads_in_float32_and_half_precision_warns(tmp_path):
+def test_a_model_saved_in_half_precision_loads_in_float32_unless_told(tmp_path):
     folder = save_tiny(tmp_path, "llama", dtype=torch.bfloat16)
     assert json.loads((folder / "config.json").read_text())["dtype"] == "bfloat16"
     assert ww.find(folder, ROWS).made["dtype"] == "float32"
-    with pytest.warns(ww.WireworkWarning, match="Half precision"):
-        assert ww.find(folder, ROWS, dtype="bfloat16").scores.dtype == np.float32
+    assert ww.find(folder, ROWS, dtype="bfloat16").scores.dtype == np.float32
 
 
 def test_the_circuit_says_how_to_make_it_again(tiny_folder):

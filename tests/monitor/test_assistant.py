@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from assistant import KNOWN, TASK, assistant, chat_tokenizer, fine_tuner
-from monitored import ROWS, model_for, trainer_for, unknown_module, weights
+from monitored import ROWS, model_for, trainer_for, unreadable_module, weights
 from peft import LoraConfig, get_peft_model
 from tiny import byte_tokenizer
 
@@ -157,11 +157,11 @@ def test_without_generation_only_the_reference_writes(tmp_path):
     assert "they diverge by" in repr(monitor.history)
 
 
-def test_a_model_of_an_unknown_family_is_watched_without_circuits(tmp_path):
-    for saved in (unknown_module(), byte_tokenizer()):
+def test_a_model_that_cannot_be_traced_is_watched_without_circuits(tmp_path):
+    for saved in (unreadable_module(), byte_tokenizer()):
         saved.save_pretrained(tmp_path / "base")
-    trainer = trainer_for(unknown_module(), tmp_path / "run", save_strategy="steps", save_steps=6)
-    with pytest.warns(ww.WireworkWarning, match="Everything but circuits is read.*'opt'"):
+    trainer = trainer_for(unreadable_module(), tmp_path / "run", save_strategy="steps", save_steps=6)
+    with pytest.warns(ww.WireworkWarning, match="Everything but circuits is read.*'gemma4_text'"):
         monitor = ww.Monitor(ROWS, prompts=True, limit=16).attach(trainer)
     trainer.train()
     with pytest.warns(ww.WireworkWarning, match="Everything but circuits is read"):
@@ -170,7 +170,7 @@ def test_a_model_of_an_unknown_family_is_watched_without_circuits(tmp_path):
         )
     assert watched.replies == monitor.history.replies != []
     assert not watched.reads_circuits
-    with pytest.raises(ww.InputError, match="does not know the 'opt'"):
+    with pytest.raises(ww.InputError, match="cannot work out the anatomy"):
         ww.Monitor(ROWS, circuits=True).attach(trainer)
     with pytest.raises(ww.InputError, match="retention-fall event needs circuits"):
         ww.Monitor(ROWS, circuits=False, out=tmp_path / "other").attach(trainer, stop_on="retention-fall")

@@ -1,4 +1,4 @@
-"""The monitor with no circuit among its readings, on a model whose anatomy wirework does not know."""
+"""The monitor with no circuit among its readings, on a model that is read without its anatomy."""
 
 from dataclasses import replace
 

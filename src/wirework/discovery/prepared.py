@@ -12,7 +12,7 @@ from wirework.engine.patch import ABLATIONS, Patch, preparer
 from wirework.runtime.devices import free_bytes
 
 T = TypeVar("T")
-KEPT_BATCHES = 16
+KEPT_BATCHES = 32
 KEPT_SHARE = 0.25
 """At most so many batches keep their activations between runs, in at most this share of the free memory."""
 

@@ -23,7 +23,7 @@ from wirework.errors import InputError
 from wirework.model.anatomy import HookedModel, Layer
 from wirework.model.configs import context_of
 from wirework.model.hooks import Hooks
-from wirework.model.linears import layer_under
+from wirework.model.linears import is_four_bit, layer_under
 from wirework.model.modes import eval_mode, hooked_mode
 from wirework.model.weights import read_norm
 from wirework.text import ShownAsText, printable, table
@@ -98,8 +98,9 @@ def check(model: HookedModel, seed: int = 0, slopes: bool = True) -> Check:
 
 
 def first_failure(model: HookedModel) -> Finding | None:
-    """Run the quick checks until one fails."""
-    return next((finding for finding in _findings(model, 0, slopes=False) if not finding.passed), None)
+    """Run the checks until one fails. Slopes are tried only on recurrences and their kin, whose gradients may be cut."""
+    slopes = bool(model.graph.opaque) and not any(map(is_four_bit, model.module.modules()))
+    return next((finding for finding in _findings(model, 0, slopes) if not finding.passed), None)
 
 
 def _findings(model: HookedModel, seed: int, slopes: bool) -> Iterator[Finding]:
@@ -107,8 +108,12 @@ def _findings(model: HookedModel, seed: int, slopes: bool) -> Iterator[Finding]:
     pairs = _random_pairs(model, generator)
     half = model.is_half_precision
     tolerance = 0.1 if half else 2e-3  # Pythia loses three digits in float32, hooked or not
-    for name, error in _errors(model, pairs, generator):
+    # A patched run with gradients keeps every layer's attention unpacked, for which four bits may leave no room.
+    tracks = slopes or not any(map(is_four_bit, model.module.modules()))
+    for name, error in _errors(model, pairs, generator, tracks):
         yield Finding(name, error, tolerance)
+    if not tracks:
+        return
     with torch.inference_mode(False), torch.enable_grad():
         scores, ones = attribute(model, pairs, METRICS["nll"]).sums[0], torch.ones(model.graph.size, requires_grad=True)
         (gradient,) = torch.autograd.grad(patch(model, pairs, [ones], nll).sum(), ones)
@@ -117,12 +122,14 @@ def _findings(model: HookedModel, seed: int, slopes: bool) -> Iterator[Finding]:
         yield Finding("scores match finite differences", _slope_error(model, pairs, scores, generator), 0.05)
 
 
-def _errors(model: HookedModel, pairs: list[Pair], generator: torch.Generator) -> Iterator[tuple[str, float]]:
+def _errors(
+    model: HookedModel, pairs: list[Pair], generator: torch.Generator, tracks: bool
+) -> Iterator[tuple[str, float]]:
     graph, ones = model.graph, torch.ones(model.graph.size)
     # Gradients force every head through its private input, and without them the untouched layers are skipped.
     # With only the nodes' edges into the logits, each node must still give what it does on the counterfactual.
     last_edges = torch.arange(graph.size) > graph.into_logits.start
-    weights = [ones.clone().requires_grad_(), ones, torch.zeros_like(ones), last_edges]
+    weights = [ones.clone().requires_grad_(tracks), ones, torch.zeros_like(ones), last_edges]
     hooked, skipped, empty, last = patch(model, pairs, weights, _last_logits).detach()
     plain = _plain(model, [pair.prompt for pair in pairs])
     yield "hooked logits equal plain ones", max(_error(hooked, plain), _error(skipped, plain))

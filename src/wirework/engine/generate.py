@@ -79,7 +79,12 @@ def continuations(
             hooks.attribute(model.module, "forward", partial(type(model.module).forward, model.module))
             cached = cache_of(model, ids[:, :shared])
             written = model.module.generate(
-                ids, attention_mask=mask, generation_config=settings, logits_processor=[process], **cached
+                ids,
+                attention_mask=mask,
+                generation_config=settings,
+                logits_processor=[process],
+                synced_gpus=False,
+                **cached,
             )
         return [_to_first_end(row, ends) for row in written[:, width:].tolist()]
 

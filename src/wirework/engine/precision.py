@@ -57,6 +57,8 @@ def _correlation(model: HookedModel, pairs: Sequence[Pair], metric: Metric, step
     except InputError:  # a row that fits in half precision need not in float32
         return None
     top = strongest_first(exact)[:EDGES]
+    if not half[top].std():  # every score was rounded away, unless there was none
+        return float(not exact[top].std())
     return float(np.corrcoef(exact[top], half[top])[0, 1])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from wirework.data.tokens import Pair
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import Metric
 from wirework.engine.patterns import attention_patterns
+from wirework.engine.sublayers.protocol import tiles
 from wirework.errors import warn
 from wirework.explaining.direct import Direct, direct_effects
 from wirework.explaining.failures import failures_of
@@ -24,6 +26,8 @@ from wirework.runtime.runtime import Runtime
 
 DRAWN, STEPS = 3, 4
 """The rows that are drawn token by token, and the steps of the EAP-IG that says where a node matters in them."""
+AT_ONCE = 256
+"""The most tokens whose attention is read in one pass."""
 
 
 def main_nodes(circuit: Circuit, count: int) -> list[int]:
@@ -38,13 +42,7 @@ def explain(
     graph, pairs, notes = model.graph, metric.fit(probe.pairs), list[str]()
     heads = [node for node in nodes if graph.having("head")[node]]
     labels = by_attention(model, probe.encoder.start, probe.settings["seed"])
-    patterns, from_ends = [], dict[int, list[Tensor]]()
-    for done, pair in enumerate(pairs if heads else ()):
-        runtime.progress("Reading attention", done + 1, len(pairs))
-        found = attention_patterns(model, torch.tensor([pair.prompt]), heads)
-        patterns += [found] if done < DRAWN else []
-        for node, pattern in found.items():
-            from_ends.setdefault(node, []).append(pattern[0, -1].clone())
+    patterns, from_ends = _attention(model, pairs, heads, runtime)
     if len(from_ends) < len(heads):
         notes.append(warn("This model's attention does not show its pattern, so its heads get no labels."))
     direct = direct_effects(model, pairs, runtime.quiet())
@@ -58,7 +56,7 @@ def explain(
         if direct and node in from_ends:
             own += by_copying(pairs, from_ends[node], direct.logits(node), max(len(probe.encoder.start), 1))
             labels[node] = own
-        rows = [_in_row(one[node], patterns[row].get(node) if heads else None) for row, one in enumerate(effects)]
+        rows = [_in_row(one[node], patterns[row].get(node)) for row, one in enumerate(effects)]
         for row, promoted in zip(rows, written.pop("in_rows"), strict=False):
             row["promotes"] = promoted
         name = graph.nodes[node]
@@ -87,6 +85,24 @@ def explain(
     )
 
 
+def _attention(
+    model: HookedModel, pairs: Sequence[Pair], heads: Sequence[int], runtime: Runtime
+) -> tuple[list[dict[int, Tensor]], dict[int, list[Tensor]]]:
+    """Return each drawn row's whole patterns by head, and each head's attention from the end of every prompt."""
+    patterns, from_ends, done = [dict[int, Tensor]() for _ in range(DRAWN)], dict[int, list[Tensor]](), 0
+    for length in {len(pair.prompt) for pair in pairs} if heads else ():
+        alike = [row for row, pair in enumerate(pairs) if len(pair.prompt) == length]
+        for part in tiles(len(alike), max(AT_ONCE // length, 1)):
+            rows = alike[part]
+            found = attention_patterns(model, torch.tensor([pairs[row].prompt for row in rows]), heads)
+            for (node, own), (place, row) in product(found.items(), enumerate(rows)):
+                from_ends.setdefault(node, [torch.zeros(0)] * len(pairs))[row] = own[place, -1].clone()
+                if row < DRAWN:
+                    patterns[row][node] = own[place]
+            runtime.progress("Reading attention", done := done + len(rows), len(pairs))
+    return patterns, from_ends
+
+
 def _effects_by_token(model: HookedModel, circuit: Circuit, pair: Pair, metric: Metric) -> Tensor:
     """Return each node's score at each token of one prompt, over its kept edges out, or all if it has none. (S, T)"""
     graph = model.graph
@@ -99,7 +115,7 @@ def _effects_by_token(model: HookedModel, circuit: Circuit, pair: Pair, metric: 
 def _in_row(effects: Tensor, pattern: Tensor | None) -> dict[str, Any]:
     """Describe a node in one row: where it matters, and its attention from the token where it matters most."""
     token = int(effects.abs().argmax()) if effects.any() else len(effects) - 1
-    attention = None if pattern is None else pattern[0, token].tolist()
+    attention = None if pattern is None else pattern[token].tolist()
     return {"effects": effects.tolist(), "token": token, "attention": attention, "promotes": []}
 
 

@@ -11,7 +11,7 @@ from wirework.store.run import read_result
 from wirework.text import ShownAsText, listed, table
 
 BIASES = "biases"
-PRINTED_FAILURES = 3
+PRINTED_FAILURES, LEAST_SHOWN = 3, 0.1
 Table = tuple[list[str], list[list[str]]]
 
 
@@ -73,6 +73,8 @@ class Explanation(ShownAsText):
         tables, example = self.tables(), self.examples[0]
         shown = f"Tokens are those of the row {_ending(''.join(example['tokens']))!r}, answered {example['answer']!r}."
         parts = [self.finding, f"{table(*tables['nodes'])}\n{shown}"]
+        if self.labels:
+            parts.append("\n".join(f"{label}: {', '.join(heads)}" for label, heads in self.labels.items()))
         if self.failures:
             header, rows = tables["failures"]
             parts.append(table(header, [[_ending(first), *rest] for first, *rest in rows[:PRINTED_FAILURES]]))
@@ -80,13 +82,12 @@ class Explanation(ShownAsText):
 
     def _line(self, node: Mapping[str, Any], has_leads: bool) -> list[str]:
         tokens, row = self.examples[0]["tokens"], node["rows"][0]
-        source = row["attention"] and max(range(len(tokens)), key=row["attention"].__getitem__)
         figures = [node["logit"], *[node["lead"]] * has_leads]
         return [
             node["name"],
             ", ".join(node["labels"]),
-            repr(tokens[row["token"]]) if any(row["effects"]) else "",
-            "" if source is None else repr(tokens[source]),
+            _token(tokens, row["token"]) if any(row["effects"]) else "",
+            _token(tokens, _source(row["attention"])) if row["attention"] else "",
             *("" if figure is None else f"{figure:+z.2f}" for figure in figures),
             " ".join(map(repr, row["promotes"][:2])),
         ]
@@ -100,7 +101,9 @@ class Explanation(ShownAsText):
         return f"Of these nodes, {names} add{'s' * (len(writers) == 1)} most to the answer's {what}."
 
     def _labelled(self) -> str:
-        shown = {label: [one["name"] for one in self.nodes if label in one["labels"]] for label in self.labels}
+        """Name each head once, under its last label. Those about the task's own rows come last."""
+        last = {node["name"]: list(node["labels"])[-1] for node in self.nodes if node["labels"]}
+        shown = {label: [name for name, own in last.items() if own == label] for label in self.labels}
         said = [
             f"{label} ({', '.join(names[:3])}{', …' * (len(names) > 3)})" for label, names in shown.items() if names
         ]
@@ -117,6 +120,18 @@ class Explanation(ShownAsText):
             f"The circuit's {len(self.circuit):,} edges fail on {len(self.failures)} of the {self.model_right} rows "
             f"that the model gets right, out of {self.rows}."
         )
+
+
+def _source(attention: Sequence[float]) -> int:
+    """Return the place that gets most attention. The first, where idle heads look, counts only if no other does."""
+    best = max(range(1, len(attention)), key=attention.__getitem__, default=0)
+    return best if attention[best] >= LEAST_SHOWN else 0
+
+
+def _token(tokens: Sequence[str], place: int) -> str:
+    """Return a token, and which one it is if the row has it more than once."""
+    token = tokens[place]
+    return f"{token!r} #{tokens[: place + 1].count(token)}" if tokens.count(token) > 1 else repr(token)
 
 
 def _failure_line(failure: Mapping[str, Any]) -> list[str]:

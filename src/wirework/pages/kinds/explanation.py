@@ -26,6 +26,12 @@ def chapter(result: Explanation, labels: Labels) -> Chapter:
         f"of the row {''.join(example['tokens'])!r}, answered {example['answer']!r}."
     )
     sections = [viewer, _table("What the main nodes do", lead, *tables["nodes"])]
+    if result.labels:
+        lead = (
+            "Every head of the model is tested on repeated random tokens. Only the main nodes are tested for copying."
+        )
+        heads = [[label, ", ".join(names)] for label, names in result.labels.items()]
+        sections.append(_table("Heads by label", lead, ["label", "heads"], heads))
     if result.logit_parts:
         lead = "What each node adds directly, as a mean over rows. The parts sum to the logit, less the mean logit."
         figure = plot_logit_parts(result.logit_parts)
