@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEVICE ?= cuda
 OLDEST := .venv/oldest
 PEER := .venv-peer/installed
 # The tests' models are too small to gain from a second thread.
 PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest -q
 
-.PHONY: install demo test browser lint suite oldest packaged benchmark
+.PHONY: install demo test browser lint suite oldest packaged benchmark gpu-check
 
 install: $(INSTALLED)
 
@@ -54,3 +55,9 @@ packaged: install
 
 benchmark: install $(PEER)
 	$(BIN)/python benchmarks/speed.py
+
+gpu-check: install
+	@$(BIN)/python -c "import torch; torch.empty(0, device='$(DEVICE)')" 2> /dev/null || \
+		{ echo "torch cannot use $(DEVICE) here. Name another device with DEVICE=."; exit 1; }
+	WIREWORK_DEVICE=$(DEVICE) $(PYTEST) tests/devices
+	$(BIN)/python benchmarks/device.py --device $(DEVICE)

@@ -1,6 +1,6 @@
 """The pruning methods on GPT-2 and `ioi`. Name methods to run only those.
 
-Four run on the same ten rows. `discogp` and `scrubbing` need more, so they run with their defaults, once for each of
+Five run on the same rows. `discogp` and `scrubbing` need more, so they run with their defaults, once for each of
 `--seeds`, and are judged in their own ways.
 """
 
@@ -16,10 +16,11 @@ import wirework as ww
 from wirework.data.load import load_task
 from wirework.model.load import load_model
 
-ROWS, HELD_OUT, EDGES = 10, 48, 650
+ROWS, HELD_OUT, EDGES = 32, 64, 650
 SETTINGS = {
     "eap": {"edges": EDGES, "metric": "logit-diff"},
     "eap-ig": {"edges": EDGES, "metric": "logit-diff"},
+    "refine": {"edges": EDGES},
     "acdc": {},
     "edge-pruning": {"edges": EDGES},
 }
@@ -47,13 +48,15 @@ def on_the_same_rows(module, methods):
     first = ww.find(module, rows)  # so that the first method's time holds no imports
     full, empty = loss(first), loss(first.top(0))
     for method in methods:
-        start = time.perf_counter()
+        start = time.process_time()
         circuit = ww.find(module, rows, method=method, out=f"runs/methods/{method}.circuit", **SETTINGS[method])
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         faithfulness = (loss(circuit) - empty) / (full - empty)
-        lines.append([method, f"{len(circuit):,}", f"{faithfulness:.2f}", known_heads(circuit), f"{seconds:.0f}"])
+        divergence = ww.patch(module, fresh, circuit, metric="kl").mean().item()
+        figures = [f"{divergence:.3f}", f"{faithfulness:.2f}", known_heads(circuit), f"{seconds:.0f}"]
+        lines.append([method, f"{len(circuit):,}", *figures])
         print(*lines[-1], file=sys.stderr)
-    print(markdown(["Method", "Edges", "Held-out faithfulness", "Known heads", "Seconds"], lines))
+    print(markdown(["Method", "Edges", "Held-out KL", "Held-out faithfulness", "Known heads", "CPU seconds"], lines))
 
 
 def accuracies(result):

@@ -1,4 +1,4 @@
-"""`refine` beside EAP-IG, on held-out rows.
+"""`refine` on held-out rows, beside EAP-IG on the first seed.
 
 python benchmarks/refine.py [CASE ...] [--seeds 1 2 3]
 
@@ -24,7 +24,7 @@ from wirework.inputs.options import Options
 from wirework.inputs.probe import prepare
 from wirework.model.load import load_model
 
-ROWS, HELD_OUT, SIZES = 128, 64, (162, 650)
+ROWS, HELD_OUT, SIZES = 128, 128, (162, 650)
 CASES = {  # the model, the task, the metric that refines, and the one that judges
     "swapped": ("gpt2", "swapped", "kl", "logit-diff"),
     "swapped-logit-diff": ("gpt2", "swapped", "logit-diff", "logit-diff"),
@@ -76,7 +76,7 @@ def main():
     for case in asked.cases:
         for method in asked.methods:
             figures = []
-            for seed in asked.seeds:
+            for seed in asked.seeds if method == "refine" else asked.seeds[:1]:
                 figures.append(measured(case, method, seed))
                 print(case, method, seed, *np.round(figures[-1], 4), file=sys.stderr, flush=True)
             columns = zip(np.transpose(figures), (3, 3, 2, 3, 2, 0), strict=True)

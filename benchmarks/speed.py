@@ -1,6 +1,6 @@
 """Print the tables of docs/results/speed.md.
 
-Name parts to run only those: floor, peer, rows, processes, large, tables, half.
+Name parts to run only those: floor, peer, lens, rows, processes, large, tables, half.
 """
 
 import json
@@ -89,15 +89,15 @@ def ig_and_patch(model, pairs):
     return ig / least, ours / forward
 
 
-def against_the_peer():
+def against_the_peer(name, script, batches):
     if not PEER.exists():
-        return "auto-circuit is not installed. `make benchmark` installs it."
-    model, lines = load_model(MODELS["gpt2"], device="cpu"), []
-    for work, sizes in (("reference", (2, 4, 32)), ("short", (1, 2, 4, 16))):
+        return "The peers are not installed. `make benchmark` installs them."
+    model, lines = load_model(MODELS[name], device="cpu"), []
+    for work, sizes in batches.items():
         pairs = WORK[work](model)[: 32 if work == "reference" else 16]
         eap = partial(attribute, model, pairs, METRIC)
         peak, (seconds,), ours = peak_gb(eap), timed(eap), eap().sums[0].numpy() / len(pairs)
-        for peer in run_peer(model, pairs, sizes):
+        for peer in run_peer(script, model, pairs, sizes):
             theirs = np.array([peer["scores"][model.graph.edge_name(edge)] for edge in range(model.graph.size)])
             error = np.abs(ours - theirs).max() / np.abs(ours).max()
             assert error < 1e-3, f"the scores differ by {error:.2g} of the largest, so the times cannot be compared"
@@ -108,17 +108,18 @@ def against_the_peer():
     return markdown(header, lines)
 
 
-def run_peer(model, pairs, sizes):
+def run_peer(script, model, pairs, sizes):
     text = model.tokenizer.decode
     rows = [
         {"clean": text(p.prompt), "corrupt": text(p.other), "length": len(p.prompt)}
         | {"answers": [text(p.answers[0])], "wrong_answers": [text(p.wrong[0])]}
+        | {"ids": [p.prompt, p.other, p.answers[0][0], p.wrong[0][0]]}
         for p in pairs
     ]
     with tempfile.TemporaryDirectory() as folder:
         given, found = Path(folder) / "pairs.json", Path(folder) / "scores.json"
         given.write_text(json.dumps(rows))
-        script = Path(__file__).with_name("peer.py")
+        script = Path(__file__).with_name(script)
         subprocess.run([PEER, script, given, found, *map(str, sizes)], check=True, stdout=subprocess.DEVNULL)
         return json.loads(found.read_text())
 
@@ -154,14 +155,24 @@ def member():
         print(seconds)
 
 
-def llama(size):
-    width, hidden, layers, heads, tied = SHAPES[size]
+def llama(size, layers=None):
+    width, hidden, own_layers, heads, tied = SHAPES[size]
+    layers = layers or own_layers
     sizes = {"hidden_size": width, "intermediate_size": hidden, "num_hidden_layers": layers, "vocab_size": 128256}
     config = transformers.LlamaConfig(
         **sizes, num_attention_heads=heads, num_key_value_heads=8, tie_word_embeddings=tied
     )
     with torch.device("meta"):
         return transformers.LlamaForCausalLM(config)
+
+
+def random_llama(size, device, layers=None):
+    module = llama(size, layers).to_empty(device=device)
+    module.tie_weights()
+    module.model.rotary_emb = type(module.model.rotary_emb)(module.config).to(device)
+    for weight in module.parameters():
+        weight.data.uniform_(-0.03, 0.03).add_(weight.ndim == 1)
+    return module
 
 
 def at_the_papers_size():
@@ -174,12 +185,7 @@ def at_the_papers_size():
         numbers = (cost.operations / 1e12, cost.weight_bytes / 1e9, cost.work_bytes / 1e9)
         lines.append([size, f"{shape.graph.size:,}", *(f"{number:.1f}" for number in numbers)])
     table = markdown(["Shape", "Edges", "Predicted TFLOP", "Weights, GB", "Predicted GB beside them"], lines)
-    module = llama("1B").to_empty(device="cpu")
-    module.tie_weights()
-    module.model.rotary_emb = type(module.model.rotary_emb)(module.config)
-    for weight in module.parameters():
-        weight.data.uniform_(-0.03, 0.03).add_(weight.ndim == 1)
-    model, start = load_model(module, tokenizer), time.perf_counter()
+    model, start = load_model(random_llama("1B", "cpu"), tokenizer), time.perf_counter()
     pairs = random_pairs(model, 1, 512)
     idle, peak = peak_gb(lambda: None), peak_gb(partial(attribute, model, pairs, METRIC))
     seconds = time.perf_counter() - start
@@ -230,7 +236,8 @@ def in_half_precision():
 
 PARTS = {
     "floor": against_the_floor,
-    "peer": against_the_peer,
+    "peer": partial(against_the_peer, "gpt2", "peer.py", {"reference": (2, 4, 32), "short": (1, 2, 4, 16)}),
+    "lens": partial(against_the_peer, "smollm2", "peer_lens.py", {"short": (4, 16), "long": (1,)}),
     "rows": with_more_rows,
     "processes": with_two_processes,
     "large": at_the_papers_size,

@@ -151,10 +151,10 @@ def test_experiments_train_on_the_device_that_is_named(device, tmp_path):
     grokking = {f"model.{name}": size for name, size in shape.items()} | {"data.modulus": 11, "training.steps": 2}
     forgetting = {
         "model": shape,
-        "tasks": [{"data": f"toy:{name}", "name": name, "rows": 16, "test_rows": 8} for name in ("first", "last")],
+        "tasks": [{"data": f"toy:{name}", "name": name, "rows": 16, "test_rows": 12} for name in ("first", "last")],
         "training": {"steps": 2, "batch_size": 8},
         "defence": {"threshold": 0.1, "heads": 1, "shots": 2, "prompts": 2, "fisher_rows": 2, "replay_steps": 1},
-        "measure": {"every": 2, "probe_rows": 8},
+        "measure": {"every": 2, "probe_rows": 12},
         "max_tokens": 32,
     }
 

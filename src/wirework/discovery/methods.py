@@ -82,7 +82,7 @@ METHODS = {
     for method in (
         Method("eap", eap, "nll", by_gradient=True, diagnoses_itself=True, check_metric=refuse_zero_gradient),
         Method("eap-ig", eap_ig, "nll", by_gradient=True, diagnoses_itself=True),
-        Method("refine", refine, "kl", shared=False),
+        Method("refine", refine, "kl", shared=False, diagnoses_itself=True),
         Method("acdc", acdc, "kl", shared=False),
         Method("edge-pruning", edge_pruning, "kl", shared=False),
         Method(

@@ -4,6 +4,7 @@ The random size and the soft top-k are from Matryoshka Attribution (arXiv 2609.2
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,39 +16,63 @@ from wirework.circuit.graph import Indices
 from wirework.discovery.faithfulness import keeping_first
 from wirework.discovery.learning import learn
 from wirework.discovery.search import Search
+from wirework.engine.diagnostics import diagnose_task, whole_effect
 from wirework.engine.patch import Patch
 
-START_ROWS, START_STEPS = 16, 3
+START_ROWS, START_STEPS = 32, 3
 """The rows and the steps of the EAP-IG that gives the first order."""
-SLOPE = 2.5
-"""An edge's logit starts at minus this times the log of its rank."""
-ROWS, RATE = 4, 0.4
-SMALLEST, LARGEST_FOR_KL, LARGEST = 0.003, 0.25, 0.6
-"""The sizes that are run, as shares of the graph. Past a quarter, any good order matches the model."""
+ROWS, SMALLEST = 4, 0.003
+"""The rows of one step, and the smallest circuit that is run, as a share of the graph."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 """Steps of this length around a circle cover it more evenly than random draws do."""
 
 
+class Recipe(NamedTuple):
+    rank: str
+    slope: float
+    """An edge's logit starts at minus this times the log of its rank."""
+    largest: float
+    sharpening: float
+    """By the last step the logits count this many times, so that the masks are nearly those of a real circuit."""
+    rate: float
+    momentum: float
+    floor: float | None
+    """If given, each gradient is scaled to length one, and an edge with less than this of it hardly moves."""
+
+
+MATCHING = Recipe("magnitude", slope=2.5, largest=0.06, sharpening=2, rate=0.3, momentum=0.9, floor=1e-4)
+"""EAP-IG orders the weak edges well enough to match the model, and noise would only shuffle them."""
+MAXIMISING = Recipe("signed", slope=0.4, largest=0.6, sharpening=3, rate=0.4, momentum=0.5, floor=None)
+"""Far from the model its gradients say little, so the first order is held loosely."""
+
+
 def refine(search: Search, edges: int | None = None, faithfulness: float | None = None, steps: int = 96) -> Circuit:
     """Learn an order of the edges, and score each by one over its rank. Edges are kept as `eap_ig` keeps them."""
-    size, matches_model = search.model.graph.size, search.metric.name == "kl"
-    start = search.attribute(search.pairs[:START_ROWS], START_STEPS, resumable=False).sums[0].numpy()
-    first_order = strongest_first(start, "magnitude" if matches_model else "signed")
-    logits = torch.from_numpy(-SLOPE * np.log(_ranks(first_order))).float().requires_grad_()
-    smallest, largest = max(SMALLEST * size, 1), (LARGEST_FOR_KL if matches_model else LARGEST) * size
+    model, sample = search.model, search.pairs[:START_ROWS]
+    recipe = MATCHING if search.metric.name == "kl" else MAXIMISING
+    start = search.attribute(sample, START_STEPS, resumable=False)
+    notes = diagnose_task(model, sample, start.correct, whole_effect(model, start), search.metric, START_STEPS)
+    first_ranks = _ranks(strongest_first(start.sums[0].numpy(), recipe.rank))
+    logits = torch.from_numpy(-recipe.slope * np.log(first_ranks)).float().requires_grad_()
+    smallest, largest = (max(share * model.graph.size, 1) for share in (SMALLEST, recipe.largest))
+    if edges and edges < model.graph.size:  # a size that was asked for is always among those that are run
+        smallest, largest = min(smallest, edges), max(largest, edges)
     phase = np.random.default_rng(search.seed).random()
 
     def objective(batch: Patch, step: int, _: torch.Generator) -> Tensor:
-        kept = smallest * (largest / smallest) ** ((phase + step * GOLDEN) % 1)
-        return search.metric.loss(batch(soft_top(logits, kept))).mean().cpu()
+        size = smallest * (largest / smallest) ** ((phase + step * GOLDEN) % 1)
+        sharpened = logits * (1 + (recipe.sharpening - 1) * step / steps)
+        return search.metric.loss(batch(soft_top(sharpened, size))).mean().cpu()
 
-    def slow_down(step: int) -> None:
-        optimiser.param_groups[0]["lr"] = RATE * min(2 * (1 - step / steps), 1)
+    def before_step(step: int) -> None:
+        optimiser.param_groups[0]["lr"] = recipe.rate * min(2 * (1 - step / steps), 1)
+        if recipe.floor and logits.grad is not None:
+            logits.grad = torch.nn.functional.normalize(logits.grad, dim=0)
 
-    optimiser = torch.optim.Adam([logits], RATE)
-    learn(search, optimiser, objective, steps, ROWS, "interchange", slow_down)
+    optimiser = torch.optim.Adam([logits], betas=(recipe.momentum, 0.999), eps=recipe.floor or 1e-8)
+    learn(search, optimiser, objective, steps, ROWS, "interchange", before_step)
     order = strongest_first(logits.detach().numpy(), "signed")
-    circuit = search.probe.circuit(search.model, 1 / _ranks(order), search.probe.made(search.model))
+    circuit = search.probe.circuit(model, 1 / _ranks(order), search.probe.made(model, notes))
     return keeping_first(search, circuit, order, edges, faithfulness)
 
 

@@ -98,7 +98,7 @@ def check(model: HookedModel, seed: int = 0, slopes: bool = True) -> Check:
 
 
 def first_failure(model: HookedModel) -> Finding | None:
-    """Run the checks until one fails. Slopes are tried only on recurrences and their kin, whose gradients may be cut."""
+    """Run the checks until one fails. Slopes are tried only on opaque nodes, whose own gradients may be cut."""
     slopes = bool(model.graph.opaque) and not any(map(is_four_bit, model.module.modules()))
     return next((finding for finding in _findings(model, 0, slopes) if not finding.passed), None)
 

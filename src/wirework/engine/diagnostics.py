@@ -55,19 +55,23 @@ def saturation(metric: Metric, steps: int, losses: Tensor) -> list[str]:
 def diagnose_scores(model: HookedModel, pairs: Sequence[Pair], metric: Metric, steps: int, scored: Scored) -> list[str]:
     """Warn of what would make these edge scores mean little, and return the warnings."""
     notes = saturation(metric, steps, scored.losses)
-    effect = None
-    # The edges into the logits together estimate the effect of the whole counterfactual, unless they are saturated.
-    if not notes and model.graph.cuts_every_route:
-        effect = scored.sums[:, model.graph.into_logits].sum().item() / len(pairs)
+    effect = None if notes else whole_effect(model, scored)  # saturated scores say nothing of it
     notes += diagnose_task(model, pairs, scored.correct, effect, metric, steps)
     if not model.graph.traits.gradients_rank_well:
         notes.append(warn(poor_ranking()))
     return notes
 
 
+def whole_effect(model: HookedModel, scored: Scored) -> float | None:
+    """Estimate the rise in loss under the whole counterfactual, from the edges into the logits, if there are any."""
+    if not model.graph.cuts_every_route:
+        return None
+    return scored.sums[:, model.graph.into_logits].sum().item() / len(scored.losses)
+
+
 def poor_ranking() -> str:
     """Return the note for a graph whose edges gradients do not rank well."""
-    advice = f"Use {option('method', 'acdc')}, or {option('graph', 'gated')}."
+    advice = f"Use {option('method', 'refine')}, or {option('graph', 'gated')}."
     return f"Gradients rank the paper split's edges poorly. {advice}"
 
 

@@ -64,9 +64,10 @@ class Components:
             out[count:].zero_()
 
     def total(self, state: Tensor, stream: Tensor) -> Tensor:
-        attended = self._unpacked(state)[0]
-        heads, bias = self.attention.outputs(attended, stream), self.attention.weights.write_bias.to(stream)
-        return heads.sum(0) + self._parts(stream, attended).sum(0) + self.split.remainder(self.mlp, stream, heads, bias)
+        attended, own = self._unpacked(state)[0], stream.to(state.device)
+        heads, bias = self.attention.outputs(attended, own), self.attention.weights.write_bias.to(own)
+        total = heads.sum(0) + self._parts(own, attended).sum(0) + self.split.remainder(self.mlp, own, heads, bias)
+        return total.to(stream.device)
 
     def gradients(self) -> StreamGradients:
         return _ComponentGradients(self)
@@ -79,11 +80,11 @@ class Components:
         """
         attention, sources = self.attention, dict[str, Tensor]()
         layer, count, set_projections = attention.layer, attention.model.heads, attention.replace_projections(hooks)
-        norm = layer.mixer.norm
+        norm, device = layer.mixer.norm, attention.weights.write_bias.device
         assert norm and self.branch.norm
 
         def start(stream: Tensor) -> None:
-            of_heads, of_mlp, sources["of parts"] = read(stream).split([count, 1, count])
+            of_heads, of_mlp, sources["of parts"] = read(stream).to(device).split([count, 1, count])
             sources["input"] = of_mlp[0]
             set_projections(attention.project(norm.forward(of_heads), attention.weights.read()))
 
@@ -103,7 +104,7 @@ class Components:
     def _parts(self, stream: Tensor, heads: Tensor) -> Tensor:
         """Return the MLP's output on the layer's input, and on each head. (1 + H, N, D)"""
         model = self.attention.model
-        inputs = stream.new_empty(1 + model.heads, *stream.shape, dtype=model.exact_dtype)
+        inputs = heads.new_empty(1 + model.heads, *stream.shape, dtype=model.exact_dtype)
         inputs[0] = stream
         self.attention.write(inputs[1:], heads)
         return self.split.parts(self.mlp, inputs, self.attention.weights.write_bias.to(inputs))
