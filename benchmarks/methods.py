@@ -16,7 +16,7 @@ import wirework as ww
 from wirework.data.load import load_task
 from wirework.model.load import load_model
 
-ROWS, HELD_OUT, EDGES = 32, 64, 650
+ROWS, HELD_OUT, EDGES = 24, 64, 650
 SETTINGS = {
     "eap": {"edges": EDGES, "metric": "logit-diff"},
     "eap-ig": {"edges": EDGES, "metric": "logit-diff"},

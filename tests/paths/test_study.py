@@ -247,7 +247,7 @@ def test_induction_leaves_out_what_the_model_would_say_anyway(cache, monkeypatch
 
 def test_a_weak_setting_is_said_to_be_one(tiny_folder):
     notes = " ".join(ww.skills(tiny_folder, {"mine": ROWS}, graph="paper", **QUICK).notes)
-    assert 'Use method="acdc"' in notes and "with under 50 samples, paths may well be chance" in notes
+    assert 'Use method="refine"' in notes and "with under 50 samples, paths may well be chance" in notes
 
 
 def test_with_no_path_to_remove_no_output_moves(tiny_folder):

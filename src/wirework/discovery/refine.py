@@ -19,10 +19,12 @@ from wirework.discovery.search import Search
 from wirework.engine.diagnostics import diagnose_task, whole_effect
 from wirework.engine.patch import Patch
 
-START_ROWS, START_STEPS = 32, 3
+START_ROWS, START_STEPS = 16, 3
 """The rows and the steps of the EAP-IG that gives the first order."""
 ROWS, SMALLEST = 4, 0.003
 """The rows of one step, and the smallest circuit that is run, as a share of the graph."""
+SHARPENING = 3
+"""By the last step the logits count this many times, so that the masks are nearly those of a real circuit."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 """Steps of this length around a circle cover it more evenly than random draws do."""
 
@@ -32,17 +34,15 @@ class Recipe(NamedTuple):
     slope: float
     """An edge's logit starts at minus this times the log of its rank."""
     largest: float
-    sharpening: float
-    """By the last step the logits count this many times, so that the masks are nearly those of a real circuit."""
     rate: float
     momentum: float
     floor: float | None
     """If given, each gradient is scaled to length one, and an edge with less than this of it hardly moves."""
 
 
-MATCHING = Recipe("magnitude", slope=2.5, largest=0.06, sharpening=2, rate=0.3, momentum=0.9, floor=1e-4)
+MATCHING = Recipe("magnitude", slope=2.5, largest=0.06, rate=0.25, momentum=0.7, floor=1e-4)
 """EAP-IG orders the weak edges well enough to match the model, and noise would only shuffle them."""
-MAXIMISING = Recipe("signed", slope=0.4, largest=0.6, sharpening=3, rate=0.4, momentum=0.5, floor=None)
+MAXIMISING = Recipe("signed", slope=0.4, largest=0.6, rate=0.4, momentum=0.5, floor=None)
 """Far from the model its gradients say little, so the first order is held loosely."""
 
 
@@ -61,7 +61,7 @@ def refine(search: Search, edges: int | None = None, faithfulness: float | None 
 
     def objective(batch: Patch, step: int, _: torch.Generator) -> Tensor:
         size = smallest * (largest / smallest) ** ((phase + step * GOLDEN) % 1)
-        sharpened = logits * (1 + (recipe.sharpening - 1) * step / steps)
+        sharpened = logits * (1 + (SHARPENING - 1) * step / steps)
         return search.metric.loss(batch(soft_top(sharpened, size))).mean().cpu()
 
     def before_step(step: int) -> None:

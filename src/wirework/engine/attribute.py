@@ -144,7 +144,7 @@ def _run_passes(
         clean = Readout(model, batch.answers, stream.detach() if mirrored else stream, None, differentiable)
         losses = metric.loss(clean)
     differences = [
-        other.to(model.exact_dtype) - own[batch.paired.to(own.device)]
+        other.to(model.exact_dtype).sub_(own.index_select(0, batch.paired.to(own.device)))
         for other, own in zip(counterfactual_states(batch, context, main), main, strict=True)
     ]
     embedded = main[0]

@@ -11,6 +11,7 @@ from torch import Tensor
 from wirework.circuit.graph import Graph
 from wirework.circuit.groups import Group
 from wirework.engine.sublayers.protocol import PrivateInputs, Sublayer
+from wirework.runtime.devices import scratch
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Workspace:
         size = math.prod(shape)
         if self.space is None or len(self.space) < size:
             self.space = None  # the old one goes first
-            self.space = like.new_empty(size)
+            self.space = scratch(like, size)
         return self.space[:size].view(shape)
 
 
@@ -75,6 +76,8 @@ class Differences:
         self.table = table  # (N, S, D): with a token's senders together, the products run twice as fast
         self.tracked: list[tuple[Group, Tensor]] = []
         """Under gradients, each sublayer's part of the table as autograd knows it."""
+        self._inputs = Workspace()
+        """Where a layer's heads get their inputs, which are projected before the next are made."""
         self._ahead: list[Tensor] = []
         """What the next MLP takes from the senders that its layer's heads read, tile by tile."""
 
@@ -107,7 +110,7 @@ class Differences:
         base, reads = stream.flatten(0, 1)[tile, None].to(self.table.device), group.reads
         if group.name == "attention" and number + 1 in self.cuts:
             both = torch.cat([cut, self.cuts[number + 1].amounts[:, reads]])
-            mixed = self._mix(both, reads, tile)
+            mixed = self._mix(both, reads, tile, reused=True)
             self._ahead.append(mixed[:, -1:].clone())
             return mixed[:, :-1].add_(base).transpose(0, 1).to(stream.device)
         if self._ahead:
@@ -115,10 +118,14 @@ class Differences:
             reads = slice(self.sublayers[number - 1].group.reads.stop, reads.stop)
             cut = cut[:, reads]
         if reads.start < reads.stop:
-            base = self._mix(cut, reads, tile).add_(base)
+            base = self._mix(cut, reads, tile, reused=group.name == "attention").add_(base)
         return base.transpose(0, 1).to(stream.device)
 
-    def _mix(self, cut: Tensor, reads: slice, tile: slice) -> Tensor:
+    def _mix(self, cut: Tensor, reads: slice, tile: slice, reused: bool = False) -> Tensor:
+        if reused and not torch.is_grad_enabled():
+            table = self.table[tile, reads]
+            out = self._inputs.table(table, len(table), len(cut), table.shape[-1])
+            return torch.bmm(cut.expand(len(table), -1, -1), table, out=out)
         parts = [own for group, own in self.tracked if reads.start <= group.senders.start < reads.stop]
         return _Mix.apply(cut, self.table[tile, reads], *parts)
 

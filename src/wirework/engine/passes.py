@@ -3,6 +3,7 @@
 States come in the order of the graph's groups: the input, layer 0's attention, its MLP, and so on.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -108,5 +109,8 @@ def run_prefix(model: HookedModel, batch: Batch) -> Prefix | None:
 
 def counterfactual_states(batch: Batch, context: list[Tensor], main: list[Tensor]) -> list[Tensor]:
     """For each paired token, return the states of its partner. (N, features) each"""
-    sources = (torch.cat(both) for both in zip(context, main, strict=True)) if context else main
-    return [source[batch.partners.to(source.device)] for source in sources]
+    if not context or not batch.borrows:
+        sources: Iterable[Tensor] = context or main
+    else:
+        sources = (torch.cat(both) for both in zip(context, main, strict=True))
+    return [source.index_select(0, batch.partners.to(source.device)) for source in sources]

@@ -26,9 +26,13 @@ class Norm:
         """Return the stream before gain and bias, and what it was scaled by. (N, D) -> (N, D), (N, 1)"""
         if self.centred:
             stream = stream - stream.mean(-1, keepdim=True)
-        length = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
-        scale = torch.rsqrt(length.square() / stream.shape[-1] + self.eps)
+        scale = self.scale_of(stream)
         return stream * scale, scale
+
+    def scale_of(self, stream: Tensor) -> Tensor:
+        """Return one over the root mean square. (N, D) -> (N, 1)"""
+        length = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
+        return torch.rsqrt(length.square() / stream.shape[-1] + self.eps)
 
     def __call__(self, stream: Tensor) -> Tensor:
         normed = self.standardise(stream)[0].mul_(self.gain)

@@ -90,6 +90,11 @@ class Batch:
     """Whether each pair, given its counterfactual's embeddings, would repeat another pair's main pass exactly."""
 
     @property
+    def borrows(self) -> bool:
+        """Whether any partner may be in the main pass. It is not worth waiting for an accelerator to say."""
+        return not self.partners.is_cpu or bool((self.partners >= self.context_slots).any())
+
+    @property
     def context_slots(self) -> int:
         return self.context.tokens.numel() if self.context else 0
 

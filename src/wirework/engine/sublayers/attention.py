@@ -120,4 +120,6 @@ class Attention:
             return read
         if norm.centred or read.dtype != norm.gain.dtype:
             return module.forward(read.transpose(0, 1)).transpose(0, 1)
-        return norm(read)
+        if torch.is_grad_enabled() or norm.bias is not None:
+            return norm(read)
+        return read.mul_(norm.scale_of(read)).mul_(norm.gain)
