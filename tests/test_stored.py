@@ -32,3 +32,10 @@ def test_a_repair_of_format_1_opens_whole_and_makes_a_page(tmp_path):
     assert repair.undone == pytest.approx(0.9927, abs=1e-4) and repair.chosen in repair.trials
     assert repair.location.total.damage == pytest.approx(repair.location.whole.damage, rel=0.03)
     assert "Where the damage is" in ww.report(repair, out=tmp_path / "page.html").read_text()
+
+
+def test_an_explanation_of_format_1_opens_whole_and_makes_a_page(tmp_path):
+    explained = ww.load(STORED / "explain-1")
+    assert (explained.rows, len(explained.nodes), len(explained.circuit)) == (4, 2, 6)
+    assert explained.circuit.errors.shape == (110,) and len(explained.logit_parts) == 12
+    assert "What the main nodes do" in ww.report(explained, out=tmp_path / "page.html").read_text()

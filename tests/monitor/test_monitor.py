@@ -310,3 +310,34 @@ def test_a_model_that_diverges_or_a_step_that_goes_back_is_not_passed_over(tmp_p
     assert monitor.history.finding.startswith("From step 2 on, the model could not be measured")
     assert "not finite" in monitor.history.finding
     assert monitor.history.rows()[0][:2] == ["probe", "0 to 1"]
+
+
+@pytest.mark.parametrize("calls_its_parts", [True, False])
+def test_layers_that_liger_puts_in_as_training_starts_are_judged_by_the_self_check(
+    calls_its_parts, tmp_path, monkeypatch
+):
+    """Liger's kernels need a GPU. This stand-in does as they do: it rotates q and k in place."""
+    from transformers.models.llama import modeling_llama
+
+    def apply_liger(module, config):
+        def in_place(q, k, *rest, rotate=modeling_llama.apply_rotary_pos_emb):
+            return [old.copy_(new) for old, new in zip((q, k), rotate(q.clone(), k.clone(), *rest), strict=True)]
+
+        monkeypatch.setattr(modeling_llama, "apply_rotary_pos_emb", in_place)
+        if not calls_its_parts:
+            attention = module.model.layers[1].self_attn
+            attention.forward = copy.deepcopy(attention).forward
+
+    monkeypatch.setattr("transformers.trainer.apply_liger_kernel", apply_liger)
+    trainer = trainer_for(model_for("llama"), tmp_path, use_liger_kernel=True, max_steps=1)
+    monitor = ww.Monitor(ROWS, by="split-half").attach(trainer)
+    if not calls_its_parts:
+        with pytest.raises(ww.InputError, match=r"fused or patched.*circuits=False"):
+            trainer.train()
+        return
+    trainer.train()
+    plain = ww.Monitor(ROWS, by="split-half", out=tmp_path / "plain", **TOKENS)
+    monkeypatch.undo()
+    plain.step(model_for("llama"), 0, last=True)
+    ours, expected = (ww.load(one.history.circuit_path(0, "probe")).scores for one in (monitor, plain))
+    assert ours == pytest.approx(expected, abs=1e-5)

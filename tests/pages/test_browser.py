@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+import wirework as ww
 from wirework.circuit.graph import Graph
 from wirework.pages.page import render
 from wirework.similarity.comparison import compare
@@ -321,3 +322,23 @@ def test_the_legend_has_only_what_is_drawn(show, planted):
     page.get_by_role("slider").press("End")
     assert {"hurts", "query", "key", "query head"} < set(entries.all_inner_texts())
     assert "idle" not in entries.all_inner_texts()
+
+
+def test_choosing_an_explained_node_draws_it_on_real_rows_and_their_text_stays_text(show, tiny_folder):
+    rows = [{"prompt": f"<b>{n}</b>", "answer": "ab"[n % 2], "counterfactual": f"<i>{n}</i>"} for n in range(4)]
+    result = ww.explain(["0.1"], rows, model=tiny_folder, nodes=["a0.h1"], progress=False)
+    page = show(render(result))
+    assert page.locator(".explained").count() == 0
+    page.locator(".node", has_text="a0.h1").click()
+    strip, own = page.locator(".explained-row .tokens").nth(1).locator("bdi"), result.nodes[0]["rows"][0]
+    assert strip.all_text_contents() == result.examples[0]["tokens"]
+    shown = [float(token.get_attribute("title")) for token in strip.all()]
+    assert shown == pytest.approx(own["attention"], rel=0.01)
+    assert f"{result.nodes[0]['logit']:+.2f}" in page.inner_text(".explained")
+    assert page.locator(".explained b").count() == 0
+
+
+def test_an_edges_error_is_listed_beside_its_score(show, tiny_folder):
+    circuit = ww.find(tiny_folder, "addition", limit=16, progress=False)
+    listed = show(render(circuit)).locator(".edges small").first.inner_text()
+    assert float(listed.strip()[1:]) == pytest.approx(circuit.to_json()["strongest"][0]["error"], rel=0.06)

@@ -21,7 +21,7 @@ def with_anatomy(
     try:
         found = options.checked(model)
         if may_be_patched and found.has_known_family:
-            _require_exact(found)
+            require_exact(found)
     except InputError as error:
         return model, _going_without(error, options, circuits)
     return found, [] if circuits is False else found.notes
@@ -34,7 +34,7 @@ def _going_without(error: InputError, options: Options, circuits: bool | None) -
     return [f"Everything but circuits is read. {error}"] if circuits is None else []
 
 
-def _require_exact(model: HookedModel) -> None:
+def require_exact(model: HookedModel) -> None:
     """Refuse a model whose layers are fused for speed: its modules stay in place, but are never called."""
     try:
         failed = [one.name for one in check(model, slopes=False).checks if one.error > max(one.tolerance, GROSS_ERROR)]

@@ -6,14 +6,19 @@ from typing import Any
 
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 
+from wirework.errors import InputError, option
 from wirework.inputs.user_trainer import callbacks_of, wrap_train
+from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload
 from wirework.model.sharding import gathered
+from wirework.monitor.anatomy import require_exact
 from wirework.monitor.milestones import REPLIES, TASK, Milestone
+from wirework.monitor.readings import CircuitReading
 from wirework.monitor.recorder import Recorder, survive
 from wirework.monitor.schedule import Schedule
 from wirework.replies.summary import MEANS, SHARES, mean_of
+from wirework.runtime.random_state import same_random_state
 
 LOGGED = ("stability", "ceiling", "retention", "loss", "accuracy")
 
@@ -40,6 +45,8 @@ class MonitorCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         with gathered(self.trainer.model or self.model.module):
             self.model = reload(self.model, self.trainer.model)  # `model_init` makes a new one for each run
+            if args.use_liger_kernel and isinstance(self.model, HookedModel):  # its layers are put in by `train`
+                self.model = self._judged_again(self.model)
         self.schedule.begin()
         is_resumed = state.global_step > 0
         self.recorder.rewind(state.global_step + 1 if is_resumed else 0)
@@ -61,6 +68,17 @@ class MonitorCallback(TrainerCallback):
         # Early stopping decides after a step has ended, and the best weights are loaded after this.
         if control.should_training_stop:
             self._measure_if_due(state, control, last=True)
+
+    def _judged_again(self, model: HookedModel) -> LanguageModel:
+        """Return the model with its anatomy if the self-check still passes. Circuits cannot go on without it."""
+        try:
+            with same_random_state(model.device):
+                require_exact(model)
+        except InputError as error:
+            if any(isinstance(reading, CircuitReading) for reading in self.recorder.readings):
+                raise InputError(f"{error} To read all else, give the monitor {option('circuits', False)}.") from error
+            return LanguageModel(model.module, model.tokenizer, model.name)
+        return model
 
     def _measure_if_due(self, state: Any, control: Any, last: bool = False) -> Milestone | None:
         milestone = self.schedule.measure_if_due(self.recorder, self.model, state.global_step, last)
