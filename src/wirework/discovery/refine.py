@@ -19,8 +19,8 @@ from wirework.discovery.search import Search
 from wirework.engine.diagnostics import diagnose_task, whole_effect
 from wirework.engine.patch import Patch
 
-START_ROWS, START_STEPS = 16, 3
-"""The rows and the steps of the EAP-IG that gives the first order."""
+START_STEPS = 3
+"""The steps of the EAP-IG that gives the first order."""
 ROWS, SMALLEST = 4, 0.003
 """The rows of one step, and the smallest circuit that is run, as a share of the graph."""
 SHARPENING = 3
@@ -30,6 +30,7 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Recipe(NamedTuple):
+    start_rows: int
     rank: str
     slope: float
     """An edge's logit starts at minus this times the log of its rank."""
@@ -40,16 +41,16 @@ class Recipe(NamedTuple):
     """If given, each gradient is scaled to length one, and an edge with less than this of it hardly moves."""
 
 
-MATCHING = Recipe("magnitude", slope=2.5, largest=0.06, rate=0.25, momentum=0.7, floor=1e-4)
+MATCHING = Recipe(48, "magnitude", slope=2.5, largest=0.06, rate=0.25, momentum=0.7, floor=1e-4)
 """EAP-IG orders the weak edges well enough to match the model, and noise would only shuffle them."""
-MAXIMISING = Recipe("signed", slope=0.4, largest=0.6, rate=0.4, momentum=0.5, floor=None)
+MAXIMISING = Recipe(16, "signed", slope=0.4, largest=0.6, rate=0.4, momentum=0.5, floor=None)
 """Far from the model its gradients say little, so the first order is held loosely."""
 
 
 def refine(search: Search, edges: int | None = None, faithfulness: float | None = None, steps: int = 96) -> Circuit:
     """Learn an order of the edges, and score each by one over its rank. Edges are kept as `eap_ig` keeps them."""
-    model, sample = search.model, search.pairs[:START_ROWS]
     recipe = MATCHING if search.metric.name == "kl" else MAXIMISING
+    model, sample = search.model, search.pairs[: recipe.start_rows]
     start = search.attribute(sample, START_STEPS, resumable=False)
     notes = diagnose_task(model, sample, start.correct, whole_effect(model, start), search.metric, START_STEPS)
     first_ranks = _ranks(strongest_first(start.sums[0].numpy(), recipe.rank))

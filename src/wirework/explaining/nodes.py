@@ -58,7 +58,7 @@ def explain(
             labels[node] = own
         rows = [_in_row(one[node], patterns[row].get(node)) for row, one in enumerate(effects)]
         for row, promoted in zip(rows, written.pop("in_rows"), strict=False):
-            row["promotes"] = promoted
+            row.update(promoted)
         name = graph.nodes[node]
         entries.append({"name": name, "score": sent.get(name, 0.0), "labels": dict(own), **written, "rows": rows})
 
@@ -116,7 +116,7 @@ def _in_row(effects: Tensor, pattern: Tensor | None) -> dict[str, Any]:
     """Describe a node in one row: where it matters, and its attention from the token where it matters most."""
     token = int(effects.abs().argmax()) if effects.any() else len(effects) - 1
     attention = None if pattern is None else pattern[token].tolist()
-    return {"effects": effects.tolist(), "token": token, "attention": attention, "promotes": []}
+    return {"effects": effects.tolist(), "token": token, "attention": attention, "promotes": [], "promotes_by": 0.0}
 
 
 def _writings(
@@ -139,7 +139,10 @@ def _writings(
                 "logit_error": float(parts[:, node].std() / len(pairs) ** 0.5) if len(pairs) > 1 else None,
                 "lead": None if leads is None else float(leads[:, node].mean()),
                 "promotes": usual,
-                "in_rows": in_rows,
+                "in_rows": [
+                    {"promotes": tokens, "promotes_by": most}
+                    for tokens, most in zip(in_rows, logits[1:].amax(1).tolist(), strict=True)
+                ],
             }
         )
     return found

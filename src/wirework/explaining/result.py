@@ -11,7 +11,9 @@ from wirework.store.run import read_result
 from wirework.text import ShownAsText, listed, table
 
 BIASES = "biases"
-PRINTED_FAILURES, LEAST_SHOWN = 3, 0.1
+PRINTED_FAILURES = 3
+LEAST_SHOWN, LEAST_PROMOTED = 0.1, 1.0
+"""The table leaves out less attention than this, and tokens whose logits rise by less. They are mostly noise."""
 Table = tuple[list[str], list[list[str]]]
 
 
@@ -24,7 +26,8 @@ class Explanation(ShownAsText):
         nodes: For each node, strongest first: its `name` and `score`; its `labels`, each with its evidence; what it
             adds to the answer's `logit`, with its `logit_error`, and to the answer's `lead` over a wrong one; the
             tokens that it `promotes`; and its `rows`, one for each of `examples`. Those have its `effects` at each
-            token, the `token` where it matters most, its `attention` from there, and what it `promotes`.
+            token, the `token` where it matters most, its `attention` from there, what it `promotes`, and
+            the most that it adds to a logit, `promotes_by`.
         labels: The heads that have each label. Those by attention are of the whole model.
         logit_parts: What every sender, and the `biases`, add to the answer's logit. They sum to it.
         examples: The rows that are drawn, each with its `row` number, `tokens` and `answer`.
@@ -89,7 +92,7 @@ class Explanation(ShownAsText):
             _token(tokens, row["token"]) if any(row["effects"]) else "",
             _token(tokens, _source(row["attention"])) if row["attention"] else "",
             *("" if figure is None else f"{figure:+z.2f}" for figure in figures),
-            " ".join(map(repr, row["promotes"][:2])),
+            " ".join(map(repr, row["promotes"][:2])) if row["promotes_by"] >= LEAST_PROMOTED else "",
         ]
 
     def _writers(self) -> str:

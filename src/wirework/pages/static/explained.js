@@ -11,13 +11,13 @@ function tokenStrip(title, tokens, values, peak, marked) {
   return html("p", { class: "tokens" }, html("span", { class: "small" }, title), ...spans);
 }
 
-function explainedRow({ tokens, answer, effects, token, attention, promotes }) {
+function explainedRow({ tokens, answer, effects, token, attention, promotes, promotes_by }) {
   const peak = Math.max(...effects.map(Math.abs));
   const parts = [tokenStrip(`Where it matters for “${answer.trim()}”`, tokens, effects, peak, token)];
   if (attention) parts.push(tokenStrip("Where it attends, from the outlined token", tokens, attention, 1, token));
   if (promotes.length) {
     const promoted = promotes.map((one) => html("bdi", { class: "promoted" }, one));
-    parts.push(html("p", { class: "tokens" }, html("span", { class: "small" }, "What it promotes at the last token"), ...promoted));
+    parts.push(html("p", { class: "tokens" }, html("span", { class: "small" }, `What it promotes at the last token, by up to ${promotes_by.toFixed(1)}`), ...promoted));
   }
   return html("div", { class: "explained-row" }, ...parts);
 }
