@@ -55,10 +55,13 @@ class Oracle:
             self.names = (*LLAMA, *POST_NORMED[self.kind])
         self.parallel = getattr(module.config, "use_parallel_residual", False)
 
+    def ends(self):
+        """The blocks, and the final norm."""
+        return (getattr(self.module.base_model, name) for name in self.names[:2])
+
     def run(self, tokens, change=lambda receiver, senders: 0, shift=0):
         """Logits and each sender's output. `change` gives what to add to a receiver's stream."""
-        decoder, outputs = self.module.base_model, {}
-        blocks = getattr(decoder, self.names[0])
+        (blocks, final), outputs = self.ends(), {}
 
         def start(_, args):
             outputs["input"] = args[0][0] + shift
@@ -69,7 +72,6 @@ class Oracle:
             for layer, block in enumerate(blocks):
                 for handle in self.hook(layer, block, outputs, change):
                     stack.enter_context(handle)
-            final = getattr(decoder, self.names[1])
             stack.enter_context(final.register_forward_pre_hook(lambda _, a: a[0] + change("logits", outputs)))
             return self.module(torch.tensor([tokens]), use_cache=False).logits[0], outputs
 

@@ -74,21 +74,8 @@ class ShapeOracle(Oracle):
     def __init__(self, module, names):
         self.module, self.names = module.requires_grad_(False), names
 
-    def run(self, tokens, change=lambda receiver, senders: 0, shift=0):
-        outputs, blocks = {}, self.module.get_submodule(self.names.blocks)
-
-        def start(_, args):
-            outputs["input"] = args[0][0] + shift
-            return outputs["input"][None], *args[1:]
-
-        with ExitStack() as stack:
-            stack.enter_context(blocks[0].register_forward_pre_hook(start))
-            for layer, block in enumerate(blocks):
-                for handle in self.hook(layer, block, outputs, change):
-                    stack.enter_context(handle)
-            final = self.module.get_submodule(self.names.final_norm)
-            stack.enter_context(final.register_forward_pre_hook(lambda _, a: a[0] + change("logits", outputs)))
-            return self.module(torch.tensor([tokens]), use_cache=False).logits[0], outputs
+    def ends(self):
+        return self.module.get_submodule(self.names.blocks), self.module.get_submodule(self.names.final_norm)
 
     def hook(self, layer, block, outputs, change):
         names, seen = self.names, {}

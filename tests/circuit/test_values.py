@@ -10,7 +10,7 @@ import wirework as ww
 
 @pytest.fixture(scope="module")
 def found(tiny_folder):
-    return ww.find(tiny_folder, planted_rows(8), progress=False)
+    return ww.find(tiny_folder, planted_rows(24), progress=False)
 
 
 def names(circuit):
@@ -29,6 +29,14 @@ def test_set_operations_are_those_of_the_edges_names_and_show_in_the_provenance(
     assert "removed a0.h1" in repr(edited) and "edits" not in first.made
     assert set(edited.extras["seen"]) == {*first.extras["seen"], *second.extras["seen"]}
     assert np.array_equal(edited.scores, first.scores)
+
+
+def test_an_edit_shows_in_a_comparison_and_a_union_keeps_the_scores_whichever_comes_first(found, tiny_folder):
+    circuit, heads = found.top(20), ww.load(["0.1"], model=tiny_folder)
+    strongest = circuit.edges(1)[0]
+    difference = ww.compare(circuit, circuit.remove(strongest.name)).differences(1)[0]
+    assert difference == {"edge": strongest.name, "first": strongest.score, "second": 0}
+    assert (heads | circuit).edges() == (circuit | heads).edges()
 
 
 def test_nodes_and_edges_are_added_and_removed_by_name(found, tiny_folder):
@@ -60,14 +68,14 @@ def test_a_name_that_the_graph_lacks_is_refused(found, name, cause):
         found.remove(name)
 
 
-def test_errors_are_scipys_over_rows_that_are_their_own_chunks(found, tiny_folder):
-    by_row = ww.attribute(tiny_folder, planted_rows(8), per="chunk", progress=False)
+def test_errors_are_scipys_over_equal_chunks(found, tiny_folder):
+    by_row = ww.attribute(tiny_folder, planted_rows(24), per="chunk", progress=False)
     assert len(set(map(len, by_row.groups))) == 1 and len(by_row.groups) > 1
     np.testing.assert_allclose(found.errors, stats.sem(by_row.scores), rtol=1e-3, atol=1e-7)
     strongest = found.to_json()["strongest"][0]
     assert strongest["error"] == found.errors[found.graph.edge_index(strongest["edge"])]
     assert "standard error" in repr(found) and "edges" in ww.figures(found)
-    assert ww.find(tiny_folder, planted_rows(1), progress=False).errors is None
+    assert ww.find(tiny_folder, planted_rows(4), progress=False).errors is None
 
 
 def test_scores_by_position_are_drawn_where_they_lie(tiny_folder):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from model_types import tiny_of_type
 from oracle import Oracle
+from peft import LoraConfig, get_peft_model
 from planted import planted_rows
 from tiny import byte_tokenizer, tiny_module
 
@@ -58,3 +59,13 @@ def test_cutting_one_head_in_patch_is_the_complement_of_its_list():
 def test_what_cannot_be_cut_is_refused(arguments, cause):
     with pytest.raises(ww.InputError, match=cause), ww.ablate(tiny_module(), **arguments):
         pass
+
+
+def test_what_would_be_wrong_within_the_block_is_refused():
+    adapted = get_peft_model(tiny_module("llama"), LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
+    with ww.ablate(adapted, "0.1"):
+        with pytest.raises(ww.InputError, match="being ablated"), ww.ablate(adapted, "1.1"):
+            pass
+        with pytest.raises(ww.InputError, match="adapters changed"), adapted.disable_adapter():
+            adapted(TOKENS)
+    assert ww.check(adapted, **COMMON).passed

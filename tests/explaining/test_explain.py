@@ -21,8 +21,8 @@ MODULES = {
 }
 
 
-def tokens_of(row):
-    return torch.tensor([[0, *byte_tokenizer().encode(row["prompt"])]])
+def tokens_of(example):
+    return torch.tensor([byte_tokenizer().encode("".join(example["tokens"]))])
 
 
 def answer_of(result):
@@ -34,7 +34,7 @@ def test_attention_is_the_plain_models_and_the_parts_sum_to_its_logit(family):
     module = MODULES[family]()
     result = ww.explain(["0.1", "1.2"], ROWS[:3], model=module, nodes=["1.2", "m0"], **COMMON)
     module.set_attn_implementation("eager")
-    plain = [module(tokens_of(ROWS[one["row"]]), output_attentions=True) for one in result.examples]
+    plain = [module(tokens_of(one), output_attentions=True) for one in result.examples]
     for own, out in zip(result.nodes[0]["rows"], plain, strict=True):
         np.testing.assert_allclose(own["attention"], out.attentions[1][0, 2, own["token"]].detach(), atol=1e-6)
     logits = [
@@ -50,7 +50,7 @@ def test_a_heads_part_and_what_it_promotes_follow_from_the_oracles_output():
     result = ww.explain(["1.2"], ROWS[:2], model=module, nodes="a1.h2", **COMMON)
     parts = []
     for example, own, answer in zip(result.examples, result.nodes[0]["rows"], answer_of(result), strict=True):
-        outputs = Oracle(module).run(tokens_of(ROWS[example["row"]])[0].tolist())[1]
+        outputs = Oracle(module).run(tokens_of(example)[0].tolist())[1]
         scale = (sum(outputs.values())[-1].square().mean() + module.config.rms_norm_eps).rsqrt()
         logits = module.lm_head(outputs["a1.h2"][-1] * scale * module.model.norm.weight).detach()
         assert own["promotes"] == [byte_tokenizer().decode([token]) for token in logits.topk(5).indices]
@@ -74,7 +74,7 @@ def test_failures_are_the_rows_that_the_model_gets_right_and_the_circuit_does_no
 def test_a_model_with_no_heads_is_explained_by_its_layers():
     module = tiny_of_type("mamba")
     result = ww.explain(ww.find(module, ROWS, **COMMON), planted_rows(2, 1), model=module, **COMMON)
-    assert {node["name"] for node in result.nodes} == {"a0", "a1"} and "No head passes" in repr(result)
+    assert {node["name"] for node in result.nodes} == {"a0", "a1"} and "None of these nodes" in repr(result)
 
 
 @pytest.mark.parametrize(("nodes", "cause"), [(0, "at least 1"), (["m0->m1"], "heads and MLPs"), (["4.4"], "no head")])

@@ -10,8 +10,8 @@ import torch
 from assistant import KNOWN, chat_tokenizer, over_four_bits
 from bitsandbytes.functional import dequantize_4bit
 from planted import planted_rows
-from tiny import byte_tokenizer, tiny_module
-from transformers import AutoModelForCausalLM
+from tiny import byte_tokenizer, save_tiny, tiny_module
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import wirework as ww
 from wirework.model import linears
@@ -62,3 +62,15 @@ def test_an_adapter_on_four_bits_has_the_circuit_of_the_unpacked_and_merged_mode
     assert losses[0].tolist() == pytest.approx(losses[1].tolist(), abs=1e-3)
     adapted.save_pretrained(tmp_path / "adapter")
     np.testing.assert_allclose(ww.find(tmp_path / "adapter", rows, progress=False).scores, found.scores, atol=1e-5)
+
+
+def test_four_bits_load_in_the_precision_asked_for_and_are_refused_once_repacked(tmp_path):
+    save_tiny(tmp_path / "whole", "llama", hidden_size=64, intermediate_size=64)
+    four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_compute_dtype=torch.bfloat16)
+    module = AutoModelForCausalLM.from_pretrained(tmp_path / "whole", quantization_config=four_bits, dtype="bfloat16")
+    for saved in (module, byte_tokenizer()):
+        saved.save_pretrained(tmp_path / "four")
+    assert "exactly" in repr(ww.check(tmp_path / "four"))
+    module.model.layers[0].mlp.up_proj.weight.quant_state.packing_format_for_cpu = True  # as only some CPUs would
+    with pytest.raises(ww.InputError, match="repacked"):
+        ww.check(module, tokenizer=byte_tokenizer())

@@ -339,6 +339,6 @@ def test_choosing_an_explained_node_draws_it_on_real_rows_and_their_text_stays_t
 
 
 def test_an_edges_error_is_listed_beside_its_score(show, tiny_folder):
-    circuit = ww.find(tiny_folder, "addition", limit=16, progress=False)
+    circuit = ww.find(tiny_folder, "addition", limit=32, progress=False)
     listed = show(render(circuit)).locator(".edges small").first.inner_text()
     assert float(listed.strip()[1:]) == pytest.approx(circuit.to_json()["strongest"][0]["error"], rel=0.06)

@@ -59,9 +59,12 @@ def explain(
     common = replace(common, limit=common.limit or ROWS)
     require_graph(found, common.stated_graph(source), source)
     chosen = _chosen(found, nodes)
-    task = unseen_rows(found, data, common).task
+    rows = unseen_rows(found, data, common)
+    task = rows.task
     metric = METRICS["logit-diff" if all(row.wrong for row in task.examples) else "nll"]
     probe = prepare(source, task, metric, common)
+    if rows.held_out is False:
+        probe = replace(probe, notes=[*probe.notes, "The circuit was found on these same rows, which flatters it."])
     with running("explain", source, probe, common, {"circuit": digest_of(found)}, out) as run:
         require_graph(found, run.model.graph, source)
         result = explain_nodes(run.model, probe, found, chosen, metric, run.runtime)

@@ -66,7 +66,7 @@ class Circuit:
     """A score for every edge of a graph, the edges kept, and how it was made. `find` and `load` return one.
 
     `len(circuit)` is the number of kept edges. The arguments are its attributes too. `a | b`, `a & b` and `a - b` are
-    the union, intersection and difference of the kept edges, with `a`'s scores. `made["edits"]` lists every edit.
+    the union, intersection and difference of the kept edges, with `a`'s scores if it has any. `made["edits"]` lists every edit.
 
     Args:
         graph: The model's senders, receivers and edges.
@@ -102,7 +102,7 @@ class Circuit:
 
     @property
     def errors(self) -> Scores | None:
-        """The standard error of each score, where EAP or EAP-IG had two or more chunks of rows. (E,)"""
+        """The standard error of each score, where EAP or EAP-IG had five or more chunks of rows. (E,)"""
         return self.extras.get(ERRORS)
 
     def add(self, *names: str) -> "Circuit":
@@ -259,17 +259,22 @@ class Circuit:
     def _combined(self, other: "Circuit", combine: Callable[[Mask, Mask], Mask], how: str) -> "Circuit":
         if not isinstance(other, Circuit):
             raise InputError(
-                f"A circuit combines with another, not a {type(other).__name__}. For names, use add or remove."
+                f"A circuit combines with another, and this is of type {type(other).__name__}. For names, use add or remove."
             )
         if other.graph != self.graph:
             raise InputError(f"One circuit is on {self.graph}, and the other on {other.graph}.")
-        edited = self._edited(combine(self.kept, other.kept), f"{how} {len(other):,} edges{other._about()}")
+        first, second = self, other
+        if is_ranked(other) and not is_ranked(self) and how != "without":  # so that no scores are lost
+            first, second = other, self
+        edited = first._edited(combine(self.kept, other.kept), f"{how} {len(second):,} edges{second._about()}")
         if seen := [one.extras["seen"] for one in (self, other) if "seen" in one.extras]:  # so that none is held out
             edited = replace(edited, extras={**edited.extras, "seen": np.unique(np.concatenate(seen))})
         return edited
 
     def _edited(self, kept: Mask, edit: str) -> "Circuit":
         """Return the circuit with these edges kept. One that had no scores still has none."""
+        if np.array_equal(kept, self.kept):
+            edit += ", which changed nothing"
         edited = self._keeping(kept, edits=[*self.made.get("edits", ()), edit])
         if is_ranked(self):
             return edited

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from wirework.circuit.circuit import ERRORS, Circuit, Scores
 
+LEAST_BLOCKS = 5
+"""With fewer, the spread among them is often far too small by chance."""
+
 
 def standard_errors(sums: Scores, rows: Sequence[int] | NDArray[np.int64]) -> Scores:
     """Return the standard error of each edge's mean over rows, given each block's sums and rows. (B, E) -> (E,)"""
@@ -18,7 +21,7 @@ def standard_errors(sums: Scores, rows: Sequence[int] | NDArray[np.int64]) -> Sc
 
 
 def with_errors(circuit: Circuit, sums: Scores, rows: Sequence[int] | NDArray[np.int64]) -> Circuit:
-    """Return the circuit with its scores' errors, unless a single block leaves them unknown."""
-    if len(sums) < 2:
+    """Return the circuit with its scores' errors, unless too few blocks leave them unknown."""
+    if len(sums) < LEAST_BLOCKS:
         return circuit
     return replace(circuit, extras={**circuit.extras, ERRORS: standard_errors(sums, rows)})

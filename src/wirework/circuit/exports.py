@@ -152,7 +152,9 @@ def _mib_model(name: str, graph: Graph) -> str | None:
 
 def _config(graph: Graph) -> dict[str, Any]:
     if graph.opaque or not graph.traits.exportable:
-        raise InputError("Other tools' graph files hold only the head graph. Export this circuit as csv or dot.")
+        raise InputError(
+            "Other tools' graph files hold only the head graph, with heads in every layer. Export this as csv or dot."
+        )
     return {
         "n_layers": graph.layers,
         "n_heads": graph.heads,

@@ -153,6 +153,8 @@ class Graph:
             edge = self._first_edges[receiver] + sender - self._first_senders[receiver]
             if self._first_edges[receiver] <= edge < self._first_edges[receiver + 1]:
                 return int(edge)
+        if f"{receiver_name}<q>" in self._receiver_numbers:
+            raise InputError(f"{name!r} is not an edge: a head has three inputs, so end it with <q>, <k> or <v>.")
         raise InputError(f"{name!r} is not an edge of {self}. Edges look like {self.traits.example_edge!r}.")
 
     def fits(self, edges: int) -> bool:
@@ -185,7 +187,7 @@ class Graph:
 
     def __str__(self) -> str:
         parallel = ", parallel" if self.parallel else ""
-        coarse = f", no heads in {len(self.opaque)}" if self.opaque else ""
+        coarse = f", with one node for the heads in {len(self.opaque)} of them" if self.opaque else ""
         shape = f"{self.layers} layers of {self.heads} heads"
         return f"a {self.traits.title} of {shape} (width {self.width}{parallel}{coarse})"
 

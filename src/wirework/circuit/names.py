@@ -34,7 +34,10 @@ def in_full(name: object) -> str:
 
 def named(graph: Graph, names: Iterable[str]) -> Named:
     found = Named(np.zeros(len(graph.nodes), bool), np.zeros(graph.size, bool))
-    for name in map(in_full, names):
+    for given in names:
+        if not isinstance(given, str):  # as numbers, heads 4.1 and 4.10 are one
+            raise InputError(f"Give each name as text of its own, such as 'a9.h6', and not {given!r}.")
+        name = in_full(given)
         if "->" in name:
             found.edges[graph.edge_index(name)] = True
         elif name in graph.nodes:

@@ -16,6 +16,7 @@ from wirework.discovery.resampling import RESAMPLE, agreed_column, classes_of, r
 from wirework.discovery.search import Search
 from wirework.engine.diagnostics import chance, diagnose_task
 from wirework.engine.metrics import Metric, Readout, kl
+from wirework.errors import warn
 from wirework.model.masks import stored_masks
 
 SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]
@@ -74,6 +75,9 @@ def evaluate(
     empty = measured["empty"].loss
     notes = [*notes, *require_gap(full.mean(), empty.mean(), search.metric.name)]
     notes += diagnose_task(search.model, pairs, torch.from_numpy(measured["full"].correct), None)
+
+    if rankings and circuit.made.get("edits"):
+        notes.append(warn("The curves, CPR and CMD rank all edges by their scores, so the edits do not show in them."))
 
     figures = {key: _figures(measured[key], masks, full, empty) for key, masks in runs.items()}
     curves = {rank: _curve([figures[rank, size] for size in sizes]) for rank in rankings}

@@ -107,7 +107,7 @@ class Evaluation(ShownAsText):
         if not provenance(self.circuit).maximises_task:
             return ""
         points = [self.runs["circuit"]]
-        if self.circuit.kept.all() and (curve := self.curves.get("signed")):
+        if points[0]["faithfulness"] <= OVERSHOOT and (curve := self.curves.get("signed")):
             points = [dict(zip(curve, point, strict=True)) for point in zip(*curve.values(), strict=True)]
         peak = max(points, key=lambda point: point["faithfulness"])
         if peak["faithfulness"] <= OVERSHOOT:

@@ -286,5 +286,5 @@ def _slope_error(model: HookedModel, pairs: list[Pair], scores: Tensor, generato
 
 
 def _error(ours: Tensor, expected: Tensor) -> float:
-    ours, expected = ours.cpu().double(), expected.cpu().double()
+    ours, expected = ours.detach().cpu().double(), expected.detach().cpu().double()
     return float(((ours - expected).abs().max() / expected.abs().max().clamp(min=1e-30)).nan_to_num(torch.inf))

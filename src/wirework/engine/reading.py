@@ -7,7 +7,7 @@ from wirework.model.families import FAMILIES, Family
 from wirework.model.foreign import is_out_of_memory
 from wirework.model.language_model import LanguageModel
 from wirework.model.tracing.proposals import proposals
-from wirework.model.weights import require_readable, require_whole
+from wirework.model.weights import require_gradients_pass, require_readable, require_whole
 
 MISFITS = (AttributeError, TypeError, ValueError, LookupError, RuntimeError, AssertionError, ArithmeticError)
 """What a model raises when it is hooked in the wrong places."""
@@ -15,6 +15,7 @@ MISFITS = (AttributeError, TypeError, ValueError, LookupError, RuntimeError, Ass
 
 def read_anatomy(model: LanguageModel, family: Family | None = None, graph: str = "heads") -> HookedModel:
     require_whole(model)
+    require_gradients_pass(model)
     family = family or FAMILIES.get(model.module.config.model_type)
     found = HookedModel(model.module, model.tokenizer, model.name, family or _traced(model).plan, graph)
     require_readable(found)

@@ -29,9 +29,10 @@ def failures_of(
 
     failures = [
         {
-            "row": pair.row,
+            "where": pair.where,
             "prompt": decode(pair.prompt, skip_special_tokens=True),
             "answer": decode(pair.answers[0]),
+            "wrong": [decode(wrong) for wrong in pair.wrong],
             "model": said(own),
             "circuit": said(cut),
             "kl": float(cut[1]),

@@ -75,7 +75,11 @@ def explain(
         labels=named,
         logit_parts=dict(zip([*graph.senders, BIASES], parts, strict=False)),
         examples=[
-            {"row": pair.row, "tokens": [decode([token]) for token in pair.prompt], "answer": decode(pair.answers[0])}
+            {
+                "where": pair.where,
+                "tokens": [decode([token]) for token in pair.prompt],
+                "answer": decode(pair.answers[0]),
+            }
             for pair in pairs[:DRAWN]
         ],
         rows=len(pairs),

@@ -30,11 +30,12 @@ class Explanation(ShownAsText):
             the most that it adds to a logit, `promotes_by`.
         labels: The heads that have each label. Those by attention are of the whole model.
         logit_parts: What every sender, and the `biases`, add to the answer's logit. They sum to it.
-        examples: The rows that are drawn, each with its `row` number, `tokens` and `answer`.
+        examples: The rows that are drawn, each with `where` it is, its `tokens` and `answer`.
         rows: The number of rows that were read.
         model_right: How many of them the whole model gets right.
-        failures: Those of them that the circuit gets wrong: the `row`, `prompt`, `answer` and `kl`, and for the
-            `model` and the `circuit`, what it `says` next and the `probability` of a right answer.
+        failures: Those of them that the circuit gets wrong: `where` each is, its `prompt`, `answer`, `wrong` answers
+            and `kl`, and for the `model` and the `circuit`, the token that it `says` next and a right
+            answer's `probability`.
         made: The model, data, settings and notes of the run.
 
     Example:
@@ -68,7 +69,7 @@ class Explanation(ShownAsText):
         header = ["node", "label", "matters most at", "looks at", "adds to logit", *["to lead"] * has_leads, "promotes"]
         tables = {"nodes": (header, [self._line(node, has_leads) for node in self.nodes])}
         if self.failures:
-            header = ["prompt", "answer", "model says", "circuit says", "model's p", "circuit's p"]
+            header = ["prompt", "answer", "to beat", "model says", "circuit says", "model's p", "circuit's p"]
             tables["failures"] = header, [_failure_line(failure) for failure in self.failures]
         return tables
 
@@ -104,24 +105,24 @@ class Explanation(ShownAsText):
         return f"Of these nodes, {names} add{'s' * (len(writers) == 1)} most to the answer's {what}."
 
     def _labelled(self) -> str:
-        """Name each head once, under its last label. Those about the task's own rows come last."""
-        last = {node["name"]: list(node["labels"])[-1] for node in self.nodes if node["labels"]}
-        shown = {label: [name for name, own in last.items() if own == label] for label in self.labels}
+        """Under each label, heads that have no other come first."""
+        plain_first = sorted(self.nodes, key=lambda node: len(node["labels"]))
+        shown = {label: [node["name"] for node in plain_first if label in node["labels"]] for label in self.labels}
         said = [
             f"{label} ({', '.join(names[:3])}{', …' * (len(names) > 3)})" for label, names in shown.items() if names
         ]
         return (
             f"Heads pass the test{'s' * (len(said) > 1)} for {listed(said)}."
             if said
-            else "No head passes a label's test."
+            else "None of these nodes passes a label's test."
         )
 
     def _failed(self) -> str:
         if self.circuit.kept.all():
             return f"The circuit keeps every edge, and the model is right on {self.model_right} of {self.rows} rows."
         return (
-            f"The circuit's {len(self.circuit):,} edges fail on {len(self.failures)} of the {self.model_right} rows "
-            f"that the model gets right, out of {self.rows}."
+            f"The model is right on {self.model_right} of {self.rows} rows, and the circuit's {len(self.circuit):,} "
+            f"edges fail on {len(self.failures)} of those."
         )
 
 
@@ -140,7 +141,13 @@ def _token(tokens: Sequence[str], place: int) -> str:
 def _failure_line(failure: Mapping[str, Any]) -> list[str]:
     both = [failure["model"], failure["circuit"]]
     said, probabilities = [repr(one["says"]) for one in both], [f"{one['probability']:.2f}" for one in both]
-    return [failure["prompt"], repr(failure["answer"]), *said, *probabilities]
+    return [
+        failure["prompt"],
+        repr(failure["answer"]),
+        " ".join(map(repr, failure["wrong"][:2])),
+        *said,
+        *probabilities,
+    ]
 
 
 def _ending(text: str, most: int = 90) -> str:

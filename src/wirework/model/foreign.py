@@ -96,6 +96,10 @@ REPACKS = "support_avx512bf16_for_cpu"
 """Where this is set, a 4-bit layer in eval mode repacks its weights for good, and no gradient passes it again."""
 
 
+def is_repacked(module: nn.Module) -> bool:
+    return getattr(getattr(getattr(module, "weight", None), "quant_state", None), "packing_format_for_cpu", False)
+
+
 def train_on(arguments: Any, device: torch.device) -> None:
     """Keep a Trainer on this device. It would take the first card, and use DataParallel if there are several."""
     arguments._n_gpu = min(arguments.n_gpu, 1)

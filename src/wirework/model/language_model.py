@@ -10,6 +10,9 @@ from wirework.model import fingerprint
 from wirework.model.configs import text_config
 from wirework.model.linears import is_four_bit
 
+ABLATED = "wirework_ablated"
+"""Is set on a model while it is ablated. Hooks laid over those would give wrong results."""
+
 
 class LanguageModel:
     """The user's own `transformers` model, of any causal family, with its tokenizer. Nothing is copied."""
@@ -21,6 +24,8 @@ class LanguageModel:
     """What turns the unembedding's output into logits, where the model's own forward pass is not left to do it."""
 
     def __init__(self, module: Any, tokenizer: Any, name: str) -> None:
+        if vars(module).get(ABLATED):
+            raise InputError(f"{name} is being ablated. Leave that block first, or name all that is cut in one call.")
         self.module, self.tokenizer, self.name = module, tokenizer, name
         self.config = text_config(module.config)
         self.unembedding = module.get_output_embeddings()

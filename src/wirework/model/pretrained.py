@@ -15,6 +15,7 @@ from transformers.models.auto import modeling_auto
 
 from wirework.errors import InputError
 from wirework.model.configs import caps_attention, is_quantised, text_config
+from wirework.model.linears import is_four_bit
 from wirework.model.saved import ADAPTER, Saved, explained
 from wirework.runtime.devices import choose_device
 
@@ -71,7 +72,18 @@ def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dty
             f"The config of {saved.name} says that it is quantised, and its weights are not. If it is an adapter's "
             "base, give the whole one with --base in a command, or with `base` in Python."
         )
+    if is_quantised(config):
+        _compute_in(module, dtype)
     return module if place is None else module.to(place)
+
+
+def _compute_in(module: nn.Module, dtype: torch.dtype) -> None:
+    """Give a quantised model this precision, in place of the one that it was saved with."""
+    for weight in module.parameters():
+        if type(weight) is nn.Parameter and weight.is_floating_point():
+            weight.data = weight.data.to(dtype)
+    for layer in filter(is_four_bit, module.modules()):
+        vars(layer).update(compute_dtype=dtype, compute_type_is_set=True)
 
 
 @contextmanager

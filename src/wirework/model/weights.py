@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from wirework.errors import InputError
 from wirework.model.anatomy import Branch, Heads, HookedModel, part_of
+from wirework.model.foreign import is_repacked
 from wirework.model.language_model import LanguageModel
 from wirework.model.linears import Linear, as_now, is_readable, layer_under, linear_of, reader_of
 
@@ -76,9 +77,18 @@ def require_whole(model: LanguageModel) -> None:
         raise InputError(f"{model.name} has weights offloaded to disk or not loaded. Load it whole.")
 
 
+def require_gradients_pass(model: LanguageModel) -> None:
+    if any(map(is_repacked, model.module.modules())):
+        raise InputError(
+            f"bitsandbytes has repacked the four-bit weights of {model.name}, as it does when they run in eval mode on "
+            "this CPU, and no gradient passes them now. Load the model again, and find circuits before evaluating it."
+        )
+
+
 def require_readable(model: HookedModel) -> None:
     """Refuse a model whose scores would be wrong."""
     require_whole(model)
+    require_gradients_pass(model)
     for flag in ("add_cross_attention", "use_bidirectional_attention"):
         if getattr(model.config, flag, False) and model.family:  # the self-check judges a traced model
             raise InputError(f"{model.name} sets {flag}, and wirework reads only causal decoders.")

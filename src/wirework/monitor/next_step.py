@@ -3,9 +3,13 @@
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wirework.errors import InputError
+from wirework.model.load import whole_config
+from wirework.model.pretrained import loader_of
 from wirework.monitor.events import Rules
 from wirework.monitor.findings import would_gain_from_base
 from wirework.monitor.milestones import Milestone
@@ -60,4 +64,7 @@ def next_step(
 def _loading(name: str) -> str:
     repository, _, revision = (name, "", "") if Path(name).exists() else name.partition("@")
     arguments = json.dumps(repository, ensure_ascii=False) + (f", revision={json.dumps(revision)}" if revision else "")
-    return f"model = AutoModelForCausalLM.from_pretrained({arguments})"
+    loader = "AutoModelForCausalLM"
+    with suppress(InputError):  # the line is still of use if the model has gone
+        loader = loader_of(whole_config(name).to_dict()).__name__ if Path(name).exists() else loader
+    return f"model = {loader}.from_pretrained({arguments})"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wirework.circuit.circuit import Circuit, is_ranked, strongest_first
+from wirework.circuit.circuit import Circuit, Scores, is_ranked, strongest_first
 from wirework.circuit.graph import Mask
 from wirework.errors import InputError
 from wirework.similarity.kernels import TOP, agreement, choose_kernel
@@ -82,7 +82,7 @@ class Comparison(ShownAsText):
         Example:
             >>> ww.compare("before.circuit", "after.circuit").differences(3)  # doctest: +SKIP
         """
-        first, second = self.first.scores, self.second.scores
+        first, second = compared_scores(self)
         return [
             {"edge": self.first.graph.edge_name(edge), "first": float(first[edge]), "second": float(second[edge])}
             for edge in strongest_first(second - first)[:limit]
@@ -143,3 +143,11 @@ def _share(own: Mask, other: Mask) -> float | None:
 
 def _cell(share: float | None) -> str:
     return "-" if share is None else f"{share:.2f}"
+
+
+def compared_scores(both: Comparison) -> tuple[Scores, Scores]:
+    """Return both circuits' scores. If they differ only in what they keep, an edge that is not kept counts as zero."""
+    first, second = both.first, both.second
+    if np.array_equal(first.scores, second.scores):
+        return first.scores * first.kept, second.scores * second.kept
+    return first.scores, second.scores

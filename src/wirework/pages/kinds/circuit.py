@@ -48,9 +48,7 @@ def finding(circuit: Circuit) -> str:
         heads = _head_totals(circuit)
         return f"This circuit keeps {kept:,} of the model's {size:,} edges, among {len(heads)} heads. It has no scores."
     if provenance(circuit).score_is:
-        return (
-            f"This circuit keeps {kept:,} of the model's {size:,} edges, by learned masks{_strongest_heads(circuit)}."
-        )
+        return f"This circuit keeps {kept:,} of the model's {size:,} edges, by a search{_strongest_heads(circuit)}."
     if kept < size:
         share = sizes[circuit.kept].sum() / sizes.sum()
         carried = f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{share:.2%}"

@@ -10,7 +10,7 @@ from wirework.pages.plots.wiring import plot_wiring
 from wirework.pages.sections import Chapter, Fact, Section, facts_section, figure_section, made_section, notes_of
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
-from wirework.similarity.comparison import Comparison
+from wirework.similarity.comparison import Comparison, compared_scores
 
 CHANGES = 12
 COLOURS = (
@@ -55,8 +55,8 @@ def _largest_differences(result: Comparison) -> Section:
 
 def _difference(result: Comparison) -> View:
     first, second = result.first, result.second
-    differing = (first.kept | second.kept) & (first.scores != second.scores)
-    change = Circuit(first.graph, second.scores - first.scores, differing)
+    before, after = compared_scores(result)
+    change = Circuit(first.graph, after - before, (first.kept | second.kept) & (before != after))
     return View("second minus first", change, "difference", "higher in second", "higher in first", COLOURS)
 
 

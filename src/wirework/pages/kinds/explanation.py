@@ -22,7 +22,8 @@ def chapter(result: Explanation, labels: Labels) -> Chapter:
     )
     tables, example = result.tables(), result.examples[0]
     lead = (
-        "Choose one in the drawing to see it on real rows. What it adds is a mean over all rows. The tokens are those "
+        "Choose one in the drawing to see it on real rows, where blue helps and orange hurts. What it adds is a mean "
+        "over all rows. The tokens are those "
         f"of the row {''.join(example['tokens'])!r}, answered {example['answer']!r}."
     )
     sections = [viewer, _table("What the main nodes do", lead, *tables["nodes"])]
@@ -37,7 +38,10 @@ def chapter(result: Explanation, labels: Labels) -> Chapter:
         figure = plot_logit_parts(result.logit_parts)
         sections.append(figure_section("The answer's logit", lead, figure, "Its numbers are in the table above."))
     if result.failures:
-        lead = "The model is right on these, and the circuit alone is not. p is the probability of a right answer."
+        lead = (
+            "The model is right on these, and the circuit alone is not. Where a row has wrong answers, to be right is "
+            "to beat them, even if another token is likelier still. p is the probability of a right answer."
+        )
         sections.append(_table("Where the circuit fails", lead, *tables["failures"]))
     sections.append(made_section({"Explained": result.made, "Found": result.circuit.made}))
     return Chapter(title_of("Explanation of a circuit", result.made), result.finding, notes_of(result.made), sections)
