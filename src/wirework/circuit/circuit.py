@@ -66,7 +66,8 @@ class Circuit:
     """A score for every edge of a graph, the edges kept, and how it was made. `find` and `load` return one.
 
     `len(circuit)` is the number of kept edges. The arguments are its attributes too. `a | b`, `a & b` and `a - b` are
-    the union, intersection and difference of the kept edges, with `a`'s scores if it has any. `made["edits"]` lists every edit.
+    the union, intersection and difference of the kept edges, with `a`'s scores if it has any.
+    `made["edits"]` lists every edit.
 
     Args:
         graph: The model's senders, receivers and edges.
@@ -258,9 +259,7 @@ class Circuit:
 
     def _combined(self, other: "Circuit", combine: Callable[[Mask, Mask], Mask], how: str) -> "Circuit":
         if not isinstance(other, Circuit):
-            raise InputError(
-                f"A circuit combines with another, and this is of type {type(other).__name__}. For names, use add or remove."
-            )
+            raise InputError(f"This {type(other).__name__} is not a circuit. For names, use add or remove.")
         if other.graph != self.graph:
             raise InputError(f"One circuit is on {self.graph}, and the other on {other.graph}.")
         first, second = self, other
