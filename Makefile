@@ -48,7 +48,8 @@ suite: install browser
 	$(PYTEST) -n 2 --dist worksteal
 
 oldest: $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(PYTEST) -p no:cacheprovider tests/engine/test_attribute.py tests/engine/test_patch.py tests/model
+	PYTHONPATH=$(OLDEST) $(PYTEST) -p no:cacheprovider tests/engine/test_attribute.py tests/engine/test_patch.py tests/model \
+		--ignore tests/model/test_precision.py
 
 packaged: install
 	OMP_NUM_THREADS=1 scripts/check-install

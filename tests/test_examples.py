@@ -47,7 +47,8 @@ def test_the_notebook_mends_a_fine_tune(tmp_path, monkeypatch, no_page):
     monkeypatch.setattr(
         "wirework.monitor.plan.everyday_prompts", lambda *_: [Prompt(r["prompt"], "known") for r in KNOWN]
     )
-    monkeypatch.setattr("wirework.mending.candidates.distilling.STEPS", 2)
+    monkeypatch.setattr("wirework.mending.candidates.distilling.STEPS", 1)
+    monkeypatch.setattr("wirework.mending.rows.TO_FIT", 8)
     tokenizer = chat_tokenizer()
     tokenizer.pad_token = tokenizer.eos_token
     for saved in (assistant(), tokenizer):

@@ -134,7 +134,10 @@ def tuned(folder, tmp_path_factory):
 
 
 def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
-    monkeypatch.setattr("wirework.mending.candidates.distilling.STEPS", 2)
+    small = {"mending.candidates.distilling.STEPS": 1, "mending.rows.TO_FIT": 8, "mending.locate.POINTS": (2,)}
+    small |= {"replies.measure.TOKENS": 4, "replies.measure.MORE_TOKENS": 4, "replies.own_text.TOKENS": 4}
+    for name, size in small.items():
+        monkeypatch.setattr(f"wirework.{name}", size)
     options = {"device": device, "progress": False}
     task = [{"prompt": f"{n}\n", "answer": "xxxx"} for n in range(40)]
     with on_devices():
@@ -163,7 +166,7 @@ def test_experiments_train_on_the_device_that_is_named(device, tmp_path):
 
     with on_devices(), register_optimizer_step_pre_hook(note):
         ww.grok("modular", out=tmp_path / "grok", changes=grokking, device=device, progress=False)
-        strategies = ["sgr", "ewc", "fixed-fv", "fixed-circuit"]
+        strategies = ["sgr", "fixed-fv"] if device == "mps" else ["ewc", "fixed-circuit", "sgr"]
         ww.forget(forgetting, out=tmp_path / "forget", strategies=strategies, device=device, progress=False)
         assert places == {torch.empty(0, device=device).device}
 

@@ -7,7 +7,7 @@ from tiny import awkward_pairs, byte_tokenizer, even_pairs, tiny_module
 import wirework as ww
 from wirework.circuit.graph import Graph
 from wirework.engine.attribute import attribute
-from wirework.engine.check import check
+from wirework.engine.check import _sum_error, check
 from wirework.engine.metrics import METRICS, nll
 from wirework.engine.patch import patch
 from wirework.model.load import load_model
@@ -89,9 +89,14 @@ def test_the_self_check_passes(family, split):
 def test_real_models_components_sum_to_each_layer_and_give_the_logits(name):
     loaded = load_model(name, device="cpu")
     for split in ("paper", "gated"):
-        findings = check(load_model(loaded.module, loaded.tokenizer, graph=split), slopes=False).checks
-        assert len(findings) == 5
-        assert max(finding.error for finding in findings) < 1e-3
+        model = load_model(loaded.module, loaded.tokenizer, graph=split)
+        pairs = even_pairs(1)
+        plain = model.module(torch.tensor([pairs[0].prompt])).logits[0, -1].log_softmax(-1).detach()
+        weights = torch.full((model.graph.size,), 1 - 1e-7)  # so that every component takes its private input
+        torch.testing.assert_close(
+            patch(model, pairs, [weights], lambda out: out.log_probs)[0, 0], plain, atol=1e-3, rtol=0
+        )
+        assert _sum_error(model, pairs) < 1e-3
 
 
 @pytest.mark.parametrize("family", ["gpt_neox", "gemma2", "olmo2", "phi3"])

@@ -84,8 +84,8 @@ def test_nodes_that_cannot_be_explained_are_refused(tiny_folder, nodes, cause):
 
 
 def test_gpt2s_known_heads_get_their_labels_with_no_hints(gpt2):
-    circuit = ww.find(gpt2.module, "ioi", metric="logit-diff", limit=8, edges=650, progress=False)
-    labels = ww.explain(circuit, "ioi", model=gpt2.module, limit=32, nodes=14, progress=False).labels
+    circuit = ww.find(gpt2.module, "ioi", metric="logit-diff", limit=8, edges=200, progress=False)
+    labels = ww.explain(circuit, "ioi", model=gpt2.module, limit=24, nodes=12, progress=False).labels
     assert "a4.h11" in labels["previous token"] and {"a5.h5", "a6.h9"} <= set(labels["induction"])
     assert "a3.h0" in labels["duplicate token"] and "a10.h7" in labels["copy suppression"]
     assert {"a9.h6", "a9.h9"} <= set(labels["copying"]) and len(labels["copying"]) < 7

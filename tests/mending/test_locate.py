@@ -62,7 +62,7 @@ def test_the_parts_sum_to_the_damage_and_the_gain_that_are_measured(tmp_path, ki
     assert location.whole.gain == pytest.approx(first - last, abs=1e-3)
 
 
-def test_an_unknown_family_has_matrices_and_layers_and_the_command_prints_them(tmp_path, capsys):
+def test_a_traced_model_has_nodes_too_and_the_command_prints_them(tmp_path, capsys):
     planted(tmp_path, unknown_module(), lambda module: module.model.decoder.layers[0].fc2.weight.mul_(-9))
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
     command = ["watch", tmp_path / "tuned", "--probe", tmp_path / "rows.jsonl", "--out", tmp_path / "out", "--locate"]
@@ -71,4 +71,4 @@ def test_an_unknown_family_has_matrices_and_layers_and_the_command_prints_them(t
             main(list(map(str, command + more)))
         assert end.value.code == code and said in "".join(capsys.readouterr())
     location = ww.load(tmp_path / "out").to_json()["location"]
-    assert (list(location["nodes"]), location["top"]) == ([], pytest.approx(1, abs=1e-3))
+    assert (location["nodes"][0]["name"], location["top"]) == ("m0", pytest.approx(1, abs=1e-3))

@@ -1,5 +1,6 @@
 """The monitor under FSDP2, in two real processes. Run as a script, this file is one of them."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +33,7 @@ def train(folder, shard):
 def member(folder):
     from torch.distributed.fsdp import fully_shard
 
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group("gloo", f"file://{folder}.store", world_size=2, rank=int(os.environ["RANK"]))
     mesh = torch.distributed.init_device_mesh("cpu", (2,))
 
     def shard(module):
@@ -46,16 +47,16 @@ def member(folder):
 
 
 def test_a_sharded_model_gives_a_whole_ones_readings_and_trains_as_if_unwatched(tmp_path, no_page):
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    subprocess.run([*launch, __file__, tmp_path / "sharded"], check=True, timeout=180)
-    train(tmp_path / "whole", lambda module: module)
+    members = []
+    for rank in "01":
+        own = {**os.environ, "RANK": rank, "WORLD_SIZE": "2"}
+        members.append(subprocess.Popen([sys.executable, __file__, tmp_path / "sharded"], env=own))
+    try:
+        train(tmp_path / "whole", lambda module: module)
+        assert [one.wait(timeout=180) for one in members] == [0, 0]
+    finally:
+        for one in members:
+            one.kill()
     sharded, whole = (ww.load(tmp_path / name) for name in ("sharded", "whole"))
     assert not sharded.reads_circuits and not any(milestone.missing for milestone in sharded.milestones)
     losses = [[one.probes["probe"].loss for one in history.milestones] for history in (sharded, whole)]

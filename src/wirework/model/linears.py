@@ -44,6 +44,11 @@ def is_readable(module: nn.Module) -> bool:
     return is_four_bit(module) or type(layer.weight) in (nn.Parameter, Tensor)
 
 
+def is_plain(module: nn.Module) -> bool:
+    """Whether it is readable, and of no subclass that might compute something else."""
+    return is_four_bit(module) or (is_readable(module) and type(layer_under(module)) in (nn.Linear, Conv1D))
+
+
 def linear_of(module: nn.Module) -> Linear:
     """Read a layer. Call it in `eval_mode`, with gradients enabled only if they should reach weights."""
     return Linear(*map(as_now, effective(module)))

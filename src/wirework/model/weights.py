@@ -11,7 +11,7 @@ from wirework.errors import InputError
 from wirework.model.anatomy import Branch, Heads, HookedModel, part_of
 from wirework.model.foreign import is_repacked
 from wirework.model.language_model import LanguageModel
-from wirework.model.linears import Linear, as_now, is_readable, layer_under, linear_of, reader_of
+from wirework.model.linears import Linear, as_now, is_plain, is_readable, layer_under, linear_of, reader_of
 
 USUAL_EPS = 1e-5
 
@@ -94,7 +94,7 @@ def require_readable(model: HookedModel) -> None:
             raise InputError(f"{model.name} sets {flag}, and wirework reads only causal decoders.")
     for attention, heads in model.attention:
         for module in (*heads.projections.values(), heads.out):
-            if not is_readable(module):
+            if not (is_readable(module) if model.family is None else is_plain(module)):  # tracing runs the self-check
                 raise InputError(
                     f"{model.name} has quantised or fused attention layers ({type(layer_under(module)).__name__}), "
                     "which wirework cannot read exactly. Load it in float32, in bfloat16 or in four bits."
