@@ -1,6 +1,6 @@
 """Print the tables of docs/results/speed.md.
 
-Name parts to run only those: floor, peer, lens, rows, processes, large, tables, half.
+Name parts to run only those: floor, longer, peer, lens, rows, processes, large, tables, half.
 """
 
 import json
@@ -58,12 +58,12 @@ def predicted(model, pairs, steps=0):
     )
 
 
-def against_the_floor():
+def against_the_floor(works):
     """Time as a ratio to the floor, and peak memory. `patch` is set against one plain forward pass."""
     lines = []
     for name, source in MODELS.items():
         model = load_model(source)
-        for work in WORK if name == "gpt2" else ("short", "long"):
+        for work in works:
             pairs = WORK[work](model)
             eap = partial(attribute, model, pairs, METRIC)
             peak, (seconds, least) = peak_gb(eap), timed(eap, partial(floor, model, pairs))
@@ -235,9 +235,10 @@ def in_half_precision():
 
 
 PARTS = {
-    "floor": against_the_floor,
+    "floor": partial(against_the_floor, ("reference", "short")),
+    "longer": partial(against_the_floor, ("chunks", "long")),
     "peer": partial(against_the_peer, "gpt2", "peer.py", {"reference": (2, 4, 32), "short": (1, 2, 4, 16)}),
-    "lens": partial(against_the_peer, "smollm2", "peer_lens.py", {"short": (4, 16), "long": (1,)}),
+    "lens": partial(against_the_peer, "smollm2", "peer_lens.py", {"short": (4, 16)}),
     "rows": with_more_rows,
     "processes": with_two_processes,
     "large": at_the_papers_size,

@@ -11,7 +11,6 @@ from torch import Tensor
 from wirework.circuit.graph import Graph
 from wirework.circuit.groups import Group
 from wirework.engine.sublayers.protocol import PrivateInputs, Sublayer
-from wirework.runtime.devices import scratch
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Workspace:
         size = math.prod(shape)
         if self.space is None or len(self.space) < size:
             self.space = None  # the old one goes first
-            self.space = scratch(like, size)
+            self.space = like.new_empty(size)
         return self.space[:size].view(shape)
 
 

@@ -14,7 +14,7 @@ from wirework.circuit.groups import Group
 from wirework.engine.sublayers.protocol import Gradients, Sublayer, tiles
 from wirework.model.anatomy import HookedModel
 from wirework.model.hooks import Hooks
-from wirework.runtime.devices import free_bytes, scratch
+from wirework.runtime.devices import free_bytes
 
 CPU_TILE_BYTES, TILE_SHARE = 90e6, 0.3
 """The most that every sender's output may take at once: on a CPU, and as a share of an accelerator's free memory."""
@@ -94,7 +94,7 @@ class ReceiverGradients:
             members, tile = all_members[some], slice(some.start * length, some.stop * length)
             shape = torch.Size([len(graph.senders) + most_rows, len(members) * length, graph.width])
             if space is None or torch.is_grad_enabled():  # the first tile is the largest
-                space = like.new_empty(shape.numel()) if torch.is_grad_enabled() else scratch(like, shape.numel())
+                space = like.new_empty(shape.numel())
             table = space[: shape.numel()].view(shape)
             senders, rows = table[: len(graph.senders)], table[len(graph.senders) :]  # (S, n, D), (R, n, D)
             for sublayer, difference in zip(self.sublayers, differences, strict=False):  # the logits send nothing

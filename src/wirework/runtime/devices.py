@@ -6,7 +6,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 import torch
 
@@ -34,13 +33,6 @@ def free_bytes(device: torch.device) -> int:
     with suppress(OSError, ValueError):  # a container's limit is not in what the system reports
         free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     return free
-
-
-def scratch(like: torch.Tensor, size: int) -> torch.Tensor:
-    """Return room for a large table. On a CPU it comes from NumPy, whose huge pages are far quicker to touch first."""
-    if not like.is_cpu:
-        return like.new_empty(size)
-    return torch.from_numpy(np.empty(size * like.itemsize, np.uint8)).view(like.dtype)
 
 
 @contextmanager
