@@ -20,7 +20,7 @@ from wirework.inputs.options import Options
 from wirework.inputs.probe import prepare
 from wirework.model.load import Source
 
-ROWS, NODES = 48, 24
+ROWS, NODES = 32, 24
 
 
 def explain(
@@ -37,7 +37,7 @@ def explain(
 
     Args:
         circuit: A circuit, its file, an `eap-json` file, or a list of names, which needs its `model`.
-        data: A built-in task's name, a file, or rows. It reads 48 that the circuit was not found on, or `limit`.
+        data: A built-in task's name, a file, or rows. It reads 32 that the circuit was not found on, or `limit`.
         model: The model to run. By default it is the one that the circuit was found on.
         nodes: How many of the strongest heads and MLPs to explain, or their names.
         edges: How many of the strongest edges to keep, or None for all that the circuit keeps.
