@@ -52,11 +52,21 @@ def on_the_same_rows(module, methods):
         circuit = ww.find(module, rows, method=method, out=f"runs/methods/{method}.circuit", **SETTINGS[method])
         seconds = time.process_time() - start
         faithfulness = (loss(circuit) - empty) / (full - empty)
-        divergence = ww.patch(module, fresh, circuit, metric="kl").mean().item()
-        figures = [f"{divergence:.3f}", f"{faithfulness:.2f}", known_heads(circuit), f"{seconds:.0f}"]
+        divergences = [ww.patch(module, fresh, one, metric="kl").mean() for one in (circuit, circuit.top(EDGES))]
+        figures = [
+            *(f"{one:.3f}" for one in divergences),
+            f"{faithfulness:.2f}",
+            known_heads(circuit),
+            f"{seconds:.0f}",
+        ]
         lines.append([method, f"{len(circuit):,}", *figures])
         print(*lines[-1], file=sys.stderr)
-    print(markdown(["Method", "Edges", "Held-out KL", "Held-out faithfulness", "Known heads", "CPU seconds"], lines))
+    print(
+        markdown(
+            ["Method", "Edges", "Held-out KL", f"KL of {EDGES}", "Held-out faithfulness", "Known heads", "CPU seconds"],
+            lines,
+        )
+    )
 
 
 def accuracies(result):
