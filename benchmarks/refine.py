@@ -1,8 +1,9 @@
 """`refine` on held-out rows, beside EAP-IG on the first seed.
 
-python benchmarks/refine.py [CASE ...] [--seeds 1 2 3]
+python benchmarks/refine.py [CASE ...] [--seeds 4 5 6]
 
-Settings were chosen on seed 0. In `swapped`, the counterfactual of `ioi` has the other name as its subject, as in MIB.
+Settings were chosen on seeds 0 to 3. In `swapped`, the counterfactual of `ioi` has the other name as its subject, as
+in MIB.
 """
 
 import argparse
@@ -70,7 +71,7 @@ def measured(case, method, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6])
     parser.add_argument("--methods", nargs="+", default=["eap-ig", "refine"])
     asked, lines = parser.parse_args(), []
     for case in asked.cases:
