@@ -5,14 +5,16 @@ import pytest
 import torch
 import transformers
 from oracle import Oracle, in_graph_order
-from tiny import VOCABULARY, awkward_pairs, byte_tokenizer, even_pairs, tiny_model, tiny_module
+from tiny import CONFIGS, VOCABULARY, awkward_pairs, byte_tokenizer, even_pairs, tiny_model, tiny_module
 
 from wirework.circuit.circuit import Circuit, read_circuit
+from wirework.data.tokens import Pair
 from wirework.engine.attribute import attribute
 from wirework.engine.check import check
+from wirework.engine.layouts import lay_out
 from wirework.engine.metrics import METRICS, nll
 from wirework.engine.patch import patch
-from wirework.engine.predict import predict
+from wirework.engine.predict import logits_of, predict
 from wirework.model.anatomy import HookedModel
 from wirework.model.families import FAMILIES, Family
 from wirework.model.load import load_language_model, reload
@@ -99,3 +101,17 @@ def test_the_loss_of_a_model_read_without_its_anatomy_is_its_own(kind, config):
     losses = predict(load_language_model(module, byte_tokenizer()), pairs, nll)
     with torch.no_grad():
         torch.testing.assert_close(losses, torch.stack([plain_nll(module, pair) for pair in pairs]))
+
+
+@pytest.mark.parametrize("family", CONFIGS)
+def test_a_system_prompt_runs_once_and_every_row_reads_as_it_does_alone(family):
+    model, system = tiny_model(family), tuple(range(1, 11))
+    prompts = [(20,), (20,), (20, 21), (22, 23, 24), (22, 25)]  # the third is the first with its answer begun
+    pairs = [Pair(system + prompt, ((21, 30 + number),), chunk=number) for number, prompt in enumerate(prompts)]
+    batch = lay_out(model, pairs, "shared")
+    assert batch.tokens < sum(len(pair.prompt) for pair in pairs) / 2
+    with torch.no_grad():
+        alone = torch.stack([plain_nll(model.module, pair) for pair in pairs])
+        log_probs = logits_of(model, batch, batch.answers.reads).log_softmax(-1)
+    torch.testing.assert_close(predict(model, pairs, nll), alone)
+    torch.testing.assert_close(-log_probs[batch.answers.read, batch.answers.token].view(-1, 2).mean(1), alone)

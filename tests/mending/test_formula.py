@@ -7,6 +7,7 @@ from tuned import change_of, save_pair
 from wirework.data.tokens import Pair
 from wirework.mending.candidates import by_layer, formula
 from wirework.model.language_model import LanguageModel
+from wirework.model.load import load_language_model, load_model
 
 
 def rows(seed, low, high):
@@ -15,8 +16,9 @@ def rows(seed, low, high):
     return [Pair((7, 7, *text[:-2]), (tuple(text[-2:]),)) for text in texts]
 
 
+@pytest.mark.parametrize("load", [load_language_model, load_model], ids=["padded", "packed"])
 @pytest.mark.parametrize("kind", ["lora", "full"])
-def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_path, kind):
+def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_path, kind, load):
     save_pair(tmp_path, kind)
     change = change_of(tmp_path)
     part = next(part for part in change.parts if part.name.endswith("1.mlp.down_proj"))
@@ -26,7 +28,7 @@ def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_
         return found.detach().T.double().numpy()
 
     before, task, general = matrix(), rows(0, 1, 30), rows(1, 30, 250)
-    formula.apply(LanguageModel(change.module, byte_tokenizer(), kind), change, task, general, 3)
+    formula.apply(load(change.module, byte_tokenizer()), change, task, general, 3)
 
     def inputs(pairs):
         """Row by row, with no padding. A shared token counts once, and the one before the answer nine times."""

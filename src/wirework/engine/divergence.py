@@ -109,7 +109,7 @@ def divergences(
 
     def job(part: list[Pair]) -> Tensor:
         expected = recording.of([pair.chunk for pair in part])
-        return measured(model, lay_out(model, part, "all"), lambda out: kl(out.logits[out.answers.read], *expected))
+        return measured(model, lay_out(model, part, "shared"), lambda out: kl(out.logits[out.answers.read], *expected))
 
     apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
     batches = each_batch(model, apart, job, without_gradients(model, runtime), "all")

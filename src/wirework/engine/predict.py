@@ -1,7 +1,8 @@
 """What a model says at the answers, with nothing changed. Any language model can be asked."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +28,7 @@ def predict(model: LanguageModel, pairs: Sequence[Pair], measure: Measure, runti
     """Return a measure of the untouched model on every pair. -> (P, ...)"""
 
     def job(part: list[Pair]) -> Tensor:
-        return measured(model, lay_out(model, part, "all"), measure)
+        return measured(model, lay_out(model, part, "shared"), measure)
 
     return torch.cat([values for _, values in each_batch(model, pairs, job, runtime, "all")])
 
@@ -50,6 +51,13 @@ def logits_at(forward: Callable[..., Any], unembedding: nn.Module, tokens: Tenso
         return forward(input_ids=tokens, use_cache=False).logits[0]
 
 
+def logits_of(model: LanguageModel, batch: Batch, slots: Tensor) -> Tensor:
+    """Return what `logits_at` does, for a batch with nothing cached. The caller sets the model's mode. (M, V)"""
+    with Hooks() as hooks:
+        arguments = batch.main.arguments(cast(HookedModel, model), hooks)  # only such a model is given packed rows
+        return logits_at(partial(model.forward, **arguments), model.unembedding, batch.main.tokens, slots)
+
+
 @torch.no_grad()
 def measured(model: LanguageModel, batch: Batch, measure: Measure) -> Tensor:
     """Return a measure of the untouched model on one batch."""
@@ -59,5 +67,5 @@ def measured(model: LanguageModel, batch: Batch, measure: Measure) -> Tensor:
             stream = run(model, batch.main, run_prefix(model, batch), answers.reads)
             return measure(Readout(model, answers, stream)).cpu()
     with eval_mode(model):
-        logits = logits_at(model.forward, model.unembedding, batch.main.tokens, answers.reads)
+        logits = logits_of(model, batch, answers.reads)
         return measure(Readout(model, answers, logits.to(model.device), is_logits=True)).cpu()

@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 from wirework.data.tokens import Pair
-from wirework.engine.answer_loss import logits_with_gradient
 from wirework.engine.budget import each_batch
 from wirework.engine.divergence import Texts, kl
+from wirework.engine.layouts import lay_out
+from wirework.engine.predict import logits_of
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
@@ -20,16 +21,16 @@ def add_gradient(model: LanguageModel, texts: Texts, weight: float, runtime: Run
     """
 
     def job(part: list[Pair]) -> None:
-        logits = logits_with_gradient(model, part)
+        batch = lay_out(model, part, "shared")
+        logits = logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
         nats = logits.new_zeros(len(logits))
         if of_answers > 0:
-            labels = torch.tensor([token for pair in part for token in pair.answers[0]], device=logits.device)
-            nats = nats + of_answers * nn.functional.cross_entropy(logits, labels, reduction="none")
+            nats = nats + of_answers * nn.functional.cross_entropy(logits, batch.answers.token, reduction="none")
         if of_answers < 1:
             nats = nats + (1 - of_answers) * kl(logits, *texts.recording.of([pair.chunk for pair in part]))
         means = torch.stack([own.mean() for own in nats.split([len(pair.answers[0]) for pair in part])])
         (means.sum() * weight / len(texts)).backward()
 
-    apart = [replace(pair, chunk=place) for place, pair in enumerate(texts.pairs)]
+    apart = [replace(pair, answers=pair.answers[:1], wrong=(), chunk=place) for place, pair in enumerate(texts.pairs)]
     for _ in each_batch(model, apart, job, runtime, "all"):
         pass

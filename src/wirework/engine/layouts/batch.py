@@ -17,11 +17,12 @@ from wirework.data.tokens import Pair
 from wirework.model.anatomy import HookedModel
 from wirework.model.hooks import Hooks
 
-Span = Literal["differing", "paired", "all", "last"]
+Span = Literal["differing", "paired", "all", "shared", "last"]
 """Which of a prompt's tokens must be in the main pass. A layout may put the others in the context pass.
 
 `differing` leaves out the prefix that the prompt shares with its counterfactual. `paired`, for EAP-IG's many passes,
 also leaves out the tokens that a shorter counterfactual gives no partner. Only these two run counterfactuals.
+`shared` is `all`, but prompts that begin alike share those slots, so it suits only work that reads the answers.
 """
 WITH_COUNTERFACTUALS = ("differing", "paired")
 

@@ -32,7 +32,7 @@ class Place(NamedTuple):
 
 def cached_tokens(pair: Pair, span: Span) -> int:
     """Return how many of a prompt's tokens go in the context pass. Its last token never does."""
-    if span == "all":
+    if span in ("all", "shared"):
         return 0
     if span == "last":
         return len(pair.prompt) - 1
@@ -57,10 +57,9 @@ def pack(pairs: Sequence[Pair], width: int, span: Span = "differing") -> Batch:
         borrowed_from = dict(zip(lenders, starts, strict=True))
         starts = [min(start, borrowed_from[p]) for p, start in enumerate(starts)]
     sizes = [main_tokens(pair, "all") - start for pair, start in zip(pairs, starts, strict=True)]
-    # With nothing cached, what all prompts begin with, such as a system prompt, runs once in each row.
-    common = common_start(pairs) if span == "all" else 0
+    common = common_start(pairs) if span == "shared" else 0  # such as a system prompt, which runs once in each row
     rows = _choose_rows([size - common for size in sizes], starts, width, common)
-    forests = _Forests(max(rows) + 1)
+    forests = _Forests(max(rows) + 1, span == "shared")
 
     prompts = [
         forests.add_prompt(pair.prompt, start, row) for pair, start, row in zip(pairs, starts, rows, strict=True)
@@ -114,7 +113,8 @@ def pack(pairs: Sequence[Pair], width: int, span: Span = "differing") -> Batch:
 class _Forests:
     """The rows of both passes, while texts are added to them."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, shares_prompts: bool) -> None:
+        self.shares_prompts = shares_prompts
         self.context, self.main = [Forest() for _ in range(rows)], [Forest() for _ in range(rows)]
 
     def add_context(self, text: Tokens, row: int) -> list[Place]:
@@ -123,6 +123,8 @@ class _Forests:
     def add_prompt(self, prompt: Tokens, start: int, row: int) -> list[Place]:
         """The tokens before `start` go in the context pass. Add every prompt before any other text."""
         prefix, main = self.add_context(prompt[:start], row), self.main[row]
+        if self.shares_prompts:
+            return [Place(True, row, column) for column in main.grow(prompt)]
         first = main.add(prompt[start], start, ROOT, prefix[-1].column if prefix else ROOT)
         columns = [first, *main.grow(prompt[start + 1 :], first)]
         main.inherited = len(self.context[row].tokens)  # prefixes come first in a row, so they cache as one slice

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from wirework.data.tokens import Pair
-from wirework.engine.answer_loss import collate
+from wirework.engine.layouts import lay_out
 from wirework.engine.layouts.batch import common_start
-from wirework.engine.predict import logits_at
+from wirework.engine.predict import logits_of
 from wirework.mending.bench import Bench
 from wirework.model.change.parts import LowRank, Part
 from wirework.model.change.weight_change import WeightChange
@@ -47,8 +47,11 @@ def apply(
 ) -> None:
     wanted = max(TOKENS, model.config.hidden_size)
     task, general = _enough(task, wanted), _enough(general[::-1], wanted)  # rows to protect come last
-    tokens = collate([*task, *general])["input_ids"].to(model.device)
-    weights = torch.block_diag(*(_weights(rows, tokens.shape[1]).view(-1, 1) for rows in (task, general))).T
+    # With all but a text's first token as its answer, the batch says which slot holds each of its positions.
+    texts = [Pair(pair.prompt[:1], (pair.prompt[1:] + pair.answers[0],)) for pair in (*task, *general)]
+    batch = lay_out(model, texts, "shared")
+    slots, by_position = batch.answers.reads[batch.answers.read].cpu(), map(_weights, (task, general))
+    weights = torch.zeros(2, batch.main.tokens.numel()).index_add(1, slots, torch.block_diag(*by_position))
     solver = Solver(weights[0], weights[1], strength)
     change.scale(1)
     for part in change.parts:
@@ -59,7 +62,7 @@ def apply(
         for part in change.parts:
             if part.layer is not None:
                 hooks.before(part.layer, partial(solver.mend, part))
-        logits_at(model.forward, model.unembedding, tokens, torch.zeros(1, dtype=torch.long))
+        logits_of(model, batch, torch.zeros(1, dtype=torch.long))
 
 
 class Solver:
@@ -102,11 +105,12 @@ def _enough(pairs: Sequence[Pair], wanted: int) -> Sequence[Pair]:
     return pairs
 
 
-def _weights(pairs: Sequence[Pair], width: int) -> Tensor:
-    """Return each position's weight. Padding has none, and a common beginning counts once. (P, W)"""
-    weights = torch.zeros(len(pairs), width)
-    for row, pair in zip(weights, pairs, strict=True):
-        row[: len(pair.prompt) + len(pair.answers[0]) - 1] = 1
+def _weights(pairs: Sequence[Pair]) -> Tensor:
+    """Return the weight of each position that predicts a token, row after row. A common beginning counts once."""
+    rows, common = [torch.ones(len(pair.prompt) + len(pair.answers[0]) - 1) for pair in pairs], common_start(pairs)
+    for row, pair in zip(rows, pairs, strict=True):
         row[len(pair.prompt) - 1] = FIRST_TOKEN
-    weights[1:, : common_start(pairs)] = 0
+    for row in rows[1:]:
+        row[:common] = 0
+    weights = torch.cat(rows)
     return weights / weights.sum()
