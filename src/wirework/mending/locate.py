@@ -26,6 +26,8 @@ from wirework.runtime.runtime import Runtime
 TEXTS = 8
 POINTS, CLOSE = (4, 8, 16), 0.03
 """The points of Gauss's rule, of which more are taken until the parts sum to within this share of the whole."""
+POINTS_FOR_GAIN = (12, 24)
+"""A task's loss falls in one steep stretch of the way, which fewer points step over."""
 CHECKED, DRAWS = 0.1, 3
 WORST_NODES, IN_CIRCUIT = 10, 0.1
 """A circuit relies on this share of the model's nodes: those that send the most score."""
@@ -85,7 +87,7 @@ def with_circuits(location: Location, history: History) -> Location:
 def _integrated(
     model: LanguageModel, change: WeightChange, texts: Texts, whole: float, is_gain: bool, runtime: Runtime
 ) -> Slopes:
-    for points in POINTS:
+    for points in POINTS_FOR_GAIN if is_gain else POINTS:
         sums: dict[Part, Slope] = {}
         places, weights = np.polynomial.legendre.leggauss(points)
         for done, (place, weight) in enumerate(zip(places.tolist(), weights.tolist(), strict=True)):
