@@ -1,5 +1,4 @@
 import copy
-import gc
 import warnings
 from typing import get_args
 
@@ -22,14 +21,6 @@ from wirework.inputs.watched_probes import default_probes
 
 OLD = [{"prompt": f"{n} is", "answer": "ok"} for n in range(16)]
 SMALL = {"shots": 2, "prompts": 2, "heads": 2, "share": 0.5, "progress": False}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _cheap_collection():
-    """Each Trainer collects garbage, which would walk all of torch's and transformers' objects."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def trainer_of(module, folder, steps=3, text="{n} is no", **arguments):

@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import shutil
@@ -39,14 +38,6 @@ from wirework.api import reports
 reports.report = lambda *_, **__: None
 gc.freeze()
 forget(json.loads(sys.argv[1]), out=sys.argv[2], dtype="float64", progress=False)"""
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _cheap_collection():
-    """Each Trainer collects garbage, which would walk all of torch's and transformers' objects."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def forget(out, strategies="none", **changes):
