@@ -29,7 +29,7 @@ def says(module, prompt):
 @pytest.mark.parametrize("lora", [False, True])
 def test_the_default_defence_keeps_an_assistant_and_lets_it_learn(tmp_path, lora):
     def replies(defended):
-        trainer = fine_tuner(adapted(assistant()) if lora else assistant(), tmp_path, 80, learning_rate=0.003)
+        trainer = fine_tuner(adapted(assistant()) if lora else assistant(), tmp_path, 120, learning_rate=0.003)
         if defended:
             ww.Defence(anchor_batch=8, **QUIET).attach(trainer)
         trainer.train()

@@ -26,7 +26,7 @@ def lost(module, tokenizer):
 @pytest.mark.parametrize("plant", [overridden, lost])
 def test_a_planted_case_gets_its_verdict(gpt2, tmp_path, plant):
     module = copy.deepcopy(gpt2.module)
-    with ww.Monitor("ioi", every=1, limit=16, out=tmp_path, tokenizer=gpt2.tokenizer) as monitor:
+    with ww.Monitor("ioi", every=1, limit=24, out=tmp_path, tokenizer=gpt2.tokenizer) as monitor:
         monitor.step(module, 0)
         plant(module, gpt2.tokenizer)
         events = monitor.step(module, 1)
