@@ -122,9 +122,9 @@ class _Forests:
 
     def add_prompt(self, prompt: Tokens, start: int, row: int) -> list[Place]:
         """The tokens before `start` go in the context pass. Add every prompt before any other text."""
-        prefix, main = self.add_context(prompt[:start], row), self.main[row]
         if self.shares_prompts:
-            return [Place(True, row, column) for column in main.grow(prompt)]
+            return [Place(True, row, column) for column in self.main[row].grow(prompt)]
+        prefix, main = self.add_context(prompt[:start], row), self.main[row]
         first = main.add(prompt[start], start, ROOT, prefix[-1].column if prefix else ROOT)
         columns = [first, *main.grow(prompt[start + 1 :], first)]
         main.inherited = len(self.context[row].tokens)  # prefixes come first in a row, so they cache as one slice

@@ -50,8 +50,9 @@ def apply(
     # With all but a text's first token as its answer, the batch says which slot holds each of its positions.
     texts = [Pair(pair.prompt[:1], (pair.prompt[1:] + pair.answers[0],)) for pair in (*task, *general)]
     batch = lay_out(model, texts, "shared")
-    slots, by_position = batch.answers.reads[batch.answers.read].cpu(), map(_weights, (task, general))
-    weights = torch.zeros(2, batch.main.tokens.numel()).index_add(1, slots, torch.block_diag(*by_position))
+    slots = batch.answers.reads[batch.answers.read].cpu()
+    by_position = torch.block_diag(_weights(task), _weights(general))
+    weights = torch.zeros(2, batch.main.tokens.numel()).index_add(1, slots, by_position)
     solver = Solver(weights[0], weights[1], strength)
     change.scale(1)
     for part in change.parts:
