@@ -24,7 +24,7 @@ from wirework.engine.attribute import attribute
 from wirework.engine.budget import batches
 from wirework.engine.cost import cost_of, operations_per_second
 from wirework.engine.metrics import METRICS
-from wirework.engine.patch import preparer
+from wirework.engine.patch import LARGER_BATCH, preparer
 from wirework.engine.tables import table_bytes
 from wirework.inputs.options import Options
 from wirework.inputs.probe import prepare
@@ -78,7 +78,8 @@ def against_the_floor(works):
 def ig_and_patch(model, pairs):
     few = pairs[: (len(pairs) + 1) // 2]
     ig, least = timed(partial(attribute, model, few, METRIC, steps=5), partial(floor, model, few, 5), repeats=1)
-    prepared = list(map(preparer(model, pairs, "interchange"), batches(model, pairs, Runtime(), "differing")))
+    parts = batches(model, pairs, Runtime(), "differing", times=LARGER_BATCH)
+    prepared = list(map(preparer(model, pairs, "interchange"), parts))
     half = torch.rand(model.graph.size, generator=torch.Generator().manual_seed(0)).round()  # nothing can be skipped
 
     def patched():

@@ -84,6 +84,23 @@ def test_a_late_cut_skips_the_layers_before_it_and_nothing_goes_stale(edge, floa
     torch.testing.assert_close(ours, by_oracle(model, pairs, weights, "kl"), rtol=1e-6, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("tracked", "given", "rows"), [(True, None, 3), (False, None, 6), (False, 3, 3)], ids=["gradient", "none", "given"]
+)
+def test_a_batch_is_larger_without_gradients_unless_its_size_is_given(tracked, given, rows, monkeypatch):
+    monkeypatch.setattr("wirework.engine.budget.tokens_of", lambda *_: 1)
+    monkeypatch.setattr("wirework.engine.budget._enough_for_cpu", lambda _: 3)
+    model, sizes = tiny_model(), []
+    pairs = [replace(awkward_pairs()[0], chunk=place) for place in range(12)]
+
+    def measure(out):
+        sizes.append(len(losses := nll(out)))
+        return losses
+
+    patch(model, pairs, [random_weights(model).requires_grad_(tracked)], measure, Runtime(batch_tokens=given))
+    assert sizes == [rows] * (12 // rows)
+
+
 def test_losses_do_not_depend_on_the_batch():
     model, pairs = tiny_model(), [replace(pair, chunk=0) for pair in awkward_pairs()]
     weights = [random_weights(model)]

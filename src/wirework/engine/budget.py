@@ -57,17 +57,19 @@ def batches(
     span: Span,
     device: torch.device | None = None,
     most_rows: int | None = None,
+    times: int = 1,
 ) -> Iterator[list[Pair]]:
     """Yield runs of pairs within the token budget, and within `most_rows`.
 
-    A chunk stays whole if it can, since its rows serve as one another's counterfactuals.
+    A chunk stays whole if it can, since its rows serve as one another's counterfactuals. On a CPU with the memory for
+    it, a batch whose size was not given is `times` the usual.
     """
     device = device or model.device
     token_bytes, free = model.activation_bytes(), free_bytes(device)
     most = wanted = runtime.batch_tokens or min(int(0.4 * free / token_bytes), MOST_TOKENS)
     is_guessed_on_cpu = device.type == "cpu" and not runtime.batch_tokens
     if is_guessed_on_cpu:
-        wanted = min(most, _enough_for_cpu(model))
+        wanted = min(most, times * _enough_for_cpu(model))
 
     def cost(pair: Pair) -> float:
         tokens = tokens_of(model, pair, span)
@@ -105,10 +107,11 @@ def each_batch(
     runtime: Runtime = DEFAULT,
     span: Span = "differing",
     most_rows: int | None = None,
+    times: int = 1,
 ) -> Iterator[tuple[list[Pair], T]]:
     """Run a job over the pairs in order, in this process, and halve any batch that runs out of memory."""
     largest = len(pairs)
-    for batch in batches(model, pairs, runtime, span, most_rows=most_rows):
+    for batch in batches(model, pairs, runtime, span, most_rows=most_rows, times=times):
         while batch:
             part = batch[:largest]
             try:
@@ -132,21 +135,24 @@ def each_shared_batch(
     runtime: Runtime,
     span: Span = "differing",
     most_rows: int | None = None,
+    times: int = 1,
 ) -> Iterator[tuple[list[Pair], T]]:
     """Do what `each_batch` does, in turns. In each, every process takes some chunks, and then all see every result."""
     processes = runtime.processes
     if processes.size == 1:
-        yield from each_batch(model, pairs, job, runtime, span, most_rows)
+        yield from each_batch(model, pairs, job, runtime, span, most_rows, times)
         return
 
     def own_results(turn: Sequence[Pair]) -> list[tuple[list[Pair], T]]:
         chunks = list(_chunks(turn))
         first, last = (len(chunks) * rank // processes.size for rank in (processes.rank, processes.rank + 1))
         own = [pair for chunk in chunks[first:last] for pair in chunk]
-        return list(each_batch(model, own, job, runtime, span, most_rows))
+        return list(each_batch(model, own, job, runtime, span, most_rows, times))
 
     # The main process decides, since free memory differs.
-    sizes = processes.on_main(lambda: [len(one) for one in batches(model, pairs, runtime, span, most_rows=most_rows)])
+    sizes = processes.on_main(
+        lambda: [len(one) for one in batches(model, pairs, runtime, span, most_rows=most_rows, times=times)]
+    )
     step, start = BATCHES_PER_TURN * processes.size, 0
     for first in range(0, len(sizes), step):
         stop = start + sum(sizes[first : first + step])

@@ -29,6 +29,8 @@ from wirework.runtime.runtime import DEFAULT, Runtime
 
 ABLATIONS: dict[str, Span] = {"interchange": "differing", "mean": "all", "zero": "all"}
 """The tokens that each ablation can change. Only interchange leaves a shared prefix as it was."""
+LARGER_BATCH = 2
+"""With no gradients, a patched token holds about half as much, so a CPU's batch is this many times the usual."""
 
 
 class Patch:
@@ -157,7 +159,9 @@ def patch(
         return found
 
     results = []
-    for part, values in each_shared_batch(model, pairs, job, runtime, ABLATIONS[ablation]):
+    is_tracked = torch.is_grad_enabled() and any(weights.requires_grad for weights in edge_weights)
+    times = 1 if is_tracked else LARGER_BATCH
+    for part, values in each_shared_batch(model, pairs, job, runtime, ABLATIONS[ablation], times=times):
         results.append(values)
         done += len(part) * len(edge_weights)
     runtime.progress("Patching edges", total, total)

@@ -14,7 +14,7 @@ from wirework.model.anatomy import Heads, HookedModel, Layer
 from wirework.model.hooks import Hooks
 from wirework.model.weights import HeadWeights
 
-TILE_BYTES = {"cpu": 8e6}
+TILE_BYTES = {"cpu": 16e6}
 """The most that a layer's private inputs may take at once. On a CPU, small tiles stay in cache."""
 LEAST_TILE = 64
 
