@@ -39,11 +39,19 @@ def tokens_of(model: LanguageModel, pair: Pair, span: Span = "differing") -> flo
 
 
 def without_gradients(model: LanguageModel, runtime: Runtime, times: int = 8) -> Runtime:
-    """Return the runtime for passes that keep no activations, and so gain from batches `times` as large on a CPU."""
+    """Return the runtime for passes that keep no activations, and so gain from batches `times` as large on a CPU.
+
+    The size then counts as given, so no row is refused for its length, and a larger chunk is split. Work that needs
+    that refusal, or whole chunks, gives `times` to `batches` instead.
+    """
     if runtime.batch_tokens or model.device.type != "cpu":
         return runtime
-    most = int(0.4 * free_bytes(model.device) / model.activation_bytes())
-    return replace(runtime, batch_tokens=max(min(times * _enough_for_cpu(model), most, MOST_TOKENS), 1))
+    most = _tokens_that_fit(free_bytes(model.device), model.activation_bytes())
+    return replace(runtime, batch_tokens=max(min(times * _enough_for_cpu(model), most), 1))
+
+
+def _tokens_that_fit(free: float, token_bytes: float) -> int:
+    return min(int(0.4 * free / token_bytes), MOST_TOKENS)
 
 
 def _enough_for_cpu(model: LanguageModel) -> int:
@@ -66,7 +74,7 @@ def batches(
     """
     device = device or model.device
     token_bytes, free = model.activation_bytes(), free_bytes(device)
-    most = wanted = runtime.batch_tokens or min(int(0.4 * free / token_bytes), MOST_TOKENS)
+    most = wanted = runtime.batch_tokens or _tokens_that_fit(free, token_bytes)
     is_guessed_on_cpu = device.type == "cpu" and not runtime.batch_tokens
     if is_guessed_on_cpu:
         wanted = min(most, times * _enough_for_cpu(model))
