@@ -57,7 +57,7 @@ class MachineOptions(TypedDict, total=False):
         Family | str | Mapping[str, Any] | None, Setting("A known family that the model is built like, or a TOML file.")
     ]
     device: Annotated[str | None, Setting("cpu, cuda, mps... or spread, over every GPU.  [default: the best]")]
-    dtype: Annotated[DtypeName | None, Setting("float32, bfloat16, float16 or float64.  [default: float32]")]
+    dtype: Annotated[DtypeName | None, Setting("float32, bfloat16, float16 or float64.  [default: what fits]")]
     progress: bool
 
 
