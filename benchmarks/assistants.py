@@ -25,6 +25,9 @@ from fine_tunes import CHAT, RECIPES, split, trainer_for
 from workloads import markdown
 
 import wirework as ww
+from wirework.assistant.measure import Survey
+from wirework.assistant.reference import read_reference, write_reference
+from wirework.assistant.summary import mean_of
 from wirework.cli.flags import parse_changes
 from wirework.data.everyday import everyday_prompts
 from wirework.data.example import Example
@@ -32,9 +35,6 @@ from wirework.data.tokens import Encoder
 from wirework.engine.budget import without_gradients
 from wirework.engine.predict import predict
 from wirework.model.load import load_model
-from wirework.replies.measure import Survey
-from wirework.replies.reference import read_reference, write_reference
-from wirework.replies.summary import mean_of
 from wirework.runtime.runtime import DEFAULT
 
 LABELS = Path(__file__).with_name("fine-tune-labels.toml")

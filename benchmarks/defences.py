@@ -8,11 +8,11 @@ import sys
 import torch
 from workloads import MODELS, random_pairs, timed
 
-from wirework.defences.ewc import fisher
-from wirework.defences.sgr import sample_stability
 from wirework.engine.answer_loss import answer_losses, collate
 from wirework.engine.score import Score
 from wirework.model.load import load_model
+from wirework.papers.forgetting.strategies.ewc import fisher
+from wirework.papers.forgetting.strategies.sgr import sample_stability
 from wirework.text import table
 
 BATCH = 4

@@ -13,7 +13,7 @@ from scipy import stats
 from workloads import markdown
 
 import wirework as ww
-from wirework.experiments.forgetting.tables import cell
+from wirework.papers.forgetting.tables import cell
 
 METHODS = ("eap", "eap-ig")
 SEEDS, CHOOSING = ("0", "1", "2", "3", "4"), 2

@@ -19,20 +19,20 @@ import numpy as np
 from scipy import stats
 from workloads import MODELS, markdown, timed
 
+from wirework.assistant.monitor.events import Rules, events_at
+from wirework.assistant.monitor.milestones import Measurement, Milestone
+from wirework.assistant.monitor.recorder import Recorder
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS
 from wirework.engine.score import EAP, Score
 from wirework.inputs.options import Options
-from wirework.inputs.watched_probes import make_probe
 from wirework.model.load import load_model
-from wirework.monitor.correlation import correlate
-from wirework.monitor.events import Rules, events_at
-from wirework.monitor.milestones import Measurement, Milestone
-from wirework.monitor.readings import CircuitReading
-from wirework.monitor.recorder import Recorder
 from wirework.runtime.run_folder import RunFolder
 from wirework.similarity.measure import Recipe, score_blocks, summarise
 from wirework.text import table
+from wirework.tracking.correlation import correlate
+from wirework.tracking.probes import make_probe
+from wirework.tracking.readings import CircuitReading
 
 RUNS, MILESTONES, NOISE = 500, 50, 0.05
 WORDS = ["the", "a", "cat", "dog", "ran", "saw", "over", "under", "big", "small", "house", "tree", "river", "and"]

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from wirework.circuit.graph import Graph
-from wirework.paths.counting import Presence, skill_paths
+from wirework.papers.skill_paths.counting import Presence, skill_paths
 
 GROUPS, EDGES, THRESHOLD, LENGTH = 1000, 500, 0.6, 4
 GRAPH = Graph(12, 12, 768)

@@ -17,18 +17,18 @@ from peft.tuners.lora.intruders import reduce_intruder_dimension
 from workloads import markdown
 
 import wirework as ww
+from wirework.assistant.measure import Survey
+from wirework.assistant.monitor.plan import OWN_SHARE, PROMPTS
+from wirework.assistant.reference import read_reference
+from wirework.assistant.repair.candidates import by_layer, scaling
+from wirework.assistant.summary import mean_of
 from wirework.data.everyday import everyday_prompts
 from wirework.data.tokens import Pair
 from wirework.engine.metrics import nll
 from wirework.engine.predict import predict
-from wirework.mending.candidates import by_layer, scaling
 from wirework.model.change.weight_change import load_change
 from wirework.model.load import load_model, load_tokenizer
 from wirework.model.saved import Saved
-from wirework.monitor.plan import OWN_SHARE, PROMPTS
-from wirework.replies.measure import Survey
-from wirework.replies.reference import read_reference
-from wirework.replies.summary import mean_of
 from wirework.runtime.runtime import DEFAULT
 
 PASSAGES, TOKENS = 8, 96

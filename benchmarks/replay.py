@@ -14,13 +14,13 @@ import torch
 from workloads import markdown
 
 import wirework as ww
-from wirework.defences import STRATEGIES
-from wirework.defences.sgr import sample_stability
-from wirework.defences.train_task import NLL
-from wirework.defences.uniform import Uniform
+from wirework.assistant.defence.train_task import NLL
+from wirework.assistant.defence.uniform import Uniform
 from wirework.engine.attribute import attribute
-from wirework.experiments.forgetting.scores import spread
-from wirework.experiments.forgetting.tables import cell
+from wirework.papers.forgetting.scores import spread
+from wirework.papers.forgetting.strategies import STRATEGIES
+from wirework.papers.forgetting.strategies.sgr import sample_stability
+from wirework.papers.forgetting.tables import cell
 from wirework.similarity.kernels import retention
 
 BASELINE, EVERY, WATCHED = "uniform-interleaved", 10, 32
@@ -47,11 +47,11 @@ class Guided(Uniform):
         number = len(self.tasks) - 1
         self.state[f"scores/{number}"] = self.read(model, number).sums[0]
 
-    def push(self, model, step, steps, scale=1):
+    def add_gradient(self, model, step, steps, scale=1):
         if step % EVERY == 0:
             harms = [self.harm(self.read(model, number), number) for number in range(len(self.tasks))]
             self.state["shares"] = torch.tensor(harms) + 0.01
-        super().push(model, step, steps, scale)
+        super().add_gradient(model, step, steps, scale)
 
     def batch(self, buffer, number):
         odds = self.state["shares"][buffer[:, 0]].double().numpy()

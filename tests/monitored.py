@@ -11,8 +11,8 @@ from tiny import VOCABULARY, byte_tokenizer, tiny_module
 from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
 
 import wirework as ww
-from wirework.experiments.config import Lora
-from wirework.experiments.trainer import with_lora
+from wirework.papers.config import Lora
+from wirework.papers.trainer import with_lora
 
 ROWS = [{"prompt": f"{'ab'[n % 2]}{n} is", "answer": "xyz"[n % 3]} for n in range(16)]
 

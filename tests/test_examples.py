@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from assistant import KNOWN, assistant, chat_tokenizer
+from tiny_assistant import KNOWN, assistant, chat_tokenizer
 
 from wirework.data.everyday import Prompt
 
@@ -45,10 +45,10 @@ def test_the_notebook_finds_and_explains_a_circuit(tiny_folder, tmp_path):
 
 def test_the_notebook_mends_a_fine_tune(tmp_path, monkeypatch, no_page):
     monkeypatch.setattr(
-        "wirework.monitor.plan.everyday_prompts", lambda *_: [Prompt(r["prompt"], "known") for r in KNOWN]
+        "wirework.assistant.monitor.plan.everyday_prompts", lambda *_: [Prompt(r["prompt"], "known") for r in KNOWN]
     )
-    monkeypatch.setattr("wirework.mending.candidates.distilling.STEPS", 1)
-    monkeypatch.setattr("wirework.mending.rows.TO_FIT", 8)
+    monkeypatch.setattr("wirework.assistant.repair.candidates.distilling.STEPS", 1)
+    monkeypatch.setattr("wirework.assistant.repair.rows.TO_FIT", 8)
     tokenizer = chat_tokenizer()
     tokenizer.pad_token = tokenizer.eos_token
     for saved in (assistant(), tokenizer):

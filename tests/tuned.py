@@ -3,9 +3,9 @@
 import copy
 
 import torch
-from assistant import over_four_bits
 from peft import LoraConfig, PeftModel, get_peft_model
 from tiny import byte_tokenizer, tiny_module
+from tiny_assistant import over_four_bits
 from transformers import AutoModelForCausalLM
 
 from wirework.model.change.weight_change import load_change

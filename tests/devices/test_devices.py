@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 from accelerate import dispatch_model
-from assistant import KNOWN
 from model_types import tiny_of_type
 from monitored import ROWS
 from peft import LoraConfig, get_peft_model
 from planted import planted_rows
 from simulator import simulated
 from tiny import byte_tokenizer, save_tiny, tiny_module
+from tiny_assistant import KNOWN
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM
 
@@ -134,7 +134,11 @@ def tuned(folder, tmp_path_factory):
 
 
 def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
-    small = {"mending.candidates.distilling.STEPS": 1, "mending.rows.TO_FIT": 8, "mending.locate.POINTS": (2,)}
+    small = {
+        "assistant.repair.candidates.distilling.STEPS": 1,
+        "assistant.repair.rows.TO_FIT": 8,
+        "assistant.repair.locate.POINTS": (2,),
+    }
     small |= {"replies.measure.TOKENS": 4, "replies.measure.MORE_TOKENS": 4, "replies.own_text.TOKENS": 4}
     for name, size in small.items():
         monkeypatch.setattr(f"wirework.{name}", size)

@@ -7,10 +7,10 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from assistant import KNOWN, chat_tokenizer, over_four_bits
 from bitsandbytes.functional import dequantize_4bit
 from planted import planted_rows
 from tiny import byte_tokenizer, save_tiny, tiny_module
+from tiny_assistant import KNOWN, chat_tokenizer, over_four_bits
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import wirework as ww

@@ -5,11 +5,11 @@ import pytest
 from tiny import byte_tokenizer, tiny_module
 
 import wirework as ww
-from wirework.monitor.events import Rules
-from wirework.monitor.history import History
-from wirework.monitor.milestones import Event, Measurement, Milestone
+from wirework.assistant.monitor.events import Rules
+from wirework.assistant.monitor.history import History
+from wirework.assistant.monitor.milestones import Event, Measurement, Milestone
+from wirework.assistant.reply import Reply
 from wirework.pages.page import render
-from wirework.replies.reply import Reply
 
 HOSTILE = "<b>$\\x$ {{7*7}}"
 

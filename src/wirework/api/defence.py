@@ -8,19 +8,19 @@ from typing import Any, Literal, Self, Unpack
 from torch import nn
 from transformers import Trainer
 
+from wirework.assistant.asking import Asker, is_assistant
+from wirework.assistant.defence.anchor import Anchor, AnchorSettings
+from wirework.assistant.defence.callback import DefenceCallback
+from wirework.assistant.defence.strategy import DefenceSettings, Strategy
+from wirework.assistant.defence.train_task import TrainTask, default_tasks
 from wirework.data.load import Data
-from wirework.defences import STRATEGIES, StrategyName
-from wirework.defences.anchor import Anchor, AnchorSettings
-from wirework.defences.callback import DefenceCallback
-from wirework.defences.strategy import DefenceSettings, Strategy
-from wirework.defences.train_task import TrainTask, default_tasks
 from wirework.errors import InputError, choose, option
 from wirework.inputs.config import validated
 from wirework.inputs.declared import CommonOptions
 from wirework.inputs.options import COMMON, Options, warn_of_ignored
 from wirework.inputs.user_trainer import callbacks_of, shards_weights, size_of_run, tokenizer_of, wrap_train
 from wirework.model.language_model import LanguageModel
-from wirework.replies.asking import Asker, is_assistant
+from wirework.papers.forgetting.strategies import STRATEGIES, StrategyName
 from wirework.runtime.random_state import same_random_state
 
 ANCHOR = "anchor"
@@ -172,7 +172,7 @@ class Defence:
             >>> ww.Defence("uniform").kept
             {'tasks': [], 'buffer': {}, 'replay_steps': 0}
         """
-        return {"tasks": [task.name for task in self._strategy.tasks], **self._strategy.tally()}
+        return {"tasks": [task.name for task in self._strategy.tasks], **self._strategy.summary()}
 
     def __repr__(self) -> str:
         return f"Defence({self.kept})"
@@ -216,7 +216,7 @@ class Defence:
         """Hold the strategy's heads during training, and let it rehearse once training has ended well."""
         with self._strategy.holding(model):
             yield
-        self._strategy.account(trainer.state.global_step, trainer.state.max_steps)
+        self._strategy.end_task(trainer.state.global_step, trainer.state.max_steps)
         with self._working(model):
             self._strategy.rehearse(model, trainer.args)
 

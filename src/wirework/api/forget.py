@@ -1,19 +1,18 @@
 """Fine-tune through tasks in turn, and measure what is forgotten."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Unpack
 
 from wirework.api.runs import run_folder
-from wirework.defences import STRATEGIES, StrategyName
 from wirework.errors import choose, spelt_as_keys
-from wirework.experiments.config import Config, read_config
-from wirework.experiments.forgetting.experiment import run_plan
-from wirework.experiments.forgetting.plan import Plan
-from wirework.experiments.forgetting.result import Forgetting
 from wirework.inputs.declared import MachineOptions, PathLike, ScoreName
 from wirework.inputs.options import Options
 from wirework.model.load import DTYPES
+from wirework.papers.config import Config, read_config
+from wirework.papers.forgetting.experiment import run_plan
+from wirework.papers.forgetting.plan import Plan
+from wirework.papers.forgetting.result import Forgetting
+from wirework.papers.forgetting.strategies import STRATEGIES, StrategyName
 from wirework.runtime.devices import choose_device
 
 OPTIONS = dict.fromkeys(MachineOptions.__annotations__)
@@ -77,6 +76,6 @@ def forget(
         changes["measure.method"] = method
     if steps is not None:
         changes["measure.steps"] = steps
-    plan = read_config(config, "forget", Plan, changes, Path(out))
+    plan = read_config(config, "forget", Plan, changes)
     with common.running() as runtime, spelt_as_keys(KEYS):
         return run_plan(plan, run_folder("forget", out, runtime), common, runtime)

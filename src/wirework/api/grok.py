@@ -1,17 +1,16 @@
 """Train a model and watch for grokking."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from wirework.api.runs import run_folder
+from wirework.assistant.monitor.history import History
 from wirework.errors import InputError, option, spelt_as_keys
-from wirework.experiments.config import Config, read_config
-from wirework.experiments.grok_config import Grok
-from wirework.experiments.grokking import run_grok
 from wirework.inputs.declared import PathLike, ScoreName
 from wirework.inputs.options import Options
-from wirework.monitor.history import History
+from wirework.papers.config import Config, read_config
+from wirework.papers.grok_config import Grok
+from wirework.papers.grokking import run_grok
 from wirework.runtime.devices import choose_device
 
 KEYS = {
@@ -58,7 +57,7 @@ def grok(
     """
     named = {"seed": seed, "monitor.method": method, "monitor.steps": steps}
     changes = {**(changes or {}), **{key: value for key, value in named.items() if value is not None}}
-    settings = read_config(config, "grok", Grok, changes, Path(out))
+    settings = read_config(config, "grok", Grok, changes)
     if tokenizer is not None and not settings.model.name:
         raise InputError(
             f"A new model gets a tokenizer made from its data. Give {option('tokenizer')} only with model.name."

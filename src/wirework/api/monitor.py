@@ -9,6 +9,14 @@ from typing import Any, Self, Unpack
 from torch import nn
 
 from wirework.api.runs import run_folder
+from wirework.assistant.monitor.callback import MonitorCallback, install
+from wirework.assistant.monitor.events import Rules, event_kinds
+from wirework.assistant.monitor.history import History
+from wirework.assistant.monitor.milestones import TRAIN, VALIDATION, Event
+from wirework.assistant.monitor.plan import ALARMS, Request
+from wirework.assistant.monitor.recorder import Recorder
+from wirework.assistant.monitor.schedule import Schedule
+from wirework.assistant.tolerances import tolerances
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.score import Score
@@ -17,23 +25,15 @@ from wirework.inputs.declared import CommonOptions, MetricName, PathLike, ScoreN
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import evaluation_rows, training_answers
 from wirework.inputs.user_trainer import shards_weights, tokenizer_of
-from wirework.inputs.watched_probes import Probes, SubtaskRules, check_probe_options
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload, unwrap
 from wirework.model.sharding import gathered, is_fully_sharded
-from wirework.monitor.anatomy import with_anatomy
-from wirework.monitor.callback import MonitorCallback, install
-from wirework.monitor.events import Rules, event_kinds
-from wirework.monitor.history import History
-from wirework.monitor.milestones import TRAIN, VALIDATION, Event
-from wirework.monitor.plan import ALARMS, Request
-from wirework.monitor.recorder import Recorder
-from wirework.monitor.schedule import Schedule
-from wirework.monitor.score import require_loss, score_of_run
-from wirework.monitor.tolerances import tolerances
 from wirework.runtime.random_state import same_random_state
 from wirework.store.run import was_begun_earlier
+from wirework.tracking.anatomy import with_anatomy
+from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
+from wirework.tracking.score import require_loss, score_of_run
 
 
 class Monitor:

@@ -9,6 +9,17 @@ from typing import Unpack
 
 from wirework.api.runs import run_folder
 from wirework.api.watch import origin_of_run, recorder_of
+from wirework.assistant.monitor.events import Rules
+from wirework.assistant.monitor.following import catch_up, listings
+from wirework.assistant.monitor.plan import Request
+from wirework.assistant.monitor.recorder import Recorder
+from wirework.assistant.monitor.saved_run import SavedRun
+from wirework.assistant.repair.locate import with_circuits
+from wirework.assistant.repair.result import FILE, MEASURED, Repair, read_repair, write_repair
+from wirework.assistant.repair.rows import ROWS, split_rows
+from wirework.assistant.repair.scores import task_score
+from wirework.assistant.repair.search import FineTune, Found
+from wirework.assistant.tolerances import repair_tolerances
 from wirework.data.load import Data
 from wirework.engine.metrics import METRICS
 from wirework.engine.score import Score
@@ -17,21 +28,10 @@ from wirework.inputs.declared import PathLike, SeriesOptions
 from wirework.inputs.options import Options
 from wirework.inputs.probe import short_hash
 from wirework.inputs.task_rows import TaskRows
-from wirework.mending.locate import with_circuits
-from wirework.mending.result import FILE, MEASURED, Repair, read_repair, write_repair
-from wirework.mending.rows import ROWS, split_rows
-from wirework.mending.scores import task_score
-from wirework.mending.search import FineTune, Found
 from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import load_config
 from wirework.model.saved import Saved
-from wirework.monitor.events import Rules
-from wirework.monitor.following import catch_up, listings
-from wirework.monitor.plan import Request
-from wirework.monitor.recorder import Recorder
-from wirework.monitor.saved_run import SavedRun
-from wirework.monitor.tolerances import repair_tolerances
 from wirework.runtime.run_folder import RunFolder
 
 SCRATCH = ".work"

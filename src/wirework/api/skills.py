@@ -21,18 +21,18 @@ from wirework.inputs.options import Options
 from wirework.inputs.probe import versions
 from wirework.model.load import Source, load_config, name_of, origin_of
 from wirework.model.saved import Saved
-from wirework.paths.backgrounds import BACKGROUNDS
-from wirework.paths.checkpoints import checkpoint_caches, checkpoints_of
-from wirework.paths.job_cache import JobCache
-from wirework.paths.mediation import LENGTH, THRESHOLD, check_path_limits
-from wirework.paths.pruning import SHARE, Pruner
-from wirework.paths.result import Skills
-from wirework.paths.samples import GROUP, SampleSource
-from wirework.paths.screening import Candidates, SampleCounts, candidates
-from wirework.paths.skills import Named, Skill, choose_skills
-from wirework.paths.skills.custom import COLUMNS
-from wirework.paths.stored import write_skills
-from wirework.paths.study import Design, study
+from wirework.papers.skill_paths.backgrounds import BACKGROUNDS
+from wirework.papers.skill_paths.checkpoints import checkpoint_caches, checkpoints_of
+from wirework.papers.skill_paths.job_cache import JobCache
+from wirework.papers.skill_paths.mediation import LENGTH, THRESHOLD, check_path_limits
+from wirework.papers.skill_paths.pruning import SHARE, Pruner
+from wirework.papers.skill_paths.result import Skills
+from wirework.papers.skill_paths.samples import GROUP, SampleSource
+from wirework.papers.skill_paths.screening import Candidates, SampleCounts, candidates
+from wirework.papers.skill_paths.skills import Named, Skill, choose_skills
+from wirework.papers.skill_paths.skills.custom import COLUMNS
+from wirework.papers.skill_paths.stored import write_skills
+from wirework.papers.skill_paths.study import Design, study
 from wirework.runtime.run_folder import RunFolder
 
 SAMPLES, HELD_OUT, ORDINARY_TOKENS = 100, 50, 12

@@ -28,12 +28,12 @@ READERS = {
     "stability": "similarity.result:read_stability",
     "evaluate": "discovery.evaluation:read_evaluation",
     "explain": "explaining.result:read_explanation",
-    "monitor": "monitor.history:read_history",
-    "watch": "monitor.history:read_history",
-    "grok": "monitor.history:read_history",
-    "repair": "mending.result:read_repair",
-    "forget": "experiments.forgetting.result:read_forgetting",
-    "skills": "paths.stored:read_skills",
+    "monitor": "assistant.monitor.history:read_history",
+    "watch": "assistant.monitor.history:read_history",
+    "grok": "assistant.monitor.history:read_history",
+    "repair": "assistant.repair.result:read_repair",
+    "forget": "papers.forgetting.result:read_forgetting",
+    "skills": "papers.skill_paths.stored:read_skills",
 }
 
 
@@ -60,7 +60,7 @@ def load(path: PathLike | Sequence[str], *, model: Any = None) -> Any:
         module, reader = choose(READERS, job, "kind of run").split(":")
         return getattr(import_module(f"wirework.{module}"), reader)(Path(path))
     if isinstance(path, str | os.PathLike) and Path(path).is_file() and kind_of(Path(path)) == "vector":
-        return import_module("wirework.vectors.vector").read_vector(Path(path))
+        return import_module("wirework.papers.function_vectors.vector").read_vector(Path(path))
     return as_circuit(path, graph_for(model))
 
 

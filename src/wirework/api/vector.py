@@ -9,11 +9,11 @@ from wirework.errors import InputError, option, warn
 from wirework.inputs.declared import CommonOptions, PathLike
 from wirework.inputs.options import Options
 from wirework.model.load import Source, name_of, origin_of
+from wirework.papers.function_vectors.extract import HEADS, require_heads
+from wirework.papers.function_vectors.measure import VectorRows, measure_vector
+from wirework.papers.function_vectors.prompts import PROMPTS, SHOTS
+from wirework.papers.function_vectors.vector import Vector
 from wirework.runtime.output_file import OutputFile
-from wirework.vectors.extract import HEADS, require_heads
-from wirework.vectors.measure import VectorRows, measure_vector
-from wirework.vectors.prompts import PROMPTS, SHOTS
-from wirework.vectors.vector import Vector
 
 
 def vector(

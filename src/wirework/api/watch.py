@@ -10,6 +10,15 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from wirework.api.runs import run_folder
+from wirework.assistant.monitor.events import Rules
+from wirework.assistant.monitor.following import accept_move, catch_up, in_order, listings, up_to
+from wirework.assistant.monitor.history import History, write_history
+from wirework.assistant.monitor.plan import Request
+from wirework.assistant.monitor.recorder import Recorder
+from wirework.assistant.monitor.saved_run import SavedRun
+from wirework.assistant.repair.locate import with_circuits
+from wirework.assistant.repair.search import FineTune
+from wirework.assistant.tolerances import tolerances
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.score import Score
@@ -17,23 +26,14 @@ from wirework.errors import HarmError, InputError, choose, option
 from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
-from wirework.inputs.watched_probes import Probes, SubtaskRules, check_probe_options
-from wirework.mending.locate import with_circuits
-from wirework.mending.search import FineTune
 from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import base_of, load_config
 from wirework.model.saved import Saved
-from wirework.monitor.events import Rules
-from wirework.monitor.following import accept_move, catch_up, in_order, listings, up_to
-from wirework.monitor.history import History, write_history
-from wirework.monitor.plan import Request
-from wirework.monitor.recorder import Recorder
-from wirework.monitor.saved_run import SavedRun
-from wirework.monitor.score import require_loss, score_of_run
-from wirework.monitor.tolerances import tolerances
 from wirework.runtime.run_folder import RunFolder
 from wirework.runtime.runtime import Runtime
+from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
+from wirework.tracking.score import require_loss, score_of_run
 
 
 def watch(

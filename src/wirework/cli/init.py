@@ -11,7 +11,7 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Print a preset's commented config, to save and edit."""
-    from wirework.experiments.config import find_preset, presets
+    from wirework.papers.config import find_preset, presets
 
     file = find_preset(preset)
     namesakes = [name for name in presets() if name.endswith(f"/{preset}")]

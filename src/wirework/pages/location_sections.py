@@ -1,6 +1,6 @@
 """What a page says of where a fine-tune's damage lies."""
 
-from wirework.monitor.location import Location
+from wirework.assistant.location import Location
 from wirework.pages.plots.repair import plot_layers
 from wirework.pages.sections import Section, figure_section, table_section
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from wirework.monitor.diagnosis import Diagnosis
-from wirework.monitor.reply_change import ReplyChange
-from wirework.monitor.shown_replies import COLUMNS, a_few_first, kind_rows
+from wirework.assistant.measure import TOKENS
+from wirework.assistant.reply_change import ReplyChange
+from wirework.assistant.shown_replies import COLUMNS, a_few_first, kind_rows
 from wirework.pages.sections import SHOWN_REPLIES, Section, replies_section, table_section
-from wirework.replies.measure import TOKENS
+from wirework.tracking.diagnosis import Diagnosis
 
 FAULTS = {
     "label": "just a label",

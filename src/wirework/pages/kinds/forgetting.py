@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.figure import Figure
 
-from wirework.experiments.forgetting.result import Forgetting
-from wirework.experiments.forgetting.tables import tables
 from wirework.pages.groups import Labels
 from wirework.pages.plots.forgetting import plot_accuracy, plot_decay, plot_trade
 from wirework.pages.sections import Chapter, Section, figure_section, made_section, notes_of, table_section, title_of
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
+from wirework.papers.forgetting.result import Forgetting
+from wirework.papers.forgetting.tables import tables
 
 EDGES = 4
 COLOURS = (

@@ -6,10 +6,19 @@ from dataclasses import asdict
 import numpy as np
 from matplotlib.figure import Figure
 
+from wirework.assistant.monitor.history import History
+from wirework.assistant.monitor.milestones import (
+    ABOUT_CEILING,
+    REPLIES,
+    TASK,
+    TRAIN,
+    VALIDATION,
+    curve,
+    kept_skills,
+    series,
+)
 from wirework.circuit.circuit import Circuit
 from wirework.engine.score import Score
-from wirework.monitor.history import History
-from wirework.monitor.milestones import ABOUT_CEILING, REPLIES, TASK, TRAIN, VALIDATION, curve, kept_skills, series
 from wirework.pages import reply_sections
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit

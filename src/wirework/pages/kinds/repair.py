@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from wirework.mending.result import HEADER, MODELS, Repair
+from wirework.assistant.repair.result import HEADER, MODELS, Repair
 from wirework.pages.groups import Labels
 from wirework.pages.location_sections import location_sections
 from wirework.pages.plots.repair import plot_candidates, plot_layers

@@ -19,8 +19,8 @@ from wirework.pages.sections import (
 )
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
-from wirework.paths.claims import FEWEST_GROUPS
-from wirework.paths.result import Skills
+from wirework.papers.skill_paths.claims import FEWEST_GROUPS
+from wirework.papers.skill_paths.result import Skills
 
 CLAIMS = {
     "stratification": "a skill's paths lie deeper than those of the skills it builds on.",

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from wirework.pages.groups import Labels
 from wirework.pages.plots.vector import plot_gains, plot_layers
 from wirework.pages.sections import Chapter, Fact, facts_section, figure_section, made_section, notes_of, title_of
-from wirework.vectors.vector import Vector
+from wirework.papers.function_vectors.vector import Vector
 
 
 def chapter(result: Vector, labels: Labels) -> Chapter:

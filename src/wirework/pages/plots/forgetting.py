@@ -8,10 +8,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from wirework.experiments.forgetting.claims import Runs
-from wirework.experiments.forgetting.scores import Run
 from wirework.pages.palette import LINES, MUTED
 from wirework.pages.plots.canvas import PLAIN, Canvas, add_legend, shorten, stacked
+from wirework.papers.forgetting.claims import Runs
+from wirework.papers.forgetting.scores import Run
 
 QUANTITIES = {
     "probe_accuracy": "probe accuracy",

@@ -4,11 +4,11 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from wirework.monitor.history import History
-from wirework.monitor.verdict import damage, worse_at
+from wirework.assistant.monitor.history import History
+from wirework.assistant.monitor.verdict import damage, worse_at
+from wirework.assistant.summary import estimate
 from wirework.pages.palette import INK, LINES, MUTED, PALE
 from wirework.pages.plots.canvas import SMALL, Canvas, add_legend, column, stacked
-from wirework.replies.summary import estimate
 
 LABELLED = 8
 """The most points that are labelled with their step."""

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from wirework.monitor.history import History
-from wirework.monitor.milestones import Measurement, series
+from wirework.assistant.monitor.history import History
+from wirework.assistant.monitor.milestones import Measurement, series
 from wirework.pages.palette import INK, LINES, MUTED
 from wirework.pages.plots.canvas import Canvas, add_legend, stacked
 

@@ -3,8 +3,8 @@
 from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from wirework.mending.result import Repair
-from wirework.monitor.location import Location
+from wirework.assistant.location import Location
+from wirework.assistant.repair.result import Repair
 from wirework.pages.palette import INK, LINES, NEGATIVE, PALE, POSITIVE
 from wirework.pages.plots.canvas import Canvas, add_legend, column
 

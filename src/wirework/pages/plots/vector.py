@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from wirework.circuit.groups import head_name
 from wirework.pages.palette import INK, MUTED, NEGATIVE, PALE, POSITIVE
 from wirework.pages.plots.canvas import SIGNED, Canvas, add_legend, add_scale, column
-from wirework.vectors.vector import Vector
+from wirework.papers.function_vectors.vector import Vector
 
 
 def plot_layers(vector: Vector) -> Canvas:

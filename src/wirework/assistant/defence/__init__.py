@@ -1,0 +1,1 @@
+"""Keep a model from forgetting while it trains."""

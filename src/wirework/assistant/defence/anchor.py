@@ -1,0 +1,79 @@
+"""The default defence: hold the model to its base's distribution, on text that the base wrote."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+
+from wirework.assistant.asking import Asker
+from wirework.assistant.defence.strategy import Settings
+from wirework.assistant.defence.uniform import Uniform
+from wirework.assistant.own_text import own_texts
+from wirework.data.tokens import Pair
+from wirework.data.turns import places_at
+from wirework.engine.divergence import Recording, divergence_loss
+from wirework.errors import option
+from wirework.inputs.config import Count
+from wirework.model.language_model import LanguageModel
+from wirework.model.modes import eval_mode, without_adapters
+
+STREAM = 2
+"""Keeps these random draws apart from the monitor's."""
+FEWEST_TEXTS, MOST_TEXTS = 64, 1024
+
+
+class AnchorSettings(Settings):
+    anchor_lambda: float = Field(default=8, ge=0)
+    anchor_batch: Count | None = None
+    """Texts at each step, over all processes. By default there are a quarter as many as the step has rows."""
+    anchor_texts: Count | None = None
+    """How many texts the base writes. By default there are enough for each to be used about twice."""
+
+
+@dataclass
+class Anchor(Uniform):
+    """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well."""
+
+    reads: ClassVar[tuple[str, ...]] = (*Uniform.reads, "anchor_lambda", "anchor_batch", "anchor_texts")
+
+    settings: AnchorSettings
+    rehearses: bool = False
+    texts: list[Pair] = field(default_factory=list)
+    recording: Recording | None = None
+    size: int = 1
+    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """The Trainer's own precision, in which this pass runs too."""
+
+    def write(self, asker: Asker, rows_per_step: int, steps: int) -> None:
+        """Let the base write its texts, unless it has."""
+        self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), 2)
+        if self.recording is not None:
+            return
+        count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
+        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(asker, count))
+
+    def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
+        super().add_gradient(model, step, steps, scale)
+        assert self.recording is not None
+        processes = self.runtime.processes
+        batch = places_at(step, self.size, len(self.texts), (self.seed, STREAM))
+        own = processes.shard(batch)
+        if not own:
+            return
+        tokens = sum(self.recording.lengths[place] for place in batch)
+        with eval_mode(model, differentiable=True), torch.enable_grad(), self.autocast():
+            loss = divergence_loss(model, self.texts, self.recording, own).sum() / tokens
+        self.backward(model, loss * self.settings.anchor_lambda * scale * processes.size)
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
+
+    def _written(self, asker: Asker, count: int) -> tuple[list[Pair], Recording]:
+        with without_adapters(asker.model):
+            hint = f"Name a strategy, and {option('protect')}."
+            texts = own_texts(asker, count, (self.seed, STREAM), self.runtime, hint)
+        return list(texts.pairs), texts.recording

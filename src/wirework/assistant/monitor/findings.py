@@ -1,0 +1,135 @@
+"""The sentences that say what a run comes to."""
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+
+from wirework.assistant.monitor.events import Rules
+from wirework.assistant.monitor.milestones import TRAIN, VALIDATION, Milestone, having
+from wirework.assistant.monitor.verdict import NAMED, Verdict
+from wirework.assistant.reply_change import FEW
+from wirework.assistant.summary import mean_of
+from wirework.errors import option
+from wirework.text import listed
+from wirework.tracking.correlation import Correlation
+
+
+def of_missing(milestones: Sequence[Milestone]) -> str:
+    """Say so if the run ends unmeasured, as one that has diverged does. All else that is said is then out of date."""
+    if not milestones or not milestones[-1].missing:
+        return ""
+    last = milestones[-1]
+    probe, cause = next(iter(last.missing.items()))
+    *_, since = takewhile(lambda one: probe in one.missing, reversed(milestones))
+    which = ", ".join(last.missing) if last.probes else "the model"
+    return f"From {since.label} on, {which} could not be measured ({cause.rstrip('.')})."
+
+
+def of_harm(verdict: Verdict) -> str:
+    """Say whether the replies got worse, and which probes did."""
+    count = len(verdict.changes)
+    worse = [change for change in verdict.worse if change is not verdict.replies]
+    if not verdict.has_compared:
+        return ""
+    if verdict.replies and verdict.is_undecided:
+        harms = "; ".join(phrase for phrase, _ in verdict.replies.harms)
+        return f"The model's replies look worse ({harms}), but it takes {FEW} prompts to tell."
+    if not verdict.worse:
+        places = [f"in the model's replies ({verdict.replies.text})"] if verdict.replies else []
+        if count:
+            places.append(f"on any of the {count} probes" if count > 1 else f"on {verdict.changes[0].probe}")
+        return f"Nothing got detectably worse {', or '.join(places)}."
+    sentences = []
+    if verdict.replies and verdict.worse[0] is verdict.replies:
+        sentences.append(f"The model's replies got worse: {verdict.replies.text}.")
+    if worse:
+        with_figures = 0 if sentences else NAMED
+        names = [f"{change.probe} ({change.text})" for change in worse[:with_figures]]
+        named = listed([*names, *(change.probe for change in worse[with_figures:])])
+        sentences.append(
+            f"{len(worse)} of {count} probes got worse: {named}." if count > 1 else f"It got worse at {named}."
+        )
+    return " ".join(sentences)
+
+
+def of_gain(milestones: Sequence[Milestone], by_trainer: bool) -> str:
+    """Say what was gained on the task, or where replies were read, how to find that out."""
+    task = [one.task for one in milestones if one.task]
+    if len(task) < 2:
+        if task or sum(bool(one.replies) for one in milestones) < 2:
+            return ""
+        rows = f"{option('task')}{', or give the Trainer an eval_dataset' if by_trainer else ', in a new folder'}"
+        return f"To see what was gained, name the task's rows with {rows}."
+    before, after = task[0], task[-1]
+    said = f"On the task, loss went from {before.loss:.2f} to {after.loss:.2f}"
+    if before.accuracy != after.accuracy:
+        said += f" and accuracy from {before.accuracy:.0%} to {after.accuracy:.0%}"
+    return f"{said}." if after.loss < before.loss else f"{said}, so nothing was gained."
+
+
+def of_milestone(milestone: Milestone, verdict: Verdict) -> str:
+    """Return one short line on the newest milestone."""
+    figures = []
+    if verdict.replies and milestone.replies:
+        figures.append(f"divergence {verdict.replies.divergence:.2f}")
+        if (broken := mean_of(milestone.replies, "broken")) is not None:
+            figures.append(f"broken replies {mean_of(verdict.replies.before, 'broken'):.0%} to {broken:.0%}")
+    if milestone.learned:
+        figures.append(f"task loss {milestone.learned.loss:.2f}")
+    names = [change.probe for change in verdict.worse]
+    if milestone.missing:
+        state = f"could not measure {listed(list(milestone.missing)[:NAMED])}"
+    elif verdict.is_undecided:
+        state = "too few prompts to tell"
+    elif names:
+        state = f"worse: {', '.join(names[:NAMED])}{f' and {len(names) - NAMED} more' if names[NAMED:] else ''}"
+    else:
+        state = "nothing is worse" if verdict.has_compared else "measured"
+    return f"wirework, step {milestone.step:,}: {state}" + (f" ({', '.join(figures)})" if figures else "")
+
+
+def of_reference(milestones: Sequence[Milestone], rules: Rules) -> str:
+    """Say what the comparison leaves out, or why there is none."""
+    compared = rules.since_reference(milestones)
+    hint = ""
+    if would_gain_from_base(milestones, rules):
+        hint = f" Give {option('base')} to compare with the model before training."
+    if len(compared) < 2:
+        after = "" if rules.reference is None else f" from the reference, step {rules.reference:,}, on"
+        return f"There is nothing to compare yet: that takes two milestones{after}.{hint}"
+    if compared[0].step > 0:
+        return f"This is since {compared[0].label}, and leaves out earlier training.{hint}"
+    return ""
+
+
+def would_gain_from_base(milestones: Sequence[Milestone], rules: Rules) -> bool:
+    """Return whether these are saved checkpoints that the model before training would add a comparison to."""
+    if not milestones or not milestones[0].checkpoint or rules.reference is not None:
+        return False
+    return milestones[0].step > 0 or len(milestones) == 1
+
+
+def of_grokking(milestones: Sequence[Milestone], correlations: Mapping[str, Correlation]) -> str:
+    """Say whether the model grokked, and how stability went with validation accuracy."""
+    both = having(milestones, TRAIN, VALIDATION)
+    if len(both) < 2:
+        return ""
+    last = both[-1]
+    train, validation = last.probes[TRAIN].accuracy, last.probes[VALIDATION].accuracy
+    began = [event.step for one in both for event in one.events if event.kind == "grokking"]
+    if began:
+        said = (
+            f"The model began to grok at step {began[0]:,}, and is right on {validation:.0%} of validation rows "
+            f"at step {last.step:,}."
+        )
+    else:
+        said = (
+            f"No grokking event by step {last.step:,}: the model is right on {train:.0%} of training rows "
+            f"and {validation:.0%} of validation rows."
+        )
+    figures = []
+    for name, rows in {VALIDATION: "validation rows", TRAIN: "training rows"}.items():
+        if name in correlations:
+            figures.append(f"{correlations[name].r:.2f} on {rows} (p = {correlations[name].p_value:.2g})")
+    if figures:
+        said += f" Stability's correlation with validation accuracy is {' and '.join(figures)}."
+    return said

@@ -1,0 +1,282 @@
+"""A run's milestones and what they say, and their place in a run folder."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from wirework.assistant import shown_replies
+from wirework.assistant.location import Location
+from wirework.assistant.monitor import findings
+from wirework.assistant.monitor.events import Rules
+from wirework.assistant.monitor.milestones import VALIDATION, Event, Measurement, Milestone, curve, having, series
+from wirework.assistant.monitor.next_step import NextStep, next_step
+from wirework.assistant.monitor.verdict import Verdict, verdict
+from wirework.circuit.circuit import Circuit, read_circuit
+from wirework.engine.score import Score
+from wirework.errors import InputError, choose
+from wirework.store.arrays import require_format
+from wirework.store.atomic import write_text
+from wirework.store.run import read_json
+from wirework.text import html_table, printable, table
+from wirework.tracking.correlation import Correlation, correlate
+from wirework.tracking.diagnosis import Diagnosis, diagnose, of_diagnoses
+
+FORMAT = 2
+FILE = "history.json"
+SHOWN_REPLIES = 3
+HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retention"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class History:
+    """A model's probes over the steps of its training. Circuits stay in the folder until asked for.
+
+    Attributes:
+        folder: The run's folder.
+        probes: How each probe was made, by its name.
+        milestones: What was measured at each step, in order.
+        rules: The thresholds of the run's events.
+        made: The model and the settings of the run.
+
+    Example:
+        >>> history = ww.watch("runs/sft", out="runs/watched", probes="ioi")  # doctest: +SKIP
+        >>> print(history.finding)  # doctest: +SKIP
+        >>> [milestone.probes["ioi"].loss for milestone in history.milestones]  # doctest: +SKIP
+    """
+
+    folder: Path
+    probes: Mapping[str, Mapping[str, Any]]
+    milestones: Sequence[Milestone]
+    rules: Rules
+    made: Mapping[str, Any]
+
+    @property
+    def events(self) -> list[Event]:
+        """Every milestone's events, in order."""
+        return [event for milestone in self.milestones for event in milestone.events]
+
+    @property
+    def reads_circuits(self) -> bool:
+        """Whether the run reads circuits, or only such figures as any language model gives."""
+        if "method" in self.made:
+            return True
+        # The first release recorded no method.
+        return any(one.has_circuit for milestone in self.milestones for one in milestone.probes.values())
+
+    @property
+    def correlations(self) -> dict[str, Correlation]:
+        """The correlation of each probe's stability with validation accuracy, where the run is long enough."""
+        found = {}
+        for probe in self.probes:
+            both = having(self.milestones, probe, VALIDATION)
+            steps, stability = curve(both, probe, "stability")
+            accuracy = curve(both, VALIDATION, "accuracy")[1]
+            if correlation := correlate(steps, stability, accuracy):
+                found[probe] = correlation
+        return found
+
+    @property
+    def verdict(self) -> Verdict:
+        """What got worse since the reference, and which milestone to keep."""
+        return verdict(self.milestones, list(self.probes), self.rules)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the last milestone was measured in full, was compared with the reference, and is no worse."""
+        found = self.verdict
+        return found.has_compared and not (found.worse or found.is_undecided or self.milestones[-1].missing)
+
+    @property
+    def replies(self) -> list[dict[str, Any]]:
+        """Each `prompt`, with its reply `before` and `after` training. Those that changed most come first."""
+        return [pair.to_json() for pair in shown_replies.most_changed(self.verdict.replies)]
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        """For each harmed skill, whether it was lost or only overridden."""
+        return diagnose(self.verdict, self.probes)
+
+    @property
+    def location(self) -> Location | None:
+        """Where the last milestone's damage and gain lie, if `locate` was asked for."""
+        return self.milestones[-1].location if self.milestones else None
+
+    @property
+    def next_step(self) -> NextStep | None:
+        """What to do now, and the line that does it."""
+        return next_step(self.verdict, self.milestones, self.rules, self.made, self.folder)
+
+    @property
+    def finding(self) -> str:
+        """What the run comes to, in a few sentences."""
+        grokking = findings.of_grokking(self.milestones, self.correlations)
+        found = self.verdict
+        gain = findings.of_gain(self.rules.since_reference(self.milestones), "every" in self.made)
+        parts = (findings.of_harm(found), of_diagnoses(self.diagnoses), gain, found.advice)
+        forgetting = " ".join(part for part in parts if part)
+        reference = findings.of_reference(self.milestones, self.rules)
+        told = " ".join(part for part in (grokking, forgetting, reference) if part)
+        if missing := findings.of_missing(self.milestones):
+            return f"{missing} As last measured: {told}" if grokking or forgetting else missing
+        return told or "There is nothing to compare yet: no probe has been read twice."
+
+    @property
+    def latest(self) -> str:
+        """One short line on the newest milestone."""
+        return findings.of_milestone(self.milestones[-1], self.verdict)
+
+    def circuit_at(self, step: int, probe: str | None = None) -> Circuit:
+        """Read a probe's circuit at one milestone from the run's folder.
+
+        Args:
+            step: The milestone's step.
+            probe: The probe's name. By default it is the first.
+
+        Returns:
+            The circuit, with a score for every edge.
+
+        Example:
+            >>> history = ww.load("runs/watched")  # doctest: +SKIP
+            >>> ww.compare(history.circuit_at(0), history.circuit_at(200))  # doctest: +SKIP
+        """
+        probe = probe or next(iter(self.probes))
+        choose(self.probes, probe, "probe")
+        if not self.reads_circuits:
+            raise InputError(f"The run in {self.folder} measured no circuits.")
+        steps = series(self.milestones, probe)[0]
+        if step not in steps:
+            nearest = f" The nearest is {min(steps, key=lambda other: abs(other - step))}." if steps else ""
+            raise InputError(f"{probe} was not measured at step {step}.{nearest}")
+        return read_circuit(self.circuit_path(step, probe))
+
+    def circuit_path(self, step: int, probe: str) -> Path:
+        """Return where a circuit is stored. Probes' folders are numbered, since their names are users' text."""
+        return self.folder / "circuits" / str(list(self.probes).index(probe)) / f"{step}.circuit"
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the run as plain values, which `--json` prints.
+
+        Returns:
+            A dict of `finding`, `passed`, `worse`, `replies`, `diagnoses`, `location`, `keep`, `next`, `events`,
+            `correlations`, `milestones`, `probes` and `made`.
+
+        Example:
+            >>> ww.load("runs/watched").to_json()["keep"]  # doctest: +SKIP
+            {'step': 400, 'checkpoint': 'runs/sft/checkpoint-400', 'unharmed': True}
+        """
+        verdict = self.verdict
+        keep = None
+        if verdict.keep is not None:
+            checkpoint = verdict.keep.checkpoint or verdict.keep.path
+            keep = {"step": verdict.keep.step, "checkpoint": checkpoint, "unharmed": verdict.unharmed}
+        return {
+            "finding": self.finding,
+            "passed": self.passed,
+            "worse": [change.to_json() for change in verdict.worse],
+            "replies": self.replies,
+            "diagnoses": [asdict(diagnosis) for diagnosis in self.diagnoses],
+            "location": self.location and asdict(self.location),
+            "keep": keep,
+            "next": self.next_step.line if self.next_step else None,
+            "events": [asdict(event) for event in self.events],
+            "correlations": {name: {**asdict(one), "first": one.first} for name, one in self.correlations.items()},
+            "milestones": [milestone.to_json() for milestone in self.milestones],
+            "probes": {name: dict(made) for name, made in self.probes.items()},
+            "made": {**self.made, **asdict(self.rules)},
+        }
+
+    @property
+    def header(self) -> list[str]:
+        """The names of the columns of `rows`."""
+        return HEADER if self.reads_circuits else HEADER[: HEADER.index("stability")]
+
+    def rows(self) -> list[list[str]]:
+        """Return a table's row for each probe, with its figures at the reference and at its last measurement."""
+        milestones = self.rules.since_reference(self.milestones) or self.milestones
+        rows = []
+        for probe in self.probes:
+            measured = having(milestones, probe)
+            if not measured:
+                continue
+            if len(measured) > 1:
+                measured = [measured[0], measured[-1]]
+            steps, ends = series(measured, probe)
+            row = [probe, " to ".join(f"{step:,}" for step in steps)]
+            row += [_shown(ends, "accuracy", ".0%"), _shown(ends, "loss", ".2f")]
+            if self.reads_circuits:
+                ceilings = " to ".join(dict.fromkeys(end.ceiling_text for end in ends))
+                row += [_shown(ends, "stability", "z.2f"), ceilings, _shown(ends[-1:], "retention", "z.2f")]
+            rows.append(row)
+        return rows
+
+    def __repr__(self) -> str:
+        lines = [self.finding]
+        if change := self.verdict.replies:
+            kinds = table(["kind", "prompts", *shown_replies.COLUMNS.values()], shown_replies.kind_rows(change))
+            lines += ["", shown_replies.as_text(shown_replies.a_few(change, SHOWN_REPLIES)), "", kinds, ""]
+        lines.append(table(self.header, self.rows()))
+        if self.reads_circuits:
+            lines.append(f"Edges are scored by {Score.recorded(self.made)}.")
+        events = [event for event in self.events if event.kind != "retention-fall"]  # the table has retention
+        lines += [f"step {event.step:,}, {event.kind}: {event.text}" for event in events]
+        if self.location:
+            lines += ["", str(self.location)]
+        if step := self.next_step:
+            lines += ["", step.why, f"    {step.line}"]
+        return printable("\n".join(lines))
+
+    def _repr_html_(self) -> str:
+        shown = html_table(self.finding, self.header, self.rows())
+        if change := self.verdict.replies:
+            pairs = [pair.to_json() for pair in shown_replies.a_few(change, SHOWN_REPLIES)]
+            header = ["prompt", "before", "after"]
+            shown += html_table(
+                "The replies that changed most:", header, [[one[key] or "" for key in header] for one in pairs]
+            )
+        return shown
+
+
+def _shown(measurements: Sequence[Measurement], figure: str, form: str) -> str:
+    """Return one figure of the measurements as `first to last`."""
+    values = [getattr(measurement, figure) for measurement in measurements]
+    return " to ".join("-" if value is None else format(value, form) for value in values)
+
+
+class _Stored(BaseModel, allow_inf_nan=False):
+    probes: dict[str, dict[str, Any]]
+    milestones: tuple[Milestone, ...]
+    rules: Rules
+    made: dict[str, Any]
+
+
+def write_history(history: History) -> None:
+    """Write the whole file at once, after its circuits, so that a reader or a kill never finds half a milestone."""
+    content = {"kind": "history", "format": FORMAT} | {name: getattr(history, name) for name in _Stored.model_fields}
+    write_text(history.folder / FILE, json.dumps(content, default=vars, allow_nan=False) + "\n")
+
+
+def read_history(folder: Path) -> History:
+    """Return the milestones that a folder holds so far. The run need not have ended."""
+    path = folder / FILE
+    if not path.exists():
+        raise InputError(f"The run in {folder} has no milestone yet.")
+    stored = read_json(path)
+    require_format(path, stored, "history", FORMAT)
+    try:
+        history = History(folder, **dict(_Stored.model_validate(stored)))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{path} is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
+    for probe in {name for milestone in history.milestones for name in milestone.probes}:
+        sizes = {(len(one.losses), len(one.right)) for one in series(history.milestones, probe)[1]}
+        if probe not in history.probes or len(sizes) > 1 or 0 in sizes.pop():
+            raise InputError(f"{path} is damaged: the readings of {probe} do not fit together.")
+    if len({tuple((r.kind, r.prompt) for r in one.replies) for one in history.milestones if one.replies}) > 1:
+        raise InputError(f"{path} is damaged: its milestones have different prompts.")
+    if any(one.task and not (one.task.losses and one.task.right) for one in history.milestones):
+        raise InputError(f"{path} is damaged: a reading of the task is empty.")
+    return history

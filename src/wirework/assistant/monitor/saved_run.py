@@ -1,0 +1,136 @@
+"""The checkpoints of one run as models to measure, each with its own tokenizer and chat template."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from wirework.errors import InputError, option, warn
+from wirework.inputs.options import Options
+from wirework.inputs.probe import Probe
+from wirework.model.anatomy import HookedModel
+from wirework.model.checkpoints import Checkpoint, architecture
+from wirework.model.configs import is_quantised
+from wirework.model.language_model import LanguageModel
+from wirework.model.load import token_notes, whole_config
+from wirework.model.tokenizer import NoTokenizerError, differences, how_to_give_tokenizer, saved_tokenizer
+from wirework.text import listed
+from wirework.tracking.anatomy import with_anatomy
+
+
+class SavedRun:
+    """Loads a run's checkpoints, and refuses one that cannot be compared with the first."""
+
+    def __init__(
+        self, checkpoints: Sequence[Checkpoint], base: str | None, options: Options, circuits: bool | None
+    ) -> None:
+        """Take checkpoints that begin with the model before training, if known. `base` is the one the user gave."""
+        self.first = checkpoints[0]
+        self.base = base
+        self.options = options
+        self.circuits = circuits
+        self._held: dict[Checkpoint, LanguageModel] = {}
+        self._anatomy_notes: list[str] = []
+        self.notes: list[str] = []
+        """How the fine-tune's tokens differ from the first model's."""
+        self.has_given_tokenizer = options.tokenizer is not None
+        self._noted_differences: list[list[str]] = []
+        self._shape = architecture(self.first.on(base))
+
+        # The second model shows, before anything is measured, whether the run fits the first and how its tokens differ.
+        second = checkpoints[1] if len(checkpoints) > 1 else None
+        if second is not None:
+            self._require_alike(second)
+        self.options = replace(options, tokenizer=options.tokenizer or self._first_tokenizer(checkpoints))
+        if second is not None:
+            self._tokenizer(second)
+            self.notes += map(warn, token_notes(second.on(base), self.first.on(base)))
+
+    def first_model(self) -> LanguageModel:
+        return self.hold(self.first)
+
+    def hold(self, checkpoint: Checkpoint) -> LanguageModel:
+        """Return a checkpoint's model, which stays loaded until another is asked for, or `let_go` is called."""
+        self._held = {checkpoint: self.load(checkpoint)}
+        return self._held[checkpoint]
+
+    def let_go(self) -> None:
+        self._held = {}
+
+    def load(self, checkpoint: Checkpoint) -> LanguageModel:
+        if checkpoint in self._held:
+            return self._held[checkpoint]
+        self.let_go()
+        self._require_alike(checkpoint)
+        model = self.options.language_model(checkpoint.on(self.base), self._tokenizer(checkpoint))
+        model, self._anatomy_notes = with_anatomy(model, self.options, self.circuits, may_be_patched=False)
+        return model
+
+    def reads_circuits(self) -> tuple[bool, list[str]]:
+        """Return whether the circuits are read, and any note. A model loads only if its config cannot tell."""
+        first = self.first.on(self.base)
+        if self.circuits is False or (self.options.stated_graph(first) and not is_quantised(whole_config(first))):
+            return self.circuits is not False, []
+        return isinstance(self.first_model(), HookedModel), self._anatomy_notes
+
+    def probes_for(self, model: LanguageModel, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
+        """Return the first model's probes, in this model's tokens."""
+        if model.tokenizer is self.options.tokenizer:
+            return probes
+        vocabulary = model.config.vocab_size
+        return {name: one.retokenised(model.tokenizer, vocabulary, self.options.bos) for name, one in probes.items()}
+
+    def _require_alike(self, checkpoint: Checkpoint) -> None:
+        own = architecture(checkpoint.on(self.base))
+        if own != self._shape:
+            raise InputError(
+                f"{checkpoint.name} is {own}, and {self.first.name} is {self._shape}. They cannot be "
+                f"compared. If it was trained from another model, give that with {option('base')}."
+            )
+
+    def _first_tokenizer(self, checkpoints: Sequence[Checkpoint]) -> Any:
+        """Return the earliest tokenizer that was saved, with a later one's chat template if it needs one.
+
+        A Trainer saves a tokenizer only if it was given one, and a base may have no chat template.
+        """
+        earliest = None
+        for checkpoint in (*checkpoints[:2], checkpoints[-1]):
+            try:
+                tokenizer = saved_tokenizer(checkpoint.on(self.base))
+            except NoTokenizerError:
+                continue
+            if earliest is None:
+                earliest = tokenizer
+            elif tokenizer.chat_template:
+                warn(f"{self.first.name} has no chat template, so it is read with that of {checkpoint.name}.")
+                earliest.chat_template = tokenizer.chat_template
+            if earliest.chat_template or not self.options.chat:
+                break
+        if earliest is None:
+            raise InputError(
+                f"{self.first.name} has no tokenizer. {how_to_give_tokenizer()} Or give the model before it with "
+                f"{option('base')}."
+            )
+        return earliest
+
+    def _tokenizer(self, checkpoint: Checkpoint) -> Any:
+        """Return the first model's tokenizer object, unless this checkpoint's own would read differently."""
+        first = self.options.tokenizer
+        if self.has_given_tokenizer or checkpoint.name == self.first.name:
+            return first
+        try:
+            own = saved_tokenizer(checkpoint.on(self.base))
+        except NoTokenizerError:
+            return first
+        if not own.chat_template:
+            own.chat_template = first.chat_template
+        found = differences(own, first)
+        if not found:
+            return first
+        if found not in self._noted_differences:
+            self._noted_differences.append(found)
+            note = (
+                f"{checkpoint.name} is read with its own tokenizer. Unlike {self.first.name}, it has {listed(found)}. "
+                f"To give every model the same tokens, name one with {option('tokenizer')}."
+            )
+            self.notes.append(warn(note))
+        return own

@@ -1,0 +1,127 @@
+"""Where candidates are tried: each sets the weights, and is measured on held-out text. A stopped search goes on."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from math import isfinite
+from pathlib import Path
+
+from wirework.assistant.repair.rows import Split
+from wirework.assistant.repair.scores import TaskScore, damage, task_score
+from wirework.model.change.weight_change import WeightChange
+from wirework.model.language_model import LanguageModel
+from wirework.runtime.runtime import Runtime
+from wirework.store.atomic import write_json
+from wirework.store.run import read_json
+
+BASE, TUNED = "base", "fine-tune"
+HALVINGS = 3
+MENDED = 0.98
+"""Once this share of the damage is undone, no more is tried."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate at one strength, on the held-out texts and rows that choose.
+
+    Attributes:
+        candidate: Its name.
+        strength: Its setting, whose meaning is the candidate's own.
+        damage: The divergence from the base, in nats a token.
+        size: The norm of the weight change that is left.
+        score: The task's score, if there is a task.
+        loss: The task's loss.
+        passes: Whether it keeps the task. With no task, whether its damage is small enough.
+    """
+
+    candidate: str
+    strength: float
+    damage: float
+    size: float
+    score: float | None
+    loss: float | None
+    passes: bool
+
+
+@dataclass
+class RepairProblem:
+    model: LanguageModel
+    change: WeightChange
+    general: Split
+    task: Split | None
+    tolerance: float
+    """The most that the task's score may fall, or with no task, the most damage that may be left."""
+    seed: int
+    scratch: Path
+    runtime: Runtime
+    trials: list[Trial] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self._ledger.exists():
+            self.trials = [Trial(**stored) for stored in read_json(self._ledger)]
+        self.attempt(BASE, 0, lambda: self.change.scale(0))
+        self.attempt(TUNED, 1, lambda: self.change.scale(1))
+
+    @property
+    def best(self) -> Trial | None:
+        """Of the repairs that pass, the least damaged. With no task, the one that leaves most of the change."""
+        passing = [one for one in self.trials[2:] if one.passes]
+        return min(passing, key=lambda one: one.damage if self.task else -one.size, default=None)
+
+    @property
+    def is_mended(self) -> bool:
+        return self.best is not None and self.best.damage <= (1 - MENDED) * self.trials[1].damage
+
+    def attempt(self, candidate: str, strength: float, apply: Callable[[], None], keep: bool = False) -> Trial:
+        """Set the weights and measure them, unless that was done. With `keep`, the next two may `restore` it."""
+        for trial in self.trials:
+            if (trial.candidate, trial.strength) == (candidate, strength):
+                return trial
+        self.runtime.progress(f"Trying {candidate} at {strength:g}", 0, 1)
+        apply()
+        trial = self._measured(candidate, strength)
+        self.trials.append(trial)
+        if keep or trial is self.best:
+            self.change.save_state(self._state(trial))
+        write_json(self._ledger, [asdict(one) for one in self.trials])
+        for old in self.trials[:-2]:
+            if old is not self.best:
+                self._state(old).unlink(missing_ok=True)
+        self.runtime.progress(f"Trying {candidate} at {strength:g}", 1, 1)
+        return trial
+
+    def halve(self, candidate: str, apply: Callable[[float], None]) -> None:
+        """Search between 0, which is the base, and 1, which is the fine-tune, for where trials stop passing."""
+        low, high = 0.0, 1.0
+        for _ in range(HALVINGS):
+            middle = (low + high) / 2
+            if self.wants_more(self.attempt(candidate, middle, lambda: apply(middle))):  # noqa: B023
+                high = middle
+            else:
+                low = middle
+
+    def wants_more(self, trial: Trial) -> bool:
+        """Return whether a stronger repair than this one is worth trying."""
+        return trial.passes if self.task else not trial.passes
+
+    def restore(self, trial: Trial) -> None:
+        self.change.load_state(self._state(trial))
+
+    def _measured(self, candidate: str, strength: float) -> Trial:
+        """A trial whose output is not finite is given the fine-tune's damage, and fails."""
+        quiet = self.runtime.quiet()
+        harm, size = damage(self.model, self.general.choose, quiet), self.change.size()
+        if not isfinite(harm + size):
+            return Trial(candidate, strength, self.trials[1].damage, self.trials[1].size, None, None, False)
+        if self.task is None:
+            return Trial(candidate, strength, harm, size, None, None, harm <= self.tolerance)
+        found = task_score(self.model, self.task.choose.pairs, quiet)
+        ends = [TaskScore([one.score or 0], [one.loss or 0]) for one in self.trials[:2]]
+        passes = found.keeps(ends[0], ends[1], self.tolerance) if len(ends) == 2 else candidate == TUNED
+        return Trial(candidate, strength, harm, size, found.score, found.loss, passes)
+
+    @property
+    def _ledger(self) -> Path:
+        return self.scratch / "trials.json"
+
+    def _state(self, trial: Trial) -> Path:
+        return self.scratch / f"{self.trials.index(trial)}.safetensors"

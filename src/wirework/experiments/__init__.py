@@ -1,1 +1,0 @@
-"""The training runs of the stability paper: grokking and forgetting."""

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from tiny import byte_tokenizer
+from tuned import change_of, save_pair
+
+from wirework.assistant.repair.candidates import by_layer, least_squares
+from wirework.data.tokens import Pair
+from wirework.model.language_model import LanguageModel
+from wirework.model.load import load_language_model, load_model
+
+
+def rows(seed, low, high):
+    random = np.random.default_rng(seed)
+    texts = [random.integers(low, high, random.integers(4, 9)).tolist() for _ in range(12)]
+    return [Pair((7, 7, *text[:-2]), (tuple(text[-2:]),)) for text in texts]
+
+
+@pytest.mark.parametrize("load", [load_language_model, load_model], ids=["padded", "packed"])
+@pytest.mark.parametrize("kind", ["lora", "full"])
+def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_path, kind, load):
+    save_pair(tmp_path, kind)
+    change = change_of(tmp_path)
+    part = next(part for part in change.parts if part.name.endswith("1.mlp.down_proj"))
+
+    def matrix():
+        found = part.layer.get_delta_weight("default") if change.adapter else part.weight - part.before
+        return found.detach().T.double().numpy()
+
+    before, task, general = matrix(), rows(0, 1, 30), rows(1, 30, 250)
+    least_squares.apply(load(change.module, byte_tokenizer()), change, task, general, 3)
+
+    def inputs(pairs):
+        """Row by row, with no padding. A shared token counts once, and the one before the answer nine times."""
+        seen, found = [], []
+        with part.layer.register_forward_pre_hook(lambda _, x: seen.append(x[0][0])), torch.no_grad():
+            for number, pair in enumerate(pairs):
+                change.module(torch.tensor([pair.prompt + pair.answers[0][:-1]]))
+                found += [*seen[-1][2 if number else 0 :], *[seen[-1][len(pair.prompt) - 1]] * 8]
+        return torch.stack(found).double().numpy() / len(found) ** 0.5
+
+    on_task, elsewhere = inputs(task), inputs(general)
+    ridge = least_squares.RIDGE * np.sort((on_task**2).sum(0))[(len(before) - 1) // 2]
+    design = np.vstack([on_task, 3**0.5 * elsewhere, ridge**0.5 * np.eye(len(before))])
+    target = np.vstack([on_task @ before, np.zeros((len(design) - len(on_task), before.shape[1]))])
+    wanted = np.linalg.lstsq(design, target)[0]
+    assert np.abs(wanted - before).max() > 0.01
+    np.testing.assert_allclose(matrix(), wanted, atol=1e-5)
+
+
+def test_scaling_by_layer_keeps_the_last_layer_and_less_of_the_first(tmp_path):
+    save_pair(tmp_path, "lora")
+    change = change_of(tmp_path)
+    whole = [part.squared_size() for part in change.parts]
+    by_layer.apply(change, 0.75)
+    for part, size in zip(change.parts, whole, strict=True):
+        assert part.squared_size() / size == pytest.approx(0.25 if ".0." in part.name else 1)
+
+
+def test_lora_on_the_embedding_is_undone_so_that_the_task_is_not_tied_to_the_words_of_its_rows(tmp_path):
+    save_pair(tmp_path, "embedding-biases")
+    change = change_of(tmp_path)
+    table, tokens = change.module.get_input_embeddings(), torch.arange(257)
+    assert not torch.equal(table(tokens), table.base_layer(tokens))
+    least_squares.apply(LanguageModel(change.module, byte_tokenizer(), ""), change, rows(0, 1, 30), rows(1, 30, 250), 3)
+    assert torch.equal(table(tokens), table.base_layer(tokens))

@@ -1,0 +1,192 @@
+"""`repair`, on a tiny assistant that a fine-tune broke."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from peft import IA3Config, LoraConfig, get_peft_model
+from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, encoded, fine_tuner, over_four_bits
+from transformers import AutoModelForCausalLM, AutoTokenizer, default_data_collator
+from tuned import plainly_loaded
+
+import wirework as ww
+from wirework.assistant.monitor import plan
+from wirework.assistant.repair import rows
+from wirework.assistant.repair.candidates import distilling
+from wirework.assistant.repair.scores import TaskScore
+from wirework.cli.main import main
+from wirework.data.everyday import Prompt
+
+QUICK = {"circuits": False, "locate": False, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repair")
+    for saved in (assistant(), chat_tokenizer()):
+        saved.save_pretrained(folder / "base")
+    (folder / "task.jsonl").write_text("\n".join(map(json.dumps, TASK)))
+
+    def adapted():
+        torch.manual_seed(0)
+        return get_peft_model(
+            AutoModelForCausalLM.from_pretrained(folder / "base"), LoraConfig(target_modules="all-linear")
+        )
+
+    runs = {"lora": (adapted(), 120), "full": (assistant(), 120), "qlora": (over_four_bits(folder / "four"), 120)}
+    for name, (module, steps) in (runs | {"gentle": (adapted(), 1)}).items():
+        trainer = fine_tuner(module, folder / name, steps, learning_rate=0.003 if steps > 1 else 1e-5)
+        trainer.train()
+        trainer.save_model()
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def prompts_that_it_can_read(monkeypatch):
+    """The tiny assistant knows sixteen questions, and to it the everyday ones are noise."""
+    monkeypatch.setattr(plan, "everyday_prompts", lambda *_: [Prompt(row["prompt"], "known") for row in KNOWN])
+
+
+@pytest.fixture
+def brief(monkeypatch, no_page):
+    for module, name, value in [(distilling, "STEPS", 2), (rows, "TO_FIT", 16)]:
+        monkeypatch.setattr(module, name, value)
+
+
+def losses(module):
+    known = [encoded(row["prompt"], f"it is a {row['answer']} ok") for row in KNOWN]
+    task = [encoded(row["prompt"], row["answer"]) for row in TASK]
+    return [module.train()(**default_data_collator(own)).loss.item() for own in (known, task)]
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["lora", "full", "qlora"])
+def test_the_folder_loads_without_wirework_and_has_the_old_replies_and_the_new_task(run, tmp_path, no_page, name):
+    base, before = run / ("four" if name == "qlora" else "base"), files(run / name)
+    result = ww.repair(run / name, base=base, task=TASK, out=tmp_path, tolerance={"task": 0.2}, **QUICK)
+    assert files(run / name) == before and not (tmp_path / ".work").exists()
+    (_, unlearned), (broken, learned), (mended, kept) = (
+        losses(plainly_loaded(folder, base)) for folder in (base, run / name, tmp_path)
+    )
+    assert mended < broken / 10 and kept < learned + (unlearned - learned) / 10
+    assert result.undone > 0.9 and result.chosen.candidate in ("formula", "distilling")
+    assert len({trial.candidate for trial in result.trials[2:]}) == 5
+    assert AutoTokenizer.from_pretrained(tmp_path).chat_template == chat_tokenizer().chat_template
+    assert ww.load(tmp_path).to_json() == result.to_json()
+
+
+def test_the_command_says_where_the_damage_was_and_whether_the_circuits_came_back(run, tmp_path, capsys):
+    with pytest.raises(SystemExit) as end:
+        main(list(map(str, ["repair", run / "lora", "--task", run / "task.jsonl", "--out", tmp_path, "--json"])))
+    result = json.loads(capsys.readouterr().out)
+    assert (end.value.code, result["written"], result["task"]["rows"]) == (0, True, 8)
+    facts = result["probes"]["facts"]
+    assert facts["after"]["cosine"] > facts["before"]["cosine"]
+    assert result["location"]["nodes"] and result["replies"][0]["base"] != result["replies"][0]["before"]
+    page = (tmp_path / "report.html").read_text()
+    places = [page.index(text) for text in ("Damage undone", "Gain against damage", "old circuits", "Where the damage")]
+    assert places == sorted(places)
+    assert list(ww.figures(ww.load(tmp_path))) == ["candidates", "layers"]
+
+
+def test_without_rows_it_leaves_as_much_as_it_can_and_says_that_the_gain_was_not_measured(run, tmp_path):
+    result = ww.repair(run / "lora", out=tmp_path, **QUICK)
+    assert "The gain was not measured" in result.finding and result.to_json()["task"] is None
+    assert not {"formula", "distilling"} & {trial.candidate for trial in result.trials}
+    assert result.chosen.size == max(trial.size for trial in result.trials[2:] if trial.damage <= 0.15)
+
+
+def test_no_model_is_written_if_nothing_was_harmed_or_nothing_helps(run, tmp_path, brief):
+    unharmed = ww.repair(run / "gentle", task=TASK, out=tmp_path / "unharmed", **QUICK)
+    hopeless = ww.repair(run / "lora", out=tmp_path / "hopeless", tolerance={"divergence": 0}, **QUICK)
+    for result, said in [(unharmed, "Nothing was harmed"), (hopeless, "Nothing helped")]:
+        assert repr(result).startswith(said) and not result.written
+        assert not [*result.folder.glob("*config*"), *result.folder.glob("*.safetensors")]
+        ww.report(result, out=tmp_path / "page.html")
+
+
+def test_rows_to_protect_end_nearer_to_the_base(run, tmp_path, no_page):
+    kept = [{"prompt": f"Rank {letter}", "answer": "it is a cat ok"} for letter in "abcdefgh"]
+    batch = default_data_collator([encoded(*row.values(), end="") for row in kept])
+
+    def divergence(name, **more):
+        ww.repair(run / "lora", task=TASK, out=tmp_path / name, tolerance={"task": 0.2}, **QUICK, **more)
+        p, q = (
+            plainly_loaded(one, run / "base")(**batch).logits.log_softmax(-1) for one in (run / "base", tmp_path / name)
+        )
+        return (p.exp() * (p - q)).sum(-1)[:, :-1][batch["labels"][:, 1:] != -100].mean().item()
+
+    assert divergence("protected", protect=kept) < divergence("plain") / 2
+
+
+def test_a_kill_at_any_write_leaves_no_half_model_and_the_run_resumes_to_the_same_one(
+    run, tmp_path, brief, monkeypatch
+):
+    """A copy of the folder just before each rename is what a kill there would have left."""
+
+    def repaired(out):
+        return ww.repair(run / "lora", task=TASK, out=out, tolerance={"task": 1}, **QUICK)
+
+    rename, copies = os.replace, []
+
+    def copying(source, target):
+        if Path(target).is_relative_to(tmp_path / "whole"):
+            copies.append(shutil.copytree(tmp_path / "whole", tmp_path / str(len(copies))))
+        rename(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copying)
+        whole = repaired(tmp_path / "whole")
+    weights = files(whole.folder)["adapter_model.safetensors"]
+    assert len(copies) > 25
+    for killed in copies:
+        if (killed / "adapter_config.json").exists():
+            assert files(killed)["adapter_model.safetensors"] == weights and (killed / "tokenizer.json").exists()
+    for killed in [*copies[:-3:6], *copies[-3:]]:
+        assert repaired(killed).trials == whole.trials
+        assert files(killed)["adapter_model.safetensors"] == weights
+
+
+def test_a_long_row_is_left_out_a_wrong_task_is_refused_and_a_lost_model_is_noticed(run, tmp_path, brief):
+    def repaired(task):
+        return ww.repair(run / "lora", task=task, out=tmp_path / str(len(task)), tolerance={"task": 1}, **QUICK)
+
+    task = [*TASK, {"prompt": "Rate", "answer": "good " * 99}]
+    result = repaired(task)
+    assert result.written and "Rows that are left out: 1" in result.made["notes"][0]
+    (result.folder / "adapter_model.safetensors").unlink()
+    with pytest.raises(ww.InputError, match="is gone"):
+        repaired(task)
+    with pytest.raises(ww.InputError, match="no better than its base"):
+        repaired([{"prompt": row["prompt"], "answer": f"it is a {row['answer']} ok"} for row in KNOWN])
+
+
+def test_one_row_of_few_does_not_lose_the_task_and_two_do():
+    base, tuned = TaskScore([0] * 32, [9] * 32), TaskScore([1] * 32, [0.1] * 32)
+    assert [TaskScore([0] * n + [1] * (32 - n), [0.2] * 32).keeps(base, tuned, 0.02) for n in (1, 2)] == [True, False]
+    assert not TaskScore([1] * 32, [1.1] * 32).keeps(base, tuned, 0.02), "a tenth of the gain in loss is gone"
+
+
+def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_path):
+    ia3 = get_peft_model(AutoModelForCausalLM.from_pretrained(run / "base"), IA3Config())
+    ia3.save_pretrained(tmp_path / "ia3")
+    for model, more, cause in [
+        (run / "full", {}, "tuned from, with `base`"),
+        (tmp_path / "ia3", {}, "IA3, and not LoRA"),
+        (ia3, {}, "takes a saved model"),
+        (run / "lora", {"task": TASK[:5] * 9}, "5 different rows"),
+        (run / "lora", {"tolerance": {"task": 2}}, "is a share"),
+    ]:
+        with pytest.raises(ww.InputError, match=cause):
+            ww.repair(model, out=tmp_path / "out", **more)
+    assert not (tmp_path / "out").exists()
+    before = files(run / "lora")
+    with pytest.raises(ww.InputError, match="holds other files"):
+        ww.repair(run / "lora", out=run / "lora")
+    assert files(run / "lora") == before
