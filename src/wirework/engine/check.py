@@ -16,8 +16,9 @@ from wirework.engine.layouts import lay_out
 from wirework.engine.layouts.tree import pack
 from wirework.engine.metrics import METRICS, Readout, nll
 from wirework.engine.passes import run_recorded
-from wirework.engine.patch import patch
+from wirework.engine.patch import Patch, patch, preparer
 from wirework.engine.predict import ONE_ROW, measured
+from wirework.engine.routing import HeldRouting
 from wirework.engine.sublayers import read_sublayers
 from wirework.errors import InputError
 from wirework.model.anatomy import HookedModel, Layer
@@ -29,6 +30,8 @@ from wirework.model.weights import read_norm
 from wirework.text import ShownAsText, printable, table
 
 EDGES = 8
+STEPS = (0.002, 0.02, 0.1)
+"""Of the finite differences. A short step suffers from rounding, and a long one from curvature."""
 LONGEST_WINDOW = 64
 """A longer one is narrowed for its check, where a few tokens more or less would be lost among thousands."""
 
@@ -275,14 +278,26 @@ def _slope_error(model: HookedModel, pairs: list[Pair], scores: Tensor, generato
     edges += torch.multinomial(
         scores.square() + 1e-30, min(EDGES - len(edges), len(scores)), generator=generator
     ).tolist()
-    ones, by_step = torch.ones(len(scores)), []
-    for step in (0.002, 0.02, 0.1):  # a short step suffers from rounding, a long one from curvature
-        moves = [ones.index_fill(0, torch.tensor(edge), 1 + change) for edge in edges for change in (-step, step)]
-        losses = patch(model, pairs, moves, nll).sum(1).view(-1, 2)
-        by_step.append((losses[:, 0] - losses[:, 1]) / (2 * step))
-    slopes = torch.stack(by_step)
+    batch = preparer(model, pairs, "interchange")(pairs)
+    slopes = torch.stack([_slopes(batch, edge) for edge in edges], 1)  # (steps, edges)
     nearest = (slopes - scores[edges]).abs().argmin(0, keepdim=True)
     return _error(scores[edges], slopes.gather(0, nearest)[0])
+
+
+@torch.no_grad()
+def _slopes(batch: Patch, edge: int) -> Tensor:
+    """Return how fast the loss rises as an edge's weight falls, by each of `STEPS`, with no change of experts."""
+    routing = HeldRouting()
+
+    def loss(change: float) -> Tensor:
+        weights = torch.ones(batch.model.graph.size)
+        weights[edge] += change
+        with routing:
+            out = batch(weights)
+        return nll(out).sum().cpu()
+
+    loss(1e-6)  # which records the experts. With no change at all, the pass would skip every layer.
+    return torch.stack([(loss(-step) - loss(step)) / (2 * step) for step in STEPS])
 
 
 def _error(ours: Tensor, expected: Tensor) -> float:
