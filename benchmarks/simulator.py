@@ -3,11 +3,13 @@
 It sees calls made from Python, so a fault inside a backward pass goes unseen.
 """
 
+import os
 from collections import Counter
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
+from safetensors import safe_open
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -43,7 +45,8 @@ class Simulator(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, Tensor)]
-        if any(one.is_meta for one in tensors) or name in ("device", "_parse_to", "backward"):
+        stays_meta = any(one.is_meta for one in tensors) and (name == "to" or kwargs.get("device") is None)
+        if stays_meta or name in ("device", "_parse_to", "backward"):
             return function(*args, **kwargs)
         if name == "__get__":
             return self._attribute(function, args[0])
@@ -102,6 +105,11 @@ class Simulator(TorchFunctionMode):
         return placed(tensor.to(dtype or tensor.dtype, copy=place != here or kwargs.get("copy", False)), place)
 
 
+def opened_on_host(file, framework, **_):
+    """safetensors would read into a real device's memory."""
+    return safe_open(file, framework)
+
+
 @contextmanager
 def simulated():
     """Within the block, `cuda:N` and `mps` are devices."""
@@ -117,6 +125,8 @@ def simulated():
         ),
         patch.multiple(torch.mps, get_rng_state=lambda _: None, set_rng_state=lambda *_: None),
         patch.object(torch, "Event"),
+        patch("transformers.modeling_utils.safe_open", opened_on_host),
+        patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # the simulator does not see other threads
         Simulator() as simulator,
     ):
         yield simulator

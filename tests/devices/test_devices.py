@@ -22,6 +22,8 @@ from transformers import AutoModelForCausalLM
 import wirework as ww
 from wirework.discovery.settings import METHOD_NAMES
 from wirework.model import pretrained
+from wirework.model.load import load_module
+from wirework.runtime.devices import TF32_SWITCH
 from wirework.runtime.process_group import packed_on_host
 
 REAL = os.environ.get("WIREWORK_DEVICE")
@@ -70,6 +72,14 @@ def test_the_simulator_enforces_a_devices_rules():
         for breach in (lambda: card + host, lambda: card + card.to(0), card.numpy, lambda: host.to("mps").double()):
             with pytest.raises((RuntimeError, TypeError), match=r"one device|numpy|float64"):
                 breach()
+
+
+def test_weights_go_straight_to_the_device_and_the_model_is_never_moved_whole(folder, monkeypatch):
+    monkeypatch.setattr(torch.nn.Module, "to", lambda *_, **__: pytest.fail("the model was first built on the host"))
+    with on_devices():
+        module = load_module(folder, REAL or "cuda:1", None)
+        places = {tensor.device for tensor in (*module.parameters(), *module.buffers())}
+        assert places == {torch.empty(0, device=REAL or "cuda:1").device}
 
 
 def test_check_find_evaluate_and_explain(folder, device, monkeypatch):
@@ -195,14 +205,15 @@ def test_flash_attention_and_tf32_are_off_while_measuring_and_back_afterwards(re
     module, seen = tiny_module("llama"), set()
     module.config._attn_implementation_internal = "flash_attention_2"  # which cannot run here
     products = torch.backends.cuda.matmul
-    request.addfinalizer(partial(setattr, products, "fp32_precision", products.fp32_precision))
-    products.fp32_precision = "tf32"
-    module.model.layers[0].register_forward_hook(lambda *_: seen.add(products.fp32_precision))
+    switch, on, off = TF32_SWITCH
+    request.addfinalizer(partial(setattr, products, switch, getattr(products, switch)))
+    setattr(products, switch, on)
+    module.model.layers[0].register_forward_hook(lambda *_: seen.add(getattr(products, switch)))
     with torch.autocast("cpu", torch.bfloat16):
         found = ww.find(module, PAIRED, tokenizer=byte_tokenizer())
         ww.Defence("ewc", ROWS, tokenizer=byte_tokenizer(), progress=False).remember(module, PAIRED, "more")
     np.testing.assert_allclose(
         found.scores, ww.find(tiny_module("llama"), PAIRED, tokenizer=byte_tokenizer()).scores, atol=1e-6
     )
-    assert (seen, products.fp32_precision) == ({"ieee"}, "tf32")
+    assert (seen, getattr(products, switch)) == ({off}, on)
     assert module.config._attn_implementation == "flash_attention_2"

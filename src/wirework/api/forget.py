@@ -7,7 +7,7 @@ from wirework.api.runs import run_folder
 from wirework.errors import choose, spelt_as_keys
 from wirework.inputs.declared import MachineOptions, PathLike, ScoreName
 from wirework.inputs.options import Options
-from wirework.model.load import DTYPES
+from wirework.model.precision import DTYPES
 from wirework.papers.config import Config, read_config
 from wirework.papers.forgetting.experiment import run_plan
 from wirework.papers.forgetting.plan import Plan

@@ -119,7 +119,8 @@ def preview(
         notes.append(warn(f"stability would stop: {error}"))
     pairs = probe.pairs
     if common.stated_graph(model):
-        shape = load_shape(common.source(model), probe.encoder.tokenizer, common.dtype, common.family, common.graph)
+        source, device = common.source(model), common.runtime.device
+        shape = load_shape(source, probe.encoder.tokenizer, common.dtype, common.family, common.graph, device)
     else:  # tracing takes the weights
         shape = common.model(model, probe.encoder.tokenizer)
     if subtasks and (problem := stability_shortage(pairs, shape.graph.size, shape.exact_dtype.itemsize)):

@@ -1,6 +1,5 @@
 """The one loader: from a hub name, a folder, an adapter or a loaded model to a model that wirework can run."""
 
-import copy
 import os
 import re
 from contextlib import suppress
@@ -8,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import torch
 import transformers
 from torch import nn
 
@@ -20,7 +18,8 @@ from wirework.model.configs import is_quantised, text_config
 from wirework.model.families import FAMILIES, Family
 from wirework.model.foreign import compiled_original
 from wirework.model.language_model import LanguageModel
-from wirework.model.pretrained import load_weights, loader_of, stated_config
+from wirework.model.precision import DTYPES, fitting_precision
+from wirework.model.pretrained import empty_model, load_weights, loader_of, stated_config
 from wirework.model.saved import ADAPTER, Saved, explained, read_stated
 from wirework.model.tokenizer import how_to_give_tokenizer, saved_tokenizer
 from wirework.model.weights import require_readable, require_whole
@@ -28,7 +27,6 @@ from wirework.model.weights import require_readable, require_whole
 M = TypeVar("M", bound=LanguageModel)
 IN_MEMORY = "in memory"
 Source = str | os.PathLike[str] | nn.Module
-DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
 
 
 def load_model(
@@ -51,7 +49,7 @@ def load_model(
 def load_language_model(
     source: Source, tokenizer: Any = None, device: str | None = None, dtype: str | None = None, merged: bool = False
 ) -> LanguageModel:
-    """Return a causal model of any family. A loaded one keeps its device and precision; a named one loads in float32.
+    """Return a causal model of any family. A loaded one keeps its device and precision. See `precision_for`.
 
     A saved adapter stays apart from its base, as it was in training, unless it is to be `merged` for more training.
     """
@@ -75,17 +73,22 @@ def reload(model: M, module: nn.Module | None = None) -> M:
     return cast(M, load_language_model(module, model.tokenizer))
 
 
-def load_shape(source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str) -> HookedModel:
-    """Return a model that a family describes, whose weights have shapes and no values, to estimate costs from."""
-    config = copy.deepcopy(whole_config(source))
+def precision_for(source: Source, device: str | None, dtype: str | None) -> str:
+    """Return the precision that a model is measured in: the one named, a loaded model's own, or the one that fits."""
     if dtype:
-        precision = choose(DTYPES, dtype, "dtype")
-    elif isinstance(source, nn.Module):
-        precision = unwrap(source).dtype
-    else:
-        precision = torch.float32
-    with torch.device("meta"):
-        module = loader_of(config.to_dict()).from_config(config, dtype=precision)
+        choose(DTYPES, dtype, "dtype")
+        return dtype
+    if isinstance(source, nn.Module):
+        return str(unwrap(source).dtype).removeprefix("torch.")
+    return fitting_precision(whole_config(source), device)
+
+
+def load_shape(
+    source: Source, tokenizer: Any, dtype: str | None, family: Family | None, graph: str, device: str | None = None
+) -> HookedModel:
+    """Return a model that a family describes, whose weights have shapes and no values, to estimate costs from."""
+    config = whole_config(source)
+    module = empty_model(config, DTYPES[precision_for(source, device, dtype)])
     return HookedModel(module, tokenizer, name_of(source), family or FAMILIES[config.model_type], graph)
 
 
@@ -123,12 +126,13 @@ def load_module(source: str | os.PathLike[str], device: str | None, dtype: str |
     saved = Saved.of(source)
     adapter = adapter_to_apply(saved)
     config = whole_config(saved)  # which refuses what it can before any weights load
+    dtype = precision_for(saved, device, dtype)
     if saved.needs_base:
         base = base_of(saved)
         module = load_module(base, device, dtype)
     else:
         base = saved
-        module = load_weights(saved, config, device, choose(DTYPES, dtype or "float32", "dtype"))
+        module = load_weights(saved, config, device, DTYPES[dtype])
     if adapter:
         warn_of_other_base(saved)
         wrapper = adapter.put_on(module, base.name)

@@ -1,5 +1,6 @@
 """Read a saved model's config and weights through `transformers`, and refuse what would load only in part."""
 
+import copy
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -52,17 +53,24 @@ def loader_of(stated: Mapping[str, Any]) -> Any:
     return None
 
 
+def empty_model(config: Any, dtype: torch.dtype) -> Any:
+    """Return a model whose weights have shapes and no values."""
+    with torch.device("meta"):
+        return loader_of(config.to_dict()).from_config(copy.deepcopy(config), dtype=dtype)
+
+
 def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dtype) -> Any:
-    """Return the `transformers` model, without any adapter that lies beside its weights."""
-    place = None if device == "spread" else choose_device(device)
+    """Return the `transformers` model, read straight to its device, without any adapter that lies beside it."""
+    place = "auto" if device == "spread" else choose_device(device)
     with explained(saved.name), _without_adapter(saved) as location:
         loaded: Any = loader_of(config.to_dict()).from_pretrained(
             location,
             config=config,
             dtype=dtype,
-            device_map="auto" if place is None else place if is_quantised(config) else None,
+            device_map=place,
             attn_implementation="eager" if caps_attention(text_config(config)) else None,
             trust_remote_code=False,
+            use_kernels=False,  # the hub's are remote code, and those for inference pass no gradient
             output_loading_info=True,
         )
     module, loading_info = loaded
@@ -74,7 +82,7 @@ def load_weights(saved: Saved, config: Any, device: str | None, dtype: torch.dty
         )
     if is_quantised(config):
         _compute_in(module, dtype)
-    return module if place is None else module.to(place)
+    return module
 
 
 def _compute_in(module: nn.Module, dtype: torch.dtype) -> None:

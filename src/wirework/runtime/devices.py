@@ -1,4 +1,4 @@
-"""Which device a job runs on, and how much memory is free there."""
+"""Which device a job runs on, and how much memory it has."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,17 +12,36 @@ import torch
 from wirework.errors import InputError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_KERNELS = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(torch.backends)
+if torch.__version__ >= "2.9":  # which has new switches for TF32, and refuses to read the old ones once they are used
+    _KERNELS = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(torch.backends)
+    TF32_SWITCH: tuple[str, Any, Any] = ("fp32_precision", "tf32", "ieee")
+    """The switch's name, its value when on, and its value when off."""
+else:
+    _KERNELS = attrgetter("cuda.matmul", "cudnn")(torch.backends)
+    TF32_SWITCH = ("allow_tf32", True, False)
 
 
 def choose_device(name: str | None) -> torch.device:
     """Return the named device, or the best one there is."""
     if name in (None, "auto"):
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+        return accelerator or torch.device("cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"Cannot use device {name!r}: {str(error).splitlines()[0]}") from error
+
+
+def total_bytes(name: str | None) -> int:
+    """Return all the memory of the named device, whatever is in use. `spread` has that of every card."""
+    device = choose_device(None if name == "spread" else name)
+    if device.type == "cuda":
+        cards = range(torch.cuda.device_count()) if name == "spread" else [device]
+        return sum(torch.cuda.mem_get_info(card)[1] for card in cards)
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's limit is not in what the system reports
+        total = min(total, int(CONTAINER_LIMIT.read_text()))
+    return total
 
 
 def free_bytes(device: torch.device) -> int:
@@ -38,14 +57,15 @@ def free_bytes(device: torch.device) -> int:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Within the block, float32 products keep all their bits, though training may have allowed TF32's ten."""
-    allowing = [kernels for kernels in _KERNELS if kernels.fp32_precision == "tf32"]
+    switch, on, off = TF32_SWITCH
+    allowing = _allowing_tf32()
     try:
         for kernels in allowing:
-            kernels.fp32_precision = "ieee"
+            setattr(kernels, switch, off)
         yield
     finally:
         for kernels in allowing:
-            kernels.fp32_precision = "tf32"
+            setattr(kernels, switch, on)
 
 
 def arithmetic_on(device: torch.device) -> dict[str, Any]:
@@ -53,4 +73,9 @@ def arithmetic_on(device: torch.device) -> dict[str, Any]:
     if device.type == "cpu":
         return {}
     with without_tf32():
-        return {"device": device.type, "tf32": any(kernels.fp32_precision == "tf32" for kernels in _KERNELS)}
+        return {"device": device.type, "tf32": bool(_allowing_tf32())}
+
+
+def _allowing_tf32() -> list[Any]:
+    switch, on, _ = TF32_SWITCH
+    return [kernels for kernels in _KERNELS if getattr(kernels, switch) == on]

@@ -7,7 +7,8 @@ from wirework.assistant.defence.train_task import TrainTask, default_tasks
 from wirework.inputs.options import Options
 from wirework.inputs.probe import short_hash, versions
 from wirework.model.anatomy import HookedModel
-from wirework.model.load import DTYPES, Source
+from wirework.model.load import Source
+from wirework.model.precision import DTYPES
 from wirework.papers.forgetting.disk import bytes_needed, require_room
 from wirework.papers.forgetting.plan import Plan
 from wirework.papers.forgetting.result import Forgetting, write_forgetting
