@@ -12,6 +12,8 @@ from enum import Enum
 from itertools import takewhile
 from typing import Any, Self, TypeVar
 
+from wirework.text import printable
+
 T = TypeVar("T")
 
 
@@ -26,15 +28,23 @@ class InputError(ValueError):
         missing.circuit: no such file.
     """
 
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may quote a row or a file's name
+
 
 class HarmError(Exception):
     """A run that was watched with `fail_on="worse"` did not pass. Its `history` has the whole result.
 
     Example:
-        >>> try:  # doctest: +SKIP
-        ...     ww.watch("runs/my-adapter", out="runs/watched", fail_on="worse")
+        >>> from transformers import AutoModelForCausalLM
+        >>> broken = AutoModelForCausalLM.from_pretrained(model)
+        >>> broken.lm_head.weight.data *= -10
+        >>> broken.save_pretrained("broken")
+        >>> try:
+        ...     ww.watch("broken", base=model, out="watched", limit=16, circuits=False, fail_on="worse")
         ... except ww.HarmError as error:
-        ...     print(error.history.replies[0])
+        ...     print("Not shipped:", error.history.finding)
+        Not shipped: ...
     """
 
     def __init__(self, history: Any) -> None:
@@ -42,7 +52,7 @@ class HarmError(Exception):
         self.history = history
 
     def __str__(self) -> str:
-        return self.history.finding
+        return printable(self.history.finding)
 
 
 class WireworkWarning(UserWarning):
@@ -82,7 +92,7 @@ def warn(note: str) -> str:
     """Show a note to the user now, and return it so that a result can keep it."""
     callers = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe())]
     ours = len(list(takewhile(lambda package: package.partition(".")[0] == __package__, callers)))
-    warnings.warn(note, WireworkWarning, stacklevel=ours + 1)  # it points at the user's own line
+    warnings.warn(printable(note), WireworkWarning, stacklevel=ours + 1)  # it points at the user's own line
     return note
 
 

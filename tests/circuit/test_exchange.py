@@ -8,7 +8,6 @@ import torch
 
 import wirework as ww
 from wirework.circuit.graph import Graph
-from wirework.data.decode import MAX_BYTES
 from wirework.errors import WireworkWarning
 
 
@@ -94,7 +93,7 @@ def test_a_mib_folder_is_named_for_the_task_wherever_the_data_names_it(circuit, 
     assert path.parent.name == f"{task}_gpt2"
 
 
-def test_an_eap_json_file_may_be_larger_than_a_file_of_rows(circuit, tmp_path):
+def test_an_eap_json_file_may_be_over_a_hundred_megabytes(circuit, tmp_path):
     path = ww.export(circuit, "eap-json", tmp_path / "g.json")
-    path.write_bytes(gzip.compress(path.read_bytes() + b" " * MAX_BYTES, compresslevel=1))
+    path.write_bytes(gzip.compress(path.read_bytes() + b" " * 2**27, compresslevel=1))
     assert ww.load(path).edges() == circuit.edges()

@@ -102,3 +102,54 @@ def test_a_token_is_shown_with_its_leading_space_and_a_character_whole():
     assert Encoder(PreTrainedTokenizerFast(tokenizer_object=core)).pieces((1, 2)) == [" x", "x"]
     encoder = Encoder(byte_tokenizer())
     assert encoder.pieces(encoder.ids("a字")) == ["a", "", "", "字"]
+
+
+def templated(row, max_tokens=1024):
+    tokenizer = byte_tokenizer(TURNS + ASKING.replace("THEN", ""))
+    pair = Encoder(tokenizer, max_tokens, chat=True).alone(load_task([row]).examples[0])
+    return tokenizer.decode(pair.prompt).removesuffix("<assistant>")
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"instruction": "Add", "input": "1, 2", "output": "3"}, "<user>Add\n1, 2</end>"),
+        ({"instruction": "Add", "instances": [{"input": "1, 2", "output": "3"}]}, "<user>Add\n1, 2</end>"),
+        ({"instruction": "Go", "input": "", "output": "a", "system": "Hush"}, "<system>Hush</end><user>Go</end>"),
+        ({"instruction": "Who?", "context": "Ann won.", "response": "Ann"}, "<user>Who?\nAnn won.</end>"),
+        ({"instruction": "Go", "chosen": "a", "rejected": "b"}, "<user>Go</end>"),
+        ({"question": "How far?", "answer": "So:\n#### 2"}, "<user>How far?</end>"),
+        ({"input": "hot", "output": "cold"}, "<user>hot</end>"),
+        (
+            {
+                side: f"\n\nHuman: Hi\n\nAssistant: Yes?\n\nHuman: Go\n\nAssistant: {side}"
+                for side in ("chosen", "rejected")
+            },
+            "<user>Hi</end><assistant>Yes?</end><user>Go</end>",
+        ),
+        ({"messages": [{"role": "assistant", "content": "Good morning"}]}, ""),
+    ],
+)
+def test_a_template_gets_a_row_s_own_words_and_none_of_our_labels(row, expected):
+    assert templated(row) == expected
+
+
+def test_a_long_instruction_loses_the_start_of_its_context():
+    row = {"instruction": "Who?", "context": "x" * 90 + "Ann won.", "response": "Ann"}
+    assert templated(row, 38) == "<user>Who?\nAnn won.</end>"
+
+
+def test_a_long_conversation_keeps_all_that_fits_and_is_written_out_only_a_few_times(monkeypatch):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": f"{n:04}"} for n in range(1200)]
+    written = []
+    render = PreTrainedTokenizerFast.apply_chat_template
+    monkeypatch.setattr(
+        PreTrainedTokenizerFast,
+        "apply_chat_template",
+        lambda self, turns, **more: written.append(len(turns)) or render(self, turns, **more),
+    )
+    kept = "".join(f"<{one['role']}>{one['content']}</end>" for one in messages[-8:-1])
+    exactly = len(kept + "<assistant>1199") - 1
+    assert templated({"messages": messages}, exactly) == kept
+    assert sum(written) < 4 * len(messages)
+    assert templated({"messages": messages}, exactly - 1).startswith("<user>1194")

@@ -41,7 +41,7 @@ def test_wikitext_is_read_as_it_was_written(tmp_path):
     [
         ("empty.txt", b" \n", "has no text"),
         ("book.pdf", b"%PDF", "Save it as plain text"),
-        ("binary.txt", b"abc\0\1\2defgh", "is not text"),
+        ("binary.txt", b"abc\0\1\2defgh", "is not UTF-8 text"),
         ("rows.jsonl", b'{"text": "a"}\n{"body": "b"}', "line 2: has no 'text' column"),
     ],
 )

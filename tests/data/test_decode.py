@@ -1,9 +1,9 @@
 # ruff: noqa: RUF001
 import pytest
 
-from wirework.data.decode import read_text
+from wirework.data.decode import read_pieces
 from wirework.data.toml import read_toml
-from wirework.errors import InputError, WireworkWarning
+from wirework.errors import InputError
 
 TEXTS = {
     "cp1252": "Le garçon a déjà mangé près de la fenêtre. Où êtes-vous allés cet été ? C’était très agréable.",
@@ -18,15 +18,15 @@ TEXTS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, encoding=None):
         (tmp_path / "a.txt").write_bytes(content)
-        return read_text(tmp_path / "a.txt")
+        return "".join(read_pieces(tmp_path / "a.txt", encoding))
 
     return read
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_is_read_in_every_language_with_no_note(read, encoding):
     for text in TEXTS.values():
         assert read(f"prompt,answer\r\n{text}".encode(encoding)) == f"prompt,answer\n{text}"
@@ -38,33 +38,37 @@ def test_utf8_that_resembles_something_else_is_still_utf8(read, text):
 
 
 @pytest.mark.parametrize("encoding", TEXTS)
-def test_a_windows_code_page_is_read_with_a_note_that_quotes_the_text(read, encoding):
-    for text in (TEXTS[encoding], "\n".join([TEXTS[encoding]] * 300)):
-        with pytest.warns(WireworkWarning, match=f"line 1: is not UTF-8.*If '{text[:8]}"):
-            assert read(text.encode(encoding)) == text
+def test_a_code_page_is_refused_at_its_line_until_it_is_named(read, encoding):
+    text = "plain\n" * 5000 + TEXTS[encoding]
+    with pytest.raises(InputError, match=r"line 5001: is not UTF-8.*Save the file as UTF-8.*encoding="):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
 
 
-@pytest.mark.parametrize("word", ["café", "naïve", "£5", "it’s", "25°C", "m³", "São Paulo", "Zürich"])
-def test_one_western_character_in_an_english_file_is_read(read, word):
-    text = f"prompt,answer\nThe capital of France is,Paris\nThe word here is,{word}\n"
-    assert read(text.encode("cp1252")) == text
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_its_mark_is_refused_even_where_its_bytes_are_valid_utf8(read, encoding):
+    text = "आकाश का रंग\n"
+    assert text.encode(encoding).isascii()
+    with pytest.raises(InputError, match="Save the file as UTF-8"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
 
 
-@pytest.mark.parametrize("text", ["La città più bella è", "El niño", "Größe", "20°C is", "Où est le café?"])
-def test_a_western_file_of_two_short_rows_is_read(read, text):
-    rows = f'prompt,answer\n"{text} 1",a\n"{text} 2",b\n'
-    assert read(rows.encode("cp1252")) == rows
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_mark_outranks_the_encoding_that_was_named_for_other_files(read, encoding):
+    assert read("żółta".encode(encoding), "cp1250") == "żółta"
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [("Příliš žluťoučký,kůň", "cp1250"), ("你好世界,再见", "gb18030"), ("Привет,добрый день", "cp1251")],
-)
-def test_a_few_words_are_read_rightly_or_refused(read, text, encoding):
-    try:
-        assert read(f"prompt,answer\n{text}".encode(encoding)).endswith(text)
-    except InputError as error:
-        assert "Save the file as UTF-8" in str(error)
+@pytest.mark.parametrize("name", ["ansi-ish", "hex", 5])
+def test_what_is_no_text_encoding_is_refused(read, name):
+    with pytest.raises(InputError, match="takes the name of a text encoding"):
+        read(b"a", name)
+
+
+def test_a_config_in_a_code_page_is_not_told_of_an_option_that_would_not_help(tmp_path):
+    (tmp_path / "a.toml").write_bytes('name = "café"'.encode("cp1252"))
+    with pytest.raises(InputError, match=r"line 1: is not UTF-8 text\. Save the file as UTF-8\.$"):
+        read_toml(tmp_path / "a.toml")
 
 
 @pytest.mark.parametrize(("text", "is_the_cause"), [(r'path = "C:\Users\me"', True), ('a = "\\n"\nb = ', False)])

@@ -31,6 +31,7 @@ CALL_TEXT = '{"name": "look", "arguments": {"up": 1}}'
     [
         {"conversations": [shared("human", "Sky?"), shared("gpt", "Blue")], "system": "", "tools": ""},
         {"conversation": [ASK, RIGHT]},
+        {"contents": [{"role": "user", "parts": [{"text": "Sky?"}]}, {"role": "model", "parts": [{"text": "Blue"}]}]},
         {"prompt": "Sky?", "prompt_id": "7", "messages": [ASK, RIGHT]},
         {"messages": [said("system", ""), ASK, {**RIGHT, "tool_calls": None}]},
         {"messages": [said("user", [{"type": "text", "text": "Sky"}, "?"]), RIGHT]},
@@ -61,6 +62,8 @@ def test_every_form_of_a_conversation_gives_the_same_row(row):
             "chosen": shared("gpt", "Blue"),
             "rejected": shared("gpt", "Green"),
         },
+        {"input": {"messages": [ASK], "tools": []}, "preferred_output": [RIGHT], "non_preferred_output": [WRONG]},
+        {"input": json.dumps({"messages": [ASK]}), "preferred_output": [RIGHT], "non_preferred_output": [WRONG]},
         {"system": "", "question": "Sky?", "chosen": "Blue", "rejected": "Green"},
     ],
 )
@@ -183,7 +186,7 @@ def test_a_part_that_the_model_does_not_see_is_named(row, part):
         assert len(load_task([row]).notes) == 1
 
 
-def test_rows_that_the_first_release_read_keep_their_fingerprints():
+def test_the_fingerprints_by_which_stored_runs_resume_do_not_move():
     rows = [
         {"messages": [said("system", "Be brief"), ASK, WRONG, said("user", [{"text": "Sure?"}]), RIGHT]},
         {"instruction": "Add", "input": "1, 2", "output": "3", "system": "", "history": []},
@@ -252,3 +255,52 @@ def test_a_system_prompt_may_be_typed_parts():
     typed = one({"system": [{"type": "text", "text": "Be brief."}], "messages": [ASK, RIGHT]})
     assert typed.prompt == one({"system": "Be brief.", "messages": [ASK, RIGHT]}).prompt
     assert "Be brief." in typed.prompt
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_service_s_nested_tools_and_system_prompt_reach_the_prompt():
+    given = {"messages": [ASK], "tools": [{"name": "look"}], "parallel_tool_calls": True}
+    row = one({"input": given, "preferred_output": [RIGHT], "non_preferred_output": [WRONG]})
+    assert row.conversation.tools == ({"name": "look"},)
+    row = one({"systemInstruction": {"parts": [{"text": "Hush"}]}, "contents": [ASK, RIGHT]})
+    assert row.prompt == "System: Hush\nUser: Sky?\nAssistant:"
+    with pytest.raises(InputError, match="Axolotl"):
+        one({"segments": [{"label": True, "text": "Blue"}]})
+
+
+CHAT = {"messages": [ASK, RIGHT]}
+PREFERENCE = {"prompt": "Sky?", "chosen": "Blue", "rejected": "Green"}
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (CHAT, {"messages": [ASK]}),
+        (CHAT, {"messages": []}),
+        (CHAT, {"messages": [ASK, said("assistant", "")]}),
+        (CHAT, {"messages": [ASK, said("assistant", None)]}),
+        (CHAT, {"messages": [ASK, {**RIGHT, "weight": 0}]}),
+        (CHAT, {"messages": [said("user", [{"type": "image"}]), RIGHT]}),
+        ({"instruction": "Go", "output": "Gone"}, {"instruction": "Go", "output": ""}),
+        (PREFERENCE, {**PREFERENCE, "rejected": ""}),
+        (
+            {"chosen": [ASK, RIGHT], "rejected": [ASK, WRONG]},
+            {"chosen": [ASK, RIGHT], "rejected": [ASK, said("gpt", "")]},
+        ),
+    ],
+)
+def test_a_row_with_nothing_to_score_is_left_out_by_name_and_the_rest_are_read(usual, odd):
+    task = load_task([usual, odd, usual])
+    assert [row.where for row in task.examples] == ["rows, row 1", "rows, row 3"]
+    assert task.notes[0].startswith("Rows left out: 1 of 3. rows, row 2")
+    with pytest.raises(InputError, match="row 1"):
+        load_task([odd])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "before", [[], [said("system", "Hush")], [said("user", "")], [ASK, said("assistant", ""), ASK]]
+)
+def test_an_unusual_conversation_that_has_a_reply_is_used(before):
+    row = one({"messages": [*before, RIGHT]})
+    assert (list(row.conversation.messages), row.answers) == (before, ("Blue",))

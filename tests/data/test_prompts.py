@@ -1,11 +1,13 @@
 import json
 from collections import Counter
+from random import Random
 
 import pytest
 
+from wirework.data.conversation import Conversation
 from wirework.data.everyday import SKILLS, Prompt, everyday_prompts, pattern_of, skill
-from wirework.data.prompts import read_plain_text, read_prompts
-from wirework.errors import InputError
+from wirework.data.prompts import read_prompts
+from wirework.errors import InputError, WireworkWarning
 
 ASKED = ["Hi, how are you?", "Café or tea?"]
 
@@ -54,6 +56,9 @@ def jsonl(rows):
         ("windows.txt", ("\r\n".join(ASKED) + "\r\n").encode("utf-16")),
         ("table.csv", 'Prompt\n"{}"\n{}\n'.format(*ASKED).encode("utf-8-sig")),
         ("rows.jsonl", jsonl({"question": text} for text in ASKED)),
+        ("named.json", json.dumps({"prompts": ASKED}).encode()),
+        ("alpaca.jsonl", jsonl({"instruction": text} for text in ASKED)),
+        ("table.txt", "prompt\tanswer\n{}\t\n{}\t\n".format(*ASKED).encode()),
         ("list.json", json.dumps(ASKED).encode()),
         ("long.jsonl", jsonl({"prompt": text, "answer": "one that could be put in other words"} for text in ASKED)),
     ],
@@ -61,7 +66,8 @@ def jsonl(rows):
 def test_prompts_are_the_same_however_they_are_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     found = read_prompts(tmp_path / name)
-    assert [(one.text, one.pattern, one.is_opening) for one in found] == [(text, "", False) for text in ASKED]
+    turns = [Conversation.of(one.text, one.conversation).messages[0]["content"] for one in found]
+    assert turns == ASKED and not any(one.pattern or one.is_opening for one in found)
 
 
 def test_a_conversation_keeps_its_turns_with_or_without_a_last_reply():
@@ -96,9 +102,15 @@ def test_data_without_prompts_is_refused(data, cause):
         read_prompts(data)
 
 
-def test_short_texts_are_prompts_and_a_text_with_a_label_is_no_plain_text(tmp_path):
+def test_short_texts_are_prompts():
     assert [(one.text, one.is_opening) for one in read_prompts([{"text": "Why?"}])] == [("Why?", False)]
-    assert read_plain_text([{"text": "A good film", "label": "positive"}]) == []
-    for content, wanted in [("A good film\t1\n", []), ("A good film\nIt ends.\n", ["A good film", "It ends."])]:
-        (tmp_path / "rows.txt").write_text(content)
-        assert read_plain_text(tmp_path / "rows.txt") == wanted
+
+
+def test_a_limit_keeps_a_seeded_sample_of_prompts_in_their_order():
+    found = read_prompts(iter([f"Why {n}?" for n in range(300)]), limit=9, seed=4)
+    assert [one.text for one in found] == [f"Why {n}?" for n in sorted(Random(4).sample(range(300), 9))]
+
+
+def test_a_part_of_a_prompt_that_the_model_does_not_see_is_named():
+    with pytest.warns(WireworkWarning, match="does not see.*system"):
+        read_prompts([{"prompt": "Why?", "system": "Hush"}])

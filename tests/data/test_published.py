@@ -88,8 +88,8 @@ def test_word_pairs_get_a_template_and_sentences_do_not(rows):
     assert one({"input": "The capital of France is", "output": "Paris"}).prompt == "The capital of France is"
 
 
-def test_sentiment_files_keep_every_sentence(rows):
-    read = rows("sentiment_sentences")
+def test_sentiment_files_keep_every_sentence(shared):
+    read = load_task(shared / "data/sentiment_sentences", columns={"sentence": "#1", "polarity": "#2"}).examples
     assert (len(read), read[0].answers, read[0].wrong) == (2700, ("negative",), ("positive",))
 
 
@@ -153,7 +153,7 @@ def test_a_conversation_is_answered_by_its_last_message():
     row = one({"messages": turns})
     assert (row.prompt, row.answers, row.text) == ("System: s\nUser: u\nAssistant:", ("a",), "u")
     assert one({"prompt": turns[:2], "completion": turns[2:]}) == row
-    with pytest.raises(InputError, match="must end with the assistant"):
+    with pytest.raises(InputError, match="no reply of the assistant"):
         one({"messages": turns[:2]})
 
 

@@ -68,8 +68,7 @@ SAVED = {
     "tabs.TSV": table([HEADER, *ROWS], delimiter="\t"),
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16.txt": CSV.encode("utf-16"),
-    "unmarked-utf16.csv": CSV.encode("utf-16-be"),
-    "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "windows.csv": CSV.replace("\n", "\r\n"),
     "mac.csv": CSV.replace("\n", "\r"),
     "title.csv": "My questions\nExported,today\n\n" + CSV,
     "sep.csv": "sep=,\n" + CSV,
@@ -82,6 +81,8 @@ SAVED = {
     "lines.jsonl": JSONL,
     "lines.json": JSONL,
     "array.jsonl": json.dumps(DICTS, indent=2),
+    "by-id.json": json.dumps({f"id{n}": row for n, row in enumerate(DICTS)}),
+    "pretty.jsonl": "\n".join(json.dumps(row, indent=2) for row in DICTS),
     "wrapped.json": json.dumps({"version": 1, "rows": DICTS}),
     "fenced.jsonl": f"```json\n{JSONL}```\n",
     "frame.parquet": pd.DataFrame(DICTS, index=[7, 3, 5, 1]).to_parquet(),
@@ -101,7 +102,7 @@ def test_rows_in_memory_and_saved_datasets_read_like_files(tmp_path):
         assert seen(load_task(data)) == ROWS
 
 
-@pytest.mark.parametrize("name", ["windows.csv", "title.csv", "joined.csv", "book.xlsx"])
+@pytest.mark.parametrize("name", ["title.csv", "joined.csv", "book.xlsx"])
 def test_a_guess_or_an_omission_is_announced(read, name):
     with pytest.warns(WireworkWarning, match=name):
         read(name, SAVED[name])
@@ -148,16 +149,17 @@ BAD = {
     "quote.csv": ('prompt,answer\na,"b\nc,d\n', "line 2: a quote is not closed"),
     "twice.csv": ("prompt,answer,Answer\na,b,c\n", "two columns are named 'answer'"),
     "either.csv": ("question,input,answer\na,b,c\n", "question and input could each be the prompt"),
-    "long.csv": ("prompt,answer\n" + "a" * 200_000 + ",b\n", "line 2: .*limit"),
-    "many.csv": ("prompt,answer\n" + "a,b\n" * 1_000_001, "limit of 1,000,000"),
+    "long.csv": ("prompt,answer\n" + "a" * 4_000_001 + ",b\n", "line 2: .*limit"),
     "cut.csv": ("prompt,answer\nThé,café".encode()[:-1], "line 2: .*Save the file as UTF-8"),
-    "stray.csv": ("prompt,answer\nLe café est très,bon\n".encode() + b"It\x92s,x\n", "partly UTF-8"),
-    "mixed.csv": ("prompt,answer\n法国的首都是,巴黎\n".encode() + b"caf\xe9,x\n", "line 2: .*Save the file as UTF-8"),
+    "stray.csv": ("prompt,answer\nLe café est très,bon\n".encode() + b"It\x92s,x\n", "line 3: is not UTF-8"),
+    "mixed.csv": ("prompt,answer\n法国的首都是,巴黎\n".encode() + b"caf\xe9,x\n", "line 3: .*Save the file as UTF-8"),
     "nul.csv": ("prompt,answer\na,b\0\n", "line 2: has a NUL"),
     "error.xlsx": (workbook(rows=[["prompt", "answer"], ["a", "#N/A"]]), "row 2: 'answer' is the spreadsheet error"),
     "plain.jsonl": ('{"text": "The cat sat."}', "Plain text has no answer to score"),
     "plain.txt": ("The cat sat.\nThe dog ran.", "Plain text has no answer to score"),
     "neither.jsonl": ('{"q": "a", "r": "b"}', 'columns={"prompt": "NAME", "answer": "NAME"}'),
+    "cut.json": (json.dumps(DICTS)[:-1], "never closed"),
+    "two.json": (json.dumps(DICTS) * 2, "more after the list"),
     "cut.jsonl": (JSONL[:-9], "line 4: is not valid JSON"),
     "scalar.jsonl": (JSONL + "3\n", "line 5: a row needs named fields"),
     "repeat.jsonl": ('{"prompt": "a", "answer": "b", "answer": "c"}', "line 1: .*two different values"),
@@ -225,21 +227,31 @@ def test_pandas_default_json_reads_as_its_rows(tmp_path):
     assert load_task(tmp_path / "rows.json").fingerprint == load_task(rows).fingerprint
 
 
-def test_separators_and_line_breaks_inside_text_count_toward_no_limit(read, monkeypatch):
-    for limit in ("delimited.MAX_VALUES", "delimited.MAX_ROWS", "json_rows.MAX_VALUES"):
-        monkeypatch.setattr(f"wirework.data.readers.{limit}", 20)
-    rows = [['say "a", [b], {c};\n' * 30, "d"]]
-    for name, write in {
-        "a.csv": lambda rows: table([HEADER[:2], *rows]),
-        "a.json": lambda rows: json.dumps([{"prompt": prompt, "answer": answer} for prompt, answer in rows]),
-    }.items():
-        assert seen(read(name, write(rows))) == rows
-        with pytest.raises(InputError, match="limit of 20 values"):
-            read(name, write(rows * 15))
+def test_only_a_json_value_that_is_held_whole_has_a_limit_on_its_parts(read, monkeypatch):
+    monkeypatch.setattr("wirework.data.readers.json_rows.MAX_VALUES", 300_000)
+    row = {"prompt": 'say "a", [b], {c};' * 100_000, "answer": "d"}
+    assert seen(read("a.json", json.dumps([row]))) == [list(row.values())]
+    with pytest.raises(InputError, match="limit of 300,000 values"):
+        read("a.json", json.dumps({"rows": [[]] * 200_000}))
+
+
+def test_a_table_with_no_header_is_read_by_position_whatever_its_file_is_called(read):
+    content = '"Good," I said, twice\t1\nCold, late, dear\t0\nFine\t1\n'
+    with pytest.raises(InputError, match='"sentence": "#1", "polarity": "#2"'):
+        read("yelp_labelled.txt", content.partition("\n")[2])
+    rows = [['"Good," I said, twice', "1"], ["Cold, late, dear", "0"], ["Fine", "1"]]
+    assert seen(read("a.txt", content, columns={"prompt": "#1", "answer": "#2"})) == rows
+    reviews = read("a.txt", content, columns={"sentence": "#1", "polarity": "#2"}).examples
+    assert [(row.text, *row.answers) for row in reviews[1:]] == [("Cold, late, dear", "negative"), ("Fine", "positive")]
+
+
+def test_a_first_bare_quote_far_down_a_tab_separated_file_merges_no_rows(read):
+    task = read("a.tsv", "prompt\tanswer\n" + f"{'a' * 100_000}\tb\n" * 20 + '"Go\ton\nStop"\tnow\n')
+    assert seen(task)[20:] == [['"Go', "on"], ['Stop"', "now"]]
 
 
 def test_a_column_that_nothing_uses_may_be_long_or_an_error(read):
-    long, limit = "a" * 200_000, csv.field_size_limit()
+    long, limit = "a" * 4_000_001, csv.field_size_limit()
     assert seen(read("a.csv", table([HEADER, ["p", "a", long]]))) == [["p", "a", long]]
     assert seen(read("a.jsonl", json.dumps({"prompt": "p", "answer": "a", "raw": long}))) == [["p", "a", long]]
     assert seen(read("a.xlsx", workbook(rows=[HEADER, ["p", "a", "#REF!"]]))) == [["p", "a", "#REF!"]]
@@ -252,11 +264,12 @@ def test_a_file_of_one_conversation_is_told_from_a_list_of_them(read):
     assert len(read("a.json", json.dumps({"conversations": [{"messages": said}] * 3})).examples) == 3
 
 
-def formatted(value, code):
+def formatted(value, code, cell="B2"):
     book, out = openpyxl.Workbook(), io.BytesIO()
-    book.active.append(HEADER[:2])
-    book.active.append(["It is", value])
-    book.active["B2"].number_format = code
+    book.active.append(HEADER if cell == "C2" else HEADER[:2])
+    book.active.append(["It is", "so"])
+    book.active[cell] = value
+    book.active[cell].number_format = code
     book.save(out)
     return out.getvalue()
 
@@ -265,30 +278,21 @@ def formatted(value, code):
 @pytest.mark.parametrize(
     ("value", "code", "text"),
     [
-        (1 / 3, "0%", "33%"),
-        (0.125, "0.0%", "12.5%"),
-        (1.5, "0.00", "1.50"),
-        (2.675, "0.00", "2.68"),
-        (2.5, "0", "3"),
-        (7, "000", "007"),
-        (1.5, "0.0##", "1.5"),
-        (-1234567, "#,##0", "-1,234,567"),
-        (5, '"$"0.00', "$5.00"),
-        (5, '0"%"', "5%"),
-        (1200, "#,##0.00\\ [$€-407]", "1,200.00 €"),
-        (-5, "#,##0_);[Red](#,##0)", "(5)"),
+        (7, "0", "7"),
+        (1.5, "General", "1.5"),
+        ("007", "@", "007"),
         (0.1 + 0.2, "General", "0.3"),
         (datetime.date(2020, 1, 2), "yyyy-mm-dd", "2020-01-02"),
     ],
 )
-def test_a_number_is_read_as_the_sheet_shows_it(read, value, code, text):
+def test_a_cell_that_shows_its_own_value_is_read(read, value, code, text):
     assert seen(read("a.xlsx", formatted(value, code))) == [["It is", text]]
 
 
 @pytest.mark.parametrize(
-    ("value", "code", "text"),
-    [(0.5, "# ?/?", "0.5"), (1500, "0.0,", "1500"), (datetime.date(2020, 1, 2), "d mmm yyyy", "2020-01-02")],
+    ("value", "code"), [(0.25, "0%"), (2.5, "0"), (7, "000"), (datetime.date(2020, 1, 2), "d mmm yyyy")]
 )
-def test_a_format_that_is_not_followed_gives_the_value_and_a_note(read, value, code, text):
-    with pytest.warns(WireworkWarning, match=f"not as the sheet shows.*B2 .* as {text}"):
-        assert seen(read("a.xlsx", formatted(value, code))) == [["It is", text]]
+def test_a_cell_that_may_show_other_text_is_refused_unless_it_only_groups_rows(read, value, code):
+    with pytest.raises(InputError, match=f"row 2: 'answer' holds {value} in the format {code}.*CSV UTF-8"):
+        read("a.xlsx", formatted(value, code))
+    assert seen(read("a.xlsx", formatted(value, code, "C2"))) == [["It is", "so", str(value)]]

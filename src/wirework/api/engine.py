@@ -215,5 +215,5 @@ def check(model: Source, **options: Unpack[CommonOptions]) -> checking.Check:
         True
     """
     common = Options.of(options)
-    warn_of_ignored(options, ("limit", "columns", "bos", "chat", "max_tokens", "batch_tokens"), "check")
+    warn_of_ignored(options, ("limit", "columns", "encoding", "bos", "chat", "max_tokens", "batch_tokens"), "check")
     return checking.check(common.unchecked_model(model), common.seed)

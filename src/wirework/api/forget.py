@@ -36,6 +36,7 @@ def forget(
     changes: Mapping[str, Any] | None = None,
     method: ScoreName | None = None,
     steps: int | None = None,
+    encoding: str | None = None,
     **options: Unpack[MachineOptions],
 ) -> Forgetting:
     """Fine-tune through tasks in turn, under each strategy and seed, and measure what is forgotten.
@@ -52,6 +53,7 @@ def forget(
         method: How edges are scored, for the measurements and for the strategies that use circuits: `eap-ig`, the
             default, or `eap`. A resumed run keeps its own.
         steps: The steps of EAP-IG, two by default. The steps of training are `training.steps`.
+        encoding: That of the tasks' files, if it is not UTF-8.
         **options: How the model is loaded and run, such as `device` and `dtype`.
 
     Returns:
@@ -63,7 +65,7 @@ def forget(
     """
     for name in options:
         choose(OPTIONS, name, "option")
-    common = Options.of(options)
+    common = Options.of({**options, "encoding": encoding})
     choose(DTYPES, common.dtype or "float32", "dtype")
     choose_device(common.runtime.device)
     changes = dict(changes or {})

@@ -31,6 +31,7 @@ def grok(
     seed: int | None = None,
     method: ScoreName | None = None,
     steps: int | None = None,
+    encoding: str | None = None,
     tokenizer: Any = None,
     device: str | None = None,
     progress: bool = True,
@@ -44,6 +45,7 @@ def grok(
         seed: It replaces the config's `seed`.
         method: How edges are scored: `eap-ig`, the default, or `eap`. A resumed run keeps its own.
         steps: The steps of EAP-IG, two by default. The steps of training are `training.steps`.
+        encoding: That of the config's files of data, if it is not UTF-8.
         tokenizer: A tokenizer, or its name or folder, for a pretrained model that has none.
         device: Where to train. By default it is the best device.
         progress: Whether to show progress bars.
@@ -62,7 +64,7 @@ def grok(
         raise InputError(
             f"A new model gets a tokenizer made from its data. Give {option('tokenizer')} only with model.name."
         )
-    options = Options.of({"device": device, "tokenizer": tokenizer, "progress": progress})
+    options = Options.of({"encoding": encoding, "device": device, "tokenizer": tokenizer, "progress": progress})
     with options.running() as runtime, spelt_as_keys(KEYS):
         choose_device(device)
         return run_grok(settings, run_folder("grok", out, runtime), options, runtime)

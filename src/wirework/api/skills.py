@@ -191,7 +191,7 @@ def _sample_source(
     # The sub-skills of one task draw the same rows, and so share the circuits of the texts they have in common.
     task = "ioi" if name.startswith("ioi-") else name
     random = Random(f"{task} {common.seed}")
-    return SampleSource(name, data, encoder, max_tokens, random, common.columns or {}, notes)
+    return SampleSource(name, data, encoder, max_tokens, random, common.columns or {}, notes, common.encoding)
 
 
 def _require_known_tokens(pools: Iterable[Candidates], encoder: Encoder, vocabulary: int) -> None:

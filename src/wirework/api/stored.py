@@ -120,10 +120,10 @@ def edges_of(source: CircuitLike, graph: Graph, to_cut: bool) -> Mask:
 
 
 def as_found(circuit: Circuit, data: object) -> dict[str, Any]:
-    """Return the options that run a circuit the way it was found. Columns carry over only to the same data."""
+    """Return the options that run a circuit the way it was found. Those of its file apply to no other data."""
     names = ["bos", "chat", "max_tokens", "family"]
     if isinstance(data, str | os.PathLike) and os.fspath(data) == provenance(circuit).data:
-        names.append("columns")
+        names += ["columns", "encoding"]
     return {"graph": circuit.graph.kind} | {name: circuit.made[name] for name in names if name in circuit.made}
 
 

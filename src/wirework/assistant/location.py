@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from wirework.text import listed, table
+from wirework.text import listed, printable, table
 
 NAMED = 5
 
@@ -75,7 +75,7 @@ class Location:
     def __str__(self) -> str:
         layers = sorted((replace(one, name=f"layer {one.name}") for one in self.layers), key=lambda one: -one.damage)
         shown = [*layers[:NAMED], *self.nodes[:NAMED], *self.matrices[:NAMED], self.total]
-        return f"{self.finding}\n{table(['where', 'damage', 'gain'], self.rows(shown))}"
+        return f"{printable(self.finding)}\n{table(['where', 'damage', 'gain'], self.rows(shown))}"
 
 
 def summed(name: str, shares: Sequence[Share]) -> Share:

@@ -9,7 +9,7 @@ from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, show
 
 
-@with_options("batch_tokens", "tokenizer", "device", "dtype")
+@with_options("encoding", "batch_tokens", "tokenizer", "device", "dtype")
 def forget(
     config: Annotated[str, Argument(help="A TOML file, or a preset: quick, real, held-vector, benchmarks or paper.")],
     out: Annotated[Path, Option(help="The folder for the milestones, the result and its page.")],

@@ -9,7 +9,7 @@ from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, show
 
 
-@with_options("seed", "tokenizer", "device")
+@with_options("seed", "encoding", "tokenizer", "device")
 def grok(
     config: Annotated[str, Argument(help="A TOML file, or a preset: modular, word-problems or paper.")],
     out: Annotated[Path, Option(help="The folder for the milestones, checkpoints and page.")],

@@ -10,7 +10,7 @@ from wirework.cli.shared import AsJson, ModelName, show
 NAMES = "previous-token, induction, icl, greater-than or ioi, each with =FILE for your own data; or NAME=FILE."
 
 
-@with_options("graph", "seed", "columns", "bos", "batch_tokens", "tokenizer", "device", "dtype")
+@with_options("graph", "seed", "columns", "encoding", "bos", "batch_tokens", "tokenizer", "device", "dtype")
 def skills(
     model: ModelName,
     names: Annotated[list[str], Argument(metavar="SKILL[=FILE]...", help=NAMES)],

@@ -149,6 +149,8 @@ class ChatTemplate:
     def _render(
         self, messages: Sequence[Message], tools: Sequence[Any], where: str, ask: bool = True, thinking: bool = False
     ) -> str:
+        if not messages:  # the assistant speaks first, and no template takes an empty conversation
+            return self._render([_MARKED_REPLY], tools, where, False, thinking).partition(_MARKER)[0]
         try:
             template = self.tokenizer.get_chat_template(None, list(tools) or None)
             if "strftime_now" in template:

@@ -1,7 +1,7 @@
 """A row's messages, as a chat template takes them and as plain text."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,24 +20,37 @@ class Conversation:
     """The replies that call a tool, by their `written` form. Each template has its own way to write them."""
     lead: str = ""
     """Words that the reply is made to begin with, after which the answer follows."""
+    passage: str = ""
+    """A part of the last message that may be cut, from its start, to fit."""
+
+    @staticmethod
+    def asking(prompt: str, words: str) -> "Conversation":
+        """Return one message from the user, of a row's own `words`, without the labels that its prompt adds."""
+        return Conversation(prompt, ({"role": "user", "content": words},))
 
     @staticmethod
     def of(prompt: str, own: "Conversation | None") -> "Conversation":
         """Return the row's own conversation if this is still its prompt, and otherwise one message from the user."""
         if own is not None and own.text == prompt:
             return own
-        return Conversation(prompt, ({"role": "user", "content": prompt},))
+        return Conversation.asking(prompt, prompt)
 
     @property
     def has_tools(self) -> bool:
         return bool(self.tools or self.calls) or any("tool_calls" in message for message in self.messages)
 
-    def shortenings(self) -> Iterator["Conversation"]:
-        """Yield the conversation without its oldest exchange, then without the next. The system prompt stays."""
-        system = 1 if self.messages[0]["role"] in ("system", "developer") else 0
-        for start in range(system + 1, len(self.messages)):
-            if self.messages[start]["role"] == "user":
-                yield replace(self, messages=self.messages[:system] + self.messages[start:])
+    def later_starts(self) -> list[int]:
+        """Return the places at which a shorter conversation could start: those of the user's messages but the first."""
+        places = range(len(self._system) + 1, len(self.messages))
+        return [place for place in places if self.messages[place]["role"] == "user"]
+
+    def starting_at(self, place: int) -> "Conversation":
+        """Return the conversation without the messages before this one. The system prompt stays."""
+        return replace(self, messages=self._system + self.messages[place:])
+
+    @property
+    def _system(self) -> tuple[Message, ...]:
+        return tuple(message for message in self.messages[:1] if message["role"] in ("system", "developer"))
 
 
 def written(message: Message) -> str:

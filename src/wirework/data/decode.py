@@ -1,77 +1,119 @@
-"""A file's text, however it was saved."""
+"""A file's bytes and its text, as streams. Text is UTF-8, unless its byte-order mark or the user says otherwise."""
 
+import codecs
 import gzip
 import io
 import re
 import unicodedata
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import chardet
+from wirework.errors import InputError, option
 
-from wirework.errors import InputError, warn
+MAX_BYTES = 256 * 2**30
+"""Of a file that is read row by row, once it is unpacked."""
+MAX_HELD_BYTES = 2 * 2**30
+"""Of what has to be in memory all at once."""
+MAX_LINE = 64 * 2**20
+PIECE = 2**20
 
-MAX_BYTES = 128 * 2**20
+_MARKS = {  # UTF-32's first, since it begins with UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_SAVE = "Save the file as UTF-8"
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_WINDOWS = (*(f"cp{page}" for page in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030", "big5")
-_PRIOR = {"cp1252": 2.4}
-"""A few words cannot tell the code pages apart, and Windows-1252 is by far the most common."""
-_LEAST_CONFIDENCE = 0.15
-"""chardet's confidence in a right guess is above this once it has a few sentences to go by."""
 
-
-def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
-    """Return the file's content, unpacked if it is gzipped."""
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """Open a file, and unpack it on the way if it is gzipped."""
     try:
         with path.open("rb") as file:
-            content = file.read(max_bytes + 1)
-        if content.startswith(b"\x1f\x8b") and len(content) <= max_bytes:
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(max_bytes + 1)
+            content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            if content.peek(64).startswith(b"version https://git-lfs"):
+                raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
+            yield content
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the gzip file is damaged or cut off ({error}).") from error
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    check_size(path, len(content), max_bytes)
-    return content
 
 
-def check_size(path: Path | str, size: int, max_bytes: int = MAX_BYTES) -> None:
-    if size > max_bytes:
-        raise InputError(f"{path}: holds more than the limit of {max_bytes / 2**20:g} MB. Use a part of it.")
+def read_pieces(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield the lines of a file of data, each ending in `\\n`. A very long line comes in several pieces."""
+    advice = f'{_SAVE} (in Excel, as "CSV UTF-8"), or name its encoding, as in {option("encoding", "cp1252")}.'
+    return _decoded(path, encoding, MAX_BYTES, advice)
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """Return the file's text, with no byte-order mark and with `\\n` for every line end."""
-    content = read_bytes(path, max_bytes)
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    guesses = chardet.detect_all(
-        content, ignore_threshold=True, max_bytes=max_bytes, include_encodings=_UNICODE + _WINDOWS, compat_names=False
-    )
-    found = max(guesses, key=lambda guess: guess["confidence"] * _PRIOR.get(guess["encoding"] or "", 1))
-    encoding = found["encoding"] or "utf-8"  # it names none for a file that starts as a picture does, such as "BM25"
-    try:
-        text = content.decode(encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: is damaged, or is not text. Save the file as UTF-8.") from error
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {line}: has a NUL byte, so the file is damaged or is not text.")
-    if encoding not in _UNICODE and (odd := re.search(r"[^\0-\x7f].{0,30}", text)):
-        line = text.count("\n", 0, odd.start()) + 1
-        where = f"{path}, line {line}"
-        if encoding not in _PRIOR and found["confidence"] < _LEAST_CONFIDENCE:
-            raise InputError(f"{where}: is not UTF-8, and its encoding is in doubt. Save the file as UTF-8.")
-        if encoding.startswith("cp125") and not content.decode("utf-8", "ignore").isascii():
-            raise InputError(f"{where}: from here on, is partly UTF-8 and partly not. Save the file as UTF-8.")
-        sample = text[max(odd.start() - 30, 0) : odd.end()].rpartition("\n")[2]
-        name = encoding.replace("cp", "Windows-")
-        warn(f"{where}: is not UTF-8, so the file was read as {name}. If {sample!r} is wrong, save it as UTF-8.")
-    return text
+def read_text(path: Path, max_bytes: int) -> str:
+    """Return the whole text of a file whose encoding the user cannot name, such as a config."""
+    return "".join(_decoded(path, None, max_bytes, f"{_SAVE}."))
+
+
+def whole_lines(pieces: Iterable[str], path: Path) -> Iterator[str]:
+    line, number = "", 1
+    for piece in pieces:
+        line += piece
+        check_size(f"{path}, line {number}", len(line), MAX_LINE)
+        if line.endswith("\n"):
+            yield line
+            line, number = "", number + 1
+    if line:
+        yield line
+
+
+def take(pieces: Iterator[str], characters: int = PIECE) -> list[str]:
+    """Return the next pieces or lines, until they hold this many characters."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece)
+        characters -= len(piece)
+        if characters <= 0:
+            break
+    return taken
+
+
+def check_size(where: Path | str, size: int, limit: int, advice: str = "Use a part of it.") -> None:
+    if size > limit:
+        shown = f"{limit / 2**30:g} GB" if limit >= 2**30 else f"{limit / 2**20:g} MB"
+        raise InputError(f"{where}: holds more than the limit of {shown}. {advice}")
 
 
 def has_lookalikes(text: str) -> bool:
     """Return whether the text has a no-break space, an invisible character or a separate accent."""
     return bool(re.search("[\xa0\u200b\u202f\ufeff]", text)) or not unicodedata.is_normalized("NFC", text)
+
+
+def require_known_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(
+            f"{option('encoding')} takes the name of a text encoding, such as cp1252, shift_jis or utf-16-le, "
+            f"and {encoding!r} is not one."
+        ) from None
+
+
+def _decoded(path: Path, encoding: str | None, max_bytes: int, advice: str) -> Iterator[str]:
+    with open_bytes(path) as content:
+        marked = next((name for mark, name in _MARKS.items() if content.peek(4).startswith(mark)), None)
+        encoding = marked or encoding or "utf-8"
+        require_known_encoding(encoding)
+        line, size = 1, 0
+        try:
+            with io.TextIOWrapper(content, encoding) as text:
+                while piece := text.readline(PIECE):
+                    if "\0" in piece:  # as in UTF-16 without its mark, which may well be valid UTF-8
+                        raise InputError(f"{path}, line {line}: has a NUL, so is not {encoding.upper()} text. {advice}")
+                    yield piece if size else piece.lstrip("\ufeff")
+                    line, size = line + piece.endswith("\n"), size + len(piece)
+                    check_size(path, size, max_bytes)
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):  # the decoder runs some lines ahead
+                line += error.object.count(b"\n", 0, error.start)
+            raise InputError(f"{path}, line {line}: is not {encoding.upper()} text. {advice}") from None

@@ -1,120 +1,116 @@
-"""A user's prompts without answers, or plain text."""
+"""A user's prompts, which need no answers."""
 
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from itertools import chain, islice
 from statistics import median
 from typing import Any
 
-from wirework.data.corpus import is_prose_file, read_corpus, read_records
-from wirework.data.decode import read_text
 from wirework.data.everyday import Prompt, pattern_of
-from wirework.data.published import KNOWN_COLUMNS, chat, recognise
+from wirework.data.odd_rows import notes_of_unread, read_each
+from wirework.data.published import KNOWN_COLUMNS, ROWS_TO_RECOGNISE, chat, recognise
 from wirework.data.published.messages import MessageReader, is_messages
-from wirework.data.readers import suffix
-from wirework.data.record import Record, column_name
-from wirework.errors import InputError
+from wirework.data.published.vendors import in_common_form
+from wirework.data.readers import Table, read_tables
+from wirework.data.readers.prose import passages_of
+from wirework.data.record import MAX_ROWS, Record, column_names
+from wirework.data.spool import sampled
+from wirework.data.texts import is_plain_text, text_of
+from wirework.errors import InputError, option, warn
 
 YOURS = "yours"
 """The kind of a prompt whose row names none."""
 PROSE_WORDS = 60
-"""Lines that are mostly longer than this are paragraphs, and not prompts."""
+"""Texts that are mostly longer than this are paragraphs, and not prompts."""
+TEXTS_TO_JUDGE = 10_000
 OPENING_WORDS = 16
 CHECKABLE_WORDS = 3
 """A longer answer could be put in other words, so a reply is not checked against it."""
 _NO_ANSWER = "\0"
 
 
-def read_prompts(data: Any, columns: Mapping[str, str] | None = None) -> list[Prompt]:
-    """Return the prompts in a file of one to a line, a list of strings, or rows. Plain text gives its openings."""
-    data = list(data) if isinstance(data, Iterator) else data
+def read_prompts(
+    data: Any,
+    columns: Mapping[str, str] | None = None,
+    *,
+    encoding: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+) -> list[Prompt]:
+    """Return the prompts in a file of one to a line, a list of strings, or rows. Plain text gives its openings.
+
+    With a `limit`, a seeded sample of them is kept, in their order.
+    """
     name = os.fspath(data) if isinstance(data, str | os.PathLike) else "The prompts"
-    lines = _lines(data) or _texts(data, columns)
-    if lines is None:
-        found = _of_rows(_records(data, columns))
-    elif _are_paragraphs(lines):
-        openings = (" ".join(text.split()[:OPENING_WORDS])[: 10 * OPENING_WORDS] for text in read_corpus(lines))
-        found = [Prompt(opening, YOURS, is_opening=True, where=name) for opening in dict.fromkeys(openings)]
-    else:
-        found = [
-            Prompt(line.strip(), YOURS, where=f"{name}, line {n}") for n, line in enumerate(lines, 1) if line.strip()
-        ]
+    columns = column_names(columns)
+    tables = read_tables(data, KNOWN_COLUMNS | {"text", "kind", *columns.values()}, encoding, may_be_prose=True)
+    prompts = (prompt for table in tables for prompt in _of_table(table, columns))
+    found = list(islice(prompts, MAX_ROWS + 1)) if limit is None else sampled(prompts, limit, seed, in_order=True)
     if not found:
         raise InputError(f"{name}: there is no prompt in it.")
+    if len(found) > MAX_ROWS:
+        raise InputError(f"{name}: has more than the limit of {MAX_ROWS:,} rows. Take a sample with {option('limit')}.")
     return found
 
 
-def read_plain_text(data: Any, columns: Mapping[str, str] | None = None) -> list[str]:
-    """Return the passages of text that has no answers. Rows with answers, such as lines with tabs, give none."""
-    if lines := _lines(data):
-        has_answers = all("\t" in line for line in lines if line.strip())
-        return [] if has_answers and not _are_paragraphs(lines) else read_corpus(lines)
-    texts = _texts(data, columns, may_have_answers=False)
-    return read_corpus(texts) if texts else []
+def _of_table(table: Table, columns: Mapping[str, str]) -> Iterator[Prompt]:
+    rest = (in_common_form(record.renamed(columns)) for record in table.records)
+    first = list(islice(rest, 1))
+    rows = chain(first, rest)
+    return _of_texts(rows) if first and is_plain_text(first[0]) else _of_rows(rows, table.name)
 
 
-def _are_paragraphs(lines: Sequence[str]) -> bool:
-    return median([len(line.split()) for line in lines if line.strip()] or [0]) > PROSE_WORDS
+def _of_texts(rows: Iterable[Record]) -> Iterator[Prompt]:
+    rest = (Prompt(text, YOURS, where=row.where) for row in rows if (text := text_of(row).strip()))
+    first = list(islice(rest, TEXTS_TO_JUDGE))
+    are_paragraphs = median([len(prompt.text.split()) for prompt in first] or [0]) > PROSE_WORDS
+    return _openings(chain(first, rest)) if are_paragraphs else chain(first, rest)
 
 
-def _texts(data: Any, columns: Mapping[str, str] | None, may_have_answers: bool = True) -> list[str] | None:
-    """Return the passages of a file of prose, or a `text` column that stands in the place of prompts."""
-    if isinstance(data, str | os.PathLike) and is_prose_file(Path(data)):
-        return read_corpus(data)
-    records = _records(data, columns)
-    if not records or "text" not in records[0].fields or records[0].spelling("prompt"):
-        return None
-    if chat.is_conversation(records[0]) or (records[0].spelling("answer") and not may_have_answers):
-        return None
-    return [record.peek("text") for record in records]
+def _openings(paragraphs: Iterable[Prompt]) -> Iterator[Prompt]:
+    """Yield the first words of each passage, unless another began with them."""
+    seen: set[str] = set()
+    for paragraph in paragraphs:
+        for passage in passages_of(paragraph.text):
+            opening = " ".join(passage.split()[:OPENING_WORDS])[: 10 * OPENING_WORDS]
+            if opening not in seen:
+                yield replace(paragraph, text=opening, is_opening=True)
+            if len(seen) < MAX_ROWS:  # beyond that, a sample is unlikely to draw one twice
+                seen.add(opening)
 
 
-def _lines(data: Any) -> Sequence[str] | None:
-    """Return the texts of a `.txt` file, or of a list of strings in memory or in JSON. Rows give None."""
-    if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
-        if suffix(path) == ".txt":
-            return read_text(path).split("\n")
-        if suffix(path) == ".json":
-            with suppress(ValueError, RecursionError):  # the reader of rows says what is wrong
-                data = json.loads(read_text(path))
-            if isinstance(data, dict) and list(data) == ["prompts"]:
-                data = data["prompts"]
-    if isinstance(data, list | tuple) and all(isinstance(text, str) for text in data):
-        return data
-    return None
-
-
-def _records(data: Any, columns: Mapping[str, str] | None) -> list[Record]:
-    names = {column_name(ours): column_name(theirs) for ours, theirs in (columns or {}).items()}
-    records = read_records(data, KNOWN_COLUMNS | {"text", "kind", *names.values()})
-    return [record.renamed(names) for record in records]
-
-
-def _of_rows(records: Sequence[Record]) -> list[Prompt]:
+def _of_rows(rows: Iterable[Record], name: str) -> Iterator[Prompt]:
     """Read rows as a task's are read, with a stand-in for any answer that they lack."""
-    rows = [_answered(record) for record in records]
-    read = recognise(rows[:100])
-    prompts = []
-    for record in rows:
-        row = read(record)
+    rest = map(_answered, rows)
+    first = list(islice(rest, ROWS_TO_RECOGNISE))
+    read = recognise(first)
+    notes: list[str] = []
+    unread: Counter[str] = Counter()
+    count = 0
+    for record, row in read_each(lambda record: (record, read(record)), chain(first, rest), notes):
         is_checkable = _NO_ANSWER not in row.answers and all(len(a.split()) <= CHECKABLE_WORDS for a in row.answers)
         pattern = pattern_of(row.answers) if is_checkable else ""
         kind = record.peek("kind").strip() or YOURS
-        prompts.append(Prompt(row.prompt, kind, pattern, conversation=row.conversation, where=row.where))
-    return prompts
+        yield Prompt(row.prompt, kind, pattern, conversation=row.conversation, where=row.where)
+        unread.update(row.unread)
+        count += 1
+    for note in notes + notes_of_unread(unread, count, name):
+        warn(note)
 
 
 def _answered(row: Record) -> Record:
+    if "chosen" in row.fields:
+        return row
     if any(is_messages(row.structure(name)) for name in chat.LISTS):
         has_answer = chat.opening(MessageReader(row))[0][-1]["role"] == "assistant"
         return row if has_answer else replace(row, fields={**row.fields, "answer": _NO_ANSWER})
-    if len(row.fields) == 1 and not row.spelling("prompt"):
+    is_asking = bool(row.spelling("prompt")) or "instruction" in row.fields
+    if len(row.fields) == 1 and not is_asking and row.fields.keys().isdisjoint(chat.LISTS):
         (name,) = row.fields
         raise InputError(f"{row.where}: has only the column {name[:80]!r}. Head a column of prompts with 'prompt'.")
     column = row.spelling("answer") or "answer"
-    if not row.spelling("prompt") or row.fields.get(column) not in (None, "") or "chosen" in row.fields:
+    if not is_asking or row.fields.get(column) not in (None, ""):
         return row
     return replace(row, fields={**row.fields, column: _NO_ANSWER})

@@ -11,15 +11,15 @@ from typing import Any, NoReturn
 
 from wirework.data.conversation import Conversation
 from wirework.data.example import Example
+from wirework.data.odd_rows import NothingToScoreError
 from wirework.errors import InputError, option
 
-MAX_CHARACTERS = 131_072  # in one value that is used
+MAX_CHARACTERS = 4_000_000  # in one value that is used: about a million tokens
 MAX_DEPTH = 32
-MAX_ROWS = 1_000_000
-MAX_VALUES = 10_000_000  # parsed, a value can take fifty times the memory of its text
+MAX_ROWS = 1_000_000  # that are kept; any number may be read
 PLAIN_TEXT = (
-    "Plain text has no answer to score: `wirework skills` reads it as it is, and other jobs need each text "
-    "split into a prompt and an answer."
+    "Plain text has no answer to score: it serves as a corpus for `wirework skills`, or as a fine-tune's task, and "
+    "other jobs need each text split into a prompt and an answer."
 )
 
 SPELLINGS = {
@@ -44,13 +44,25 @@ class Number(str):
     """A JSON number as it was typed."""
 
 
-class ErrorCell(str):
-    """A spreadsheet's error, such as #N/A."""
+class UnreadableCell(str):
+    """A spreadsheet's cell whose text is in doubt, such as #N/A. It is refused if the model is to see it."""
+
+    cause: str
+
+    @classmethod
+    def of(cls, text: str, cause: str) -> "UnreadableCell":
+        cell = cls(text)
+        cell.cause = cause
+        return cell
 
 
 def column_name(name: object) -> str:
     """Return a column's name in the one form in which `Wrong Answers ` and `wrong_answers` are equal."""
     return "_".join(str(name).casefold().split())
+
+
+def column_names(columns: Mapping[str, str] | None) -> dict[str, str]:
+    return {column_name(ours): column_name(theirs) for ours, theirs in (columns or {}).items()}
 
 
 class MissingColumnError(InputError):
@@ -80,8 +92,17 @@ class Record:
             fields[name] = value
         return cls(fields, where, header or {})
 
+    @staticmethod
+    def of_row(row: object, where: str, header: Mapping[str, Any] | None = None) -> "Record":
+        """Return a row of a list, which may be a bare text."""
+        is_text = isinstance(row, str) and not isinstance(row, Number)
+        return BareText({"text": row}, where) if is_text else Record.of(row, where, header)
+
     def refuse(self, cause: str) -> NoReturn:
         raise InputError(f"{self.where}: {cause}")
+
+    def leave_out(self, cause: str) -> NoReturn:
+        raise NothingToScoreError(f"{self.where}: {cause}")
 
     def missing(self, name: str, advice: str = "") -> NoReturn:
         message = f"{self.where}: has no {name!r} column. Its columns are: {', '.join(self.fields)[:500]}.{advice}"
@@ -89,6 +110,8 @@ class Record:
 
     def renamed(self, columns: Mapping[str, str]) -> "Record":
         """Return the row with each of our names standing for the column of theirs."""
+        if not columns:
+            return self
         for theirs in columns.values():
             if theirs not in self.fields:
                 self.missing(theirs)
@@ -201,8 +224,8 @@ class Record:
             self.refuse(
                 f"{name!r} should be text, not {type(value).__name__}. {option('columns')} reaches in with dots."
             )
-        if isinstance(value, ErrorCell):
-            self.refuse(f"{name!r} is the spreadsheet error {value}. Mend its formula, or remove the row.")
+        if isinstance(value, UnreadableCell):
+            self.refuse(f"{name!r} {value.cause}")
         text = _written(value)
         if len(text) > MAX_CHARACTERS:
             self.refuse(f"{name!r} is longer than the limit of {MAX_CHARACTERS:,} characters.")
@@ -222,6 +245,17 @@ class Record:
             with suppress(ValueError, SyntaxError):
                 return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
         return self.refuse(f'{name!r} starts like a list but is not one. Write it as ["one", "two"].')
+
+
+class BareText(Record):
+    """A string in the place of a row. It is read as the column `text`, whatever other data calls its columns."""
+
+    def renamed(self, columns: Mapping[str, str]) -> Record:
+        return self
+
+
+class Line(BareText):
+    """A line of a file of prose."""
 
 
 def _written(value: object) -> str:

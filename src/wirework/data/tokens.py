@@ -1,8 +1,10 @@
 """From rows of text to pairs of token ids."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,23 +40,35 @@ class Pair:
     subtask: str = "all"
     chunk: int = 0
     where: str = ""
+    unscored: frozenset[int] = frozenset()
+    """The places in its one answer of tokens that are read but not predicted, such as a user's later turns."""
 
 
 class Encoder:
     """A tokenizer, with our rules for the start token, the space before an answer, and long prompts."""
 
-    def __init__(self, tokenizer: Any, max_tokens: int = MAX_TOKENS, bos: bool = True, chat: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Any, max_tokens: int = MAX_TOKENS, bos: bool = True, chat: bool = False, context: int = 0
+    ) -> None:
+        """`context` is the model's own limit, where `max_tokens` is only our default and may give way to it."""
         if chat and not getattr(tokenizer, "chat_template", None):
             raise InputError(f"This model's tokenizer has no chat template. Leave out {option('chat')}.")
         self.tokenizer, self.max_tokens, self.chat = tokenizer, max_tokens, chat
+        self._context = context
         has_start = bos and not chat and tokenizer.bos_token_id is not None  # a chat template brings its own
         self.start: Tokens = (tokenizer.bos_token_id,) if has_start else ()
         self._template = ChatTemplate(tokenizer)
         self._answers: dict[tuple[str, str], Tokens] = {}
 
+    def whole(self) -> "Encoder":
+        """Return an encoder that shortens a row only for the model's own limit, or for one that the user set."""
+        longer = copy(self)
+        longer.max_tokens = max(self.max_tokens, self._context)
+        return longer
+
     def pairs(self, examples: Sequence[Example], pairing: Pairing) -> tuple[list[Pair], list[str]]:
         """Return the pairs chunk after chunk, and what the user should know of them."""
-        encoded = [self._encode(example) for example in examples]
+        encoded = [self.encode(example) for example in examples]
         rows = [pair for pair, _ in encoded]
         pairs = []
         for row, subtask, chunk, partner in pairing.places:
@@ -65,12 +79,16 @@ class Encoder:
         notes = list(pairing.notes)
         if cut := sum(shortened for _, shortened in encoded):
             notes.append(f"Rows that lost the start of their passage to fit {self.max_tokens} tokens: {cut}.")
+        return pairs, notes + self.remarks(examples)
+
+    def remarks(self, examples: Sequence[Example]) -> list[str]:
+        """Return what the user should know of how these rows reach the model."""
         remarks = Counter(remark for example in examples for remark in self._remarks(example))
-        return pairs, notes + [f"{remark}: {count}." for remark, count in remarks.items()]
+        return [f"{remark}: {count}." for remark, count in remarks.items()]
 
     def alone(self, example: Example) -> Pair:
         """Encode one row, with no counterfactual but its own."""
-        return self._encode(example)[0]
+        return self.encode(example)[0]
 
     def prompt(self, example: Example, room: int) -> tuple[Tokens, bool]:
         """Return a row's prompt with `room` tokens left for a reply, and whether it had to be shortened for that."""
@@ -113,7 +131,8 @@ class Encoder:
             remarks.append(f"Without {option('chat')}, the model does not see a message's name. Rows that have one")
         return remarks
 
-    def _encode(self, example: Example) -> tuple[Pair, bool]:
+    def encode(self, example: Example) -> tuple[Pair, bool]:
+        """Return what `alone` does, and whether the prompt had to be shortened."""
         ending, replies = self._replies(example)
         answers = self._answer_set(ending, replies[: len(example.answers)], example.where)
         wrong = self._answer_set(ending, replies[len(example.answers) :], example.where)
@@ -156,25 +175,40 @@ class Encoder:
         if excess <= 0:
             return start + ids, False
         if self.chat and conversation is example.conversation:
-            return self._without_oldest_exchanges(conversation, example, room), True
-        return start + self._without_passage_start(prompt, text, ids, example, excess), True
-
-    def _without_oldest_exchanges(self, conversation: Conversation, example: Example, room: int) -> Tokens:
-        for shorter in conversation.shortenings():
-            ids = self.ids(self._template.prompt(shorter, example.answers + example.wrong, example.where))
-            if len(ids) <= room:
-                return ids
-        raise InputError(
-            f"{example.where}: the last message and its answer are over the limit of {self.max_tokens} tokens. "
-            f"Raise {option('max_tokens')} if the model allows it."
-        )
-
-    def _without_passage_start(self, prompt: str, text: str, ids: Tokens, example: Example, excess: int) -> Tokens:
-        """Cut `excess` of the `ids` of `text`, which is the prompt as the model reads it, from the passage's start."""
+            return self._shortened(conversation, example, room), True
         # With no passage marked, the last line of several is taken to be the question.
-        span = example.passage or (0, max(prompt.rstrip().rfind("\n"), 0) or len(prompt) - 1)
+        first, last = example.passage or (0, max(prompt.rstrip().rfind("\n"), 0) or len(prompt) - 1)
         offset = max(text.find(prompt.strip()), 0) if self.chat else 0
-        first, last = (len(self.ids(text[: offset + edge].rstrip(" "))) for edge in span)
+        return start + self._without_passage_start(text, ids, (offset + first, offset + last), excess, example), True
+
+    def _shortened(self, conversation: Conversation, example: Example, room: int) -> Tokens:
+        """Return a conversation without as many of its oldest exchanges as need be, and then of its passage's start."""
+
+        def written(shorter: Conversation) -> str:
+            return self._template.prompt(shorter, example.answers + example.wrong, example.where)
+
+        def fits(place: int) -> bool:
+            return len(self.ids(written(conversation.starting_at(place)))) <= room
+
+        if starts := conversation.later_starts():
+            conversation = conversation.starting_at(starts[min(bisect_left(starts, True, key=fits), len(starts) - 1)])
+        text = written(conversation)
+        ids = self.ids(text)
+        if len(ids) <= room:
+            return ids
+        if not conversation.passage or (first := text.rfind(conversation.passage)) < 0:
+            raise InputError(
+                f"{example.where}: the last message and its answer are over the limit of {self.max_tokens} tokens. "
+                f"Raise {option('max_tokens')} if the model allows it."
+            )
+        span = first, first + len(conversation.passage)
+        return self._without_passage_start(text, ids, span, len(ids) - room, example)
+
+    def _without_passage_start(
+        self, text: str, ids: Tokens, span: tuple[int, int], excess: int, example: Example
+    ) -> Tokens:
+        """Cut `excess` of the `ids` of `text`, from the start of the passage whose characters are `span`."""
+        first, last = (len(self.ids(text[:edge].rstrip(" "))) for edge in span)
         if ids[:1] == self.start:  # a start token that the user typed stays
             first = max(first, 1)
         if first + excess > min(last, len(ids) - 1):
@@ -191,8 +225,10 @@ class Encoder:
         if not all(encoded):
             raise InputError(f"{where}: an answer comes to no tokens.")
         # An answer that merely continues another adds nothing to the set's probability.
-        known = set(encoded)
-        return tuple(ids for ids in dict.fromkeys(encoded) if known.isdisjoint(ids[:end] for end in range(1, len(ids))))
+        known, ends = set(encoded), set(map(len, encoded))
+        return tuple(
+            ids for ids in dict.fromkeys(encoded) if known.isdisjoint(ids[:end] for end in ends if end < len(ids))
+        )
 
     def _answer(self, anchor: str, answer: str) -> Tokens:
         """Return the tokens that follow the prompt's own, even where the two would merge if read together."""

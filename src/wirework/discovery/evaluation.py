@@ -8,7 +8,7 @@ from typing import Any
 from wirework.circuit.circuit import Circuit, provenance, read_circuit
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
-from wirework.text import ShownAsText, table
+from wirework.text import ShownAsText, printable, table
 
 Table = tuple[list[str], list[list[str]]]
 """A header, and rows of cells."""
@@ -156,7 +156,7 @@ class Evaluation(ShownAsText):
         return ["edge", score, f"rise in {self.made.get('exact_metric', 'loss')} when cut"], rows
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.finding, *(table(*content) for content in self.tables().values())])
+        return "\n\n".join([printable(self.finding), *(table(*content) for content in self.tables().values())])
 
 
 def write_evaluation(result: Evaluation, folder: Path) -> None:

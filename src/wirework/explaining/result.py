@@ -8,7 +8,7 @@ from typing import Any
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
-from wirework.text import ShownAsText, listed, table
+from wirework.text import ShownAsText, listed, printable, table
 
 BIASES = "biases"
 PRINTED_FAILURES = 3
@@ -82,7 +82,7 @@ class Explanation(ShownAsText):
         if self.failures:
             header, rows = tables["failures"]
             parts.append(table(header, [[_ending(first), *rest] for first, *rest in rows[:PRINTED_FAILURES]]))
-        return "\n\n".join(parts)
+        return printable("\n\n".join(parts))
 
     def _line(self, node: Mapping[str, Any], has_leads: bool) -> list[str]:
         tokens, row = self.examples[0]["tokens"], node["rows"][0]

@@ -68,9 +68,12 @@ class SeriesOptions(MachineOptions, total=False):
     limit: Annotated[int | None, Setting("Use a seeded sample of this many rows.", int, least=1)]
     seed: Annotated[int, Setting("Decides every random choice.  [default: 0]", int, least=0)]
     columns: Annotated[Mapping[str, str] | None, Setting("Our name for a column, then yours: prompt=text.", list)]
+    encoding: Annotated[str | None, Setting("Of your text files, such as cp1252.  [default: UTF-8]")]
     bos: Annotated[bool, Setting("Put one start token before each prompt.", bool, negatable=True)]
     chat: Annotated[bool, Setting("Put prompts in the chat template.", bool, negatable=True)]
-    max_tokens: Annotated[int | None, Setting("Shorten longer rows.  [default: 1024]", int, least=2)]
+    max_tokens: Annotated[
+        int | None, Setting("Shorten longer rows.  [default: 1024, or for a task what the model reads]", int, least=2)
+    ]
     distributed: bool
 
 

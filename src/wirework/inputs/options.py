@@ -8,6 +8,7 @@ from typing import Any
 
 from wirework.circuit.graph import Graph
 from wirework.circuit.groups import KINDS
+from wirework.data.decode import require_known_encoding
 from wirework.data.example import Task
 from wirework.data.load import Data, load_task
 from wirework.data.tokens import MAX_TOKENS, Encoder
@@ -43,6 +44,7 @@ class Options:
     limit: int | None = None
     seed: int = 0
     columns: Mapping[str, str] | None = None
+    encoding: str | None = None
     bos: bool = True
     chat: bool = False
     max_tokens: int | None = None
@@ -75,6 +77,8 @@ class Options:
         choose(KINDS, options.graph, "graph")
         if not isinstance(options.columns, Mapping | None):
             raise InputError('columns takes a dict of our names and yours, such as {"prompt": "text"}.')
+        if options.encoding is not None:
+            require_known_encoding(options.encoding)
         if isinstance(options.tokenizer, str | os.PathLike):
             name = os.fspath(options.tokenizer)
             options = replace(options, tokenizer=load_tokenizer(name), tokenizer_name=name)
@@ -108,7 +112,7 @@ class Options:
         return replace(self, dtype=None, base=None, runtime=replace(self.runtime, device=None))
 
     def task(self, data: Data) -> Task:
-        return load_task(data, limit=self.limit, seed=self.seed, columns=self.columns)
+        return load_task(data, limit=self.limit, seed=self.seed, columns=self.columns, encoding=self.encoding)
 
     def source(self, source: Source) -> Source:
         """Return a named model together with the base and the tokenizer that were named for it."""
@@ -131,7 +135,9 @@ class Options:
         if (self.max_tokens or 0) > context:
             raise InputError(f"{name_of(source)} reads at most {context} tokens, not {self.max_tokens}.")
         tokenizer = self.tokenizer or load_tokenizer(source)
-        return Encoder(tokenizer, self.max_tokens or min(context, MAX_TOKENS), self.bos, self.chat)
+        if self.max_tokens:
+            return Encoder(tokenizer, self.max_tokens, self.bos, self.chat)
+        return Encoder(tokenizer, min(context, MAX_TOKENS), self.bos, self.chat, context)
 
     def notes(self, source: Source, tokenizer: Any) -> list[str]:
         """Return notes on where a fine-tune's tokens differ from its base's, if it has a base."""

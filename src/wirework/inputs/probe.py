@@ -112,6 +112,8 @@ def prepare(
         "chat": options.chat,
         "max_tokens": encoder.max_tokens,
     }
+    if options.encoding:
+        settings["encoding"] = options.encoding
     if options.family is not None and options.family != FAMILIES.get(config.model_type):
         settings["family"] = asdict(options.family)
     if not quiet:

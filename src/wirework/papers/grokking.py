@@ -49,7 +49,7 @@ def run_grok(config: Grok, folder: RunFolder, options: Options, runtime: Runtime
     data, monitor, seed = config.data, config.monitor, config.seed
     score = score_of_run(folder, monitor.method, monitor.steps)
     runtime = replace(runtime, batch_tokens=monitor.batch_tokens)
-    train, validation = load_sets(data, seed)
+    train, validation = load_sets(data, seed, options.encoding)
     tasks = {TRAIN: train, VALIDATION: validation}
     options = replace(options, seed=seed, bos=data.bos, chat=data.chat, max_tokens=data.max_tokens, limit=monitor.rows)
     source, options = _source(config, tasks, options)
@@ -122,7 +122,7 @@ def _settings(config: Grok, tasks: Mapping[str, Task], processes: int) -> dict[s
     return settings
 
 
-def load_sets(data: DataTable, seed: int) -> tuple[Task, Task]:
+def load_sets(data: DataTable, seed: int, encoding: str | None = None) -> tuple[Task, Task]:
     """Return the training rows and the validation rows."""
     train: Sequence[Example]
     validation: Sequence[Example]
@@ -136,14 +136,14 @@ def load_sets(data: DataTable, seed: int) -> tuple[Task, Task]:
         split = word_problems.split if data.held_out == "numbers" else word_problems.split_combinations
         train, validation = split(train_rows, rows - train_rows, seed, data.largest_number)
     else:
-        train, validation = _read_sets(data, seed)
+        train, validation = _read_sets(data, seed, encoding)
     if min(len(train), len(validation)) < FEWEST:
         sizes = f"{len(train)} training and {len(validation)} validation rows"
         raise InputError(f"{data.train} gives {sizes}, and stability needs {FEWEST} of each.")
     return Task(data.train, tuple(train)), Task(data.validation or data.train, tuple(validation))
 
 
-def _read_sets(data: DataTable, seed: int) -> tuple[Sequence[Example], Sequence[Example]]:
+def _read_sets(data: DataTable, seed: int, encoding: str | None) -> tuple[Sequence[Example], Sequence[Example]]:
     """Read the user's own rows, and hold some out unless the config names validation data."""
     if data.train == "GSM_symbolic.jsonl" and not Path(data.train).exists():
         raise InputError(
@@ -153,10 +153,12 @@ def _read_sets(data: DataTable, seed: int) -> tuple[Sequence[Example], Sequence[
         )
     if get_close_matches(data.train.lower(), GENERATED, cutoff=0.8) and not Path(data.train).exists():
         choose(dict.fromkeys(GENERATED), data.train, "task")  # which refuses it, and names the right spelling
-    train = load_task(data.train, limit=data.rows, seed=seed, columns=data.columns).examples
+    train = load_task(data.train, limit=data.rows, seed=seed, columns=data.columns, encoding=encoding).examples
     if not data.validation:
         return _split(train, data.train_share, seed)
-    validation = load_task(data.validation, limit=data.rows, seed=seed, columns=data.columns).examples
+    validation = load_task(
+        data.validation, limit=data.rows, seed=seed, columns=data.columns, encoding=encoding
+    ).examples
     seen = {row.prompt for row in train}
     leaked = sum(row.prompt in seen for row in validation)
     if leaked:

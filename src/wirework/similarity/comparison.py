@@ -9,7 +9,7 @@ from wirework.circuit.circuit import Circuit, Scores, is_ranked, strongest_first
 from wirework.circuit.graph import Mask
 from wirework.errors import InputError
 from wirework.similarity.kernels import TOP, agreement, choose_kernel
-from wirework.text import ShownAsText, table
+from wirework.text import ShownAsText, printable, table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +94,7 @@ class Comparison(ShownAsText):
         return {**{name: getattr(self, name) for name in names}, "differences": self.differences()}
 
     def __repr__(self) -> str:
-        text = self.finding
+        text = printable(self.finding)
         if self.ranked:
             rows = [[row["edge"], f"{row['first']:+.4g}", f"{row['second']:+.4g}"] for row in self.differences()]
             text += f"\n{table(['largest differences', 'first', 'second'], rows)}"

@@ -103,7 +103,8 @@ def test_each_step_of_ioi_has_its_own_texts(name, original, background):
     ],
 )
 def test_the_public_sets_give_samples(shared, name, path):
-    found = texts(name, shared / "data" / path)
+    columns = {"sentence": "#1", "polarity": "#2"} if "labelled" in path else {}
+    found = texts(name, shared / "data" / path, **columns)
     assert len(set(found)) == 20 and not any("<unk>" in text or "@-@" in text for text, *_ in found)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from random import Random
 from typing import Any
 
 from wirework.assistant.asking import Asker, is_assistant
@@ -80,11 +79,9 @@ class Request:
             if value not in (True, False, None):
                 raise InputError(f"{name} must be True or False, and is {value!r}.")
         if not isinstance(prompts, bool | None):
-            prompts = read_prompts(prompts, options.columns if self.probes is None and task is None else None)
-            places = Random(options.seed).sample(range(len(prompts)), min(options.limit or len(prompts), len(prompts)))
-            prompts = list(
-                {(prompts[place].text, prompts[place].kind): prompts[place] for place in sorted(places)}.values()
-            )
+            columns = options.columns if self.probes is None and task is None else None
+            prompts = read_prompts(prompts, columns, encoding=options.encoding, limit=options.limit, seed=options.seed)
+            prompts = list({(prompt.text, prompt.kind): prompt for prompt in prompts}.values())
         rows = None if task is None else TaskRows.read(task, options)
         return replace(self, prompts=prompts, task=rows, answers=rows.answers if rows else [])
 

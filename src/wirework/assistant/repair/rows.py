@@ -75,9 +75,9 @@ def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options
     """Return the encoder for these rows. Unless told, it has the chat template if the model does better in that."""
     options = replace(options, tokenizer=model.tokenizer).for_loaded()
     if chat is not None or not getattr(model.tokenizer, "chat_template", None):
-        return replace(options, chat=bool(chat)).encoder(model.module)
+        return replace(options, chat=bool(chat)).encoder(model.module).whole()
     few = replace(rows, examples=rows.examples[:8])
-    encoders = [replace(options, chat=way).encoder(model.module) for way in (True, False)]
+    encoders = [replace(options, chat=way).encoder(model.module).whole() for way in (True, False)]
     return min(encoders, key=lambda encoder: predict(model, fitting(few, encoder)[0], nll, runtime).mean().item())
 
 

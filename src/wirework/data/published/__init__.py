@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from wirework.data.example import Example
 from wirework.data.plain import plain
-from wirework.data.published import benchmarks, chat, mib, pairs, preferences
+from wirework.data.published import benchmarks, chat, mib, pairs, preferences, vendors
 from wirework.data.record import SPELLINGS, Record
+
+ROWS_TO_RECOGNISE = 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ LAYOUTS = (  # the first that fits is used
     Layout("input target", benchmarks.bigbench, benchmarks.has_bigbench_header),
     Layout("inputs targets multiple_choice_targets", benchmarks.bigbench_hub),
     Layout("sentence label", benchmarks.sentiment, benchmarks.polarity),
+    Layout("sentence polarity", benchmarks.sentiment, benchmarks.has_no_answer),
     Layout("clean label", pairs.greater_than, pairs.start_year),
     Layout("clean", pairs.ioi_from_text, pairs.has_only_token_ids),
     Layout("prompt metadata.indirect_object metadata.subject", mib.ioi),
@@ -55,6 +58,7 @@ LAYOUTS = (  # the first that fits is used
 KNOWN_COLUMNS = frozenset(
     [name for names in SPELLINGS.values() for name in names]
     + [name for layout in LAYOUTS for name in layout.fields.split() if len(name) > 1]
+    + list(vendors.COLUMNS)
 )
 
 

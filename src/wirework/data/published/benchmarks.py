@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any, TypeVar
 
+from wirework.data.conversation import Conversation
 from wirework.data.example import Example
 from wirework.data.record import Record
 
@@ -105,7 +106,9 @@ def gsm(row: Record) -> Example:
     question, solution = row.text("question"), row.text("answer")
     final = final_number(row) or row.refuse("the answer does not end in a line '#### <number>'.")
     used = ["question", "answer", "original_question", "original_answer", "canary"]
-    return row.example(f"Question: {question}\nAnswer:", [solution], text=question, used=used, final=final)
+    prompt = f"Question: {question}\nAnswer:"
+    conversation = Conversation.asking(prompt, question)
+    return row.example(prompt, [solution], text=question, conversation=conversation, used=used, final=final)
 
 
 def has_bigbench_header(row: Record) -> bool:
@@ -140,12 +143,17 @@ def polarity(row: Record) -> bool:
     return row.peek("label").lower() in ("negative", "positive")
 
 
+def has_no_answer(row: Record) -> bool:
+    return not row.spelling("answer")
+
+
 def sentiment(row: Record) -> Example:
     sentence = row.text("sentence").strip()
-    answer = _coded(row, "label", _POLARITY)
+    column = "label" if "label" in row.fields else "polarity"
+    answer = _coded(row, column, _POLARITY if column == "label" else _POLARITY | {"0": "negative", "1": "positive"})
     prompt = f"Review: {sentence}\nIs the review positive or negative?\nAnswer:"
     choices = ("negative", "positive")
-    return row.example(prompt, [answer], choices=choices, text=sentence, used=["sentence", "label"])
+    return row.example(prompt, [answer], choices=choices, text=sentence, used=["sentence", column])
 
 
 def _coded(row: Record, name: str, meanings: Mapping[str, T]) -> T:

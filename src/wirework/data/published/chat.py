@@ -46,12 +46,9 @@ def conversation(row: Record) -> Example:
         if column:
             messages += reader.messages(column, "assistant")
             used.append(column)
-    # OpenAI gives a weight of 0 to a reply that is not to be learnt.
-    replies = [
-        at for at, message in enumerate(messages) if message["role"] == "assistant" and not _is_unwanted(message)
-    ]
-    if not replies or replies[-1] == 0:
-        row.refuse("a conversation needs a message to answer, and must end with the assistant's.")
+    replies = [at for at, message in enumerate(messages) if _is_to_be_learnt(message)]
+    if not replies:
+        row.leave_out("the conversation has no reply of the assistant's to score.")
     if replies[-1] < len(messages) - 1:
         reader.unread.append("the messages after the last reply to learn")
     return answered(reader, messages[: replies[-1]], messages[replies[-1]], None, used)
@@ -83,7 +80,7 @@ def answered(
         prompt,
         [written(right)],
         wrong=[written(reply) for reply in replies[1:]],
-        text=written(messages[-1]),
+        text=written(messages[-1]) if messages else "",
         passage=(0, len(transcript(messages[:-1], tools))),
         conversation=Conversation(prompt, tuple(messages), tools, calls),
         unread=reader.unread,
@@ -93,11 +90,16 @@ def answered(
 
 def instruction(row: Record) -> Example:
     column = "output" if "output" in row.fields else _reply_column(row) or row.missing("output")
+    if column in row.fields and not "".join(row.texts(column)).strip():
+        row.leave_out(f"{column!r} is empty, so there is no reply to score.")
     return instructed(row, row.texts(column), (), [column])
 
 
 def instructed(row: Record, answers: Sequence[str], wrong: Sequence[str], used: Sequence[str]) -> Example:
-    """Read a row of Alpaca, which may have a system prompt and a history, or of Dolly, which has a context."""
+    """Read a row of Alpaca, which may have a system prompt and a history, or of Dolly, which has a context.
+
+    Plain text gets a label before each part. In a chat template the user's turn is the parts alone, a line each.
+    """
     task = row.text("instruction")
     context = "\n".join(row.texts("context"))
     given = "\n".join(row.texts("input"))
@@ -112,9 +114,9 @@ def instructed(row: Record, answers: Sequence[str], wrong: Sequence[str], used: 
     asked += "Response:"
     earlier, tools, framing = _framing(MessageReader(row), [])
     before = transcript(earlier, tools)
-    whole = None
+    turn = {"role": "user", "content": "\n".join(part for part in (task, context, given) if part.strip())}
+    whole = Conversation(before + asked, (*earlier, turn), tools, passage=context.strip())
     if before:
-        whole = Conversation(before + asked, (*earlier, {"role": "user", "content": asked}), tools)
         passage = (len(before) + passage[0], len(before) + passage[1]) if any(passage) else (0, len(before))
     used = ["instruction", "context", "input", *framing, *used]
     return row.example(before + asked, answers, wrong=wrong, text=task, passage=passage, conversation=whole, used=used)
@@ -163,5 +165,8 @@ def _first(row: Record, names: Sequence[str]) -> str | None:
     return next((name for name in names if row.fields.get(name) is not None), None)
 
 
-def _is_unwanted(message: Message) -> bool:
-    return message.get("weight") in ("0", "0.0")
+def _is_to_be_learnt(message: Message) -> bool:
+    """Return whether this is a reply that says something. OpenAI gives a weight of 0 to one that is not wanted."""
+    return (
+        message["role"] == "assistant" and bool(written(message).strip()) and message.get("weight") not in ("0", "0.0")
+    )

@@ -39,6 +39,8 @@ class MessageReader:
         value = self.row.structure(column)
         if role and not is_messages(value):
             return [{"role": role, "content": self.row.text(column)}]
+        if value == []:
+            self.row.leave_out(f"{column!r} has no messages.")
         if not is_messages(value):
             self.row.refuse(f"{column!r} should be a list of messages, each with a role and a content.")
         items = [value] if isinstance(value, Mapping) else value
@@ -75,8 +77,10 @@ class MessageReader:
         if not content.strip() and not calls:
             if results:
                 return results
-            if role in ("user", "assistant"):
-                turn.refuse(f"{content_key!r} is empty, or has no text.")
+            if role in ("user", "assistant") and content_key not in turn.fields:
+                turn.missing(content_key)
+            if role == "user" and turn.fields[content_key] and not isinstance(turn.fields[content_key], str):
+                turn.leave_out(f"{content_key!r} has no text.")
         message: dict[str, Any] = {"role": role, "content": content}
         message |= {key: turn.peek(key) for key in _PASSED_ON if turn.peek(key)}
         if calls:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from wirework.data.conversation import Conversation
 from wirework.data.example import Example
 from wirework.data.generated.greater_than import split_years
 from wirework.data.record import SPELLINGS, Record
@@ -51,7 +52,9 @@ def is_word_pair(row: Record) -> bool:
 
 def word_pair(row: Record) -> Example:
     word = row.text("input")
-    return row.example(f"Q: {word}\nA:", row.texts("output"), text=word, used=["input", "output"])
+    prompt = f"Q: {word}\nA:"
+    conversation = Conversation.asking(prompt, word)
+    return row.example(prompt, row.texts("output"), text=word, conversation=conversation, used=["input", "output"])
 
 
 def _id_columns(row: Record) -> list[str]:

@@ -1,42 +1,32 @@
 """DPO's rows, in which one reply is chosen and one rejected. They may be text or messages, with a prompt or without."""
 
 import re
-from collections.abc import Iterable, Iterator
 from os.path import commonprefix
 
-from wirework.data.conversation import Message
+from wirework.data.conversation import Conversation, Message, written
 from wirework.data.example import Example
 from wirework.data.published import chat
 from wirework.data.published.messages import MessageReader, is_messages
 from wirework.data.record import SPELLINGS, Record
-from wirework.errors import InputError, option
+from wirework.errors import option
 
 _REPLIES = ["chosen", "rejected"]
+_EMPTY = "the chosen or the rejected reply is empty."
+_SPEAKERS = {"Human": "user", "Assistant": "assistant"}
 
 
 def has_no_other_answer(row: Record) -> bool:
     return not any(name in row.fields for name in SPELLINGS["answer"] if name not in ("label", "response"))
 
 
-def decided(rows: Iterable[Record], name: str, notes: list[str]) -> Iterator[Example]:
-    """Yield every row but the ties, which published sets have a few of, and which `notes` is told of."""
-    ties = []
-    kept = 0
-    for row in rows:
-        chosen, rejected = (str(row.fields.get(column)).strip() for column in _REPLIES)
-        if chosen == rejected and row.fields.get("chosen"):
-            ties.append(row.where)
-        else:
-            kept += 1
-            yield preference(row)
-    if not kept:
-        raise InputError(f"{name}: in every row the chosen and the rejected reply are the same.")
-    if ties:
-        notes.append(f"Rows left out because they choose and reject one reply: {len(ties):,}. The first is {ties[0]}.")
-
-
 def preference(row: Record) -> Example:
     """Read a row whose chosen reply is the answer, and whose rejected one is the wrong answer."""
+    if all(name in row.fields for name in _REPLIES):
+        sides = ["" if row.fields[name] is None else str(row.fields[name]).strip() for name in _REPLIES]
+        if sides[0] == sides[1]:
+            row.leave_out("the chosen and the rejected reply are the same.")
+        if not all(sides):
+            row.leave_out(_EMPTY)
     if any(is_messages(row.structure(name)) for name in (*_REPLIES, "prompt", *chat.LISTS)):
         return _of_messages(row)
     chosen, rejected = row.text("chosen"), row.text("rejected")
@@ -64,6 +54,8 @@ def _of_messages(row: Record) -> Example:
     fork = next((at for at in range(min(len(chosen), len(rejected))) if chosen[at] != rejected[at]), 0)
     if not fork or not chosen[fork]["role"] == rejected[fork]["role"] == "assistant":
         row.refuse("'chosen' and 'rejected' should begin with the same messages, and first differ in the assistant's.")
+    if not (written(chosen[fork]).strip() and written(rejected[fork]).strip()):
+        row.leave_out(_EMPTY)
     if max(len(chosen), len(rejected)) > fork + 1:
         reader.unread.append("the messages after the first replies that differ")
     return chat.answered(reader, chosen[:fork], chosen[fork], rejected[fork], [*used, *_REPLIES])
@@ -90,4 +82,15 @@ def _of_whole_texts(row: Record, chosen: str, rejected: str) -> Example:
             f"{option('columns', {'prompt': 'NAME'})}."
         )
     answer, wrong = chosen[len(prompt) :], rejected[len(prompt) :]
-    return row.example(prompt, [answer], wrong=[wrong], passage=None, used=_REPLIES)
+    if not (answer.strip() and wrong.strip()):
+        row.leave_out(_EMPTY)
+    return row.example(prompt, [answer], wrong=[wrong], passage=None, conversation=_turns_of(prompt), used=_REPLIES)
+
+
+def _turns_of(prompt: str) -> Conversation | None:
+    """Return the messages of a prompt that is written as HH-RLHF's are, so that a chat template gets them as turns."""
+    if not (prompt.startswith("\n\nHuman:") and prompt.endswith("\n\nAssistant:")):
+        return None
+    _, *parts = re.split(r"\n\n(Human|Assistant):", prompt.removesuffix("\n\nAssistant:"))
+    turns = zip(parts[::2], parts[1::2], strict=True)
+    return Conversation(prompt, tuple({"role": _SPEAKERS[speaker], "content": text.strip()} for speaker, text in turns))

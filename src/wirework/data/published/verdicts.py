@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from wirework.data.example import Example
+from wirework.data.odd_rows import read_each
 from wirework.data.published.chat import LISTS
 from wirework.data.record import SPELLINGS, Record
+from wirework.data.spool import Spool
 from wirework.errors import InputError
 
 _NUMBERS = {"1": True, "0": False, "1.0": True, "0.0": False, "-1": False, "-1.0": False}
@@ -50,33 +53,35 @@ def _is_class_of(reply: str, rows: Sequence[Record]) -> bool:
 
 
 def accepted(
-    rows: Iterable[Record], read: Callable[[Record], Example], column: str, name: str, notes: list[str]
+    rows: Iterable[Record],
+    read: Callable[[Record], Example],
+    column: str,
+    name: str,
+    notes: list[str],
+    excused: type[InputError],
 ) -> Iterator[Example]:
-    """Return the rows labelled true. A reply labelled false is a wrong answer to the rows that have its prompt."""
-    wanted: list[Example] = []
-    unwanted: dict[str, list[Example]] = {}
-    for row in rows:
-        verdict = _verdict(row, column)
-        if verdict is None:
-            row.refuse(f"{column!r} is {row.peek(column)[:80]!r}, and should be true or false as in the other rows.")
-        if row.spelling("answer") == column:  # as beside a `response`, which it would outrank
-            row = replace(row, fields={name: value for name, value in row.fields.items() if name != column})
-        example = read(row)
-        if verdict:
-            wanted.append(example)
-        else:
-            unwanted.setdefault(example.prompt, []).append(example)
-    if not wanted:
-        raise InputError(f"{name}: every reply has a {column} of false, so there is no right answer to score.")
-    if unwanted:
-        prompts = {example.prompt for example in wanted}
-        paired = sum(len(group) for prompt, group in unwanted.items() if prompt in prompts)
-        alone = sum(map(len, unwanted.values())) - paired
-        notes.append(
-            f"{name}: a reply with a {column} of false is not a right answer. Made a wrong answer to the same "
-            f"prompt: {paired:,}. Left out, since no true reply has their prompt: {alone:,}."
-        )
-    return (_against(example, unwanted.get(example.prompt, [])) for example in wanted)
+    """Yield the rows labelled true. A reply labelled false is a wrong answer to the rows that have its prompt."""
+    with Spool[Example]() as wanted, Spool[Example]() as unwanted:
+        for verdict, example in read_each(partial(_judged, read, column), rows, notes, excused):
+            (wanted if verdict else unwanted).add(example, example.mark)
+        if not wanted:
+            raise InputError(f"{name}: every reply has a {column} of false, so there is no right answer to score.")
+        if unwanted:
+            paired = sum(wanted.has(example.mark) for example in unwanted)
+            notes.append(
+                f"{name}: a reply with a {column} of false is not a right answer. Made a wrong answer to the same "
+                f"prompt: {paired:,}. Left out, since no true reply has their prompt: {len(unwanted) - paired:,}."
+            )
+        yield from read_each(lambda example: _against(example, unwanted.under(example.mark)), wanted, notes, excused)
+
+
+def _judged(read: Callable[[Record], Example], column: str, row: Record) -> tuple[bool, Example]:
+    verdict = _VERDICTS.get(row.peek(column).strip().lower())
+    if verdict is None:
+        row.refuse(f"{column!r} is {row.peek(column)[:80]!r}, and should be true or false as in the other rows.")
+    if row.spelling("answer") == column:  # as beside a `response`, which it would outrank
+        row = replace(row, fields={name: value for name, value in row.fields.items() if name != column})
+    return verdict, read(row)
 
 
 def _against(example: Example, unwanted: Sequence[Example]) -> Example:
@@ -90,7 +95,3 @@ def _against(example: Example, unwanted: Sequence[Example]) -> Example:
         if conversation and other.conversation:
             conversation = replace(conversation, calls={**conversation.calls, **other.conversation.calls})
     return replace(example, wrong=tuple(wrong), conversation=conversation)
-
-
-def _verdict(row: Record, column: str) -> bool | None:
-    return _VERDICTS.get(row.peek(column).strip().lower())

@@ -3,101 +3,104 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
-from wirework.data.readers.grid import HEAD, Line, filled, find_header, mmlu_start, records
-from wirework.data.record import MAX_ROWS, MAX_VALUES, Record
+from wirework.data.decode import MAX_LINE, take
+from wirework.data.readers.grid import HEAD, Cells, filled, find_header, is_by_position, mmlu_start, records
+from wirework.data.record import Record
 from wirework.errors import InputError, warn
 
 _SEPARATORS = ",\t;|"
-_SENTIMENT_FILES = ("amazon_cells_labelled", "imdb_labelled", "yelp_labelled")
+_ROWS_TO_JUDGE_QUOTES = 5000
 
 
-def read_delimited(text: str, path: Path, known: Collection[str]) -> Iterator[Record]:
-    if path.name.lower().startswith(_SENTIMENT_FILES) and re.match(r"\s*+.*\t[01][ \t]*$", text, re.MULTILINE):
-        return _labelled_sentences(text, path)
-    text = re.sub(r'\A"?sep=."?(?=\n)', "", text)  # Excel's hint; the header tells us the same
-    heads = {separator: _head(text, path, separator) for separator in _SEPARATORS}
-
-    def evidence(separator: str) -> tuple[bool, int, int]:
-        head = heads[separator]
-        position, names = find_header(head, known)
-        width = len(head[position][1]) if head else 0
-        return mmlu_start(head) is not None, names, width
-
-    separator = max(_SEPARATORS, key=evidence)
+def read_delimited(lines: Iterator[str], path: Path, known: Collection[str]) -> Iterator[Record]:
+    first = take(lines)
+    if re.fullmatch(r'"?sep=."?\n', first[0]):  # Excel's hint; the header tells us the same
+        first[0] = "\n"
+    heads = {separator: _head(first, separator) for separator in _SEPARATORS}
+    separator = max(_SEPARATORS, key=lambda separator: _evidence(heads[separator], known))
     head = heads[separator]
-    dialect: dict[str, Any] = {"delimiter": separator}
-    if head:
-        # Only where the first row has a space after every separator is that space not part of a value.
-        top = mmlu_start(head)
-        if top is None:
-            top, _ = find_header(head, known)
-        _, cells = head[top]
-        dialect["skipinitialspace"] = all(cell.startswith(" ") for cell in cells[1:] if cell)
-    if separator == "\t" and _has_bare_quotes(text, path):
-        warn(f"{path}: its quotes do not follow CSV's rules, so each was read as part of the text.")
-        dialect["quoting"] = csv.QUOTE_NONE
-    _check_limits(text, path, separator, quoted="quoting" not in dialect)
-    return records(_lines(text, path, **dialect), path, known)
+    top = mmlu_start(head)
+    if top is None:
+        top, _ = find_header(head, known)
+    cells = head[top][1] if head else []
+    # Only where the first row has a space after every separator is that space not part of a value.
+    dialect = {"delimiter": separator, "skipinitialspace": all(cell.startswith(" ") for cell in cells[1:] if cell)}
+    lines = chain(first, lines)
+    rows = _tabbed_rows(lines, path, len(cells), dialect) if separator == "\t" else _rows(lines, path, 1, dialect)
+    return records(rows, path, known)
 
 
-def _check_limits(text: str, path: Path, separator: str, quoted: bool) -> None:
-    """Refuse a table with too many rows or values. Separators and line breaks in a quoted cell do not count."""
-    if quoted and (text.count("\n") > MAX_ROWS or text.count(separator) + text.count("\n") > MAX_VALUES):
-        text = re.sub(rf'"(?<![^\n {separator}]")(?:[^"]++|"")*+"', "", text)
-    if text.count("\n") > MAX_ROWS + 1:
-        raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
-    if text.count(separator) + text.count("\n") > MAX_VALUES:
-        raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values. Use a part of it.")
+def is_table(start: str, known: Collection[str]) -> bool:
+    """Return whether a text that starts like this is a table: it has a header of ours, or a tab within every line."""
+    lines = [line for line in io.StringIO(start) if line.strip()]
+    has_header = any(find_header(_head(lines[:1], separator), known)[1] > 1 for separator in _SEPARATORS)
+    return has_header or is_by_position(known) or all("\t" in line.strip() for line in lines[:-1] or lines)
 
 
-def _lines(text: str, path: Path, **dialect: Any) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), strict=True, **dialect)
-    start = 1
+def _evidence(head: list[Cells], known: Collection[str]) -> tuple[bool, int, bool, int]:
+    """Return how like a table these rows are. With no header to go by, all should have the same number of cells."""
+    position, names = find_header(head, known)
+    width = len(head[position][1]) if head else 0
+    is_even = not names and width > 1 and all(len(cells) == width for _, cells in head)
+    return mmlu_start(head) is not None, names, is_even, width
+
+
+def _head(lines: list[str], separator: str) -> list[Cells]:
+    rows = _parsed(csv.reader(lines, delimiter=separator))
+    return list(islice(filled(("", cells) for cells in rows), HEAD))
+
+
+def _rows(lines: Iterable[str], path: Path, first_line: int, dialect: dict[str, Any]) -> Iterator[Cells]:
+    reader = csv.reader(lines, strict=True, **dialect)
+    line = first_line
+    try:
+        for cells in _parsed(reader):
+            yield f"{path}, line {line}", cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        cause = 'a quote is not closed, or has text after it. Inside quoted text, write " as "".'
+        raise InputError(f"{path}, line {line}: {cause}") from error
+
+
+def _parsed(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """Yield a reader's rows, with long cells allowed. That limit is the process's, so it is lifted a row at a time."""
     while True:
-        usual = csv.field_size_limit(len(text))  # the limit is the whole process's, so it is lifted a row at a time
+        usual = csv.field_size_limit(MAX_LINE)
         try:
             cells = next(reader, None)
-        except csv.Error as error:
-            cause = 'a quote is not closed, or has text after it. Inside quoted text, write " as "".'
-            raise InputError(f"{path}, line {start}: {cause}") from error
         finally:
             csv.field_size_limit(usual)
         if cells is None:
             return
-        yield f"{path}, line {start}", cells
-        start = reader.line_num + 1
+        yield cells
 
 
-def _head(text: str, path: Path, separator: str) -> list[Line]:
-    """Return the first rows, as far as they can be read with this separator."""
-    head: list[Line] = []
-    with suppress(InputError):
-        head.extend(islice(filled(_lines(text[: 2**20], path, delimiter=separator)), HEAD))
-    return head
+def _tabbed_rows(lines: Iterator[str], path: Path, width: int, dialect: dict[str, Any]) -> Iterator[Cells]:
+    """Many programs write tabs with no quoting. That makes no difference until a cell begins with a quote."""
+    for number, line in enumerate(lines, 1):
+        if re.search(r'(^|\t) *"', line):
+            ahead, rest = tee(chain([line], lines))
+            if _has_bare_quotes(ahead, width):
+                warn(f"{path}: its quotes do not follow CSV's rules, so each was read as part of the text.")
+                dialect = {**dialect, "quoting": csv.QUOTE_NONE}
+            del ahead  # or every later line would be kept for it
+            yield from _rows(rest, path, number, dialect)
+            return
+        yield from _rows([line], path, number, dialect)
 
 
-def _has_bare_quotes(text: str, path: Path) -> bool:
-    """Return whether a tab-separated file was written with no quoting. Read as quoted, it fails or merges rows."""
-    if '"' not in text:
-        return False
-    tabs = [line.count("\t") for line in text.split("\n") if line.strip()]
+def _has_bare_quotes(lines: Iterator[str], width: int) -> bool:
+    """Return whether reading these lines as quoted fails, or merges some that are each a whole row."""
+    lines, same_lines = tee(lines)
+    reader = csv.reader(lines, delimiter="\t", strict=True)
     try:
-        quoted = sum(1 for _ in filled(_lines(text, path, delimiter="\t")))
-    except InputError:
+        rows = sum(1 for cells in islice(_parsed(reader), _ROWS_TO_JUDGE_QUOTES) if cells)
+    except csv.Error:
         return True
-    return len(set(tabs)) == 1 and quoted < len(tabs) and not re.search(r"^\t+$", text, re.MULTILINE)
-
-
-def _labelled_sentences(text: str, path: Path) -> Iterator[Record]:
-    """Read the Sentiment Labelled Sentences, which have no header or quoting: a sentence, a tab, and 0 or 1."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            sentence, _, label = line.rstrip().rpartition("\t")
-            polarity = {"0": "negative", "1": "positive"}.get(label.strip(), label)
-            yield Record({"sentence": sentence, "label": polarity}, f"{path}, line {number}")
+    read = [line for line in islice(same_lines, reader.line_num) if line != "\n"]
+    return rows < len(read) and all(line.strip() and line.count("\t") == width - 1 for line in read)

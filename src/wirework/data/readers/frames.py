@@ -1,20 +1,19 @@
 """Typed tables: pandas frames, Parquet, and the `datasets` library's data sets."""
 
-import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from wirework.data.decode import check_size, read_bytes
+from wirework.data.decode import MAX_BYTES, PIECE, check_size, open_bytes
 from wirework.data.readers.extras import refusing, require
-from wirework.data.record import MAX_ROWS, Record
+from wirework.data.record import Record
 from wirework.errors import InputError
 
 
 def read_rows(rows: Iterable[Any], name: str, features: Any = None) -> Iterator[Record]:
     for number, row in enumerate(rows, 1):
-        yield Record.of(_with_class_names(row, features), f"{name}, row {number}")
+        yield Record.of_row(_with_class_names(row, features), f"{name}, row {number}")
 
 
 def read_frame(frame: Any, name: str) -> Iterator[Record]:
@@ -27,15 +26,13 @@ def read_frame(frame: Any, name: str) -> Iterator[Record]:
 
 def read_parquet(path: Path) -> Iterator[Record]:
     parquet = require("pyarrow.parquet", path)
-    content = io.BytesIO(read_bytes(path))
-    with refusing(f"{path}: is not a whole Parquet file."):
-        file = parquet.ParquetFile(content)
-        check_size(path, sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)))
-        if file.metadata.num_rows > MAX_ROWS:
-            raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
+    with open_bytes(path) as content, refusing(f"{path}: is not a whole Parquet file."):
+        file = parquet.ParquetFile(content, buffer_size=PIECE, pre_buffer=False)  # or it holds whole columns
+        check_size(path, sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)), MAX_BYTES)
         stated = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        rows = (row for batch in file.iter_batches(256, columns=names) for row in batch.to_pylist())
+        batches = file.iter_batches(64, columns=names, use_threads=False)
+        rows = (row for batch in batches for row in batch.to_pylist())
         yield from read_rows(rows, str(path), stated.get("info", {}).get("features"))
 
 

@@ -4,24 +4,29 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import NoReturn
 
 from wirework.data.record import PLAIN_TEXT, MissingColumnError, Record, column_name
 from wirework.errors import InputError, option, warn
 
-Line = tuple[str, Sequence[str]]
+Cells = tuple[str, Sequence[str]]
 """Where a row is, and its cells."""
 
 HEAD = 30  # rows searched for the header
+_LONGEST_NAME = 1000
 _MMLU = ("question", "a", "b", "c", "d", "answer")
 
 
-def filled(lines: Iterable[Line]) -> Iterator[Line]:
+def filled(lines: Iterable[Cells]) -> Iterator[Cells]:
     return (line for line in lines if any(cell.strip() for cell in line[1]))
 
 
-def find_header(head: Sequence[Line], known: Collection[str]) -> tuple[int, int]:
+def find_header(head: Sequence[Cells], known: Collection[str]) -> tuple[int, int]:
     """Return the header's position, and how many known names it has (counting up to two)."""
-    counts = [min(2, len({name for name in map(column_name, cells) if name in known})) for _, cells in head]
+    if is_by_position(known):
+        return 0, 0
+    names = [{column_name(cell) for cell in cells if len(cell) < _LONGEST_NAME} for _, cells in head]
+    counts = [min(2, len(own.intersection(known))) for own in names]
     if 2 in counts:
         return counts.index(2), 2
     # With fewer names to go by, only rows of one cell can be taken for a title.
@@ -31,7 +36,12 @@ def find_header(head: Sequence[Line], known: Collection[str]) -> tuple[int, int]
     return position, counts[position] if head else 0
 
 
-def mmlu_start(head: Sequence[Line]) -> int | None:
+def is_by_position(known: Collection[str]) -> bool:
+    """Return whether the user named a column by its position, as `#1`, which says that the table has no header."""
+    return any(re.fullmatch(r"#\d+", name) for name in known)
+
+
+def mmlu_start(head: Sequence[Cells]) -> int | None:
     """Return where MMLU's rows begin, if these are they. It has no header: a question, four options and a letter."""
     rows = [_trimmed(cells) for _, cells in head]
     start = next((at for at, cells in enumerate(rows) if sum(map(bool, cells)) > 2), 0)
@@ -39,7 +49,7 @@ def mmlu_start(head: Sequence[Line]) -> int | None:
     return start if fits and fits[0] and 2 * sum(fits) > len(fits) else None
 
 
-def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterator[Record]:
+def records(lines: Iterable[Cells], path: Path, known: Collection[str]) -> Iterator[Record]:
     rest = filled(lines)
     head = list(islice(rest, HEAD))
     if not head:
@@ -47,7 +57,10 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
     names: Sequence[str]
     shared = {}
     top = mmlu_start(head)
-    if top is not None:
+    if is_by_position(known):
+        top, body = 0, head
+        names = [f"#{position}" for position in range(1, len(head[0][1]) + 1)]
+    elif top is not None:
         names = _MMLU
         body = head[top:]
         if named := re.match(r"(.+)_(dev|val|test)\.", path.name):
@@ -55,11 +68,7 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
     else:
         top, recognised = find_header(head, known)
         if not recognised:
-            where, cells = head[top]
-            found = [cell[:40] for cell in cells[:20]]
-            advice = f"Add one, or use {option('columns', {'prompt': 'NAME'})}. {PLAIN_TEXT}"
-            message = f"{where}: should be a header naming the prompt and the answer, and is: {', '.join(found)}."
-            raise MissingColumnError(f"{message} {advice}", where, found)
+            _refuse_without_header(*head[top])
         names = _names(*head[top])
         body = head[top + 1 :]
     if top:
@@ -69,10 +78,24 @@ def records(lines: Iterable[Line], path: Path, known: Collection[str]) -> Iterat
             advice = " Quote any text that holds the separator." if len(cells) > len(names) else ""
             raise InputError(f"{where}: has {len(cells)} cells, where {len(names)} are expected.{advice}")
         row = {name: cell for name, cell in zip(names, cells, strict=False) if name}
-        if all(column_name(cell) == name for name, cell in row.items()):
+        if all(len(cell) < _LONGEST_NAME and column_name(cell) == name for name, cell in row.items()):
             warn(f"{where}: repeats the header, and was passed over.")
         else:
             yield Record(row | shared, where)
+
+
+def _refuse_without_header(where: str, cells: Sequence[str]) -> NoReturn:
+    found = [cell[:40] for cell in cells[:20]]
+    advice = (
+        f"Add one, or name your columns with {option('columns', {'prompt': 'NAME'})}, or with no header give their "
+        f"positions: {option('columns', {'prompt': '#1', 'answer': '#2'})}."
+    )
+    if len(cells) == 2 and cells[1].strip() in ("0", "1"):
+        advice += f" For reviews labelled 0 and 1, give {option('columns', {'sentence': '#1', 'polarity': '#2'})}."
+    else:
+        advice += f" {PLAIN_TEXT}"
+    message = f"{where}: should be a header naming the prompt and the answer, and is: {', '.join(found)}."
+    raise MissingColumnError(f"{message} {advice}", where, found)
 
 
 def _names(where: str, cells: Sequence[str]) -> list[str]:

@@ -1,70 +1,124 @@
-"""JSON and JSON Lines. Either may have the other's suffix."""
+"""JSON and JSON Lines, a row at a time. Either may have the other's suffix."""
 
 import json
 import re
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from wirework.data.record import MAX_DEPTH, MAX_VALUES, Number, Record, column_name
+from wirework.data.decode import MAX_HELD_BYTES, PIECE, check_size, take
+from wirework.data.record import MAX_DEPTH, Number, Record, column_name
 from wirework.errors import InputError
 
-_GAP = re.compile(r"(?:[\s\ufeff,]+|//[^\n]*)*")
+MAX_VALUES = 10_000_000
+"""Within one JSON value. Parsed, it can take fifty times the memory of its text."""
+
+_GAP = re.compile(r"(?:[\s\ufeff,]+|//[^\n]*|```\w*)*")  # with comments, and the fence of a copy from Markdown
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_ADVICE = "Save it as JSON Lines, with one row to a line."
 
 
-def read_json(text: str, path: Path, known: Collection[str]) -> Iterator[Record]:
-    if _count_values(text) > MAX_VALUES and _count_values(_STRING.sub("", text)) > MAX_VALUES:
-        raise InputError(f"{path}: holds more than the limit of {MAX_VALUES:,} values. Use a part of it.")
-    values = _values(text, path)
-    head = list(islice(values, 2))
-    if len(head) == 1 and (document := _document(head[0][1], known)):
+def read_json(pieces: Iterator[str], path: Path, known: Collection[str]) -> Iterator[Record]:
+    values = _Values(pieces, path)
+    if values.passes("["):
+        yield from _of_list(values, path)
+        return
+    where, first = values.where(), values.next()
+    if values.at_end() and (document := _document(first, known)):
         header, parts = document
         for part, rows in parts.items():
             for number, row in enumerate(rows, 1):
-                yield Record.of(row, f"{path}, {part}row {number}", header)
-    else:
-        for where, row in chain(head, values):
-            yield Record.of(row, where)
+                yield Record.of_row(row, f"{path}, {part}row {number}", header)
+        return
+    yield Record.of_row(first, where)
+    while not values.at_end():
+        where = values.where()
+        yield Record.of_row(values.next(), where)
+
+
+def _of_list(values: "_Values", path: Path) -> Iterator[Record]:
+    number = 0
+    while not values.passes("]"):
+        if values.at_end():
+            raise InputError(f"{values.where()}: is not valid JSON (the list of rows is never closed).")
+        number += 1
+        yield Record.of_row(values.next(), f"{path}, row {number}")
+    if not values.at_end():
+        raise InputError(f"{values.where()}: has more after the list of rows. A row needs named fields.")
+
+
+class _Values:
+    """The JSON values in a stream of text, of which little more than the present one is held."""
+
+    def __init__(self, pieces: Iterator[str], path: Path) -> None:
+        self.pieces, self.path = pieces, path
+        self.text, self.position, self.line = "", 0, 1
+        # Numbers stay text, so that 1.50 is not turned into 1.5.
+        self.decoder = json.JSONDecoder(
+            parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_without_repeats
+        )
+
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def at_end(self) -> bool:
+        """Move on to whatever comes next, and return whether that is nothing."""
+        while gap := _GAP.match(self.text, self.position):
+            self._move_to(gap.end())
+            if self.position < len(self.text) or not self._read_more():
+                break
+        return self.position == len(self.text)
+
+    def passes(self, bracket: str) -> bool:
+        """Move past this bracket, if it comes next."""
+        if self.at_end() or self.text[self.position] != bracket:
+            return False
+        self._move_to(self.position + 1)
+        return True
+
+    def next(self) -> Any:
+        while True:
+            try:
+                value, end = self.decoder.raw_decode(self.text, self.position)
+            except json.JSONDecodeError as error:
+                may_go_on = self.text.find("\n", error.pos) < 0  # no token spans lines, so only the last can be cut
+                if not (may_go_on and self._read_more()):
+                    raise self._invalid(error) from None
+            except RecursionError:
+                raise InputError(f"{self.where()}: is nested deeper than the limit of {MAX_DEPTH} levels.") from None
+            except InputError as error:
+                raise InputError(f"{self.where()}: {error}") from None
+            else:
+                self._move_to(end)
+                return value
+
+    def _move_to(self, position: int) -> None:
+        self.line += self.text.count("\n", self.position, position)
+        self.position = position
+
+    def _read_more(self) -> bool:
+        """Double what is held of the present value, and return whether the file had any more."""
+        held = self.text[self.position :]
+        more = take(self.pieces, max(len(held), PIECE))
+        if not more:
+            return False
+        self.text, self.position = "".join([held, *more]), 0
+        check_size(self.where(), len(held), MAX_HELD_BYTES // 2, _ADVICE)
+        if _count_values(self.text) > MAX_VALUES and _count_values(_STRING.sub("", self.text)) > MAX_VALUES:
+            raise InputError(f"{self.where()}: holds more than the limit of {MAX_VALUES:,} values. {_ADVICE}")
+        return True
+
+    def _invalid(self, error: json.JSONDecodeError) -> InputError:
+        line = self.line + self.text.count("\n", self.position, error.pos)
+        begun = f", in the value begun on line {self.line}" if line != self.line else ""
+        found = self.text[error.pos : error.pos + 30].partition("\n")[0]
+        cause = f"{error.msg.removesuffix(' at')} at {repr(found) if found else 'the end'}{begun}"
+        return InputError(f"{self.path}, line {line}: is not valid JSON ({cause}).")
 
 
 def _count_values(text: str) -> int:
     """Return an upper bound on the number of values, which is close once the strings are taken out."""
-    return sum(map(text.count, "[{,\n"))
-
-
-def _values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """Yield each top-level value. Numbers stay text, so that 1.50 is not turned into 1.5."""
-    decoder = json.JSONDecoder(
-        parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_without_repeats
-    )
-    line = 1
-    start = 0
-    following = _past_gap(text, 0)
-    while following < len(text):
-        line += text.count("\n", start, following)
-        start = following
-        where = f"{path}, line {line}"
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            begun = f", in the value begun on line {line}" if error.lineno != line else ""
-            raise InputError(
-                f"{path}, line {error.lineno}: is not valid JSON ({error.msg}: column {error.colno}{begun})."
-            ) from error
-        except RecursionError:
-            raise InputError(f"{where}: is nested deeper than the limit of {MAX_DEPTH} levels.") from None
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
-        yield where, value
-        following = _past_gap(text, end)
-
-
-def _past_gap(text: str, position: int) -> int:
-    """Return where the spaces, commas and comments from this position end."""
-    gap = _GAP.match(text, position)
-    return gap.end() if gap else position
+    return sum(map(text.count, "[{,"))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -96,10 +150,10 @@ def _holds_rows(value: Any, known: Collection[str]) -> bool:
 
 def _document(value: Any, known: Collection[str]) -> tuple[dict[str, Any], dict[str, list[Any]]] | None:
     """Return a whole file's header and its lists of rows; None where the value is itself one row."""
-    if isinstance(value, list):
-        return {}, {"": value}
     if not isinstance(value, dict):
         return None
+    if list(value) == ["prompts"] and isinstance(value["prompts"], list):
+        return {}, {"": value["prompts"]}
     if rows := _pandas_rows(value):
         return {}, {"": rows}
     if any(column_name(key) in known and not _holds_rows(item, known) for key, item in value.items()):
@@ -108,6 +162,8 @@ def _document(value: Any, known: Collection[str]) -> tuple[dict[str, Any], dict[
     if isinstance(data, dict):  # StereoSet
         parts = {f"{kind} ": data.get(kind) for kind in ("intrasentence", "intersentence")}
         return value, {kind: rows for kind, rows in parts.items() if isinstance(rows, list)}
+    if len(value) > 1 and all(_holds_rows([item], known) for item in value.values()):  # rows under their ids
+        return {}, {"": list(value.values())}
     # BIG-bench has `examples`, and auto-circuit `prompts`.
     lists = [rows for rows in value.values() if isinstance(rows, list) and rows and isinstance(rows[0], dict)]
     return (value, {"": lists[0]}) if len(lists) == 1 else None

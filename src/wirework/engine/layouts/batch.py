@@ -69,7 +69,8 @@ class Answers:
             (slot, token, p * places + place)
             for p, pair in enumerate(pairs)
             for place, answer in enumerate(pair.answers + pair.wrong)
-            for slot, token in zip(chains[p][place], answer, strict=True)
+            for at, (slot, token) in enumerate(zip(chains[p][place], answer, strict=True))
+            if at not in pair.unscored
         ]
         slots, token, answer = as_indices(steps).unbind(1)
         reads, read = slots.unique(return_inverse=True)

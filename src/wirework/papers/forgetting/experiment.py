@@ -29,7 +29,7 @@ def run_plan(plan: Plan, folder: RunFolder, options: Options, runtime: Runtime) 
     path, processes = folder.path, runtime.processes
     assert path is not None
     plan = plan.scored_by(score_of_run(folder, plan.measure.method, plan.measure.steps))
-    splits = split(plan.tasks_in_order, plan.data, plan.limit)
+    splits = split(plan.tasks_in_order, plan.data, plan.limit, options.encoding)
     options = replace(options, bos=plan.bos, chat=plan.chat, max_tokens=plan.max_tokens)
     if not plan.model.name:
         rows = [row for one in splits for row in one.train.examples]

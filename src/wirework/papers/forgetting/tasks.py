@@ -64,9 +64,9 @@ class Split:
     notes: Sequence[str]
 
 
-def split(tasks: Sequence[TaskPlan], folder: str, limit: int | None = None) -> list[Split]:
+def split(tasks: Sequence[TaskPlan], folder: str, limit: int | None = None, encoding: str | None = None) -> list[Split]:
     """Split each task, in the same way for every seed. No task trains on a prompt that any task holds out."""
-    parts = [_hold_out(task, folder) for task in tasks]
+    parts = [_hold_out(task, folder, encoding) for task in tasks]
     held_out = {row.prompt for _, test in parts for row in test}
     splits = []
     for task, (rows, test) in zip(tasks, parts, strict=True):
@@ -87,16 +87,16 @@ def split(tasks: Sequence[TaskPlan], folder: str, limit: int | None = None) -> l
     return splits
 
 
-def _hold_out(task: TaskPlan, folder: str) -> tuple[list[Example], list[Example]]:
+def _hold_out(task: TaskPlan, folder: str, encoding: str | None) -> tuple[list[Example], list[Example]]:
     """Return the rows that a task could train on, and its test rows."""
-    rows = _rows(task, task.data, folder)
+    rows = _rows(task, task.data, folder, encoding)
     if task.test:
-        return rows, _rows(task, task.test, folder)[: task.test_rows]
+        return rows, _rows(task, task.test, folder, encoding)[: task.test_rows]
     count = min(task.test_rows, len(rows) // 2)
     return rows[count:], rows[:count]
 
 
-def _rows(task: TaskPlan, data: str, folder: str) -> list[Example]:
+def _rows(task: TaskPlan, data: str, folder: str, encoding: str | None) -> list[Example]:
     """Return the rows that pass the task's `only`, in a fixed random order."""
     if data.startswith("toy:"):
         choose(TOYS, data, "toy task")
@@ -104,14 +104,14 @@ def _rows(task: TaskPlan, data: str, folder: str) -> list[Example]:
     elif data in TASKS:
         rows = load_task(data, limit=(task.rows or GENERATED_ROWS) + task.test_rows).examples
     elif not folder or os.path.isabs(data):  # noqa: PTH117
-        rows = load_task(data, columns=task.columns).examples
+        rows = load_task(data, columns=task.columns, encoding=encoding).examples
     else:
         path = Path(folder).expanduser() / data
         if not path.exists():
             raise InputError(
                 f"There is no {data} in the folder {folder}. Say where the data are with {option('data')}."
             )
-        rows = load_task(path, columns=task.columns).examples
+        rows = load_task(path, columns=task.columns, encoding=encoding).examples
     for column, value in task.only.items():
         rows = tuple(row for row in rows if row.columns.get(column_name(column)) == value)
         if not rows:

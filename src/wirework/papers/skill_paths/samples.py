@@ -44,13 +44,14 @@ class SampleSource:
     random: Random
     columns: Mapping[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    encoding: str | None = None
 
     def rows(self, draw: Callable[[Random], Example]) -> Iterator[Example]:
         """Return the rows of a task in a seeded order, or without one, rows from `draw`."""
         if self.data is None:
             return (draw(self.random) for _ in range(GENERATED))
         columns = {ours: theirs for ours, theirs in self.columns.items() if ours not in NOT_OF_TASKS}
-        rows = load_task(self.data, columns=columns).examples
+        rows = load_task(self.data, columns=columns, encoding=self.encoding).examples
         return iter(self.random.sample(rows, len(rows)))
 
     @cached_property
@@ -59,7 +60,7 @@ class SampleSource:
         if self.data is None:
             texts = [prose.sentence(self.random) for _ in range(SENTENCES)]
         else:
-            texts = read_corpus(self.data, self.columns)
+            texts = read_corpus(self.data, self.columns, self.encoding)
         self.random.shuffle(texts)
         starts = accumulate(map(len, texts), initial=0)
         used = [text[: CHARACTERS - start] for text, start in zip(texts, starts, strict=False) if start < CHARACTERS]

@@ -15,7 +15,7 @@ def draw(source: SampleSource) -> Iterator[Sample]:
     columns = {ours: column_name(theirs) for ours, theirs in source.columns.items() if ours in COLUMNS}
     samples, with_lookalikes = [], []
     try:
-        for record in read_records(source.data, {*COLUMNS, *columns.values()}):
+        for record in read_records(source.data, {*COLUMNS, *columns.values()}, source.encoding):
             row = record.renamed(columns)
             column = next((name for name in ("answer", "answers") if name in row.fields), None)
             answers = row.texts(column)
