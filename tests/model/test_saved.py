@@ -98,9 +98,36 @@ def test_an_adapter_is_applied_once_whether_the_weights_beside_it_are_merged_or_
     assert measured_loss(tmp_path / "merged") == measured_loss(tmp_path / "merged", base=tmp_path / "base") == expected
     assert measured_loss(tmp_path / "apart") == expected
     shutil.rmtree(tmp_path / "base")
-    with pytest.warns(ww.WireworkWarning, match="taken to have the adapter merged in"):
-        assert measured_loss(tmp_path / "merged") == expected
+    for name in ("merged", "apart"):
+        with pytest.raises(ww.InputError, match=r"cannot be told whether.*cannot be found"):
+            measured_loss(tmp_path / name)
     assert measured_loss(tmp_path / "apart", base=tmp_path / "apart") == expected
+
+
+@pytest.mark.parametrize(
+    ("times", "noise", "dtype", "is_merged"),
+    [
+        (1, 0, torch.bfloat16, True),
+        (1, 0.02, torch.float32, True),  # as when the base was quantised before the merge
+        (0, 0.02, torch.float32, False),
+        (0.5, 0, torch.float32, False),
+        (2, 0, torch.float32, False),
+    ],
+)
+def test_weights_beside_an_adapter_count_as_merged_only_if_they_hold_it_once(
+    tmp_path, tuned, times, noise, dtype, is_merged
+):
+    module, generator = tiny_module("llama"), torch.Generator().manual_seed(0)
+    for name, layer in tuned.get_base_model().named_modules():
+        if hasattr(layer, "lora_A"):
+            weight = module.get_submodule(name).weight.data
+            weight += times * layer.get_delta_weight("default") + noise * torch.randn(weight.shape, generator=generator)
+    module.to(dtype).save_pretrained(tmp_path / "adapter")
+    if is_merged:
+        assert measured_loss(tmp_path / "adapter") == pytest.approx(true_loss(module.float()), abs=1e-4)
+    else:
+        with pytest.raises(ww.InputError, match="neither the weights of"):
+            measured_loss(tmp_path / "adapter")
 
 
 @pytest.mark.parametrize(
@@ -208,6 +235,30 @@ def test_weights_that_the_config_has_no_place_for_are_not_dropped(tmp_path):
         measured_loss(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("key", "weight", "cause"),
+    [
+        ("model.layers.0.self_attn.q_proj.bias", torch.ones(24), r"no place for, such as .*q_proj\.bias"),
+        ("v_head.summary.weight", torch.ones(1, 16), "no place for, such as v_head"),
+        ("model.norm.weight", torch.ones(8), r"model\.norm\.weight, which is \(8,\) and not \(16,\)"),
+        ("model.norm.weight", None, r"lacks 1 weights .* model\.norm\.weight"),
+    ],
+)
+def test_a_model_is_loaded_whole_or_refused(tmp_path, key, weight, cause):
+    file = save_tiny(tmp_path, "qwen3") / "model.safetensors"
+    weights = load_file(file) | {key: weight}
+    save_file({name: one.clone() for name, one in weights.items() if one is not None}, file)
+    with pytest.raises(ww.InputError, match=cause):
+        measured_loss(tmp_path)
+
+
+def test_the_masks_that_older_releases_saved_among_the_weights_are_no_fault(tmp_path):
+    file = save_tiny(tmp_path, "gpt_neox") / "model.safetensors"
+    masks = {f"gpt_neox.layers.0.attention.{name}": torch.ones(1) for name in ("bias", "masked_bias")}
+    save_file({name: one.clone() for name, one in (load_file(file) | masks).items()}, file)
+    assert measured_loss(tmp_path, edges=102) == pytest.approx(true_loss(tiny_module("gpt_neox")), abs=1e-4)
+
+
 def test_a_whole_model_that_was_saved_inside_a_wrapper_is_refused_with_its_names(tmp_path):
     file = save_tiny(tmp_path, "llama") / "model.safetensors"
     save_file({f"wrapper.{key}": one.clone() for key, one in load_file(file).items()}, file)
@@ -263,3 +314,40 @@ def test_a_runs_final_model_is_a_checkpoint_and_any_other_model_in_it_is_named(t
     with pytest.warns(ww.WireworkWarning, match="teacher has no step in its name"):
         found, _ = list_checkpoints([str(tmp_path)])
     assert [(Path(one.name).name, one.step) for one in found] == [("checkpoint-1", 1), ("final", None)]
+
+
+def test_whatever_looks_like_a_checkpoint_and_is_not_whole_is_listed_as_unfinished(tmp_path, tuned):
+    run = tmp_path / "run"
+    whole = shutil.copytree(tmp_path / "base", run / "checkpoint-1")
+    (whole / "global_step1").mkdir()
+    (whole / "global_step1/optim_states.pt").touch()
+    (whole / "latest").write_text("global_step1")
+    cut = ["model.safetensors", "config.json", "generation_config.json", "tokenizer.json", "adapter_model.safetensors"]
+    for step, name in enumerate(cut, 2):
+        folder = shutil.copytree(tmp_path / "base", run / f"checkpoint-{step}")
+        if "adapter" in name:
+            shutil.copytree(tmp_path / "adapter", folder, dirs_exist_ok=True)
+        (folder / name).write_bytes((folder / name).read_bytes()[:40])
+    others = [
+        "global_step_20/actor/model_world_size_2_rank_0.pt",
+        "step-30/model.safetensors",
+        "final/model.safetensors",
+    ]
+    for file in (*others, "samples-step-60/replies.jsonl", "best-replies/replies.jsonl"):
+        (run / file).parent.mkdir(parents=True)
+        (run / file).touch()
+    (run / "step_40").mkdir()
+    (run / "checkpoint-50").symlink_to(tmp_path / "unmounted")
+    (run / "model.safetensors").touch()
+    found, unfinished = list_checkpoints([str(run)])
+    assert [one.name for one in found] == [str(whole)]
+    names = [
+        *(f"checkpoint-{step}" for step in (2, 3, 4, 5, 6, 50)),
+        "global_step_20",
+        "step-30",
+        "step_40",
+        "final",
+        "",
+    ]
+    assert sorted(unfinished) == sorted(str(run / name) for name in names)
+    assert list_checkpoints([str(whole), str(run / "step_40")]) == (found, [str(run / "step_40")])

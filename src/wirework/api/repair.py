@@ -33,6 +33,7 @@ from wirework.model.checkpoints import Checkpoint
 from wirework.model.load import load_config
 from wirework.model.saved import Saved
 from wirework.runtime.run_folder import RunFolder
+from wirework.store.earlier import same_weights
 
 SCRATCH = ".work"
 
@@ -142,7 +143,7 @@ def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Che
     origin = origin_of_run(last, base)
     if origin is None:
         raise InputError(f"Give the model that {last.name} was tuned from, with {option('base')}.")
-    return replace(last, step=1), Checkpoint(origin, 0)
+    return replace(last, step=1), last.origin(origin)
 
 
 def _measure(recorder: Recorder, run: SavedRun, *checkpoints: Checkpoint) -> None:
@@ -154,7 +155,7 @@ def _measure(recorder: Recorder, run: SavedRun, *checkpoints: Checkpoint) -> Non
 
 
 def _still_there(result: Repair) -> Repair:
-    if result.written and Checkpoint(str(result.folder)).stamp() != result.milestones[-1].stamp:
+    if result.written and not same_weights(result.milestones[-1].stamp, Checkpoint(str(result.folder)).stamp()):
         raise InputError(
             f"The model in {result.folder} is gone, or is not the one that was written. Give another folder."
         )

@@ -121,7 +121,11 @@ class Options:
         saved = Saved.of(source)
         base = saved.base if self.base is None else os.fspath(self.base)
         tokenizer = saved.tokenizer if self.tokenizer is None else self.tokenizer_name
-        return saved if (base, tokenizer) == (saved.base, saved.tokenizer) else Saved(saved.name, base, tokenizer)
+        return (
+            saved
+            if (base, tokenizer) == (saved.base, saved.tokenizer)
+            else replace(saved, base=base, tokenizer=tokenizer)
+        )
 
     def stated_graph(self, source: Source) -> Graph | None:
         """Return the model's graph without loading its weights, unless it must be traced."""

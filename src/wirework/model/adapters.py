@@ -1,5 +1,6 @@
-"""Put a saved peft adapter on its base, with every one of its weights."""
+"""Put a saved adapter on its base, with every one of its weights."""
 
+import copy
 import pickle
 import re
 import zipfile
@@ -12,19 +13,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from wirework.errors import InputError, option, warn
+from wirework.errors import InputError, warn
 from wirework.model.configs import text_config
 from wirework.model.foreign import WRAPPER_NAMES
-from wirework.model.saved import (
-    ADAPTER,
-    ADAPTER_WEIGHTS,
-    MODEL_WEIGHTS,
-    Saved,
-    first_line,
-    folder_at_hand,
-    read_stated,
-    weight_files,
-)
+from wirework.model.mlx import from_mlx
+from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MLX_WEIGHTS, Saved, first_line, read_stated, weight_files
 
 _OPTIONAL = {"base_model", "model", "default", "modules_to_save", "weight"}
 """What one tool writes in a weight's name, and another leaves out."""
@@ -43,13 +36,15 @@ class Adapter:
             raise InputError(f"wirework reads adapters that change weights, such as LoRA, and {name} is not one.")
         files = weight_files(folder, ADAPTER_WEIGHTS)
         if not files:
-            raise InputError(f"The adapter {name} has no weights: there is no {' or '.join(ADAPTER_WEIGHTS)}.")
+            raise InputError(f"The adapter {name} has no weights: there is no {ADAPTER_WEIGHTS[0]}.")
         self.tensors = read_tensors(files)
         if not any(tensor.numel() for tensor in self.tensors.values()):
             raise InputError(
                 f"The adapter {name} has no weights: {files[0].name} is empty. That happens when a sharded model "
                 "(DeepSpeed ZeRO-3 or FSDP) is saved without gathering it. Save it again."
             )
+        if files[0].name == MLX_WEIGHTS:
+            self.stated, self.tensors = from_mlx(name, self.stated, self.tensors)
 
     def vocabulary(self, of_base: int) -> int:
         """Return the number of token rows that it was trained with."""
@@ -78,7 +73,7 @@ class Adapter:
         try:
             with torch.random.fork_rng():  # new weights are drawn before they are loaded
                 self._resize(module)
-                config = peft.PeftConfig.from_pretrained(str(self.folder))
+                config = peft.PeftConfig.from_peft_type(**copy.deepcopy(self.stated))
                 config.inference_mode = True
                 wrapper = peft.PeftModel(module, config)
             found = peft.set_peft_model_state_dict(wrapper, self.renamed(wrapper, base))
@@ -93,13 +88,6 @@ class Adapter:
         if self._is_untrained():
             warn(f"The adapter {self.name} changes nothing: its lora_B weights are all zero, as before training.")
         return wrapper
-
-    def is_merged(self, base_folder: Path) -> bool:
-        """Return whether the model's weights beside the adapter already hold it, and are not a copy of its base's."""
-        own, before = _model_weights(self.folder), _model_weights(base_folder)
-        layers = {plain_name(key).rpartition(".")[0] for key in self.tensors}
-        compared = [key for key in own if key in before and key in layers]
-        return not compared or not all(torch.equal(own[key], before[key].to(own[key].dtype)) for key in compared)
 
     def _is_untrained(self) -> bool:
         """Return whether it holds only LoRA's matrices, with every B still at zero."""
@@ -146,25 +134,6 @@ class Adapter:
             f"The adapter {self.name} does not fit {base}: {cause.rstrip('.')}. If it was trained on another model, "
             f"give that {how_to_give_base(self.name)}."
         )
-
-
-def adapter_to_apply(saved: Saved) -> Adapter | None:
-    """Return the saved adapter, unless there is none or the weights beside it already hold it, as torchtune's do."""
-    if saved.adapter_folder is None:
-        return None
-    adapter = Adapter(saved.name, saved.adapter_folder)
-    if saved.needs_base:
-        return adapter
-    base = folder_at_hand(saved.base_name) if saved.base_name else None
-    if base is None:
-        warn(
-            f"{saved.name} holds a model beside an adapter, and its base is not at hand to compare with. The model is "
-            f"taken to have the adapter merged in. If it has not, give this same folder with {option('base')}."
-        )
-        return None
-    if base.resolve() == saved.adapter_folder.resolve() or not adapter.is_merged(base):
-        return adapter
-    return None
 
 
 def warn_of_other_base(saved: Saved) -> None:
@@ -221,10 +190,6 @@ def import_peft() -> Any:
     except ImportError as error:
         raise InputError("LoRA needs peft. Install it with: pip install 'wirework[lora]'") from error
     return peft
-
-
-def _model_weights(folder: Path) -> dict[str, Tensor]:
-    return {plain_name(key): tensor for key, tensor in read_tensors(weight_files(folder, MODEL_WEIGHTS)).items()}
 
 
 def plain_name(key: str) -> str:

@@ -1,6 +1,7 @@
 """Hashes that change when any weight does.
 
-Each is `SAMPLE-WHOLE`. Files of release 0.1.0 hold the sample alone, and `store/earlier.py` matches them by it.
+A loaded model's fingerprint is `SAMPLE-WHOLE`, and a folder's stamp is `SAMPLE-WHOLE-MODEL`. Each part covers more
+than the one before. Earlier releases stored the first part or the first two, and `store/earlier.py` matches by those.
 """
 
 import hashlib
@@ -13,7 +14,10 @@ import torch
 import xxhash
 from torch import Tensor
 
-from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MODEL_WEIGHTS, read_stated, weight_files
+from wirework.errors import InputError
+from wirework.model.adapters import read_tensors
+from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MODEL_WEIGHTS, Saved, fetch, read_stated, weight_files
+from wirework.model.settings import settings_of
 
 BLOCK = 2**18
 """Values hashed at a time, few enough to stay in the processor's cache."""
@@ -56,9 +60,13 @@ def of_module(module: Any) -> str:
     return f"{sample.hexdigest()[:16]}-{whole.hexdigest()}"
 
 
-def of_folder(folder: Path) -> str:
-    """Return a hash of every byte of the weight files, and of the settings that decide what they compute."""
+def of_folder(folder: Path, quantisation: str | None = None) -> str:
+    """Return a hash of a saved model's weights, config, tokenizer, template, generation settings and quantisation.
+
+    Its last part does not depend on where the folder lies, or on how the weights are divided among files.
+    """
     sample, whole = hashlib.sha256(), xxhash.xxh3_64()
+    weights: dict[str, Any] = {}
     for path in sorted([*folder.glob("*model*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         with path.open("rb") as file:
             size = path.stat().st_size
@@ -69,13 +77,35 @@ def of_folder(folder: Path) -> str:
         with path.open("rb") as file:
             while block := file.read(4 * BLOCK):
                 whole.update(block)
+        weights |= _hash_by_name(path)  # while the file is still in the system's cache
     adapter = {key: value for key, value in read_stated(folder / ADAPTER).items() if key not in _INCIDENTAL}
     for key in ("target_modules", "exclude_modules", "modules_to_save"):  # sets, which are saved in any order
         if isinstance(adapter.get(key), list):
             adapter[key] = sorted(adapter[key])
     config = read_stated(folder / "config.json")
     whole.update(_as_bytes([adapter, *(config.get(name) for name in (*_CONFIG, "rope_theta", "rope_scaling"))]))
-    return f"{sample.hexdigest()[:16]}-{whole.hexdigest()}"
+    model = xxhash.xxh3_64(_as_bytes([weights, settings_of(Saved(str(folder), quantisation=quantisation))]))
+    return f"{sample.hexdigest()[:16]}-{whole.hexdigest()}-{model.hexdigest()}"
+
+
+def on_hub(name: str, quantisation: str | None = None) -> str:
+    """Return the stamp of a hub name, which holds the commit that the name stands for now."""
+    commit = fetch(name, weights=False).name  # the hub's cache names each snapshot so
+    if quantisation:
+        commit += f"-{xxhash.xxh3_64_hexdigest(quantisation.encode())}"
+    return f"{name} at {commit}"
+
+
+def _hash_by_name(path: Path) -> dict[str, Any]:
+    try:
+        tensors = read_tensors([path])
+    except InputError:  # loading the model says why
+        return {path.name: "unreadable"}
+    hashes = {}
+    for name, tensor in tensors.items():
+        content = tensor.detach().reshape(-1).view(torch.uint8).numpy().data
+        hashes[name] = [tensor.dtype, tensor.shape, xxhash.xxh3_64_hexdigest(content)]
+    return hashes
 
 
 def _blocks(flat: Tensor) -> Iterator[memoryview]:

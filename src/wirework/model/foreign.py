@@ -81,6 +81,12 @@ def using_kernel(config: Any, kernel: str) -> Iterator[None]:
         config._attn_implementation_internal = before
 
 
+def kept_in_float32(module: Any) -> list[str]:
+    """Return patterns for the names of the weights that this model keeps in float32 by design."""
+    unlisted = r"\.gate\.wg\."  # Hunyuan's router
+    return [*(module._keep_in_fp32_modules or ()), *(module._keep_in_fp32_modules_strict or ()), unlisted]
+
+
 def cache_keyword(module: nn.Module) -> str:
     """Return the name under which the module takes its cached keys and values, which `transformers` has changed."""
     return "cache" if "cache" in inspect.signature(type(module).forward).parameters else "past_key_values"

@@ -9,6 +9,7 @@ from wirework.errors import InputError
 from wirework.model import fingerprint
 from wirework.model.configs import text_config
 from wirework.model.linears import is_four_bit
+from wirework.model.mixed import typical_layer
 
 ABLATED = "wirework_ablated"
 """Is set on a model while it is ablated. Hooks laid over those would give wrong results."""
@@ -31,6 +32,7 @@ class LanguageModel:
         self.unembedding = module.get_output_embeddings()
         if self.unembedding is None:
             raise InputError(f"{name} has no language-model head. Load it with AutoModelForCausalLM.")
+        self._typical_layer = typical_layer(module)
 
     @property
     def device(self) -> torch.device:
@@ -38,7 +40,8 @@ class LanguageModel:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.module.get_input_embeddings().weight.dtype
+        """The precision that it is measured in, which is that of most of its layers."""
+        return self._typical_layer.weight.dtype
 
     @property
     def exact_dtype(self) -> torch.dtype:

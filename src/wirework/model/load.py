@@ -1,5 +1,6 @@
 """The one loader: from a hub name, a folder, an adapter or a loaded model to a model that wirework can run."""
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -12,15 +13,25 @@ from torch import nn
 
 from wirework.circuit.provenance import Provenance
 from wirework.errors import InputError, choose, option, warn
-from wirework.model.adapters import Adapter, adapter_to_apply, how_to_give_base, merge, warn_of_other_base
+from wirework.model.adapters import Adapter, how_to_give_base, merge, warn_of_other_base
 from wirework.model.anatomy import HookedModel
 from wirework.model.configs import is_quantised, text_config
 from wirework.model.families import FAMILIES, Family
 from wirework.model.foreign import compiled_original
 from wirework.model.language_model import LanguageModel
+from wirework.model.merged import adapter_to_apply
 from wirework.model.precision import DTYPES, fitting_precision
-from wirework.model.pretrained import empty_model, load_weights, loader_of, stated_config
+from wirework.model.pretrained import (
+    empty_model,
+    load_weights,
+    read_config,
+    read_generation_config,
+    require_undamaged,
+    stated_config,
+)
+from wirework.model.quantisation import quantisation_of, stated_in_training
 from wirework.model.saved import ADAPTER, Saved, explained, read_stated
+from wirework.model.settings import decisive
 from wirework.model.tokenizer import how_to_give_tokenizer, saved_tokenizer
 from wirework.model.weights import require_readable, require_whole
 
@@ -80,7 +91,8 @@ def precision_for(source: Source, device: str | None, dtype: str | None) -> str:
         return dtype
     if isinstance(source, nn.Module):
         return str(unwrap(source).dtype).removeprefix("torch.")
-    return fitting_precision(whole_config(source), device)
+    with explained(name_of(source)):
+        return fitting_precision(whole_config(source), device)
 
 
 def load_shape(
@@ -110,26 +122,46 @@ def whole_config(source: Source) -> Any:
         return unwrap(source).config
     saved = Saved.of(source)
     if saved.adapter_folder and saved.needs_base:
-        config = whole_config(base_of(saved))
+        config = _config_under(saved)
         Adapter(saved.name, saved.adapter_folder).adapt_config(text_config(config))
         return config
-    stated = stated_config(saved)
-    kind = stated.get("model_type", "unnamed")
-    if loader_of(stated) is None:
-        raise InputError(f"{saved.name} is of the {kind!r} family, which transformers has no causal model for.")
-    with explained(saved.name):
-        return transformers.AutoConfig.from_pretrained(saved.location(weights=False), trust_remote_code=False)
+    config = read_config(saved)
+    if saved.quantisation and not is_quantised(config):
+        config.quantization_config = json.loads(saved.quantisation)
+    return config
+
+
+def _config_under(adapter: Saved) -> Any:
+    """Return the config that an adapter's base is loaded with: the one beside the adapter, or else the base's."""
+    of_base = whole_config(base_of(adapter))
+    if not (adapter.adapter_folder and (adapter.adapter_folder / "config.json").exists()):
+        return of_base
+    config = read_config(adapter)
+    if config.model_type != of_base.model_type and config.model_type != text_config(of_base).model_type:
+        raise InputError(
+            f"The config.json beside the adapter {adapter.name} is of the {config.model_type!r} family, and its base "
+            f"is of the {of_base.model_type!r} family. Give the right base {how_to_give_base(adapter.name)}."
+        )
+    # These describe the base's files. What the adapter makes of them is in its own config and weights.
+    text_config(config).vocab_size = text_config(of_base).vocab_size
+    config.tie_word_embeddings = getattr(of_base, "tie_word_embeddings", False)
+    if read_stated(adapter.adapter_folder / ADAPTER).get("layer_replication"):
+        text_config(config).num_hidden_layers = text_config(of_base).num_hidden_layers
+    vars(config).pop("quantization_config", None)
+    if is_quantised(of_base):
+        config.quantization_config = of_base.quantization_config
+    return config
 
 
 def load_module(source: str | os.PathLike[str], device: str | None, dtype: str | None, merged: bool = True) -> Any:
     """Load the `transformers` model. An adapter goes on a fresh copy of its base, since some kinds change that."""
     saved = Saved.of(source)
-    adapter = adapter_to_apply(saved)
     config = whole_config(saved)  # which refuses what it can before any weights load
+    adapter = adapter_to_apply(saved)
     dtype = precision_for(saved, device, dtype)
     if saved.needs_base:
         base = base_of(saved)
-        module = load_module(base, device, dtype)
+        module = load_base(saved, device, dtype, as_trained=not merged)
     else:
         base = saved
         module = load_weights(saved, config, device, DTYPES[dtype])
@@ -141,10 +173,50 @@ def load_module(source: str | os.PathLike[str], device: str | None, dtype: str |
         else:
             module = wrapper.get_base_model()
             module.wirework_origin = {"adapter": saved.name, "base": base.name}
-        if read_stated(adapter.folder / "config.json").get("quantization_config") and not is_quantised(module.config):
-            warn(f"{saved.name} was trained on quantised weights, and is measured on {base.name} as it was saved.")
     module.name_or_path = saved.name
     return module
+
+
+def load_base(adapter: Saved, device: str | None, dtype: str | None, as_trained: bool = True) -> Any:
+    """Load an adapter's base with the settings that were saved beside the adapter, ready for it to be put on.
+
+    It is quantised `as_trained`. Without that it keeps its full weights, which a merge needs.
+    """
+    require_undamaged(adapter)
+    base, config = base_of(adapter), _config_under(adapter)
+    dtype = precision_for(adapter, device, dtype)
+    if base.needs_base:
+        if base.quantisation or decisive(config.to_diff_dict()) != decisive(whole_config(base).to_diff_dict()):
+            raise InputError(
+                f"{adapter.name} changes the config or the quantisation of its base, {base.name}, which is an adapter "
+                f"too. Merge that one, and give the merged model {how_to_give_base(adapter.name)}."
+            )
+        module = load_module(base, device, dtype)
+    else:
+        if not as_trained and not stated_config(base).get("quantization_config"):
+            base = replace(base, quantisation=None)
+            vars(config).pop("quantization_config", None)
+        module = load_weights(base, config, device, DTYPES[dtype])
+        if beside := adapter_to_apply(base):
+            module = merge(beside.put_on(module, base.name))
+        module.name_or_path = base.name
+    if as_trained:
+        _say_how_quantised(adapter, base, module)
+    module.generation_config = read_generation_config(adapter) or module.generation_config
+    return module
+
+
+def _say_how_quantised(adapter: Saved, base: Saved, module: Any) -> None:
+    """Where the training's quantisation cannot be had, the user must have chosen the base that stands in for it."""
+    if base.quantisation:
+        warn(f"The adapter was trained on {base.name} as bitsandbytes quantises it, and is measured on that.")
+    elif adapter.adapter_folder and stated_in_training(adapter.adapter_folder) and not is_quantised(module.config):
+        if adapter.base is None:
+            raise InputError(
+                f"{adapter.name} was trained on a base that was quantised, and not by bitsandbytes. To measure it on "
+                f"full weights instead, give those {how_to_give_base(adapter.name)}."
+            )
+        warn(f"{adapter.name} was trained on quantised weights, and is measured on the full ones of {base.name}.")
 
 
 def load_tokenizer(source: Source) -> Any:
@@ -171,7 +243,7 @@ def base_of(adapter: Saved) -> Saved:
     except InputError as error:
         message = f"The adapter {adapter.name} needs its base. {error} Give the whole, unquantised base {how}."
         raise InputError(message) from error
-    return Saved(adapter.base_name or link.name)
+    return Saved(adapter.base_name or link.name, quantisation=quantisation_of(adapter))
 
 
 def token_notes(saved: Saved, base: Saved) -> list[str]:

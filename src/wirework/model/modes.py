@@ -11,9 +11,10 @@ from transformers.activations import NewGELUActivation
 
 from wirework.model.anatomy import HookedModel
 from wirework.model.configs import caps_attention
-from wirework.model.foreign import REPACKS, attention_kernel, supports_sdpa, using_kernel
+from wirework.model.foreign import REPACKS, attention_kernel, own_parameters, supports_sdpa, using_kernel
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
+from wirework.model.mixed import strays
 from wirework.runtime.devices import without_tf32
 
 
@@ -23,6 +24,7 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
     with Hooks() as hooks:
         hooks.enter_context(torch.autocast(model.device.type, enabled=False))
         hooks.enter_context(without_tf32())
+        _use_one_precision(model, hooks, differentiable)
         if caps_attention(model.config):
             hooks.enter_context(using_kernel(model.config, "eager"))
         elif model.dtype.itemsize >= 4:  # flash attention ran on such weights only under autocast
@@ -67,6 +69,18 @@ def without_adapters(model: LanguageModel) -> Iterator[None]:
             cast(Any, layer).enable_adapters(True)
         for weight, trains in training.items():
             weight.requires_grad_(trains)
+
+
+def _use_one_precision(model: LanguageModel, hooks: Hooks, differentiable: bool) -> None:
+    """Let copies in the model's main precision stand in for the weights that only autocast could run beside it."""
+    dtype, places = strays(model.module)
+    copies: dict[Tensor, Tensor] = {}
+    for layer, name in places:
+        weight = own_parameters(layer)[name]
+        if weight not in copies:  # tied weights share their copy
+            with torch.set_grad_enabled(differentiable):
+                copies[weight] = weight.to(dtype)
+        hooks.parameter(layer, name, copies[weight])
 
 
 def _use_plain_kernel(model: LanguageModel, hooks: Hooks) -> None:

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,13 @@ from wirework.errors import InputError
 
 ADAPTER = "adapter_config.json"
 HUB_NAME = r"\w[\w.-]*(/[\w.-]+)?(@.+)?"
-ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+MLX_WEIGHTS = "adapters.safetensors"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", MLX_WEIGHTS)
 MODEL_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+GENERATION = "generation_config.json"
+TRAINING_ARGUMENTS = "training_args.bin"
+CARD = "README.md"
+_JSON_FILES = ("*config.json", "*.index.json", "tokenizer.json", "vocab.json")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Saved(os.PathLike[str]):
     """The model that it was tuned from, if the user gave one."""
     tokenizer: str | None = None
     """Where its tokenizer is, if the user gave one."""
+    quantisation: str | None = None
+    """For an adapter's base, the settings of bitsandbytes that it is quantised with as it loads, as JSON."""
 
     @classmethod
     def of(cls, source: str | os.PathLike[str]) -> "Saved":
@@ -71,7 +78,8 @@ class Saved(os.PathLike[str]):
         if self.base or self.adapter_folder is None:
             return self.base
         stated = read_stated(self.adapter_folder / ADAPTER)
-        name, revision = stated.get("base_model_name_or_path"), stated.get("revision")
+        name = stated.get("base_model_name_or_path") or stated.get("model")  # the second is mlx-lm's word
+        revision = stated.get("revision")
         if not name or not isinstance(name, str):
             return None
         if revision in (None, "", "unsloth") or Path(name).is_dir():  # unsloth has written its own name there
@@ -95,24 +103,10 @@ def fetch(name: str, weights: bool = True) -> Path:
     try:
         if not weights:
             return download()
-        folder = download("*.safetensors")
+        folder = download("*.safetensors", TRAINING_ARGUMENTS, CARD)
         return folder if is_whole(folder) else download("pytorch_model*.bin", "adapter_model.bin")
     except (OSError, ValueError) as error:
         raise InputError(unserved(name, error)) from error
-
-
-def folder_at_hand(name: str) -> Path | None:
-    """Return a model's folder, unless it would have to be downloaded."""
-    if Path(name).is_dir():
-        return Path(name)
-    repository, _, revision = name.partition("@")
-    try:
-        config = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)
-    except ValueError:  # a folder that is gone is no hub name
-        return None
-    if isinstance(config, str) and is_whole(Path(config).parent):
-        return Path(config).parent
-    return None
 
 
 def weight_files(folder: Path, kinds: tuple[str, ...]) -> list[Path]:
@@ -130,12 +124,24 @@ def has_model_weights(folder: Path) -> bool:
 
 
 def is_whole(folder: Path) -> bool:
-    """Return whether a config and every weight are there. A weight file's header states its length."""
-    if (folder / ADAPTER).exists() and not has_model_weights(folder):
-        config, files = ADAPTER, weight_files(folder, ADAPTER_WEIGHTS)
-    else:
-        config, files = "config.json", weight_files(folder, MODEL_WEIGHTS)
-    return bool(read_stated(folder / config) and files) and all(map(_opens, files))
+    """Return whether a config and every weight are there, and no file that loading reads is cut off or unreadable."""
+    try:
+        parts = []
+        if (folder / ADAPTER).exists():
+            parts.append((ADAPTER, weight_files(folder, ADAPTER_WEIGHTS)))
+        if not parts or has_model_weights(folder):
+            parts.append(("config.json", weight_files(folder, MODEL_WEIGHTS)))
+        if not all(read_stated(folder / config) and files and all(map(_opens, files)) for config, files in parts):
+            return False
+        return not damaged_files(folder)
+    except OSError:
+        return False
+
+
+def damaged_files(folder: Path) -> list[Path]:
+    """Return the settings and vocabularies that are no JSON. `transformers` passes over some of them in silence."""
+    files = [path for pattern in _JSON_FILES for path in folder.glob(pattern) if not path.name.startswith(".")]
+    return [path for path in files if not _is_json(path, path.stat().st_size, path.stat().st_mtime_ns)]
 
 
 def read_stated(path: Path) -> dict[str, Any]:
@@ -165,7 +171,7 @@ def explained(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         cause = error.__cause__ or error
         detail = first_line(error)
         if isinstance(cause, GatedRepoError):
@@ -184,7 +190,18 @@ def explained(name: str) -> Iterator[None]:
         raise InputError(message) from error
 
 
+@lru_cache(maxsize=4096)
+def _is_json(path: Path, *_version: int) -> bool:
+    """A vocabulary is slow to parse, and a run that is followed is listed every few seconds."""
+    try:
+        json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return True
+
+
 def _opens(path: Path) -> bool:
+    """A weight file's header states its length."""
     if path.suffix == ".bin":  # the older layout has no index at its end to look for
         return zipfile.is_zipfile(path)
     try:

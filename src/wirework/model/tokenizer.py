@@ -1,5 +1,9 @@
 """The tokenizer that a saved model was trained with, and how it differs from its base's."""
 
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,11 +11,16 @@ from typing import Any
 import transformers
 
 from wirework.errors import InputError, option
-from wirework.model.saved import Saved, explained
+from wirework.model.saved import Saved, explained, read_stated
 from wirework.model.steps import step_in
 from wirework.text import listed
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model", "tekken.json")
+_TEMPLATE = "chat_template.jinja"
+_SETTINGS = (
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *(_TEMPLATE, "additional_chat_templates/*.jinja"),
+)
 _SAMPLE = "Mary's café sold 1,234.5 pies  today.\n\n\tdef f(x): return x  # 你好"
 
 
@@ -27,20 +36,25 @@ def saved_tokenizer(saved: Saved, inherit: bool = True) -> Any:
     folder = Path(location)
     if not folder.is_dir() or _has_vocabulary(folder):
         return _read(saved.name, location)
-    run = folder.resolve().parent
-    if step_in(folder.resolve().name) is not None and _has_vocabulary(run):
-        tokenizer = _read(str(run), str(run))
-    elif inherit and saved.base_name and Path(saved.base_name).resolve() != folder.resolve():
-        tokenizer = saved_tokenizer(Saved(saved.base_name))
-    elif (folder / "tokenizer_config.json").exists():  # some kinds need no vocabulary
-        return _read(saved.name, location)
-    else:
+    lender = _run_with_tokenizer(folder)
+    if lender is None and inherit and saved.base_name and Path(saved.base_name).resolve() != folder.resolve():
+        lender = saved.base_name
+    if lender is None:
+        if (folder / "tokenizer_config.json").exists():  # some kinds need no vocabulary
+            return _read(saved.name, location)
         raise NoTokenizerError(f"{saved.name} has no tokenizer. {how_to_give_tokenizer()}")
-    template = folder / "chat_template.jinja"
-    if template.exists():
-        with explained(saved.name):
-            tokenizer.chat_template = template.read_text(encoding="utf-8")
-    return tokenizer
+    return _with_files(saved.name, saved_tokenizer(Saved(lender)), tokenizer_files(folder))
+
+
+def has_own_tokenizer(folder: Path) -> bool:
+    """Return whether a folder, or the folder of the run that it is a checkpoint of, has a vocabulary."""
+    return _has_vocabulary(folder) or _run_with_tokenizer(folder) is not None
+
+
+def tokenizer_files(folder: Path) -> dict[str, Path]:
+    """Return a folder's files that set special tokens or templates, by their names in it."""
+    found = (path for pattern in _SETTINGS for path in sorted(folder.glob(pattern)))
+    return {path.relative_to(folder).as_posix(): path for path in found}
 
 
 def differences(tokenizer: Any, other: Any) -> list[str]:
@@ -71,6 +85,29 @@ def tokenizer_notes(saved: Saved, tokenizer: Any, base: Saved) -> list[str]:
 
 def how_to_give_tokenizer() -> str:
     return f"Save one beside the model, or name one with {option('tokenizer')}."
+
+
+def _run_with_tokenizer(folder: Path) -> str | None:
+    own = folder.resolve()
+    return str(own.parent) if step_in(own.name) is not None and _has_vocabulary(own.parent) else None
+
+
+def _with_files(name: str, tokenizer: Any, files: Mapping[str, Path]) -> Any:
+    """Return a borrowed tokenizer with the special tokens and templates that a model saved without a vocabulary."""
+    if not files:
+        return tokenizer
+    with explained(name), tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        tokenizer.save_pretrained(folder)
+        lent = read_stated(folder / "tokenizer_config.json")
+        for place, path in files.items():
+            (folder / place).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / place)
+        own = json.loads((folder / "tokenizer_config.json").read_bytes())
+        (folder / "tokenizer_config.json").write_text(json.dumps(lent | own), encoding="utf-8")
+        if "chat_template" in own and _TEMPLATE not in files:  # the borrowed file would come first
+            (folder / _TEMPLATE).unlink(missing_ok=True)
+        return _read(name, scratch)
 
 
 def _has_vocabulary(folder: Path) -> bool:

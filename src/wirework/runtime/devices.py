@@ -13,7 +13,7 @@ from wirework.errors import InputError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 if torch.__version__ >= "2.9":  # which has new switches for TF32, and refuses to read the old ones once they are used
-    _KERNELS = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(torch.backends)
+    _KERNELS: tuple[Any, ...] = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(torch.backends)
     TF32_SWITCH: tuple[str, Any, Any] = ("fp32_precision", "tf32", "ieee")
     """The switch's name, its value when on, and its value when off."""
 else:

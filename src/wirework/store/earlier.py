@@ -1,4 +1,4 @@
-"""Recognise the settings that release 0.1.0 stored, which said less about a model."""
+"""Recognise the settings that earlier releases stored, which said less about a model."""
 
 import re
 from collections.abc import Mapping
@@ -18,23 +18,44 @@ IMPLIED = {
     "data.largest_number": 99,
 }
 """The settings that it did not record, since they could have only this value."""
+_HASH = "[0-9a-f]{16}"
 
 
 def sample_of(fingerprint: str) -> str:
     """Return the part of a model's fingerprint, or of a checkpoint's stamp, that was once all of it."""
-    match = re.fullmatch(r"([0-9a-f]{16})-[0-9a-f]{16}", fingerprint)
-    return match[1] if match else fingerprint
+    return _forms(fingerprint)[0]
 
 
 def same_weights(held: str | None, fingerprint: str) -> bool:
-    """Return whether a stored fingerprint or stamp may be of these weights. Where none was stored, it may."""
-    return held in (None, fingerprint, sample_of(fingerprint))
+    """Return whether a stored fingerprint or stamp may be of this model. Where none was stored, it may."""
+    if held is not None and is_current(held) and is_current(fingerprint):
+        return _whole_model(held) == _whole_model(fingerprint)
+    return held is None or held in _forms(fingerprint)
+
+
+def is_current(held: str | None) -> bool:
+    """Return whether a stored stamp covers the config, tokenizer, template, generation settings and quantisation."""
+    return held is not None and _whole_model(held) is not None
+
+
+def _whole_model(stamp: str) -> str | None:
+    """Return the part of a stamp that stands for the whole model: a folder's last hash, or a hub name's commit."""
+    match = re.fullmatch(rf"{_HASH}-{_HASH}-({_HASH})", stamp) or re.fullmatch(r"\S+ at (\S+)", stamp)
+    return match[1] if match else None
+
+
+def _forms(fingerprint: str) -> list[str]:
+    """Return what each release would have stored for this model, the earliest first."""
+    if re.fullmatch(rf"{_HASH}(-{_HASH})*", fingerprint):
+        parts = fingerprint.split("-")
+        return ["-".join(parts[:count]) for count in range(1, len(parts) + 1)]
+    return [fingerprint.partition(" at ")[0], fingerprint]
 
 
 def same_setting(name: str, held: Mapping[str, Any], value: Any) -> bool:
     if name not in held and name in ADDED:
         return True
-    if name == "model_fingerprint":
+    if name in ("model_fingerprint", "base_fingerprint") and name in held:
         return same_weights(held[name], value)
     return held.get(name) == value
 

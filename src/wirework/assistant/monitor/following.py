@@ -54,7 +54,7 @@ def in_order(found: Sequence[Checkpoint], base: str | None) -> list[Checkpoint]:
     if not base:
         return list(found)
     base_step = -1 if 0 in name_at else 0
-    return [Checkpoint(base, base_step), *found]
+    return [found[0].origin(base, base_step), *found]
 
 
 def accept_move(folder: Path, found: Sequence[Checkpoint], base: str | None) -> None:
@@ -69,7 +69,7 @@ def accept_move(folder: Path, found: Sequence[Checkpoint], base: str | None) -> 
     of_base = [one for one in milestones if one.step <= 0 and one.checkpoint == old_base]
     moved = {}
     if base:
-        if not old_base or not all(same_weights(one.stamp, Checkpoint(base).stamp()) for one in of_base):
+        if not old_base or not all(same_weights(one.stamp, found[0].origin(base).stamp()) for one in of_base):
             return
         moved["base"] = base
     if _is_same_run([one for one in milestones if one.stamp and one not in of_base], found):

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from wirework.errors import InputError, option
-from wirework.model.adapters import Adapter, adapter_to_apply, plain_name, read_tensors
+from wirework.model.adapters import Adapter, plain_name, read_tensors
 from wirework.model.change.parts import Dense, LowRank, Part
 from wirework.model.configs import is_quantised, text_config
-from wirework.model.load import load_module, whole_config
+from wirework.model.load import load_base, load_module, whole_config
+from wirework.model.merged import adapter_to_apply
 from wirework.model.saved import Saved
 from wirework.store.atomic import replacing
 
@@ -85,7 +86,7 @@ def require_change(tuned: Saved) -> Adapter | None:
 def load_change(tuned: Saved, base: Saved, scratch: Path, device: str | None, dtype: str | None) -> WeightChange:
     """Load a fine-tune as its change from the base. Full weights are copied to `scratch`, and read from there."""
     adapter = require_change(tuned)
-    module = load_module(base, device, dtype)
+    module = load_base(tuned, device, dtype) if tuned.needs_base else load_module(base, device, dtype)
     if adapter:
         return _of_adapter(module, adapter, base.name)
     before = _on_disk(module, scratch / "base.safetensors")
