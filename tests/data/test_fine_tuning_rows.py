@@ -277,6 +277,7 @@ PREFERENCE = {"prompt": "Sky?", "chosen": "Blue", "rejected": "Green"}
     [
         (CHAT, {"messages": [ASK]}),
         (CHAT, {"messages": []}),
+        (CHAT, {"messages": [said("user", None), RIGHT]}),
         (CHAT, {"messages": [ASK, said("assistant", "")]}),
         (CHAT, {"messages": [ASK, said("assistant", None)]}),
         (CHAT, {"messages": [ASK, {**RIGHT, "weight": 0}]}),

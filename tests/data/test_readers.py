@@ -84,6 +84,7 @@ SAVED = {
     "by-id.json": json.dumps({f"id{n}": row for n, row in enumerate(DICTS)}),
     "pretty.jsonl": "\n".join(json.dumps(row, indent=2) for row in DICTS),
     "wrapped.json": json.dumps({"version": 1, "rows": DICTS}),
+    "fenced.csv": f"```csv\n{CSV}```",
     "fenced.jsonl": f"```json\n{JSONL}```\n",
     "frame.parquet": pd.DataFrame(DICTS, index=[7, 3, 5, 1]).to_parquet(),
     "book.xlsx": workbook(notes=[["About this file"]], rows=[["Title"], [], HEADER, *ROWS]),

@@ -79,7 +79,7 @@ class MessageReader:
                 return results
             if role in ("user", "assistant") and content_key not in turn.fields:
                 turn.missing(content_key)
-            if role == "user" and turn.fields[content_key] and not isinstance(turn.fields[content_key], str):
+            if role == "user" and not isinstance(turn.fields[content_key], str):
                 turn.leave_out(f"{content_key!r} has no text.")
         message: dict[str, Any] = {"role": role, "content": content}
         message |= {key: turn.peek(key) for key in _PASSED_ON if turn.peek(key)}

@@ -68,7 +68,7 @@ def read_file(
     if kind in (".xls", ".ods", ".numbers", ".zip", ".pkl", ".pt", ".arrow"):
         raise InputError(f"{path}: {kind} files are not read. Save it as one of: {', '.join(SUFFIXES)}.")
     rest = read_pieces(path, encoding)
-    first = take(rest)
+    first = _unfenced(take(rest))
     start, pieces = "".join(first), chain(first, rest)
     if not start.strip():
         raise InputError(f"{path}: the file is empty.")
@@ -107,6 +107,14 @@ def data_files(folder: Path, suffixes: Collection[str] = SUFFIXES) -> list[Path]
     if others:
         warn(f"{folder}: only the data files directly in it were read, not: {others}.")
     return files
+
+
+def _unfenced(lines: list[str]) -> list[str]:
+    """Return a short file without the code fence of a copy from Markdown. Lines keep their numbers."""
+    fences = [place for place, line in enumerate(lines) if line.startswith("```")]
+    if len(fences) == 2 and fences[0] == 0 and "".join(lines[fences[1] :]).strip() == "```":
+        return ["\n", *lines[1 : fences[1]]]
+    return lines
 
 
 def _in_memory(data: Any) -> Table:

@@ -13,7 +13,7 @@ from wirework.errors import InputError
 MAX_VALUES = 10_000_000
 """Within one JSON value. Parsed, it can take fifty times the memory of its text."""
 
-_GAP = re.compile(r"(?:[\s\ufeff,]+|//[^\n]*|```\w*)*")  # with comments, and the fence of a copy from Markdown
+_GAP = re.compile(r"(?:[\s\ufeff,]+|//[^\n]*)*")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _ADVICE = "Save it as JSON Lines, with one row to a line."
 
