@@ -119,6 +119,7 @@ def templated(row, max_tokens=1024):
         ({"instruction": "Who?", "context": "Ann won.", "response": "Ann"}, "<user>Who?\nAnn won.</end>"),
         ({"instruction": "Go", "chosen": "a", "rejected": "b"}, "<user>Go</end>"),
         ({"question": "How far?", "answer": "So:\n#### 2"}, "<user>How far?</end>"),
+        ({"system": "Hush", "prompt": "Go", "completion": "a"}, "<system>Hush</end><user>Go</end>"),
         ({"input": "hot", "output": "cold"}, "<user>hot</end>"),
         (
             {
@@ -153,3 +154,14 @@ def test_a_long_conversation_keeps_all_that_fits_and_is_written_out_only_a_few_t
     assert templated({"messages": messages}, exactly) == kept
     assert sum(written) < 4 * len(messages)
     assert templated({"messages": messages}, exactly - 1).startswith("<user>1194")
+
+
+def test_a_field_of_reasoning_is_scored_as_the_template_writes_it_or_else_a_note_says_that_it_is_not():
+    reply = {"role": "assistant", "content": "Yes", "reasoning_content": "Hm"}
+    block = "{% if m.reasoning_content %}<think> {{ m.reasoning_content }} </think> {% endif %}{{ m.content }}"
+    asking = ASKING.replace("THEN", SWITCH)
+    prompt, answer, notes = shown(TURNS.replace("{{ m.content }}", block) + asking, reply)
+    assert (prompt, answer) == ("<user>Q</end><assistant>", "<think> Hm </think> Yes") and "without" not in notes
+    for template in (TURNS + asking, None):
+        _, answer, notes = shown(template, reply)
+        assert answer.strip() == "Yes" and "without its field of reasoning" in notes

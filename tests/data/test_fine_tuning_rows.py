@@ -177,7 +177,7 @@ def test_conversations_survive_typed_tables(tmp_path):
         ({"prompt": "p", "answer": "a", "options": ["a", "b"]}, "options"),
         ({"prompt": "p", "answer": "a", "story": "Once there was a very old king."}, "story"),
         ({"messages": [said("user", [{"type": "image"}, "What?"]), RIGHT]}, "image part"),
-        ({"messages": [ASK, {**RIGHT, "reasoning_content": "Hm"}]}, "reasoning_content"),
+        ({"messages": [ASK, {**RIGHT, "audio": "Hm"}]}, "audio"),
         ({"messages": [ASK, RIGHT, ASK]}, "messages after"),
     ],
 )

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from wirework.data.conversation import Conversation, Message
+from wirework.data.conversation import REASONING, Conversation, Message
 from wirework.errors import InputError
 
 TODAY = datetime(2024, 7, 26)
@@ -55,6 +55,17 @@ class ChatTemplate:
             opening = block["opening"] + "\n"
             return tuple(opening + text if _lacks_opening(text) else text for text in texts)
         return tuple(texts)
+
+    def with_reasoning(self, conversation: Conversation, reply: str, where: str) -> str:
+        """Return a reply after the block that the template makes of its field of reasoning, if it makes one."""
+        message = conversation.reasoned.get(reply)
+        if message is None or reply in conversation.calls or _has_reasoning([reply]):
+            return reply
+        field = next(name for name in REASONING if name in message)
+        marked = [*conversation.messages, {**message, field: _MARKER}]
+        text = self._render(marked, conversation.tools, where, ask=False, thinking=True)
+        block = re.search(rf"(?:{_OPENING})\s*{_MARKER}\s*(?:{_CLOSING})\s*", text)
+        return block[0].replace(_MARKER, message[field].strip()) + reply if block else reply
 
     def remarks(self, conversation: Conversation, replies: Sequence[str], where: str) -> list[str]:
         """Say what was done about reasoning, and which parts of the row the template passes over."""

@@ -7,6 +7,8 @@ from typing import Any
 
 Message = Mapping[str, Any]
 """A `role` and a `content` that is text, and perhaps `tool_calls`, as `transformers` has them."""
+REASONING = ("reasoning_content", "reasoning", "thinking")
+"""What templates call the field of a message that holds its reasoning."""
 ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 
 
@@ -22,6 +24,8 @@ class Conversation:
     """Words that the reply is made to begin with, after which the answer follows."""
     passage: str = ""
     """A part of the last message that may be cut, from its start, to fit."""
+    reasoned: Mapping[str, Message] = field(default_factory=dict)
+    """The replies whose reasoning is in a field of its own, by their `written` form. Only some templates write it."""
 
     @staticmethod
     def asking(prompt: str, words: str) -> "Conversation":

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from wirework.data.chat_template import ChatTemplate
@@ -118,6 +119,7 @@ class Encoder:
 
     def _remarks(self, example: Example) -> list[str]:
         """Return what the user should know of how this row reaches the model. Each is followed by a count of rows."""
+        example = self._with_reasoning(example)
         conversation = Conversation.of(example.prompt, example.conversation)
         roles = dict.fromkeys(message["role"] for message in conversation.messages)
         remarks = [f"Rows with the unknown role {role[:40]!r}, kept as typed" for role in roles if role not in ROLES]
@@ -127,12 +129,15 @@ class Encoder:
             remarks.append(
                 f"Without {option('chat')}, tools and their calls are written out as JSON. Rows that have them"
             )
+        if not conversation.reasoned.keys().isdisjoint(example.answers):
+            remarks.append("Rows whose reply is scored without its field of reasoning, which no template writes here")
         if not self.chat and any("name" in one and one["role"] != "tool" for one in conversation.messages):
             remarks.append(f"Without {option('chat')}, the model does not see a message's name. Rows that have one")
         return remarks
 
     def encode(self, example: Example) -> tuple[Pair, bool]:
         """Return what `alone` does, and whether the prompt had to be shortened."""
+        example = self._with_reasoning(example)
         ending, replies = self._replies(example)
         answers = self._answer_set(ending, replies[: len(example.answers)], example.where)
         wrong = self._answer_set(ending, replies[len(example.answers) :], example.where)
@@ -147,6 +152,13 @@ class Encoder:
             if other == prompt:
                 raise InputError(f"{example.where}: the counterfactual comes to the same tokens as the prompt.")
         return Pair(prompt, answers, wrong, other, where=example.where), cut or other_cut
+
+    def _with_reasoning(self, example: Example) -> Example:
+        conversation = Conversation.of(example.prompt, example.conversation)
+        if not (self.chat and conversation.reasoned):
+            return example
+        whole = partial(self._template.with_reasoning, conversation, where=example.where)
+        return replace(example, answers=tuple(map(whole, example.answers)), wrong=tuple(map(whole, example.wrong)))
 
     def _replies(self, example: Example) -> tuple[str, list[str]]:
         """Return the text before the answers, and the right and then the wrong ones as they follow it."""

@@ -53,6 +53,8 @@ LAYOUTS = (  # the first that fits is used
     Layout("prompt", chat.conversation, chat.prompt_is_messages),
     Layout("instruction", chat.instruction, chat.is_instruction),
     Layout("response", chat.conversation, chat.has_system_prompt, reads_prompt=True),
+    Layout("completion", chat.conversation, chat.has_filled_system_prompt, reads_prompt=True),
+    Layout("output", chat.conversation, chat.has_filled_system_prompt, reads_prompt=True),
 )
 
 KNOWN_COLUMNS = frozenset(

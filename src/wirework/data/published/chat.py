@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from wirework.data.conversation import Conversation, Message, transcript, written
+from wirework.data.conversation import REASONING, Conversation, Message, transcript, written
 from wirework.data.example import Example
 from wirework.data.published.messages import MessageReader, is_messages
 from wirework.data.record import Record
@@ -26,6 +26,11 @@ def prompt_is_messages(row: Record) -> bool:
 
 def has_system_prompt(row: Record) -> bool:
     return has_framing(row) and bool(row.spelling("prompt")) and row.spelling("answer") == "response"
+
+
+def has_filled_system_prompt(row: Record) -> bool:
+    """Return whether a prompt and its completion have a system prompt. Without one, they are used as typed."""
+    return bool(row.spelling("prompt")) and "choices" not in row.fields and any(map(row.fields.get, _SYSTEM))
 
 
 def has_framing(row: Record) -> bool:
@@ -73,6 +78,7 @@ def answered(
     prompt = transcript(messages, tools) + "Assistant:"
     replies = [right, wrong] if wrong else [right]
     calls = {written(reply): reply for reply in replies if "tool_calls" in reply}
+    reasoned = {written(reply): reply for reply in replies if not reply.keys().isdisjoint(REASONING)}
     used = [*used, *framing]
     if row.peek("prompt") and row.peek("prompt").strip() in prompt:  # it only repeats a message
         used.append("prompt")
@@ -82,7 +88,7 @@ def answered(
         wrong=[written(reply) for reply in replies[1:]],
         text=written(messages[-1]) if messages else "",
         passage=(0, len(transcript(messages[:-1], tools))),
-        conversation=Conversation(prompt, tuple(messages), tools, calls),
+        conversation=Conversation(prompt, tuple(messages), tools, calls, reasoned=reasoned),
         unread=reader.unread,
         used=used,
     )

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from wirework.data.conversation import Message
+from wirework.data.conversation import REASONING, Message
 from wirework.data.record import MAX_DEPTH, Number, Record
 
 _ROLES = {
@@ -12,7 +12,7 @@ _ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "ai", "model", "function_call"), "assistant"),
     **dict.fromkeys(("observation", "function", "function_response"), "tool"),
 }
-_PASSED_ON = ("name", "tool_call_id", "weight")
+_PASSED_ON = ("name", "tool_call_id", "weight", *REASONING)
 
 
 class _Content(NamedTuple):
@@ -85,7 +85,7 @@ class MessageReader:
         message |= {key: turn.peek(key) for key in _PASSED_ON if turn.peek(key)}
         if calls:
             message["tool_calls"] = calls
-        read = {speaker_key, content_key, *call_keys, *_PASSED_ON}
+        read = {speaker_key, content_key, *call_keys, *message}
         others = [key for key, value in turn.fields.items() if value and key not in read and "." not in key]
         self.unread += [f"a message's {key}" for key in others]
         return [*results, message]
