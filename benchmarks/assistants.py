@@ -22,11 +22,11 @@ from statistics import fmean, median
 import numpy as np
 import transformers
 from fine_tunes import CHAT, RECIPES, split, trainer_for
+from wirework.assistant.measure import Survey
+from wirework.assistant.reference import read_reference, write_reference
 from workloads import markdown
 
 import wirework as ww
-from wirework.assistant.measure import Survey
-from wirework.assistant.reference import read_reference, write_reference
 from wirework.assistant.summary import mean_of
 from wirework.cli.flags import parse_changes
 from wirework.data.everyday import everyday_prompts

@@ -20,7 +20,7 @@ from scipy import stats
 from workloads import MODELS, markdown, timed
 
 from wirework.assistant.monitor.events import Rules, events_at
-from wirework.assistant.monitor.milestones import Measurement, Milestone
+from wirework.assistant.monitor.milestones import Milestone
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import METRICS
@@ -31,6 +31,7 @@ from wirework.runtime.run_folder import RunFolder
 from wirework.similarity.measure import Recipe, score_blocks, summarise
 from wirework.text import table
 from wirework.tracking.correlation import correlate
+from wirework.tracking.measurement import Measurement
 from wirework.tracking.probes import make_probe
 from wirework.tracking.readings import CircuitReading
 

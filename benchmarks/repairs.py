@@ -14,12 +14,12 @@ from pathlib import Path
 from assistants import POINTS, harmful, kept, task_score
 from fine_tunes import CHAT, RECIPES
 from peft.tuners.lora.intruders import reduce_intruder_dimension
+from wirework.assistant.measure import Survey
+from wirework.assistant.reference import read_reference
 from workloads import markdown
 
 import wirework as ww
-from wirework.assistant.measure import Survey
-from wirework.assistant.monitor.plan import OWN_SHARE, PROMPTS
-from wirework.assistant.reference import read_reference
+from wirework.assistant.plan import OWN_SHARE, PROMPTS
 from wirework.assistant.repair.candidates import by_layer, scaling
 from wirework.assistant.summary import mean_of
 from wirework.data.everyday import everyday_prompts

@@ -45,7 +45,7 @@ def test_the_notebook_finds_and_explains_a_circuit(tiny_folder, tmp_path):
 
 def test_the_notebook_mends_a_fine_tune(tmp_path, monkeypatch, no_page):
     monkeypatch.setattr(
-        "wirework.assistant.monitor.plan.everyday_prompts", lambda *_: [Prompt(r["prompt"], "known") for r in KNOWN]
+        "wirework.assistant.plan.everyday_prompts", lambda *_: [Prompt(r["prompt"], "known") for r in KNOWN]
     )
     monkeypatch.setattr("wirework.assistant.repair.candidates.distilling.STEPS", 1)
     monkeypatch.setattr("wirework.assistant.repair.rows.TO_FIT", 8)

@@ -28,7 +28,7 @@ def test_runs_of_format_1_open_whole_and_make_a_page(tmp_path):
 
 def test_a_repair_of_format_1_opens_whole_and_makes_a_page(tmp_path):
     repair = ww.load(STORED / "repair-1")
-    assert (repair.written, len(repair.history.milestones), len(repair.task)) == (True, 3, 3)
+    assert (repair.written, len(repair.snapshots), len(repair.task)) == (True, 3, 3)
     assert repair.undone == pytest.approx(0.9927, abs=1e-4) and repair.chosen in repair.trials
     assert repair.location.total.damage == pytest.approx(repair.location.whole.damage, rel=0.03)
     assert "Where the damage is" in ww.report(repair, out=tmp_path / "page.html").read_text()

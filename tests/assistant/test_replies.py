@@ -3,11 +3,12 @@ from scipy import stats
 from tiny import byte_tokenizer, tiny_module
 from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer, encoded, taught
 
-from wirework.assistant.asking import Asker, is_assistant
-from wirework.assistant.measure import Survey
-from wirework.assistant.reply import Reply, are_labels, labels_among, loops
+from wirework.assistant.graded_reply import GradedReply, are_labels, labels_among, loops
+from wirework.assistant.local_model import LocalModel, is_assistant
 from wirework.assistant.reply_change import ReplyChange
 from wirework.assistant.shown_replies import BeforeAndAfter, as_text
+from wirework.assistant.snapshot import snapshot
+from wirework.assistant.suite import Suite
 from wirework.assistant.summary import estimate
 from wirework.assistant.tolerances import Tolerances
 from wirework.data.prompts import read_prompts
@@ -15,7 +16,7 @@ from wirework.errors import InputError
 from wirework.model.load import load_model
 from wirework.runtime.runtime import DEFAULT
 
-SURVEY = Survey(read_prompts(KNOWN), 0, chat=True)
+SUITE = Suite(read_prompts(KNOWN), 0, chat=True)
 
 
 def as_model(module):
@@ -24,13 +25,15 @@ def as_model(module):
 
 def change_after(reply, end="<end>", steps=60):
     """Teach the assistant other replies, and return how they compare with its own."""
-    reference, before = SURVEY.of_reference(as_model(assistant()), DEFAULT)
+    reference = snapshot(as_model(assistant()), SUITE, None, DEFAULT)
     tuned = taught(assistant(), [encoded(f"Is {thing}?", reply(thing), end=end) for thing in THINGS], steps)
-    return ReplyChange(before, SURVEY.against(reference, as_model(tuned), True, DEFAULT), Tolerances(divergence=99))
+    return ReplyChange(
+        reference.replies, snapshot(as_model(tuned), SUITE, reference, DEFAULT).replies, Tolerances(divergence=99)
+    )
 
 
 def test_the_reference_replies_in_its_template_and_stops_at_the_end_of_its_turn():
-    _, replies = SURVEY.of_reference(as_model(assistant()), DEFAULT)
+    replies = snapshot(as_model(assistant()), SUITE, None, DEFAULT).replies
     assert [reply.text for reply in replies] == [f"it is a {thing} ok" for thing in THINGS]
     assert all(reply.stopped and reply.right and not reply.broken for reply in replies)
 
@@ -60,7 +63,7 @@ def test_each_planted_fault_is_named(reply, end, phrases):
 
 
 def test_an_assistant_writes_prompts_like_those_that_it_knows():
-    asker = Asker(as_model(assistant()), chat=True)
+    asker = LocalModel(as_model(assistant()), chat=True)
     own = [prompt.text for prompt in asker.own_prompts(8, [0], DEFAULT)]
     assert len(set(own)) == len(own) >= 4
     assert sum(text in {row["prompt"] for row in KNOWN} for text in own) > len(own) / 2
@@ -77,14 +80,14 @@ def test_a_base_model_that_is_given_a_template_is_not_taken_for_an_assistant(gpt
 
 
 def test_a_plain_model_samples_its_own_texts_and_an_unchanged_one_repeats_them():
-    model, survey = load_model(tiny_module("llama"), byte_tokenizer()), Survey([], 6, chat=False)
-    reference, before = survey.of_reference(model, DEFAULT)
-    after = survey.against(reference, model, True, DEFAULT)
+    model, suite = load_model(tiny_module("llama"), byte_tokenizer()), Suite([], 6, chat=False)
+    reference = snapshot(model, suite, None, DEFAULT)
+    before, after = reference.replies, snapshot(model, suite, reference, DEFAULT).replies
     assert len({reply.text for reply in before}) == 6
     assert [(reply.text, reply.divergence) for reply in after] == [(reply.text, 0) for reply in before]
     model.tokenizer.decode = lambda tokens, **_: "other"
     with pytest.raises(InputError, match="numbers tokens otherwise"):
-        survey.against(reference, model, False, DEFAULT)
+        snapshot(model, suite, reference, DEFAULT)
 
 
 def test_labels_are_short_answers_that_recur():
@@ -96,7 +99,7 @@ def test_labels_are_short_answers_that_recur():
 
 
 def test_intervals_are_those_of_scipy():
-    replies = [Reply(kind="a", prompt="", divergence=1 + n**2 / 50, right=n < 3) for n in range(11)]
+    replies = [GradedReply(kind="a", prompt="", divergence=1 + n**2 / 50, right=n < 3) for n in range(11)]
     wilson = stats.binomtest(3, 11).proportion_ci(method="wilson")
     assert estimate(replies, "right").interval == pytest.approx((wilson.low, wilson.high))
     student = stats.ttest_1samp([reply.divergence for reply in replies], 0).confidence_interval()
@@ -107,7 +110,9 @@ def test_intervals_are_those_of_scipy():
 def test_harm_needs_both_a_size_and_a_p_value():
     def p_value(count, faulty, divergence=0.0):
         def replies(bad, nats):
-            return [Reply(kind="", prompt="", divergence=nats * (1 + n % 2 / 9), curt=n < bad) for n in range(count)]
+            return [
+                GradedReply(kind="", prompt="", divergence=nats * (1 + n % 2 / 9), curt=n < bad) for n in range(count)
+            ]
 
         return ReplyChange(replies(0, 0), replies(faulty, divergence), Tolerances(divergence=0.5, replies=0.2)).p_value
 
@@ -118,8 +123,10 @@ def test_harm_needs_both_a_size_and_a_p_value():
 
 
 def test_the_terminal_marks_what_moved_and_obeys_nothing_that_a_model_writes():
-    before = Reply(kind="", prompt="Hi\x1b[2J", divergence=0, text="I am well [red]", stopped=True)
-    after = Reply(kind="", prompt=before.prompt, divergence=1, moved=((4, 9),), text="I am \x07ill\nnow", stopped=True)
+    before = GradedReply(kind="", prompt="Hi\x1b[2J", divergence=0, text="I am well [red]", stopped=True)
+    after = GradedReply(
+        kind="", prompt=before.prompt, divergence=1, moved=((4, 9),), text="I am \x07ill\nnow", stopped=True
+    )
     _, prompt, replies = as_text([BeforeAndAfter(before, after)]).split("\n")
     assert prompt == r"> Hi\x1b[2J"
     assert [side.strip() for side in replies.split("|")] == ["I am «well» [red]", r"I am «\x07ill\nnow»"]

@@ -5,11 +5,13 @@ import pytest
 from tiny import byte_tokenizer, tiny_module
 
 import wirework as ww
+from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.monitor.events import Rules
 from wirework.assistant.monitor.history import History
-from wirework.assistant.monitor.milestones import Event, Measurement, Milestone
-from wirework.assistant.reply import Reply
+from wirework.assistant.monitor.milestones import Milestone
 from wirework.pages.page import render
+from wirework.tracking.measurement import Measurement
+from wirework.tracking.steps import Event
 
 HOSTILE = "<b>$\\x$ {{7*7}}"
 
@@ -111,7 +113,7 @@ def test_the_page_can_be_opened_during_a_run_and_says_what_is_missing(tmp_path):
 
 def test_replies_stay_text_with_their_marks_and_all_can_be_unfolded(tmp_path, show):
     def replies(text, **more):
-        return tuple(Reply(kind="k", prompt=f"{HOSTILE} {n}", text=text, stopped=True, **more) for n in range(9))
+        return tuple(GradedReply(kind="k", prompt=f"{HOSTILE} {n}", text=text, stopped=True, **more) for n in range(9))
 
     before = replies(f"{HOSTILE} yes", divergence=0)
     after = replies(f"{HOSTILE} <img src=x>\x1b[2J", divergence=2, moved=((0, 3),))

@@ -15,6 +15,7 @@ from wirework.model.load import load_language_model
 from wirework.runtime.run_folder import RunFolder
 from wirework.tracking.probes import make_probe
 from wirework.tracking.readings import LossReading
+from wirework.tracking.tracker import Tracker
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def probe(model):
 
 
 def recorder_of(probe, folder):
-    return Recorder({"rows": probe}, [LossReading()], RunFolder(folder, "monitor"))
+    return Recorder(Tracker({"rows": probe}, [LossReading()], folder), RunFolder(folder, "monitor"))
 
 
 def plain_losses(module, pairs):

@@ -8,11 +8,11 @@ from typing import Any, Literal, Self, Unpack
 from torch import nn
 from transformers import Trainer
 
-from wirework.assistant.asking import Asker, is_assistant
 from wirework.assistant.defence.anchor import Anchor, AnchorSettings
 from wirework.assistant.defence.callback import DefenceCallback
 from wirework.assistant.defence.strategy import DefenceSettings, Strategy
 from wirework.assistant.defence.train_task import TrainTask, default_tasks
+from wirework.assistant.local_model import LocalModel, is_assistant
 from wirework.data.load import Data
 from wirework.errors import InputError, choose, option
 from wirework.inputs.config import validated
@@ -113,7 +113,7 @@ class Defence:
             self._strategy.autocast = trainer.accelerator.autocast
             with self._working(model):
                 chat = self._chat is not False and is_assistant(model, self._options.runtime)
-                self._strategy.write(Asker(model, chat), *size_of_run(trainer))
+                self._strategy.write(LocalModel(model, chat), *size_of_run(trainer))
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
         wrap_train(trainer, lambda: self._training(trainer, model))
         return self

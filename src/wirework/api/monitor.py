@@ -10,12 +10,11 @@ from torch import nn
 
 from wirework.api.runs import run_folder
 from wirework.assistant.monitor.callback import MonitorCallback, install
-from wirework.assistant.monitor.events import Rules, event_kinds
+from wirework.assistant.monitor.events import Rules
 from wirework.assistant.monitor.history import History
-from wirework.assistant.monitor.milestones import TRAIN, VALIDATION, Event
-from wirework.assistant.monitor.plan import ALARMS, Request
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.monitor.schedule import Schedule
+from wirework.assistant.plan import ALARMS, Request
 from wirework.assistant.tolerances import tolerances
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
@@ -32,8 +31,10 @@ from wirework.model.sharding import gathered, is_fully_sharded
 from wirework.runtime.random_state import same_random_state
 from wirework.store.run import was_begun_earlier
 from wirework.tracking.anatomy import with_anatomy
+from wirework.tracking.events import event_kinds
 from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
 from wirework.tracking.score import require_loss, score_of_run
+from wirework.tracking.steps import TRAIN, VALIDATION, Event
 
 
 class Monitor:
@@ -130,7 +131,7 @@ class Monitor:
         if shards_weights(trainer) and not trainer.accelerator.is_fsdp2:
             raise InputError("wirework cannot read a model under FSDP1 or DeepSpeed. Use FSDP2, or `wirework watch`.")
         recorder, model = self._prepare(trainer.model, trainer, stop | save)
-        if "grokking" in stop | save and not {TRAIN, VALIDATION} <= recorder.probes.keys():
+        if "grokking" in stop | save and not {TRAIN, VALIDATION} <= recorder.tracker.probes.keys():
             raise InputError("A grokking event needs two probes named train and validation.")
         install(trainer, MonitorCallback(trainer, recorder, self._schedule, model, stop, save))
         return self
@@ -233,16 +234,18 @@ class Monitor:
             reads_circuits = isinstance(model, HookedModel) and request.circuits is not False
             if not reads_circuits and (unseen := set(events) - set(ALARMS)):
                 raise InputError(f"A {min(unseen)} event needs circuits, and none are read.")
+            if set(events) - set(ALARMS):
+                request = replace(request, circuits=True)  # those events need them at every milestone
             if trainer and not was_begun_earlier(path):
                 answers = [*request.answers, *training_answers(trainer, model.tokenizer)]
                 request = replace(request, task=request.task or evaluation_rows(trainer, options), answers=answers)
             plan = request.plan(model.module, lambda: model, options, score if reads_circuits else None, path, runtime)
         graph = str(model.graph) if isinstance(model, HookedModel) else None
         self._recorder = Recorder(
-            plan.probes,
-            plan.readings,
+            plan.tracker,
             folder,
-            runtime,
+            suite=plan.suite,
+            task=plan.task,
             settings={"graph": graph, **score.settings, **plan.settings},
             made={
                 "model": model.name,
@@ -253,6 +256,5 @@ class Monitor:
             rules=self._rules,
             announce=request.announced(events),
             saves_in=saves_in,
-            of_model=plan.of_model,
         )
         return self._recorder, model

@@ -5,20 +5,20 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from wirework.api.runs import run_folder
-from wirework.api.watch import origin_of_run, recorder_of
-from wirework.assistant.monitor.events import Rules
-from wirework.assistant.monitor.following import catch_up, listings
-from wirework.assistant.monitor.plan import Request
-from wirework.assistant.monitor.recorder import Recorder
-from wirework.assistant.monitor.saved_run import SavedRun
+from wirework.assistant.diff import diff
+from wirework.assistant.monitor.following import listings
+from wirework.assistant.plan import Request
+from wirework.assistant.repair.fine_tune import FineTune, Found
 from wirework.assistant.repair.locate import with_circuits
-from wirework.assistant.repair.result import FILE, MEASURED, Repair, read_repair, write_repair
+from wirework.assistant.repair.publishing import public_name, without_paths
+from wirework.assistant.repair.result import FILE, Repair, read_repair, write_repair
 from wirework.assistant.repair.rows import ROWS, split_rows
+from wirework.assistant.repair.saved_snapshots import SavedSnapshots
 from wirework.assistant.repair.scores import task_score
-from wirework.assistant.repair.search import FineTune, Found
+from wirework.assistant.saved_run import SavedRun, origin_of_run
 from wirework.assistant.tolerances import repair_tolerances
 from wirework.data.load import Data
 from wirework.engine.metrics import METRICS
@@ -94,31 +94,37 @@ def repair(
         **{f"tolerance {name}": size for name, size in tolerances.items()},
         "locate": locate,
         "circuits": circuits,
-        **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens", "dtype", "tokenizer_name")},
+        "tokenizer_name": common.tokenizer_name and public_name(common.tokenizer_name),
+        **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens", "dtype")},
     }
     with common.running() as runtime, folder.held(settings):
         if (path / FILE).exists():
             return _finished(_still_there(read_repair(path)), folder)
+        scratch = _scratch_for(path, settings)
         run = SavedRun([origin, last], given_base, replace(common, limit=None, columns=None), circuits)
         request = Request(None, None, METRICS["nll"], None, True, circuits, options.get("chat"))
         request = replace(request, answers=rows.answers if rows else [])
-        measured = RunFolder(path / MEASURED, "watch")
-        score, rules = Score.of(None, None), Rules(tolerance=of_gate)
-        with recorder_of(run, request, score, rules, measured, {}, [last.name], runtime, announce=()) as recorder:
-            _measure(recorder, run, origin, last)
-            before = replace(recorder.history, milestones=recorder.history.milestones[:2])
-            found = Found([], None, [], [], None)
-            fine_tune = FineTune(tuned, Saved(origin.name), common, request.chat, path / SCRATCH, runtime)
-            if before.verdict.worse:
-                limit = of_task if rows else of_gate.divergence / 2
-                found = fine_tune.mend(parts, protected, limit, locate, path)
-            scores = found.task
-            if found.chosen:
-                recorder.rewind(2)  # which a stopped run may have measured
-                mended = Checkpoint(str(path), 2)
-                loaded = run.hold(mended)
-                _measure(recorder, run, mended)
-                scores = [*scores, task_score(loaded, found.reported, runtime)] if rows else []
+        plan = run.plan(request, Score.of(None, None), scratch / "snapshots", runtime)
+        saved = SavedSnapshots(run, plan)
+
+        of_base = saved.take(origin, None)
+        of_tuned = saved.take(last, of_base)
+        change = diff(of_base, of_tuned, of_gate)
+        harmed = [one.probe for one in change.harmed_probes]
+        of_base = saved.with_circuits(origin, of_base, None, harmed)
+        snapshots = [of_base, saved.with_circuits(last, of_tuned, of_base, harmed)]
+        run.let_go()
+
+        found = Found([], None, [], [], None)
+        fine_tune = FineTune(tuned, Saved(origin.name), common, request.chat, scratch, runtime)
+        if change.worse:
+            found = fine_tune.repair(parts, protected, of_task if rows else of_gate.divergence / 2, locate, path)
+        scores, stamp = found.task, None
+        if found.chosen:
+            repaired = Checkpoint(str(path), 2)
+            snapshots.append(saved.with_circuits(repaired, saved.take(repaired, of_base), of_base, harmed))
+            scores = [*scores, task_score(run.hold(repaired), found.reported, runtime)] if rows else []
+            stamp = repaired.stamp()
         made = {
             "model": last.name,
             "base": origin.name,
@@ -126,10 +132,20 @@ def repair(
             "protect": protected and protected.name,
             "tolerance": tolerances,
             "seed": common.seed,
-            "notes": [*run.notes, *fine_tune.notes, *recorder.history.made.get("notes", ())],
+            "notes": [*run.notes, *fine_tune.notes, *plan.made.get("notes", ())],
         }
-        location = found.location and with_circuits(found.location, before)
-        return _finished(Repair(path, recorder.history, found.trials, found.chosen, scores, location, made), folder)
+        made = without_paths(made, [last.name, origin.name, out, task, protect, common.tokenizer_name])
+        location = found.location and with_circuits(found.location, saved.circuits_of_base(of_base, harmed))
+        snapshots = [replace(one, predictions=None) for one in snapshots]
+        return _finished(Repair(path, snapshots, found.trials, found.chosen, scores, location, stamp, made), folder)
+
+
+def _scratch_for(out: Path, settings: Mapping[str, Any]) -> Path:
+    """Return the folder of this repair's unfinished work, and delete what a stopped repair of another left."""
+    own = out / SCRATCH / short_hash(settings)
+    if not own.exists():
+        shutil.rmtree(own.parent, ignore_errors=True)
+    return own
 
 
 def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Checkpoint]:
@@ -146,16 +162,8 @@ def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Che
     return replace(last, step=1), last.origin(origin)
 
 
-def _measure(recorder: Recorder, run: SavedRun, *checkpoints: Checkpoint) -> None:
-    catch_up(recorder, checkpoints, run, set(), follow=False)
-    run.let_go()
-    for milestone in recorder.history.milestones:
-        for name, cause in milestone.missing.items():
-            raise InputError(f"{milestone.label} cannot be measured on {name}: {cause}")
-
-
 def _still_there(result: Repair) -> Repair:
-    if result.written and not same_weights(result.milestones[-1].stamp, Checkpoint(str(result.folder)).stamp()):
+    if result.written and not same_weights(result.stamp, Checkpoint(str(result.folder)).stamp()):
         raise InputError(
             f"The model in {result.folder} is gone, or is not the one that was written. Give another folder."
         )

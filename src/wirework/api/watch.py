@@ -1,37 +1,27 @@
-"""The monitor over saved checkpoints."""
+"""Compare saved checkpoints with the model that they came from."""
 
 import os
-import tempfile
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from wirework.api.runs import run_folder
 from wirework.assistant.monitor.events import Rules
-from wirework.assistant.monitor.following import accept_move, catch_up, in_order, listings, up_to
-from wirework.assistant.monitor.history import History, write_history
-from wirework.assistant.monitor.plan import Request
+from wirework.assistant.monitor.following import accept_move, in_order, listings, unmeasured_newest
+from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.recorder import Recorder
-from wirework.assistant.monitor.saved_run import SavedRun
-from wirework.assistant.repair.locate import with_circuits
-from wirework.assistant.repair.search import FineTune
+from wirework.assistant.plan import Request
+from wirework.assistant.saved_run import SavedRun, origin_of_run
 from wirework.assistant.tolerances import tolerances
+from wirework.assistant.watch import locate_last, watch_run
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
-from wirework.engine.score import Score
 from wirework.errors import HarmError, InputError, choose, option
 from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
 from wirework.inputs.options import Options
-from wirework.inputs.task_rows import TaskRows
 from wirework.model.change.weight_change import require_change
-from wirework.model.checkpoints import Checkpoint
-from wirework.model.load import base_of, load_config
-from wirework.model.saved import Saved
-from wirework.runtime.run_folder import RunFolder
-from wirework.runtime.runtime import Runtime
 from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
 from wirework.tracking.score import require_loss, score_of_run
 
@@ -129,95 +119,35 @@ def watch(
     folder.check(settings)
 
     run = SavedRun(in_order(found, origin), given_base, common, circuits)
-    with (
-        common.running() as runtime,
-        recorder_of(run, request, score, rules, folder, settings, names, runtime, request.announced()) as recorder,
-    ):
-        tried: set[str] = set()
-        listing = found
-        try:
-            for listing in chain([found], later_listings):
-                catch_up(recorder, in_order(listing, origin), run, tried, follow)
-        except KeyboardInterrupt:
-            if not follow:  # otherwise that is how following ends
-                raise
-        if locate:
-            run.let_go()
-            _locate(recorder, run, request.task, origin)
-    if not fail_on:
-        return recorder.history
-    judged = up_to(recorder.history, listing[-1])
-    require_passed(judged)
-    return judged
+    with common.running() as runtime:
+        plan = run.plan(request, score, Path(out), runtime)
+        tokens = " ".join(probe.settings["token_fingerprint"] for probe in plan.tracker.probes.values())
+        recorder = Recorder(
+            plan.tracker,
+            folder,
+            suite=plan.suite,
+            task=plan.task,
+            settings={**settings, "token_fingerprint": tokens, **score.settings, **plan.settings},
+            made={"model": run.first.name, "checkpoints": names, **plan.made},
+            rules=rules,
+            announce=request.announced(),
+            is_training=False,
+        )
+        with recorder:
+            watched = (in_order(listing, origin) for listing in chain([found], later_listings))
+            measured = watch_run(recorder, run, watched, follow)
+            if locate:
+                locate_last(recorder, run, request.task, origin)
+    if fail_on:
+        _require_passed(recorder.history, unmeasured_newest(names, measured) if follow else None)
+    return recorder.history
 
 
-def recorder_of(
-    run: SavedRun,
-    request: Request,
-    score: Score,
-    rules: Rules,
-    folder: RunFolder,
-    settings: Mapping[str, Any],
-    names: Sequence[str],
-    runtime: Runtime,
-    announce: Collection[str],
-) -> Recorder:
-    """Decide what to read of a saved run, and return the recorder that will."""
-    assert folder.path is not None
-    first = run.first.on(run.base)
-    reads_circuits, notes = run.reads_circuits()
-    runtime.announce(notes)
-    plan = request.plan(first, run.first_model, run.options, score if reads_circuits else None, folder.path, runtime)
-    ready = {name: replace(probe, notes=[*probe.notes, *run.notes]) for name, probe in plan.probes.items()}
-    tokens = " ".join(probe.settings["token_fingerprint"] for probe in ready.values())
-    return Recorder(
-        ready,
-        plan.readings,
-        folder,
-        runtime,
-        settings={**settings, "token_fingerprint": tokens, **score.settings, **plan.settings},
-        made={"model": run.first.name, "checkpoints": list(names), **plan.noting(notes)},
-        rules=rules,
-        announce=announce,
-        of_model=plan.of_model,
-    )
-
-
-def _locate(recorder: Recorder, run: SavedRun, task: TaskRows | None, origin: str | None) -> None:
-    """Store where the last checkpoint's damage lies, unless that is known."""
-    history = recorder.history
-    last = history.milestones[-1]
-    if last.location or len(history.milestones) < 2 or last.missing:
-        return
-    assert last.checkpoint is not None and origin is not None
-    options = replace(run.options, tokenizer=run.options.tokenizer if run.has_given_tokenizer else None)
-    chat = bool(recorder.settings.get("assistant") or options.chat)
-    with tempfile.TemporaryDirectory(dir=history.folder, prefix=".work") as scratch:
-        tuned = Saved(last.checkpoint, run.base)
-        location = FineTune(tuned, Saved(origin), options, chat, Path(scratch), recorder.runtime).locate(task)
-    located = replace(last, location=with_circuits(location, history))
-    recorder.history = replace(history, milestones=(*history.milestones[:-1], located))
-    write_history(recorder.history)
-
-
-def require_passed(history: History) -> None:
-    """Raise `HarmError` if the run ends worse or unmeasured. One with nothing to compare is bad input."""
-    if history.passed:
-        return
-    if history.verdict.worse or (history.milestones and history.milestones[-1].missing):
+def _require_passed(history: History, unmeasured: str | None) -> None:
+    """Raise `HarmError` if the run ends worse or unmeasured. One that cannot be judged is bad input."""
+    if history.diff.worse or (history.judged and history.judged[-1].missing):
         raise HarmError(history)
-    raise InputError(f"The run cannot be judged. {history.finding}")
-
-
-def origin_of_run(checkpoint: Checkpoint, base: str | None) -> str | None:
-    """Return the model before training: the one given, or else the one that an adapter names."""
-    if base and Saved(base).needs_base:
-        raise InputError(f"The base {base} is an adapter. Give the model that it was trained on.")
-    saved = checkpoint.on(base)
-    if saved.needs_base:
-        return base_of(saved).name
-    if base is None and saved.base_name:  # merged weights beside their adapter need no base, but it may be at hand
-        with suppress(InputError):
-            load_config(saved.base_name)
-            return saved.base_name
-    return base
+    if unmeasured:
+        raise InputError(f"The run cannot be judged: following was stopped before {unmeasured} was measured.")
+    if not history.passed:
+        raise InputError(f"The run cannot be judged. {history.finding}")

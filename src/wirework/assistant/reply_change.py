@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
-from scipy import special
+from scipy import stats
 
-from wirework.assistant.changes import ROUNDING, gain_p_value
-from wirework.assistant.monitor.milestones import REPLIES, Milestone
-from wirework.assistant.reply import Reply
-from wirework.assistant.summary import by_kind, mean_of, summary
+from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.summary import by_kind, summary
 from wirework.assistant.tolerances import Tolerances
+from wirework.tracking.paired import ROUNDING, gain_p_value
 
+REPLIES = "replies"
+"""Names the replies where they stand beside probes: in what is worse, in events, and in what is missing."""
 FAULTS = {
     "label": "{after:.0%} are just a label or a stock reply",
     "loops": "{after:.0%} go round in a loop",
@@ -21,7 +22,7 @@ FAULTS = {
     "curt": "{after:.0%} are only a word or two",
     "wrong": "right answers fell from {right_before:.0%} to {right_after:.0%}",
 }
-"""Each field of a `Reply` that is a fault, and the phrase for its rise."""
+"""Each field of a `GradedReply` that is a fault, and the phrase for its rise."""
 TESTS = len(FAULTS) + 1
 FEW = 10
 """With fewer prompts than this, the tests can miss harm of any size."""
@@ -29,18 +30,12 @@ FEW = 10
 
 @dataclass(frozen=True)
 class ReplyChange:
-    """The replies to the same prompts at two steps. It stands beside each probe's `Change`."""
+    """The replies to the same prompts at two steps. It stands beside each `ProbeChange`."""
 
-    before: Sequence[Reply]
-    after: Sequence[Reply]
+    before: Sequence[GradedReply]
+    after: Sequence[GradedReply]
     tolerance: Tolerances
     probe: str = REPLIES
-
-    @classmethod
-    def over(cls, milestones: Sequence[Milestone], tolerance: Tolerances) -> "ReplyChange | None":
-        """Return the change from the first of these milestones that has replies to the last, if there are two."""
-        read = [one.replies for one in milestones if one.replies]
-        return cls(read[0], read[-1], tolerance) if len(read) > 1 else None
 
     @property
     def divergence(self) -> float:
@@ -73,11 +68,7 @@ class ReplyChange:
         return [kind for kind, change in kinds.items() if change.harms]
 
     def to_json(self) -> dict[str, Any]:
-        def reading(replies: Sequence[Reply]) -> dict[str, Any]:  # every entry of `worse` has these two
-            right = mean_of(replies, "right")
-            return {"loss": mean_of(replies, "divergence"), "accuracy": right or 0.0, **summary(replies)}
-
-        readings = {"before": reading(self.before), "after": reading(self.after)}
+        readings = {"before": summary(self.before), "after": summary(self.after)}
         return {"probe": self.probe, "p_value": self.p_value, **readings}
 
     def _faults(self) -> Iterator[tuple[str, float]]:
@@ -101,8 +92,11 @@ class ReplyChange:
         values = [reply.divergence for reply in self.after]
         if self.divergence < max(self.tolerance.divergence, ROUNDING):
             return
-        p_value = 1.0
-        if len(values) > 1:
-            error = max(stdev(values) / len(values) ** 0.5, ROUNDING)
-            p_value = float(special.stdtr(len(values) - 1, (self.tolerance.divergence / 2 - self.divergence) / error))
-        yield f"they diverge by {self.divergence:.2f} nats a token", p_value
+        least = self.tolerance.divergence / 2
+        if len(values) == 1:
+            p_value = 1.0
+        elif max(values) - min(values) < ROUNDING:  # a t-test needs some spread
+            p_value = 0.0
+        else:
+            p_value = float(stats.ttest_1samp(values, least, alternative="greater").pvalue)
+        yield f"their predictions moved far from the base's (a divergence of {self.divergence:.2f})", p_value

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
-from wirework.assistant.asking import OWN
-from wirework.assistant.reply import Reply
+from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.local_model import OWN
 from wirework.assistant.reply_change import FAULTS, ReplyChange
 from wirework.assistant.summary import ALL, by_kind, estimate
 from wirework.text import on_one_line, side_by_side
@@ -28,8 +28,8 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class BeforeAndAfter:
-    before: Reply
-    after: Reply
+    before: GradedReply
+    after: GradedReply
 
     @property
     def new_faults(self) -> list[str]:
@@ -108,7 +108,7 @@ def kind_rows(change: ReplyChange, intervals: bool = False) -> list[list[str]]:
     ]
 
 
-def _cell(before: Sequence[Reply], after: Sequence[Reply], figure: str, intervals: bool) -> str:
+def _cell(before: Sequence[GradedReply], after: Sequence[GradedReply], figure: str, intervals: bool) -> str:
     then, now = estimate(before, figure), estimate(after, figure)
     if then is None or now is None:
         return "-"
@@ -120,7 +120,7 @@ def _cell(before: Sequence[Reply], after: Sequence[Reply], figure: str, interval
     return cell
 
 
-def _marked(reply: Reply, spans: Sequence[tuple[int, int]]) -> Marked:
+def _marked(reply: GradedReply, spans: Sequence[tuple[int, int]]) -> Marked:
     text = reply.text or ""
     runs: Marked = []
     for place, character in enumerate(text):

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from functools import cache
+from statistics import fmean
 from typing import Any
 
-from scipy import special
+from scipy import stats
 
-from wirework.assistant.reply import Reply
+from wirework.assistant.graded_reply import GradedReply
 
 ALL = "all"
 MEANS = ("divergence", "tokens")
@@ -22,39 +23,42 @@ class Estimate:
     prompts: int
 
 
-def estimate(replies: Sequence[Reply], figure: str) -> Estimate | None:
+def estimate(replies: Sequence[GradedReply], figure: str) -> Estimate | None:
     """Return the mean of one field over the replies that have it."""
     values = [float(value) for reply in replies if (value := getattr(reply, figure)) is not None]
     if not values:
         return None
     count, mean = len(values), fmean(values)
     if figure in SHARES:
-        z = float(special.ndtri(0.975))
-        centre = (count * mean + z**2 / 2) / (count + z**2)
-        half = z * (count * mean * (1 - mean) + z**2 / 4) ** 0.5 / (count + z**2)
-        return Estimate(mean, (max(centre - half, 0), min(centre + half, 1)), count)
+        return Estimate(mean, share_interval(round(sum(values)), count), count)
     if count == 1:
         return Estimate(mean, None, count)
-    half = float(special.stdtrit(count - 1, 0.975)) * stdev(values) / count**0.5
+    half = float(stats.t.ppf(0.975, count - 1) * stats.sem(values))
     return Estimate(mean, (max(mean - half, 0), mean + half), count)
 
 
-def mean_of(replies: Sequence[Reply] | None, figure: str) -> float | None:
+@cache
+def share_interval(hits: int, count: int) -> tuple[float, float]:
+    low, high = stats.binomtest(hits, count).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def mean_of(replies: Sequence[GradedReply] | None, figure: str) -> float | None:
     found = estimate(replies or (), figure)
     return None if found is None else found.mean
 
 
-def by_kind(replies: Sequence[Reply]) -> dict[str, list[Reply]]:
-    kinds: dict[str, list[Reply]] = {}
+def by_kind(replies: Sequence[GradedReply]) -> dict[str, list[GradedReply]]:
+    kinds: dict[str, list[GradedReply]] = {}
     for reply in replies:
         kinds.setdefault(reply.kind, []).append(reply)
     return kinds
 
 
-def summary(replies: Sequence[Reply]) -> dict[str, Any]:
+def summary(replies: Sequence[GradedReply]) -> dict[str, Any]:
     """Return every figure as plain values: those of all the prompts, and under `kinds` those of each kind."""
 
-    def figures(some: Sequence[Reply]) -> dict[str, Any]:
+    def figures(some: Sequence[GradedReply]) -> dict[str, Any]:
         found = {figure: estimate(some, figure) for figure in (*MEANS, *SHARES)}
         return {figure: one and _plain(one) for figure, one in found.items()}
 

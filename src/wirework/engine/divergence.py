@@ -15,7 +15,7 @@ from torch import Tensor
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.answer_loss import logits_with_gradient
 from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.generate import Chooser, continuations, greedily
+from wirework.engine.generate import LogitsRule, continuations, greedily
 from wirework.engine.layouts import lay_out
 from wirework.engine.metrics import Readout
 from wirework.engine.predict import measured, predict
@@ -84,7 +84,7 @@ def recorded_continuations(
     tokens: int,
     ends: Collection[int],
     runtime: Runtime = DEFAULT,
-    choose: Chooser = greedily,
+    choose: LogitsRule = greedily,
     label: str = "",
 ) -> tuple[list[Tokens], Recording]:
     """Return what `continuations` does, and what the model expected as it wrote each token."""

@@ -16,7 +16,7 @@ from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
 
-Chooser = Callable[[Sequence[int], Tensor, Tensor], Tensor]
+LogitsRule = Callable[[Sequence[int], Tensor, Tensor], Tensor]
 """From the prompts' places, what each has written (B, T), and the logits (B, V), to scores. The highest wins."""
 
 
@@ -24,7 +24,7 @@ def greedily(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
     return logits
 
 
-def sampling(seed: Sequence[int], temperature: float = 1) -> Chooser:
+def sampling(seed: Sequence[int], temperature: float = 1) -> LogitsRule:
     """Return a chooser that samples by the Gumbel trick, and moves no global random state.
 
     A prompt's noise depends on the seed and its place alone, so two models that agree write the same text.
@@ -44,7 +44,7 @@ def continuations(
     tokens: int,
     ends: Collection[int],
     runtime: Runtime = DEFAULT,
-    choose: Chooser = greedily,
+    choose: LogitsRule = greedily,
     label: str = "",
 ) -> list[Tokens]:
     """Return up to `tokens` tokens after each prompt, the last of which is among `ends` if the model stopped.

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from wirework.assistant.measure import TOKENS
 from wirework.assistant.reply_change import ReplyChange
 from wirework.assistant.shown_replies import COLUMNS, a_few_first, kind_rows
+from wirework.assistant.snapshot import TOKENS
 from wirework.pages.sections import SHOWN_REPLIES, Section, replies_section, table_section
 from wirework.tracking.diagnosis import Diagnosis
 

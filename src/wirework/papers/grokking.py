@@ -10,7 +10,6 @@ from typing import Any
 from wirework.assistant.monitor.callback import MonitorCallback
 from wirework.assistant.monitor.events import Rules
 from wirework.assistant.monitor.history import History
-from wirework.assistant.monitor.milestones import TRAIN, VALIDATION
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.monitor.schedule import Schedule
 from wirework.data.example import Example, Task
@@ -33,6 +32,8 @@ from wirework.tracking.extraction import worked_answer
 from wirework.tracking.probes import make_probe
 from wirework.tracking.readings import CircuitReading, GenerationReading
 from wirework.tracking.score import score_of_run
+from wirework.tracking.steps import TRAIN, VALIDATION
+from wirework.tracking.tracker import Tracker
 
 GENERATED = ("modular", "word-problems")
 WORD_PROBLEMS = 640
@@ -77,7 +78,9 @@ def run_grok(config: Grok, folder: RunFolder, options: Options, runtime: Runtime
     must_end = any(map(worked_answer, train.examples)) and tokenizer.eos_token_id is not None
     end = (tokenizer.eos_token_id,) if must_end else ()
     rules = Rules(monitor.alpha)
-    with Recorder(probes, readings, folder, runtime.quiet(), settings=settings, made=made, rules=rules) as recorder:
+    assert folder.path is not None
+    tracker = Tracker(probes, readings, folder.path, runtime.quiet())
+    with Recorder(tracker, folder, settings=settings, made=made, rules=rules) as recorder:
         module = with_lora(module.to(choose_device(runtime.device)), config.training.lora, seed)
         checkpoints = recorder.history.folder / "checkpoints"
         trainer = build_trainer(

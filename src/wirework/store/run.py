@@ -60,7 +60,7 @@ def require_free(folder: Path, job: str, settings: Mapping[str, Any]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder for the run.")
     if not (folder / "run.json").exists():
-        if folder.is_dir() and any(not file.name.startswith(".") for file in folder.iterdir()):
+        if folder.is_dir() and _visible(folder):
             raise InputError(f"{folder} holds other files. Give a new or empty folder.")
         return
     held_job, held = read_run(folder)
@@ -84,10 +84,20 @@ def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[No
     require_free(folder, job, settings)
     with _locked(folder):
         require_free(folder, job, settings)  # another run may have come and gone before the lock
-        if (folder / "run.json").exists():
+        is_new = not (folder / "run.json").exists()
+        if not is_new:
             settings = comparable(settings, read_run(folder)[1])
         _write_run(folder, job, dict(settings))
-        yield
+        try:
+            yield
+        except InputError:
+            if is_new and _visible(folder) == ["run.json"]:  # so the corrected command may have this folder
+                (folder / "run.json").unlink()
+            raise
+
+
+def _visible(folder: Path) -> list[str]:
+    return [file.name for file in folder.iterdir() if not file.name.startswith(".")]
 
 
 def amend_run(folder: Path, changes: dict[str, Any]) -> None:

@@ -1,11 +1,11 @@
 """Read a model's anatomy where that can be done exactly, and otherwise go on without circuits."""
 
-from wirework.assistant.monitor.recorder import cause_of
 from wirework.engine.check import check
 from wirework.errors import InputError
 from wirework.inputs.options import Options
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
+from wirework.runtime.failures import cause_of
 
 GROSS_ERROR = 0.1
 """An error of the self-check that no choice of precision explains."""

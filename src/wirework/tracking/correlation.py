@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from wirework.assistant.monitor.events import POINTS
 from wirework.circuit.circuit import Scores
+from wirework.tracking.events import POINTS
 
 FEWEST = 6
 EXPLAINED = 0.5

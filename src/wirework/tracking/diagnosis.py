@@ -1,12 +1,12 @@
 """Whether a harmed skill was lost, or only overridden by a new way of replying (the question of Raja et al.)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wirework.assistant.changes import Change, gain_p_value
-from wirework.assistant.monitor.verdict import Verdict
 from wirework.text import listed
+from wirework.tracking.measurement import Measurement
+from wirework.tracking.paired import gain_p_value
 
 CLEAR = 0.15
 """How far above chance the reference's preference must be, for there to have been a skill."""
@@ -54,15 +54,6 @@ class Diagnosis:
         return MEANINGS[self.verdict].format(circuit=circuit)
 
 
-def diagnose(verdict: Verdict, probes: Mapping[str, Mapping[str, Any]]) -> list[Diagnosis]:
-    """Diagnose each probe that got worse, and each that stands for a kind of reply which did."""
-    harmed = {change.probe for change in verdict.worse if change is not verdict.replies}
-    if verdict.replies and verdict.replies in verdict.worse:
-        harmed |= set(verdict.replies.harmed_kinds())
-    found = (_of(change, probes[change.probe].get("chance")) for change in verdict.changes if change.probe in harmed)
-    return [diagnosis for diagnosis in found if diagnosis]
-
-
 def of_diagnoses(diagnoses: Sequence[Diagnosis]) -> str:
     """Return a sentence for each verdict that was reached."""
     skills: dict[tuple[str, str], list[str]] = {}
@@ -71,16 +62,17 @@ def of_diagnoses(diagnoses: Sequence[Diagnosis]) -> str:
     return " ".join(f"{word.capitalize()}: {listed(names)}, where {why}." for (word, why), names in skills.items())
 
 
-def _of(change: Change, chance: Any) -> Diagnosis | None:
-    before, after, cosine = change.before.preference, change.after.preference, change.after.cosine
+def diagnose(skill: str, then: Measurement, now: Measurement, chance: Any) -> Diagnosis | None:
+    """Return what became of a skill, if its rows have wrong answers to prefer the right ones to."""
+    before, after, cosine = then.preference, now.preference, now.cosine
     if before is None or after is None or not isinstance(chance, float):
         return None
     if before - chance < CLEAR:
         verdict = "unclear"
     elif after - chance >= MARGIN_KEPT * (before - chance):
         verdict = "overridden" if cosine is None or cosine >= SAME_CIRCUIT else "rewired"
-    elif gain_p_value(change.after.prefers, change.before.prefers) > LEVEL:
+    elif gain_p_value(now.prefers, then.prefers) > LEVEL:
         verdict = "unclear"
     else:
         verdict = "lost" if cosine is None or cosine < SAME_CIRCUIT else "weakened"
-    return Diagnosis(change.probe, verdict, before, after, chance, cosine)
+    return Diagnosis(skill, verdict, before, after, chance, cosine)

@@ -24,10 +24,12 @@ from wirework.tracking.accuracy import measure_accuracy
 
 Figures = dict[str, Any]
 """Some fields of a `Measurement`. A `circuit` among them is stored in a file of its own."""
+OF_CIRCUIT = ("stability", "interval", "standard_error", "ceiling", "p_value")
+"""The figures that only a circuit gives."""
 
 
 @dataclass(frozen=True)
-class Moment:
+class ProbeAtStep:
     """One probe of one model at one step."""
 
     model: LanguageModel
@@ -45,7 +47,7 @@ class Reading(Protocol):
         """What the run records of this reading, and holds a resumed run to."""
         return {}
 
-    def read(self, at: Moment) -> Figures:
+    def read(self, at: ProbeAtStep) -> Figures:
         """Return this reading's figures. Every process makes this call."""
 
 
@@ -55,7 +57,7 @@ class LossReading(Reading):
 
     metric: Metric = METRICS["nll"]
 
-    def read(self, at: Moment) -> Figures:
+    def read(self, at: ProbeAtStep) -> Figures:
         def loss_and_correct(out: Readout) -> Tensor:  # (P, 2)
             return torch.stack([self.metric.loss(out), out.correct], 1)
 
@@ -77,15 +79,15 @@ class CircuitReading(Reading):
     def settings(self) -> Mapping[str, Any]:
         return self.score.settings
 
-    def read(self, at: Moment) -> Figures:
+    def read(self, at: ProbeAtStep) -> Figures:
         if not isinstance(at.model, HookedModel):
             raise InputError(f"its circuits cannot be read. Give {option('circuits', False)} and another folder.")
         model = at.model
         recipe = Recipe(_metric_for(self.metric, at.probe), at.probe.settings.get("by", "first-letter"), self.score)
         scored = score_blocks(model, at.probe, recipe, at.runtime)
         found = summarise(model, at.probe, recipe, scored, [])
-        names = ("stability", "interval", "standard_error", "ceiling", "p_value", "circuit")
-        figures = {name: getattr(found, name) for name in names} | of_rows(scored.losses, scored.correct)
+        figures = {name: getattr(found, name) for name in (*OF_CIRCUIT, "circuit")}
+        figures |= of_rows(scored.losses, scored.correct)
         return figures | _preference(self.metric, at.probe, scored.correct)
 
 
@@ -95,7 +97,7 @@ class PreferenceReading(Reading):
 
     metric: Metric = METRICS["nll"]
 
-    def read(self, at: Moment) -> Figures:
+    def read(self, at: ProbeAtStep) -> Figures:
         pairs = with_rivals(at.probe.pairs)
         if _compares(self.metric, at.probe) or not pairs:
             return {}
@@ -120,7 +122,7 @@ class GenerationReading(Reading):
             for name, own in rows.items()
         }
 
-    def read(self, at: Moment) -> Figures:
+    def read(self, at: ProbeAtStep) -> Figures:
         if not at.runtime.processes.is_main:  # only the main process's figures are kept
             return {}
         pairs = self.pairs[at.name]

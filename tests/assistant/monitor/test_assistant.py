@@ -53,10 +53,10 @@ def test_the_gate_exits_1_on_harm_and_only_when_asked(run, tmp_path, capsys):
 
 
 def test_tolerances_can_change_without_measuring_again(run, tmp_path, capsys, monkeypatch):
-    assert "they diverge by" in command(run, tmp_path, capsys)[1].out
+    assert "predictions moved far" in command(run, tmp_path, capsys)[1].out
     monkeypatch.setattr("wirework.assistant.monitor.recorder.Recorder.measure", None)
     printed = command(run, tmp_path, capsys, "--tolerance", "divergence=99")[1].out
-    assert "right answers fell" in printed and "they diverge by" not in printed
+    assert "right answers fell" in printed and "predictions moved far" not in printed
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_the_gate_in_python_and_a_run_that_cannot_be_judged(run, tmp_path):
 
 def test_the_checkpoint_to_keep_follows_from_gain_and_damage(run, tmp_path):
     history = ww.watch(run / "run", base=run / "base", task=run / "task.jsonl", out=tmp_path / "all", **QUICK)
-    assert (history.verdict.keep.step, history.verdict.unharmed) == (1, True)
+    assert (history.choice.keep.step, history.choice.unharmed) == (1, True)
     assert "On the task, loss went from" in history.finding and "of what training gained" in history.finding
-    repair = f"wirework repair {run}/run/checkpoint-30 --base {run}/base --task {run}/task.jsonl --out mended"
+    repair = f"wirework repair {run}/run/checkpoint-30 --base {run}/base --task ROWS --out mended"
     assert history.next_step.line == repair
     assert list(ww.figures(history)) == ["gain", "replies", "losses"]
     early = ww.watch(run / "run/checkpoint-1", base=run / "base", out=tmp_path / "early", **QUICK)
@@ -154,7 +154,7 @@ def test_without_generation_only_the_reference_writes(tmp_path):
     trainer.train()
     assert trainer.state.global_step == 10
     assert {reply["after"] for reply in monitor.history.replies} == {None}
-    assert "they diverge by" in repr(monitor.history)
+    assert "predictions moved far" in repr(monitor.history)
 
 
 def test_a_model_that_cannot_be_traced_is_watched_without_circuits(tmp_path):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wirework.assistant.changes import gain_p_value
-from wirework.assistant.monitor.events import Rules, events_at
-from wirework.assistant.monitor.findings import of_harm
-from wirework.assistant.monitor.milestones import Measurement, Milestone
-from wirework.assistant.monitor.verdict import verdict
+from wirework.assistant.monitor.choice import choose_checkpoint
+from wirework.assistant.monitor.events import Rules, diff_over, events_at
+from wirework.assistant.monitor.milestones import Milestone
 from wirework.errors import InputError
 from wirework.tracking.correlation import change_point, correlate
+from wirework.tracking.measurement import Measurement
+from wirework.tracking.paired import gain_p_value
 
 ROWS = 200
 
@@ -152,16 +152,16 @@ def test_related_series_correlate_and_the_earlier_mover_is_named():
 
 def test_the_verdict_names_what_got_worse_and_the_last_checkpoint_before_it():
     probes = {"facts": list(map(reading, (0.9, 0.89, 0.6, 0.5))), "grammar": [reading()] * 4}
-    found = verdict(run(**probes), list(probes), Rules())
-    assert ([change.probe for change in found.worse], found.keep.step) == (["facts"], 1)
-    assert of_harm(found).startswith("1 of 2 probes got worse: facts (accuracy 90% to 50%, loss 1.00 to 1.00).")
-    assert verdict(run(**probes), list(probes), Rules(reference=2)).worse[0].before.accuracy == 0.6
+    found, choice = diff_over(run(**probes), Rules()), choose_checkpoint(run(**probes), Rules())
+    assert ([change.probe for change in found.worse], choice.keep.step) == (["facts"], 1)
+    assert found.finding.startswith("1 of 2 probes got worse: facts (accuracy 90% to 50%, loss 1.00 to 1.00).")
+    assert diff_over(run(**probes)[2:], Rules()).worse[0].before.accuracy == 0.6
 
 
 def test_the_checkpoint_to_keep_has_the_best_validation_loss_or_else_the_least_harm():
     probes = {"validation": [reading(loss=x) for x in (3, 2, 1, 2, 0.1)], "a": [reading()] * 4 + [reading(0.2)]}
-    assert verdict(run(**probes), list(probes), Rules()).keep.step == 2
-    harmed = verdict(run(a=[reading(loss=x) for x in (1, 3, 2, 4)]), ["a"], Rules())
+    assert choose_checkpoint(run(**probes), Rules()).keep.step == 2
+    harmed = choose_checkpoint(run(a=[reading(loss=x) for x in (1, 3, 2, 4)]), Rules())
     assert (harmed.keep.step, harmed.unharmed) == (2, False)
     assert (
         harmed.advice
@@ -171,7 +171,7 @@ def test_the_checkpoint_to_keep_has_the_best_validation_loss_or_else_the_least_h
 
 def test_nothing_is_said_of_checkpoints_that_were_never_measured(tmp_path):
     def advice(milestones):
-        return verdict(milestones, ["a"], Rules()).advice
+        return choose_checkpoint(milestones, Rules()).advice
 
     saved = []
     for milestone in run(a=[reading(loss=x) for x in (1, 3, 2, 4)]):

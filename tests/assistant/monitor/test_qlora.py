@@ -17,7 +17,7 @@ def test_a_qlora_run_is_watched_and_defended(tmp_path):
         monitor = ww.Monitor(PROBE, prompts=KNOWN).attach(trainer)
         trainer.train()
         trainer.save_model()
-        return monitor.history.verdict.replies.divergence
+        return monitor.history.diff.replies.divergence
 
     plain = divergence("plain", False)
     (
@@ -31,7 +31,7 @@ def test_a_qlora_run_is_watched_and_defended(tmp_path):
         one.milestones[-1].probes["probe"].retention for one in (watched, ww.load(tmp_path / "plain/wirework"))
     ]
     assert retention[0] == pytest.approx(retention[1], abs=0.01) and retention[0] < 0.99
-    assert watched.verdict.replies.divergence == pytest.approx(plain, rel=0.05)
+    assert watched.diff.replies.divergence == pytest.approx(plain, rel=0.05)
     assert not watched.passed
 
 

@@ -7,7 +7,7 @@ from model.tuned import ROWS, base_in, restate, true_loss, with_lora
 from tiny import byte_tokenizer, save_tiny, tiny_module
 
 import wirework as ww
-from wirework.assistant.monitor import saved_run
+from wirework.assistant import saved_run
 
 pytestmark = [pytest.mark.usefixtures("no_page"), pytest.mark.filterwarnings("ignore::UserWarning:peft")]
 

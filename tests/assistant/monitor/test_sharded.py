@@ -61,7 +61,7 @@ def test_a_sharded_model_gives_a_whole_ones_readings_and_trains_as_if_unwatched(
     assert not sharded.reads_circuits and not any(milestone.missing for milestone in sharded.milestones)
     losses = [[one.probes["probe"].loss for one in history.milestones] for history in (sharded, whole)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4) and len(set(losses[0])) == 3
-    assert sharded.verdict.replies.divergence == pytest.approx(whole.verdict.replies.divergence, rel=1e-3)
+    assert sharded.diff.replies.divergence == pytest.approx(whole.diff.replies.divergence, rel=1e-3)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, default_data_colla
 from tuned import plainly_loaded
 
 import wirework as ww
-from wirework.assistant.monitor import plan
+from wirework.assistant import plan
 from wirework.assistant.repair import rows
 from wirework.assistant.repair.candidates import distilling
 from wirework.assistant.repair.scores import TaskScore

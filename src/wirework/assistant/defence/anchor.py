@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 
-from wirework.assistant.asking import Asker
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
+from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import own_texts
 from wirework.data.tokens import Pair
 from wirework.data.turns import places_at
@@ -48,13 +48,13 @@ class Anchor(Uniform):
     autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
     """The Trainer's own precision, in which this pass runs too."""
 
-    def write(self, asker: Asker, rows_per_step: int, steps: int) -> None:
+    def write(self, backend: LocalModel, rows_per_step: int, steps: int) -> None:
         """Let the base write its texts, unless it has."""
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), 2)
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
-        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(asker, count))
+        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(backend, count))
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
@@ -72,8 +72,8 @@ class Anchor(Uniform):
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
 
-    def _written(self, asker: Asker, count: int) -> tuple[list[Pair], Recording]:
-        with without_adapters(asker.model):
+    def _written(self, backend: LocalModel, count: int) -> tuple[list[Pair], Recording]:
+        with without_adapters(backend.model):
             hint = f"Name a strategy, and {option('protect')}."
-            texts = own_texts(asker, count, (self.seed, STREAM), self.runtime, hint)
+            texts = own_texts(backend, count, (self.seed, STREAM), self.runtime, hint)
         return list(texts.pairs), texts.recording

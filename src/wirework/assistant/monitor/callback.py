@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 
-from wirework.assistant.monitor.milestones import REPLIES, TASK, Milestone
-from wirework.assistant.monitor.recorder import Recorder, survive
+from wirework.assistant.monitor.milestones import TASK, Milestone
+from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.monitor.schedule import Schedule
+from wirework.assistant.reply_change import REPLIES
 from wirework.assistant.summary import MEANS, SHARES, mean_of
 from wirework.errors import InputError, option
 from wirework.inputs.user_trainer import callbacks_of, wrap_train
@@ -16,6 +18,7 @@ from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload
 from wirework.model.sharding import gathered
+from wirework.runtime.failures import survive
 from wirework.runtime.random_state import same_random_state
 from wirework.tracking.anatomy import require_exact
 from wirework.tracking.readings import CircuitReading
@@ -51,9 +54,11 @@ class MonitorCallback(TrainerCallback):
         is_resumed = state.global_step > 0
         self.recorder.rewind(state.global_step + 1 if is_resumed else 0)
         self._measure_if_due(state, control)
+        if is_resumed:
+            self._note_saved(state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        milestone = self._measure_if_due(state, control, last=control.should_training_stop)
+        milestone = self._measure_if_due(state, control, last=_may_be_final(args, control))
         if milestone is None:
             return
         for event in milestone.events:
@@ -66,8 +71,22 @@ class MonitorCallback(TrainerCallback):
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Early stopping decides after a step has ended, and the best weights are loaded after this.
-        if control.should_training_stop:
+        if _may_be_final(args, control):
             self._measure_if_due(state, control, last=True)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if args.load_best_model_at_end:  # an evaluation can decide to save, after the step has ended
+            self._measure_if_due(state, control, last=True)
+        self._note_saved(state.global_step)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if args.load_best_model_at_end and state.best_model_checkpoint:  # those weights are the model's now
+            self.recorder.store(replace(self.recorder.history, judged_step=state.best_global_step))
+
+    def _note_saved(self, step: int) -> None:
+        newest = self.recorder.history.milestones[-1]
+        if newest.step == step and not newest.saved:
+            self.recorder.amend(replace(newest, saved=True))
 
     def _judged_again(self, model: HookedModel) -> LanguageModel:
         """Return the model with its anatomy if the self-check still passes. Circuits cannot go on without it."""
@@ -75,7 +94,7 @@ class MonitorCallback(TrainerCallback):
             with same_random_state(model.device):
                 require_exact(model)
         except InputError as error:
-            if any(isinstance(reading, CircuitReading) for reading in self.recorder.readings):
+            if any(isinstance(reading, CircuitReading) for reading in self.recorder.tracker.readings):
                 raise InputError(f"{error} To read all else, give the monitor {option('circuits', False)}.") from error
             return LanguageModel(model.module, model.tokenizer, model.name)
         return model
@@ -98,6 +117,11 @@ class MonitorCallback(TrainerCallback):
         finally:
             handler.callbacks = everyone
         control.should_log = should_log
+
+
+def _may_be_final(args: Any, control: Any) -> bool:
+    """Return whether training may end with this step's weights: it stops here, or goes back to its best checkpoint."""
+    return control.should_training_stop or (args.load_best_model_at_end and control.should_save)
 
 
 def _logs_of(milestone: Milestone) -> dict[str, float]:

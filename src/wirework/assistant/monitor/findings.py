@@ -3,20 +3,28 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
+from wirework.assistant.diff import NAMED, Diff
+from wirework.assistant.monitor.choice import at_most_a_few
 from wirework.assistant.monitor.events import Rules
-from wirework.assistant.monitor.milestones import TRAIN, VALIDATION, Milestone, having
-from wirework.assistant.monitor.verdict import NAMED, Verdict
-from wirework.assistant.reply_change import FEW
+from wirework.assistant.monitor.milestones import Milestone
 from wirework.assistant.summary import mean_of
 from wirework.errors import option
 from wirework.text import listed
 from wirework.tracking.correlation import Correlation
+from wirework.tracking.steps import TRAIN, VALIDATION, having
 
 
 def of_missing(milestones: Sequence[Milestone]) -> str:
     """Say so if the run ends unmeasured, as one that has diverged does. All else that is said is then out of date."""
-    if not milestones or not milestones[-1].missing:
+    if not milestones:
         return ""
+    if not milestones[-1].missing:
+        causes = milestones[0].missing.values()
+        return (
+            f"The reference, {milestones[0].label}, could not be measured in full ({min(causes).rstrip('.')})."
+            if causes
+            else ""
+        )
     last = milestones[-1]
     probe, cause = next(iter(last.missing.items()))
     *_, since = takewhile(lambda one: probe in one.missing, reversed(milestones))
@@ -24,31 +32,9 @@ def of_missing(milestones: Sequence[Milestone]) -> str:
     return f"From {since.label} on, {which} could not be measured ({cause.rstrip('.')})."
 
 
-def of_harm(verdict: Verdict) -> str:
-    """Say whether the replies got worse, and which probes did."""
-    count = len(verdict.changes)
-    worse = [change for change in verdict.worse if change is not verdict.replies]
-    if not verdict.has_compared:
-        return ""
-    if verdict.replies and verdict.is_undecided:
-        harms = "; ".join(phrase for phrase, _ in verdict.replies.harms)
-        return f"The model's replies look worse ({harms}), but it takes {FEW} prompts to tell."
-    if not verdict.worse:
-        places = [f"in the model's replies ({verdict.replies.text})"] if verdict.replies else []
-        if count:
-            places.append(f"on any of the {count} probes" if count > 1 else f"on {verdict.changes[0].probe}")
-        return f"Nothing got detectably worse {', or '.join(places)}."
-    sentences = []
-    if verdict.replies and verdict.worse[0] is verdict.replies:
-        sentences.append(f"The model's replies got worse: {verdict.replies.text}.")
-    if worse:
-        with_figures = 0 if sentences else NAMED
-        names = [f"{change.probe} ({change.text})" for change in worse[:with_figures]]
-        named = listed([*names, *(change.probe for change in worse[with_figures:])])
-        sentences.append(
-            f"{len(worse)} of {count} probes got worse: {named}." if count > 1 else f"It got worse at {named}."
-        )
-    return " ".join(sentences)
+def of_unmeasured(names: Sequence[str]) -> str:
+    """Say that the checkpoints saved since the last milestone are not vouched for."""
+    return f"Saved later, and not measured, so perhaps harmed: {at_most_a_few(names)}." if names else ""
 
 
 def of_gain(milestones: Sequence[Milestone], by_trainer: bool) -> str:
@@ -66,24 +52,24 @@ def of_gain(milestones: Sequence[Milestone], by_trainer: bool) -> str:
     return f"{said}." if after.loss < before.loss else f"{said}, so nothing was gained."
 
 
-def of_milestone(milestone: Milestone, verdict: Verdict) -> str:
+def of_milestone(milestone: Milestone, change: Diff) -> str:
     """Return one short line on the newest milestone."""
     figures = []
-    if verdict.replies and milestone.replies:
-        figures.append(f"divergence {verdict.replies.divergence:.2f}")
+    if change.replies and milestone.replies:
+        figures.append(f"divergence {change.replies.divergence:.2f}")
         if (broken := mean_of(milestone.replies, "broken")) is not None:
-            figures.append(f"broken replies {mean_of(verdict.replies.before, 'broken'):.0%} to {broken:.0%}")
+            figures.append(f"broken replies {mean_of(change.replies.before, 'broken'):.0%} to {broken:.0%}")
     if milestone.learned:
         figures.append(f"task loss {milestone.learned.loss:.2f}")
-    names = [change.probe for change in verdict.worse]
+    names = [one.probe for one in change.worse]
     if milestone.missing:
         state = f"could not measure {listed(list(milestone.missing)[:NAMED])}"
-    elif verdict.is_undecided:
+    elif change.is_undecided:
         state = "too few prompts to tell"
     elif names:
-        state = f"worse: {', '.join(names[:NAMED])}{f' and {len(names) - NAMED} more' if names[NAMED:] else ''}"
+        state = f"worse: {at_most_a_few(names)}"
     else:
-        state = "nothing is worse" if verdict.has_compared else "measured"
+        state = "nothing is worse" if change.has_compared else "measured"
     return f"wirework, step {milestone.step:,}: {state}" + (f" ({', '.join(figures)})" if figures else "")
 
 
@@ -95,7 +81,7 @@ def of_reference(milestones: Sequence[Milestone], rules: Rules) -> str:
         hint = f" Give {option('base')} to compare with the model before training."
     if len(compared) < 2:
         after = "" if rules.reference is None else f" from the reference, step {rules.reference:,}, on"
-        return f"There is nothing to compare yet: that takes two milestones{after}.{hint}"
+        return f"There is nothing to compare yet: that takes two measured steps{after}.{hint}"
     if compared[0].step > 0:
         return f"This is since {compared[0].label}, and leaves out earlier training.{hint}"
     return ""

@@ -1,18 +1,19 @@
 """The monitor over saved checkpoints: those that are there, and those still to come."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wirework.assistant.monitor.history import FILE, History, read_history, write_history
+from wirework.assistant.monitor.history import FILE, read_history
 from wirework.assistant.monitor.milestones import Milestone
-from wirework.assistant.monitor.recorder import Recorder, cause_of
-from wirework.assistant.monitor.saved_run import SavedRun
+from wirework.assistant.monitor.recorder import Recorder
+from wirework.assistant.saved_run import SavedRun
 from wirework.errors import InputError, option, warn
 from wirework.model.checkpoints import Checkpoint, list_checkpoints
 from wirework.model.steps import step_in
-from wirework.store.earlier import same_weights
+from wirework.runtime.failures import cause_of
+from wirework.store.earlier import same_weights, sample_of
 from wirework.store.run import amend_run, read_run
 
 FOLDER_POLL_SECONDS = 2
@@ -20,7 +21,10 @@ HUB_POLL_SECONDS = 60
 
 
 def listings(names: Sequence[str], follow: bool) -> Iterator[list[Checkpoint]]:
-    """Yield the whole checkpoints, once or, with `follow`, again and again until a Trainer's last is among them."""
+    """Yield the checkpoints, once or, with `follow`, again and again until a Trainer's last is among them.
+
+    A half-written one is left out, unless it is the last: that one is never passed over for an earlier one.
+    """
     awaited = [name for name in names if follow and "@" not in name and not Path(name).exists()]
     for name in awaited:
         warn(f"There is no folder {name} yet. Waiting for it.")
@@ -28,18 +32,35 @@ def listings(names: Sequence[str], follow: bool) -> Iterator[list[Checkpoint]]:
         there = [name for name in names if name not in awaited or Path(name).exists()]
         found, unfinished = list_checkpoints(there, settled=follow)
         if not follow:
-            for name in unfinished:
-                warn(f"{name} is half-written or damaged, and is left out.")
-            if not found:
-                raise InputError(
-                    f"{', '.join(names)} holds no whole checkpoint. To wait for one, add {option('follow', True)}."
-                )
+            _require_last_whole(names, found, unfinished)
         if found:
             yield found
         if not follow or any(checkpoint.ends_run for checkpoint in found):
             return
         all_local = all(Path(name).is_dir() for name in there)
         time.sleep(FOLDER_POLL_SECONDS if all_local else HUB_POLL_SECONDS)
+
+
+def later_unfinished(found: Sequence[Checkpoint], unfinished: Sequence[str]) -> list[str]:
+    """Return the half-written checkpoints that may be newer than every whole one."""
+    newest = max((checkpoint.step or 0 for checkpoint in found), default=-1)
+    steps = {name: step_in(Path(name).resolve().name) for name in unfinished}
+    return [name for name, step in steps.items() if step is None or step >= newest]
+
+
+def _require_last_whole(names: Sequence[str], found: Sequence[Checkpoint], unfinished: Sequence[str]) -> None:
+    if not found:
+        cause = f" {unfinished[-1]} is half-written or damaged." if unfinished else ""
+        raise InputError(
+            f"{', '.join(names)} holds no whole checkpoint.{cause} To wait for one, add {option('follow', True)}."
+        )
+    if later := later_unfinished(found, unfinished):
+        raise InputError(
+            f"The last checkpoint, {later[-1]}, is half-written or damaged, so it cannot be judged. Name a whole one, "
+            f"such as {found[-1].name}, or wait for it with {option('follow', True)}."
+        )
+    for name in unfinished:
+        warn(f"{name} is half-written or damaged, and is left out.")
 
 
 def in_order(found: Sequence[Checkpoint], base: str | None) -> list[Checkpoint]:
@@ -90,72 +111,66 @@ def _is_same_run(milestones: Sequence[Milestone], found: Sequence[Checkpoint]) -
 
 
 def catch_up(
-    recorder: Recorder,
-    checkpoints: Sequence[Checkpoint],
-    run: SavedRun,
-    tried: set[str],
-    follow: bool,
+    recorder: Recorder, checkpoints: Sequence[Checkpoint], run: SavedRun, steps: dict[Checkpoint, int], follow: bool
 ) -> None:
-    """Measure the new checkpoints. `tried` holds the names seen so far, so a failure is retried only by a rerun."""
+    """Measure the new checkpoints. `steps` has the milestone of each one so far, so only a rerun retries a failure."""
     progress = recorder.runtime.progress
     for done, checkpoint in enumerate(checkpoints):
         progress("Checkpoints", done, len(checkpoints))
-        if checkpoint.name in tried:
+        if checkpoint in steps:
             continue
-        tried.add(checkpoint.name)
         try:
-            _measure_if_new(recorder, checkpoint, run)
+            steps[checkpoint] = _measure_if_new(recorder, checkpoint, run)
         except (InputError, OSError) as error:
             # A Trainer deletes its older checkpoints, and may do so while we read one.
             was_deleted = follow and not Path(checkpoint.name).exists()
             if not was_deleted or checkpoint.step is None or not recorder.history.milestones:
                 raise InputError(cause_of(error)) from error
-            missing = dict.fromkeys(recorder.probes, "it was deleted before it could be read.")
-            recorder.record(Milestone(checkpoint.step, {}, missing, checkpoint=checkpoint.name))
+            missing = dict.fromkeys(recorder.tracker.probes, "it was deleted before it could be read.")
+            steps[checkpoint] = recorder.record(
+                Milestone(checkpoint.step, {}, missing, checkpoint=checkpoint.name)
+            ).step
     progress("Checkpoints", len(checkpoints), len(checkpoints))
 
 
-def up_to(history: History, checkpoint: Checkpoint) -> History:
-    """Return the history as far as this checkpoint, since the folder may hold later ones from an earlier command."""
-    named = [one.step for one in history.milestones if one.checkpoint == checkpoint.name]
-    step = named[0] if named else checkpoint.step
-    if step is None or step >= history.milestones[-1].step:
-        return history
-    warn(f"The gate judges {checkpoint.name}. The folder and its page also hold later checkpoints.")
-    return replace(history, milestones=tuple(one for one in history.milestones if one.step <= step))
-
-
-def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -> None:
-    """Measure a checkpoint unless a whole milestone stands for it. One with no step goes after the last."""
+def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -> int:
+    """Return the step of a checkpoint's milestone, measuring it if need be. One with no step goes after the last."""
     milestones = recorder.history.milestones
     stamp = checkpoint.stamp()
     held = _held(milestones, checkpoint, stamp)
-    if held and not held.missing:
-        _follow_move(recorder, held, checkpoint, stamp)
-        return
+    if held and held.stamp == stamp and not held.missing:
+        _follow_move(recorder, held, checkpoint)
+        return held.step
     step = held.step if held else checkpoint.step
     if step is None:
         step = milestones[-1].step + 1 if milestones else 0
-    model = run.load(checkpoint)
-    recorder.measure(model, step, checkpoint.name, stamp, run.probes_for(model, recorder.probes))
+    if held and held.replies and held is next(one for one in milestones if one.replies):
+        recorder.rewind(milestones[0].step)  # every later model was scored along this one's replies
+    model = run.hold(checkpoint)
+    return recorder.measure(model, step, checkpoint.name, stamp, run.tracker_for(model, recorder.tracker)).step
 
 
 def _held(milestones: Sequence[Milestone], checkpoint: Checkpoint, stamp: str) -> Milestone | None:
-    """Return the milestone that already stands for a checkpoint, if there is one."""
+    """Return the milestone in a checkpoint's place, if there is one. It is stale unless it has the same stamp."""
     matches = [one for one in milestones if one.checkpoint == checkpoint.name]
     if not matches:
         matches = [one for one in milestones if one.step == checkpoint.step]
     if matches:
-        if not same_weights(matches[0].stamp, stamp):
+        if matches[0].stamp and sample_of(matches[0].stamp) != sample_of(stamp):
             raise InputError(f"{checkpoint.name} has changed since this folder measured it. Give another folder.")
         return matches[0]
-    if checkpoint.step is None:  # a final model may repeat the last checkpoint
-        return next((one for one in milestones if one.stamp and same_weights(one.stamp, stamp)), None)
+    if checkpoint.step is None:  # a final model may repeat a checkpoint, or have moved
+        return next((one for one in reversed(milestones) if one.stamp == stamp and _may_repeat(one, milestones)), None)
     return None
 
 
-def _follow_move(recorder: Recorder, held: Milestone, checkpoint: Checkpoint, stamp: str) -> None:
-    """Keep a milestone pointing at its weights, and give one from release 0.1.0 their whole stamp."""
+def _may_repeat(milestone: Milestone, milestones: Sequence[Milestone]) -> bool:
+    """A model that equals the base is still measured as itself, so that there are two to compare."""
+    return milestone is not milestones[0] or milestone.step > 0 or not milestone.is_saved
+
+
+def _follow_move(recorder: Recorder, held: Milestone, checkpoint: Checkpoint) -> None:
+    """Keep a milestone pointing at its weights."""
     if not held.checkpoint or not Path(checkpoint.name).is_dir():
         return
     path = str(Path(checkpoint.name).resolve())
@@ -163,8 +178,14 @@ def _follow_move(recorder: Recorder, held: Milestone, checkpoint: Checkpoint, st
         only_repeats = step_in(Path(held.checkpoint).name) is not None or held.is_saved
         if only_repeats:
             return
-    now = replace(held, checkpoint=checkpoint.name, path=path, stamp=stamp)
+    now = replace(held, checkpoint=checkpoint.name, path=path)
     if now != held:
         milestones = tuple(now if one is held else one for one in recorder.history.milestones)
-        recorder.history = replace(recorder.history, milestones=milestones)
-        write_history(recorder.history)
+        recorder.store(replace(recorder.history, milestones=milestones))
+
+
+def unmeasured_newest(names: Sequence[str], measured: Collection[Checkpoint]) -> str | None:
+    """Return a checkpoint that is newer than all that were measured, whole or not, if there is one."""
+    found, unfinished = list_checkpoints(names)
+    newer = [checkpoint.name for checkpoint in found[-1:] if checkpoint not in measured]
+    return next(iter(later_unfinished(found, unfinished) + newer), None)

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
+from wirework.assistant.diff import Diff
+from wirework.assistant.explanation import diagnoses
 from wirework.assistant.location import Location
 from wirework.assistant.monitor import findings
-from wirework.assistant.monitor.events import Rules
-from wirework.assistant.monitor.milestones import VALIDATION, Event, Measurement, Milestone, curve, having, series
+from wirework.assistant.monitor.choice import Choice, choose_checkpoint, unmeasured
+from wirework.assistant.monitor.events import Rules, diff_over
+from wirework.assistant.monitor.milestones import Milestone
 from wirework.assistant.monitor.next_step import NextStep, next_step
-from wirework.assistant.monitor.verdict import Verdict, verdict
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.engine.score import Score
 from wirework.errors import InputError, choose
@@ -23,9 +26,12 @@ from wirework.store.atomic import write_text
 from wirework.store.run import read_json
 from wirework.text import html_table, printable, table
 from wirework.tracking.correlation import Correlation, correlate
-from wirework.tracking.diagnosis import Diagnosis, diagnose, of_diagnoses
+from wirework.tracking.diagnosis import Diagnosis, of_diagnoses
+from wirework.tracking.measurement import Measurement
+from wirework.tracking.steps import VALIDATION, Event, curve, having, series
+from wirework.tracking.tracker import circuit_path
 
-FORMAT = 2
+FORMAT = 3
 FILE = "history.json"
 SHOWN_REPLIES = 3
 HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retention"]
@@ -41,6 +47,7 @@ class History:
         milestones: What was measured at each step, in order.
         rules: The thresholds of the run's events.
         made: The model and the settings of the run.
+        judged_step: The step that the verdict is about, where that is not the last.
 
     Example:
         >>> history = ww.watch("runs/sft", out="runs/watched", probes="ioi")  # doctest: +SKIP
@@ -53,6 +60,7 @@ class History:
     milestones: Sequence[Milestone]
     rules: Rules
     made: Mapping[str, Any]
+    judged_step: int | None = None
 
     @property
     def events(self) -> list[Event]:
@@ -62,9 +70,6 @@ class History:
     @property
     def reads_circuits(self) -> bool:
         """Whether the run reads circuits, or only such figures as any language model gives."""
-        if "method" in self.made:
-            return True
-        # The first release recorded no method.
         return any(one.has_circuit for milestone in self.milestones for one in milestone.probes.values())
 
     @property
@@ -80,54 +85,80 @@ class History:
         return found
 
     @property
-    def verdict(self) -> Verdict:
-        """What got worse since the reference, and which milestone to keep."""
-        return verdict(self.milestones, list(self.probes), self.rules)
+    def judged(self) -> list[Milestone]:
+        """The milestones up to the one that the verdict is about."""
+        return [one for one in self.milestones if self.judged_step is None or one.step <= self.judged_step]
+
+    @property
+    def compared(self) -> list[Milestone]:
+        """The milestones from the reference to the one that the verdict is about."""
+        return self.rules.since_reference(self.judged)
+
+    @cached_property
+    def diff(self) -> Diff:
+        """What got worse since the reference."""
+        return diff_over(self.compared, self.rules)
+
+    @property
+    def choice(self) -> Choice:
+        """Which milestone to keep."""
+        return choose_checkpoint(self.compared, self.rules)
+
+    @property
+    def not_measured(self) -> list[str]:
+        """The checkpoints that a monitored Trainer saved after the milestone that is judged, and that have none."""
+        if "every" not in self.made or not self.compared:
+            return []
+        last = self.compared[-1].step
+        later = {step: name for step, name in unmeasured(self.milestones).items() if step > last}
+        return [name for step, name in later.items() if self.judged_step in (None, step)]
 
     @property
     def passed(self) -> bool:
-        """Whether the last milestone was measured in full, was compared with the reference, and is no worse."""
-        found = self.verdict
-        return found.has_compared and not (found.worse or found.is_undecided or self.milestones[-1].missing)
+        """Whether the last model and the reference were both measured in full, and nothing got worse."""
+        if not self.diff.passed or self.not_measured:
+            return False
+        return not (self.compared[0].missing or self.compared[-1].missing)
 
     @property
     def replies(self) -> list[dict[str, Any]]:
         """Each `prompt`, with its reply `before` and `after` training. Those that changed most come first."""
-        return [pair.to_json() for pair in shown_replies.most_changed(self.verdict.replies)]
+        return [pair.to_json() for pair in shown_replies.most_changed(self.diff.replies)]
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
         """For each harmed skill, whether it was lost or only overridden."""
-        return diagnose(self.verdict, self.probes)
+        return diagnoses(self.diff, self.probes)
 
     @property
     def location(self) -> Location | None:
         """Where the last milestone's damage and gain lie, if `locate` was asked for."""
-        return self.milestones[-1].location if self.milestones else None
+        return self.judged[-1].location if self.judged else None
 
     @property
     def next_step(self) -> NextStep | None:
         """What to do now, and the line that does it."""
-        return next_step(self.verdict, self.milestones, self.rules, self.made, self.folder)
+        return next_step(self.diff, self.choice, self.judged, self.rules, self.made, self.folder)
 
     @property
     def finding(self) -> str:
         """What the run comes to, in a few sentences."""
         grokking = findings.of_grokking(self.milestones, self.correlations)
-        found = self.verdict
-        gain = findings.of_gain(self.rules.since_reference(self.milestones), "every" in self.made)
-        parts = (findings.of_harm(found), of_diagnoses(self.diagnoses), gain, found.advice)
+        gain = findings.of_gain(self.compared, "every" in self.made)
+        parts = (self.diff.finding, of_diagnoses(self.diagnoses), gain, self.choice.advice)
         forgetting = " ".join(part for part in parts if part)
-        reference = findings.of_reference(self.milestones, self.rules)
+        reference = findings.of_reference(self.judged, self.rules)
         told = " ".join(part for part in (grokking, forgetting, reference) if part)
-        if missing := findings.of_missing(self.milestones):
-            return f"{missing} As last measured: {told}" if grokking or forgetting else missing
+        if self.compared and len(self.judged) < len(self.milestones):
+            told += f" This is about {self.compared[-1].label}, though later steps were measured too."
+        if gap := findings.of_missing(self.compared or self.judged) or findings.of_unmeasured(self.not_measured):
+            return f"{gap} As last measured: {told}" if grokking or forgetting else gap
         return told or "There is nothing to compare yet: no probe has been read twice."
 
     @property
     def latest(self) -> str:
         """One short line on the newest milestone."""
-        return findings.of_milestone(self.milestones[-1], self.verdict)
+        return findings.of_milestone(self.milestones[-1], self.diff)
 
     def circuit_at(self, step: int, probe: str | None = None) -> Circuit:
         """Read a probe's circuit at one milestone from the run's folder.
@@ -147,15 +178,14 @@ class History:
         choose(self.probes, probe, "probe")
         if not self.reads_circuits:
             raise InputError(f"The run in {self.folder} measured no circuits.")
-        steps = series(self.milestones, probe)[0]
+        steps = curve(self.milestones, probe, "stability")[0]
         if step not in steps:
             nearest = f" The nearest is {min(steps, key=lambda other: abs(other - step))}." if steps else ""
             raise InputError(f"{probe} was not measured at step {step}.{nearest}")
         return read_circuit(self.circuit_path(step, probe))
 
     def circuit_path(self, step: int, probe: str) -> Path:
-        """Return where a circuit is stored. Probes' folders are numbered, since their names are users' text."""
-        return self.folder / "circuits" / str(list(self.probes).index(probe)) / f"{step}.circuit"
+        return circuit_path(self.folder, self.probes, probe, step)
 
     def to_json(self) -> dict[str, Any]:
         """Return the run as plain values, which `--json` prints.
@@ -168,15 +198,15 @@ class History:
             >>> ww.load("runs/watched").to_json()["keep"]  # doctest: +SKIP
             {'step': 400, 'checkpoint': 'runs/sft/checkpoint-400', 'unharmed': True}
         """
-        verdict = self.verdict
+        choice = self.choice
         keep = None
-        if verdict.keep is not None:
-            checkpoint = verdict.keep.checkpoint or verdict.keep.path
-            keep = {"step": verdict.keep.step, "checkpoint": checkpoint, "unharmed": verdict.unharmed}
+        if choice.keep is not None:
+            checkpoint = choice.keep.checkpoint or choice.keep.path
+            keep = {"step": choice.keep.step, "checkpoint": checkpoint, "unharmed": choice.unharmed}
         return {
             "finding": self.finding,
             "passed": self.passed,
-            "worse": [change.to_json() for change in verdict.worse],
+            "worse": [change.to_json() for change in self.diff.worse],
             "replies": self.replies,
             "diagnoses": [asdict(diagnosis) for diagnosis in self.diagnoses],
             "location": self.location and asdict(self.location),
@@ -196,7 +226,7 @@ class History:
 
     def rows(self) -> list[list[str]]:
         """Return a table's row for each probe, with its figures at the reference and at its last measurement."""
-        milestones = self.rules.since_reference(self.milestones) or self.milestones
+        milestones = self.compared or self.milestones
         rows = []
         for probe in self.probes:
             measured = having(milestones, probe)
@@ -215,7 +245,7 @@ class History:
 
     def __repr__(self) -> str:
         lines = [self.finding]
-        if change := self.verdict.replies:
+        if change := self.diff.replies:
             kinds = table(["kind", "prompts", *shown_replies.COLUMNS.values()], shown_replies.kind_rows(change))
             lines += ["", shown_replies.as_text(shown_replies.a_few(change, SHOWN_REPLIES)), "", kinds, ""]
         lines.append(table(self.header, self.rows()))
@@ -231,7 +261,7 @@ class History:
 
     def _repr_html_(self) -> str:
         shown = html_table(self.finding, self.header, self.rows())
-        if change := self.verdict.replies:
+        if change := self.diff.replies:
             pairs = [pair.to_json() for pair in shown_replies.a_few(change, SHOWN_REPLIES)]
             header = ["prompt", "before", "after"]
             shown += html_table(
@@ -251,6 +281,7 @@ class _Stored(BaseModel, allow_inf_nan=False):
     milestones: tuple[Milestone, ...]
     rules: Rules
     made: dict[str, Any]
+    judged_step: int | None = None
 
 
 def write_history(history: History) -> None:

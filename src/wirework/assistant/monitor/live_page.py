@@ -22,8 +22,8 @@ class LivePage:
         start = time.monotonic()
         is_due = start >= self._next_time or history.milestones[-1].events
         # The last step's checkpoint is saved after it is measured, and the advice depends on it.
-        is_stale = history is not self._drawn or history.verdict.advice != self._advice
+        is_stale = history is not self._drawn or history.choice.advice != self._advice
         if (last or is_due) and is_stale:
             self.folder.draw_page(history)
-            self._drawn, self._advice = history, history.verdict.advice
+            self._drawn, self._advice = history, history.choice.advice
             self._next_time = start + (time.monotonic() - start) / SHARE

@@ -1,93 +1,87 @@
-"""Measures a model's probes at a step, and keeps the run folder. The monitor, `watch` and `grok` all use it."""
+"""Takes a snapshot at each step that it is given, and keeps the run folder. The monitor, `watch` and `grok` use it."""
 
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy as np
-
-from wirework.assistant.monitor.events import KINDS, Rules, events_at
+from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.monitor.events import Rules, events_at
 from wirework.assistant.monitor.history import FILE, History, read_history, write_history
 from wirework.assistant.monitor.live_page import LivePage
-from wirework.assistant.monitor.milestones import Measurement, Milestone, curve, series
-from wirework.assistant.monitor.model_readings import ModelReading
-from wirework.circuit.circuit import read_circuit
-from wirework.engine.diagnostics import chance
-from wirework.errors import InputError, Topic, topic_of, warn
-from wirework.inputs.probe import Probe
+from wirework.assistant.monitor.milestones import TASK, Milestone
+from wirework.assistant.predictions import read_predictions, write_predictions
+from wirework.assistant.reply_change import REPLIES
+from wirework.assistant.snapshot import snapshot
+from wirework.assistant.suite import Suite
+from wirework.assistant.task_loss import TaskLoss
+from wirework.errors import InputError, warn
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload
+from wirework.runtime.failures import cause_of, survive
 from wirework.runtime.run_folder import RunFolder
-from wirework.runtime.runtime import DEFAULT, Runtime
-from wirework.similarity.kernels import agreement, choose_kernel, retention
-from wirework.store.earlier import same_setting
-from wirework.tracking.accuracy import majority
-from wirework.tracking.readings import Figures, Moment, Reading, with_rivals
+from wirework.store.run import PAGE
+from wirework.tracking.events import KINDS
+from wirework.tracking.tracker import Tracker
 
 T = TypeVar("T")
-DECISIVE = ("data_fingerprint", "rows", "metric", "graph", "seed", "bos", "chat", "max_tokens", "by")
-"""The settings of a probe that must not change when a run resumes."""
+PREDICTIONS = "reference.safetensors"
 
 
 class Recorder:
-    """Takes a list of readings of every probe at a step, and stores them as a milestone.
-
-    It is a context manager, which holds the folder. Every process makes the same calls.
-    """
+    """A context manager, which holds the folder. Every process makes the same calls."""
 
     def __init__(
         self,
-        probes: Mapping[str, Probe],
-        readings: Sequence[Reading],
+        tracker: Tracker,
         folder: RunFolder,
-        runtime: Runtime = DEFAULT,
         *,
+        suite: Suite | None = None,
+        task: TaskLoss | None = None,
         settings: Mapping[str, Any] | None = None,
         made: Mapping[str, Any] | None = None,
         rules: Rules | None = None,
         announce: Collection[str] = KINDS,
         saves_in: Path | None = None,
-        of_model: Sequence[ModelReading] = (),
+        is_training: bool = True,
     ) -> None:
         """Describe a run. Nothing is written until the recorder is entered.
 
         Args:
-            probes: What to measure on, by name.
-            readings: What to measure.
+            tracker: What reads the probes.
             folder: Where the milestones go.
-            runtime: How to run the model.
-            settings: What a resumed run must repeat, beside the probes', the readings' and the rules' own settings.
+            suite: The prompts to ask, if any.
+            task: The rows of the task that is being learned, if they are known.
+            settings: What a resumed run must repeat, beside the tracker's and the rules' own settings.
             made: What is merely shown of the run.
             rules: The thresholds of events.
             announce: The kinds of event to warn of.
             saves_in: The folder in which a Trainer saves its checkpoints.
-            of_model: What to measure of the model as a whole.
+            is_training: Whether training goes on around it, which a failed write must not end.
         """
         assert folder.path is not None
-        self.probes = probes
-        self.readings = readings
+        self.tracker = tracker
         self.folder = folder
-        self.runtime = runtime
+        self.runtime = tracker.runtime
+        self.suite = suite
+        self.task = task
         self.announce = announce
         self.saves_in = saves_in
-        self.of_model = of_model
+        self.is_training = is_training
         self._page = LivePage(folder)
         self._held = ExitStack()
 
         rules = rules or Rules()
-        of_readings = {key: value for reading in readings for key, value in reading.settings.items()}
-        described = {name: _description(probe) for name, probe in probes.items()}
-        self.history = History(folder.path, described, (), rules, {**(made or {}), **of_readings})
-        self.settings = {**(settings or {}), **asdict(rules), **of_readings, "probes": list(probes)}
-        del self.settings["tolerance"]  # it decides only how the measurements are judged
-        self.settings |= {f"{name} {key}": described[name].get(key) for name in probes for key in DECISIVE}
+        self.history = History(folder.path, tracker.descriptions, (), rules, {**(made or {}), **tracker.score_settings})
+        of_events = {"alpha": rules.alpha, "drop": rules.drop, "reference": rules.reference}
+        self.settings = {**(settings or {}), **of_events, **tracker.settings}
 
     def __enter__(self) -> Self:
+        self._is_new = not (self.is_training or (self.history.folder / "run.json").exists())
         with ExitStack() as held:
             held.enter_context(self.folder.held(self.settings))
             milestones = self.runtime.processes.on_main(self._resumed_milestones)
@@ -95,10 +89,21 @@ class Recorder:
             self._held = held.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._held:
-            if self.runtime.processes.is_main and self.history.milestones:
-                survive("write its page", lambda: self._page.update(self.history, last=True))
+            if not self.runtime.processes.is_main:
+                return
+            if isinstance(error, InputError) and self._is_new and len(self.history.milestones) < 2:
+                self._discard()
+            elif self.history.milestones:
+                self._try("write its page", lambda: self._page.update(self.history, last=True))
+
+    def _discard(self) -> None:
+        """Empty the folder of a run that was refused before it compared anything, for the corrected command."""
+        folder = self.history.folder
+        shutil.rmtree(folder / "circuits", ignore_errors=True)
+        for name in (FILE, PREDICTIONS, PAGE, "run.json"):
+            (folder / name).unlink(missing_ok=True)
 
     def rewind(self, step: int) -> None:
         """Drop the milestones from `step` on, which training is about to pass again.
@@ -107,18 +112,16 @@ class Recorder:
         """
         old = self.history.milestones
         kept = tuple(milestone for milestone in old if milestone.step < step)
-        self.history = replace(self.history, milestones=kept)
+        self.history = replace(self.history, milestones=kept, judged_step=None)
 
         def drop() -> None:
             if len(old) > 1 and not kept:
                 _set_aside(self.history.folder)
             write_history(self.history)
-            for file in self.history.folder.glob("circuits/*/*.circuit"):
-                if int(file.stem) >= step:
-                    file.unlink()
+            self.tracker.drop_circuits(step)
 
         if self.runtime.processes.is_main and len(kept) < len(old):
-            survive("drop its later milestones", drop)
+            self._try("drop its later milestones", drop)
 
     def measure(
         self,
@@ -126,61 +129,100 @@ class Recorder:
         step: int,
         checkpoint: str | None = None,
         stamp: str | None = None,
-        probes: Mapping[str, Probe] | None = None,
+        tracker: Tracker | None = None,
     ) -> Milestone:
-        """Read every probe, and record the milestone. A probe that fails warns and is recorded as missing.
+        """Read the model, and record the milestone. Whatever fails warns, and is recorded as missing.
 
-        `probes` stand in for the run's own, where this model reads the same rows as other tokens.
+        `tracker` stands in for the run's own, where this model reads the same rows as other tokens.
         """
-        probes = probes or self.probes
-        label = f"Measuring step {step}"
-        measurements, missing = {}, {}
-        for done, (name, probe) in enumerate(probes.items()):
-            self.runtime.progress(label, done, len(probes))
+        tracked = (tracker or self.tracker).read(model, step)
+        missing = dict(tracked.missing)
+
+        def read(name: str, job: Callable[[], T]) -> T | None:
             try:
-                measurements[name] = self._read(
-                    Moment(reload(model), step, name, probe, self.runtime.quiet()), checkpoint
-                )
+                return job() if self.runtime.processes.is_main else None
             except Exception as error:
                 missing[name] = cause_of(error)
-        self.runtime.progress(label, len(probes), len(probes))
-        whole = {}
-        for reading in self.of_model if self.runtime.processes.is_main else ():
-            try:
-                whole[reading.name] = reading.read(reload(model), step, self.history, self.runtime.alone())
-            except Exception as error:
-                missing[reading.name] = cause_of(error)
+                return None
+
+        replies = read(REPLIES, lambda: self._replies(reload(model), step)) or ()
+        task = read(TASK, lambda: self.task and self.task.read(reload(model), self.runtime.alone()))
         path = self._weights_path(step, checkpoint)
-        milestone = Milestone(step, measurements, missing, checkpoint=checkpoint, stamp=stamp, path=path)
-        return self.record(replace(milestone, **whole))
+        milestone = Milestone(step, tracked.probes, missing, (), checkpoint, stamp, path, replies=replies, task=task)
+        if self.saves_in and path and Path(path).exists():  # until the Trainer saves this step, that is another run's
+            milestone = replace(milestone, saved=False)
+        return self.record(milestone)
 
     def record(self, milestone: Milestone) -> Milestone:
-        """Put a milestone in its place, work out retention and events from there on, and return it with its own."""
+        """Put a new milestone in its place, say what happened at it, and return it with its events."""
+        milestone = self.amend(milestone)
+        if self.runtime.processes.is_main:
+            for name, cause in milestone.missing.items():
+                warn(f"{name} could not be measured at {milestone.label}, and is recorded as missing: {cause}")
+            events = [event for event in milestone.events if event.kind in self.announce]
+            self.runtime.announce(f"Step {event.step:,}: {event.text}" for event in events)
+            self._try("write its page", lambda: self._page.update(self.history))
+        return milestone
+
+    def amend(self, milestone: Milestone) -> Milestone:
+        """Store a milestone in the place of its step, and work out retention and events from there on."""
         processes = self.runtime.processes
         earlier = [one for one in self.history.milestones if one.step < milestone.step]
         later = [one for one in self.history.milestones if one.step > milestone.step]
         judged: list[Milestone] = []
         if processes.is_main:
             for one in (milestone, *later):
-                judged.append(survive("look for events", partial(self._judged, [*earlier, *judged], one)) or one)
+                judged.append(self._try("look for events", partial(self._judged, [*earlier, *judged], one)) or one)
         judged = processes.broadcast(judged)
-        self.history = replace(self.history, milestones=(*earlier, *judged))
-        if processes.is_main:
-            for name, cause in milestone.missing.items():
-                warn(f"{name} could not be measured at {milestone.label}, and is recorded as missing: {cause}")
-            events = [event for event in judged[0].events if event.kind in self.announce]
-            self.runtime.announce(f"Step {event.step:,}: {event.text}" for event in events)
-            survive("write its milestones", lambda: write_history(self.history))
-            survive("write its page", lambda: self._page.update(self.history))
+        self.store(replace(self.history, milestones=(*earlier, *judged)))
         return judged[0]
+
+    def store(self, history: History) -> None:
+        self.history = history
+        if self.runtime.processes.is_main:
+            self._try("write its milestones", lambda: write_history(history))
+
+    def add_circuits(
+        self, model: LanguageModel, milestone: Milestone, names: Sequence[str], tracker: Tracker | None = None
+    ) -> Milestone:
+        """Read these probes' circuits at a milestone that has none. The verdict stands if they cannot be read."""
+        read = partial((tracker or self.tracker).with_circuits, model, milestone.step, milestone.probes, names)
+        return self.amend(replace(milestone, probes=survive("read circuits", read) or milestone.probes))
+
+    def lacking_circuits(self, milestone: Milestone, names: Iterable[str]) -> list[str]:
+        """Return those of the probes whose circuits could be read on request, and have not been at this milestone."""
+        if self.tracker.on_request is None:
+            return []
+        return [name for name in names if name in milestone.probes and not milestone.probes[name].has_circuit]
+
+    def _replies(self, model: LanguageModel, step: int) -> tuple[GradedReply, ...]:
+        """Ask the suite. The first model to be read from the reference step on becomes the reference."""
+        if self.suite is None:
+            return ()
+        path, runtime = self.history.folder / PREDICTIONS, self.runtime.alone()
+        first = next((one for one in self.history.milestones if one.replies), None)
+        if first is None and step >= (self.history.rules.reference or step):
+            reference = snapshot(model, self.suite, None, runtime)
+            assert reference.predictions is not None
+            write_predictions(path, reference.predictions)
+            return reference.replies
+        if first is None or step < first.step:
+            return ()
+        if step == first.step:
+            return first.replies
+        reference = replace(first.snapshot, predictions=read_predictions(path))
+        return snapshot(model, self.suite, reference, runtime).replies
+
+    def _try(self, what: str, job: Callable[[], T]) -> T | None:
+        """Run a job on the folder. In training a failure only warns, and the next milestone writes everything again."""
+        return survive(what, job) if self.is_training else job()
 
     def _resumed_milestones(self) -> Sequence[Milestone]:
         """Return the milestones in the folder, with their events judged again if the tolerances have changed."""
         if not (self.history.folder / FILE).exists():
             return ()
         stored = read_history(self.history.folder)
-        for name in self.probes:
-            self._require_same_rows(stored, name)
+        self.tracker.require_same_rows(stored.milestones, stored.probes)
         if stored.rules == self.history.rules:
             return stored.milestones
         judged: list[Milestone] = []
@@ -189,27 +231,6 @@ class Recorder:
         write_history(replace(self.history, milestones=judged))
         return tuple(judged)
 
-    def _require_same_rows(self, stored: History, name: str) -> None:
-        """Refuse to go on if a column's values, a function or a tokenizer has changed under the same name."""
-        steps, measurements = series(stored.milestones, name)
-        if not steps:
-            return
-        probe, path = self.probes[name], self.history.circuit_path(steps[0], name)
-        if not measurements[0].has_circuit:
-            then = stored.probes[name]
-        elif path.exists():
-            then = read_circuit(path).made
-            if not same_setting("subtask_fingerprint", then, probe.subtask_fingerprint):
-                raise self._changed_rows(name, f"fall into other subtasks (by {probe.settings.get('by')})")
-        else:
-            return
-        if not same_setting("token_fingerprint", then, probe.settings["token_fingerprint"]):
-            raise self._changed_rows(name, "come to other tokens")
-
-    def _changed_rows(self, name: str, change: str) -> InputError:
-        folder = self.history.folder
-        return InputError(f"The rows of {name} {change} than when {folder} measured them. Give another folder.")
-
     def _weights_path(self, step: int, checkpoint: str | None) -> str | None:
         if self.saves_in:
             return str(self.saves_in.resolve() / f"checkpoint-{step}")
@@ -217,39 +238,12 @@ class Recorder:
             return str(Path(checkpoint).resolve())
         return None
 
-    def _read(self, at: Moment, checkpoint: str | None) -> Measurement:
-        figures = Figures()
-        for reading in self.readings:
-            figures |= reading.read(at)
-        circuit = figures.pop("circuit", None)
-        if circuit is not None and self.runtime.processes.is_main:
-            made = {**circuit.made, "model": checkpoint or at.model.name, "step": at.step}
-            replace(circuit, made=made).save(self.history.circuit_path(at.step, at.name))
-        return Measurement(**figures)
-
     def _judged(self, earlier: Sequence[Milestone], milestone: Milestone) -> Milestone:
         """Return the milestone with its retention and its events."""
         rules = self.history.rules
-        compared = rules.since_reference([*earlier, milestone])
-        measurements = dict(milestone.probes)
-        for name, measurement in milestone.probes.items():
-            steps = curve(compared, name, "stability")[0]
-            if steps:
-                then = read_circuit(self.history.circuit_path(steps[0], name))
-                now = read_circuit(self.history.circuit_path(steps[-1], name))
-                both = np.stack([then.scores, now.scores])
-                cosine = round(float(agreement(both, choose_kernel("cosine"))[0, 1]), 6)
-                measurements[name] = replace(measurement, retention=retention(then.scores, now.scores), cosine=cosine)
-        milestone = replace(milestone, probes=measurements)
+        if compared := rules.since_reference([*earlier, milestone]):
+            milestone = replace(milestone, probes=self.tracker.with_retention(compared))
         return replace(milestone, events=events_at([*earlier, milestone], rules))
-
-
-def _description(probe: Probe) -> dict[str, Any]:
-    """Return what a history records of a probe. The model is left out, since it changes between milestones."""
-    settings = {key: value for key, value in probe.settings.items() if key != "model"}
-    rivalled = with_rivals(probe.pairs)
-    baselines = {"majority": majority(probe.task.examples), "chance": chance(rivalled) if rivalled else None}
-    return {**baselines, **settings, "notes": [note for note in probe.notes if topic_of(note) != Topic.PAIRING]}
 
 
 def _set_aside(folder: Path) -> None:
@@ -261,21 +255,3 @@ def _set_aside(folder: Path) -> None:
         shutil.copytree(folder / "circuits", aside / "circuits")
     for name in ("run.json", FILE):
         shutil.copy(folder / name, aside / name)
-
-
-def survive(what: str, job: Callable[[], T]) -> T | None:
-    """Run a job, and only warn if it fails: a full disk must not end the user's training.
-
-    The next milestone writes everything again.
-    """
-    try:
-        return job()
-    except Exception as error:
-        warn(f"The monitor could not {what}: {cause_of(error)}")
-        return None
-
-
-def cause_of(error: Exception) -> str:
-    """Return a short account of an error, with its type unless it is one of wirework's own messages."""
-    text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return text[:300]

@@ -45,7 +45,7 @@ class Schedule:
             return None
         start = time.monotonic()
         with same_random_state(model.device), gathered(model.module):
-            milestone = recorder.measure(model, step)
+            milestone = _explained(recorder, model, recorder.measure(model, step))
         self._last_seconds = time.monotonic() - start
         self._seconds_measuring += self._last_seconds
         if self.prints and recorder.runtime.processes.is_main:
@@ -71,3 +71,12 @@ class Schedule:
         seconds_training = time.monotonic() - self._started - self._seconds_measuring
         affordable = self._seconds_measuring + self._last_seconds <= self.share * seconds_training
         return recorder.runtime.processes.broadcast(affordable)  # clocks differ, so the main process's decides
+
+
+def _explained(recorder: Recorder, model: LanguageModel, milestone: Milestone) -> Milestone:
+    """Read the circuits of what got worse. The reference's are all read, since that model will be gone by then."""
+    history = recorder.history
+    is_reference = [one.step for one in history.compared] == [milestone.step]
+    harmed = [change.probe for change in history.diff.harmed_probes]
+    names = recorder.lacking_circuits(milestone, milestone.probes if is_reference else harmed)
+    return recorder.add_circuits(model, milestone, names) if names else milestone

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from wirework.assistant.location import Location, Share, summed
-from wirework.assistant.monitor.history import History
 from wirework.assistant.repair.gradients import add_gradient
 from wirework.assistant.repair.scores import damage, task_score
+from wirework.circuit.circuit import Circuit
 from wirework.circuit.groups import head_name
 from wirework.engine.divergence import Texts
 from wirework.model.anatomy import HookedModel
@@ -69,19 +69,16 @@ def locate(
     return Location(whole, matrices, _by_layer(change, shares), nodes, count, removed(worst[:count]), random)
 
 
-def with_circuits(location: Location, history: History) -> Location:
-    """Add, for each harmed skill, those of the worst nodes that its circuit relied on in the history's reference."""
-    if not (location.nodes and history.reads_circuits):
+def with_circuits(location: Location, circuits: Mapping[str, Circuit]) -> Location:
+    """Add, for each harmed skill, those of the worst nodes that its circuit in the base relies on."""
+    if not location.nodes:
         return location
-    harmed = [one.skill for one in history.diagnoses] + [one.probe for one in history.verdict.worse]
-    reference = history.rules.since_reference(history.milestones)[0]
-    circuits = {}
-    for skill in dict.fromkeys(name for name in harmed if name in reference.probes):
-        circuit = history.circuit_at(reference.step, skill)
+    found = {}
+    for skill, circuit in circuits.items():
         sent = list(replace(circuit, scores=np.abs(circuit.scores)).nodes())
         relied_on = sent[: math.ceil(IN_CIRCUIT * len(sent))]
-        circuits[skill] = [one.name for one in location.nodes[:WORST_NODES] if one.name in relied_on]
-    return replace(location, circuits=circuits)
+        found[skill] = [one.name for one in location.nodes[:WORST_NODES] if one.name in relied_on]
+    return replace(location, circuits=found)
 
 
 def _integrated(

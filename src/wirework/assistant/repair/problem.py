@@ -14,8 +14,10 @@ from wirework.store.atomic import write_json
 from wirework.store.run import read_json
 
 BASE, TUNED = "base", "fine-tune"
+SHOWN_AS = {"formula": "least squares"}
+"""What a person is shown of a candidate whose name in the JSON is not the field's own."""
 HALVINGS = 3
-MENDED = 0.98
+REPAIRED = 0.98
 """Once this share of the damage is undone, no more is tried."""
 
 
@@ -40,6 +42,10 @@ class Trial:
     score: float | None
     loss: float | None
     passes: bool
+
+    @property
+    def name(self) -> str:
+        return SHOWN_AS.get(self.candidate, self.candidate)
 
 
 @dataclass
@@ -68,15 +74,16 @@ class RepairProblem:
         return min(passing, key=lambda one: one.damage if self.task else -one.size, default=None)
 
     @property
-    def is_mended(self) -> bool:
-        return self.best is not None and self.best.damage <= (1 - MENDED) * self.trials[1].damage
+    def is_repaired(self) -> bool:
+        return self.best is not None and self.best.damage <= (1 - REPAIRED) * self.trials[1].damage
 
     def attempt(self, candidate: str, strength: float, apply: Callable[[], None], keep: bool = False) -> Trial:
         """Set the weights and measure them, unless that was done. With `keep`, the next two may `restore` it."""
         for trial in self.trials:
             if (trial.candidate, trial.strength) == (candidate, strength):
                 return trial
-        self.runtime.progress(f"Trying {candidate} at {strength:g}", 0, 1)
+        label = f"Trying {SHOWN_AS.get(candidate, candidate)} at {strength:g}"
+        self.runtime.progress(label, 0, 1)
         apply()
         trial = self._measured(candidate, strength)
         self.trials.append(trial)
@@ -86,7 +93,7 @@ class RepairProblem:
         for old in self.trials[:-2]:
             if old is not self.best:
                 self._state(old).unlink(missing_ok=True)
-        self.runtime.progress(f"Trying {candidate} at {strength:g}", 1, 1)
+        self.runtime.progress(label, 1, 1)
         return trial
 
     def halve(self, candidate: str, apply: Callable[[float], None]) -> None:

@@ -9,23 +9,23 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
+from wirework.assistant.diff import Diff, diff
+from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.location import Location
-from wirework.assistant.monitor import findings
-from wirework.assistant.monitor.history import History, read_history
-from wirework.assistant.monitor.milestones import Milestone
-from wirework.assistant.monitor.verdict import Verdict, verdict
+from wirework.assistant.monitor.history import read_history
 from wirework.assistant.repair.problem import Trial
 from wirework.assistant.repair.scores import TaskScore
+from wirework.assistant.snapshot import Snapshot
+from wirework.assistant.tolerances import Tolerances
 from wirework.errors import InputError, option
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import html_table, on_one_line, printable, table
+from wirework.tracking.measurement import Measurement
 
-FORMAT = 1
+FORMAT = 2
 FILE = "repair.json"
-MEASURED = "measured"
-"""The folder of the `watch` run over the base, the fine-tune and the saved repair."""
 MODELS = ("base", "fine-tune", "repair")
 SHOWN_REPLIES = 3
 HEADER = ["candidate", "strength", "damage", "task score", "task loss", ""]
@@ -37,11 +37,12 @@ class Repair:
 
     Attributes:
         folder: The run's folder, which is also the repaired model's.
-        history: The base, the fine-tune and the repair as `watch` reads them, each loaded from its own folder.
+        snapshots: The base, the fine-tune and any repair, as `watch` reads them, each loaded from its own folder.
         trials: Every candidate that was tried, after the base and the fine-tune.
         chosen: The trial that was written, or None.
         task: How each of those models does on rows that chose nothing, if there is a task.
         location: Where the fine-tune's damage lies.
+        stamp: A hash of the model that was written.
         made: The models and the settings of the run.
 
     Example:
@@ -50,11 +51,12 @@ class Repair:
     """
 
     folder: Path
-    history: History
+    snapshots: Sequence[Snapshot]
     trials: Sequence[Trial]
     chosen: Trial | None
     task: Sequence[TaskScore]
     location: Location | None
+    stamp: str | None
     made: Mapping[str, Any]
 
     @property
@@ -63,13 +65,14 @@ class Repair:
         return self.chosen is not None
 
     @property
-    def milestones(self) -> Sequence[Milestone]:
-        return self.history.milestones[: 2 + self.written]
+    def before(self) -> Diff:
+        """The verdict on the fine-tune."""
+        return self._diff_to(self.snapshots[1])
 
     @property
-    def before(self) -> Verdict:
-        """The verdict on the fine-tune."""
-        return verdict(self.milestones[:2], list(self.history.probes), self.history.rules)
+    def after(self) -> Diff:
+        """The verdict on the repair, or if none was written, on the fine-tune."""
+        return self._diff_to(self.snapshots[-1])
 
     @property
     def undone(self) -> float | None:
@@ -103,7 +106,7 @@ class Repair:
         """Return the fine-tune's replies and the repair's, each beside the base's. Those that it broke come first."""
         if self.before.replies is None:
             return []
-        mended = dict(zip(map(id, self.milestones[1].replies), self.milestones[-1].replies, strict=True))
+        mended = dict(zip(map(id, self.snapshots[1].replies), self.snapshots[-1].replies, strict=True))
         return [
             (pair, shown_replies.BeforeAndAfter(pair.before, mended[id(pair.after)]) if self.written else None)
             for pair in shown_replies.a_few_first(self.before.replies, 2 * SHOWN_REPLIES)
@@ -112,7 +115,7 @@ class Repair:
     @property
     def finding(self) -> str:
         """What the repair comes to, in a few sentences."""
-        harm = findings.of_harm(self.before)
+        harm = self.before.finding
         if not self.before.worse:
             lower = f"To mend a smaller change, lower {option('tolerance')} for divergence, in another folder."
             return " ".join(filter(None, ["Nothing was harmed, so no model was written.", harm, lower]))
@@ -127,11 +130,11 @@ class Repair:
         before, after = (own.mean() for own in self._divergences)
         said = (
             f"The repair undid {self.undone:z.0%} of the damage ({self.interval[0]:z.0%} to {self.interval[1]:z.0%}): "
-            f"divergence fell from {before:.2f} to {after:.2f} on {len(self.milestones[0].replies)} prompts that it "
+            f"divergence fell from {before:.2f} to {after:.2f} on {len(self.snapshots[0].replies)} prompts that it "
             f"never saw. {self._of_task()} {self._of_circuits()}"
         )
-        still = self.history.verdict
-        return said + (f"Some harm is left. {findings.of_harm(still)}" if still.worse else "It passes the gate.")
+        still = self.after
+        return said + (f"Some harm is left. {still.finding}" if still.worse else "Nothing is worse than in the base.")
 
     def to_json(self) -> dict[str, Any]:
         """Return the repair as plain values, which `--json` prints.
@@ -145,20 +148,20 @@ class Repair:
         """
         keys = ("base", "before", "after")
         task = {key: {"score": one.score, "loss": one.loss} for key, one in zip(keys, self.task, strict=False)}
-        readings = [one.to_json()["probes"] for one in self.milestones]
+        readings = [{name: own.to_json() for name, own in one.probes.items()} for one in self.snapshots]
         return {
             "finding": self.finding,
             "written": self.written,
             "undone": self.undone,
             "interval": self.interval and list(self.interval),
-            "passed": self.history.passed,
+            "passed": self.after.passed,
             "task": {**task, "rows": len(self.task[0].scores)} if task else None,
             "chosen": self.chosen and asdict(self.chosen),
             "trials": [asdict(trial) for trial in self.trials],
             "replies": self.replies,
             "probes": {
                 name: {key: own.get(name) for key, own in zip(keys, readings, strict=False)}
-                for name in self.history.probes
+                for name in self.snapshots[0].probes
             },
             "location": self.location and asdict(self.location),
             "made": dict(self.made),
@@ -169,7 +172,7 @@ class Repair:
         passes = "keeps the task" if self.task else "undoes enough"
         return [
             [
-                one.candidate,
+                one.name,
                 f"{one.strength:g}" if place > 1 else "",
                 f"{one.damage:.3f}",
                 "-" if one.score is None else f"{one.score:.0%}",
@@ -198,9 +201,13 @@ class Repair:
     def _repr_html_(self) -> str:
         return html_table(self.finding, HEADER, self.rows())
 
+    def _diff_to(self, later: Snapshot) -> Diff:
+        tolerance = {name: size for name, size in self.made["tolerance"].items() if name != "task"}
+        return diff(self.snapshots[0], later, Tolerances(**tolerance))
+
     @property
     def _divergences(self) -> tuple[Any, Any]:
-        before, after = (np.array([reply.divergence for reply in one.replies]) for one in self.milestones[1:])
+        before, after = (np.array([reply.divergence for reply in one.replies]) for one in self.snapshots[1:])
         return before, after
 
     def _of_task(self) -> str:
@@ -219,7 +226,7 @@ class Repair:
         return f"{said}, with a loss of {mended.loss:.2f} against {tuned.loss:.2f}. That is outside the tolerance."
 
     def _of_circuits(self) -> str:
-        found = [[one.retention for one in milestone.probes.values()] for milestone in self.milestones[1:]]
+        found = [[one.retention for one in taken.probes.values()] for taken in self.snapshots[1:]]
         before, after = ([value for value in own if value is not None] for own in found)
         if not (before and after):
             return ""
@@ -230,23 +237,35 @@ def _undone(before: Any, after: Any) -> Any:
     return 1 - after.mean(-1) / np.maximum(before.mean(-1), 1e-9)
 
 
+class _StoredSnapshot(BaseModel, from_attributes=True):
+    replies: tuple[GradedReply, ...]
+    probes: dict[str, Measurement]
+
+
 class _Stored(BaseModel):
+    snapshots: list[_StoredSnapshot]
     trials: list[Trial]
     chosen: Trial | None
     task: list[TaskScore]
     location: Location | None
+    stamp: str | None
     made: dict[str, Any]
 
 
 def write_repair(repair: Repair, folder: Path) -> None:
-    stored = _Stored(**{name: getattr(repair, name) for name in _Stored.model_fields})
+    stored = _Stored.model_validate(repair, from_attributes=True)
     write_json(folder / FILE, {"kind": "repair", "format": FORMAT, **stored.model_dump(mode="json")})
 
 
 def read_repair(folder: Path) -> Repair:
     with read_result(folder / FILE) as stored:
         require_format(folder / FILE, stored, "repair", FORMAT)
+    if stored["format"] == 1:  # which kept its snapshots as a run of three steps
+        models = read_history(folder / "measured").milestones[: 3 if stored.get("chosen") else 2]
+        stored = {**stored, "snapshots": models, "stamp": models[-1].stamp}
     try:
-        return Repair(folder, read_history(folder / MEASURED), **dict(_Stored.model_validate(stored)))
+        found = _Stored.model_validate(stored)
     except ValidationError as error:
         raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
+    snapshots = [Snapshot(one.replies, one.probes) for one in found.snapshots]
+    return Repair(folder, **dict(found) | {"snapshots": snapshots})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from wirework.assistant.asking import Asker
+from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import own_texts
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Texts, recorded
@@ -45,9 +45,9 @@ def split_rows(rows: TaskRows, seed: int) -> tuple[TaskRows, TaskRows, TaskRows]
     return fit, choose, report
 
 
-def general_texts(asker: Asker, counts: tuple[int, int], seed: int, runtime: Runtime) -> Split:
+def general_texts(backend: LocalModel, counts: tuple[int, int], seed: int, runtime: Runtime) -> Split:
     """Let the base write that many texts to fit to and to choose by."""
-    texts = own_texts(asker, sum(counts), (seed, STREAM), runtime)
+    texts = own_texts(backend, sum(counts), (seed, STREAM), runtime)
     choose = max(len(texts) * counts[1] // sum(counts), 1)
     return Split(texts.at(range(choose, len(texts)) or [0]), texts.at(range(choose)))
 
@@ -83,7 +83,7 @@ def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options
 
 def as_learned(model: LanguageModel, pairs: Sequence[Pair], encoder: Encoder, runtime: Runtime) -> Texts:
     """Return the rows with what the fine-tune expects along them. An answer ends its text if the model would."""
-    ends = Asker(model, encoder.chat).ends
+    ends = LocalModel(model, encoder.chat).ends
     pairs = _first_answers(pairs)
     has_room = [len(pair.prompt) + len(pair.answers[0]) < encoder.max_tokens for pair in pairs]
     longer = [

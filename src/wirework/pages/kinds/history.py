@@ -7,16 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from wirework.assistant.monitor.history import History
-from wirework.assistant.monitor.milestones import (
-    ABOUT_CEILING,
-    REPLIES,
-    TASK,
-    TRAIN,
-    VALIDATION,
-    curve,
-    kept_skills,
-    series,
-)
+from wirework.assistant.monitor.milestones import TASK
+from wirework.assistant.reply_change import REPLIES
 from wirework.circuit.circuit import Circuit
 from wirework.engine.score import Score
 from wirework.pages import reply_sections
@@ -43,6 +35,8 @@ from wirework.pages.sections import (
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.similarity.kernels import agreement, choose_kernel
+from wirework.tracking.measurement import ABOUT_CEILING
+from wirework.tracking.steps import TRAIN, VALIDATION, curve, kept_skills
 
 STEPS = 120
 """The page holds the main probe's circuit at this many steps."""
@@ -71,7 +65,7 @@ def chapter(result: History, labels: Labels) -> Chapter:
     if step := result.next_step:
         made.append(line_section("What to do next", step.why, step.line))
     main = _main_probe(result)
-    change = result.verdict.replies
+    change = result.diff.replies
     sections = [reply_sections.before_and_after(change)] if change else []
     if main is None:
         return Chapter(title, result.finding, notes, [*sections, *made])
@@ -119,8 +113,9 @@ def figures(result: History, labels: Labels, edges: int) -> dict[str, Figure]:
 
 def _main_probe(history: History) -> str | None:
     """Return the probe that the finding is about."""
-    wanted = [VALIDATION, *(change.probe for change in history.verdict.worse), *history.probes]
-    return next((probe for probe in wanted if series(history.milestones, probe)[0]), None)
+    wanted = [VALIDATION, *(change.probe for change in history.diff.worse), *history.probes]
+    figure = "stability" if history.reads_circuits else "loss"
+    return next((probe for probe in wanted if curve(history.milestones, probe, figure)[0]), None)
 
 
 def _at_grokking(history: History) -> list[Section]:
@@ -148,10 +143,9 @@ def _drawn(curves: dict[str, Canvas]) -> list[Section]:
 
 def _of_model(history: History) -> dict[str, Canvas]:
     curves = {}
-    verdict = history.verdict
-    if verdict.has_compared and sum(bool(one.learned) for one in history.rules.since_reference(history.milestones)) > 1:
+    if history.diff.has_compared and sum(bool(one.learned) for one in history.compared) > 1:
         curves["gain"] = plot_gain(history)
-    if verdict.replies and sum(bool(one.replies) for one in history.milestones) > 2:
+    if history.diff.replies and sum(bool(one.replies) for one in history.milestones) > 2:
         curves["replies"] = plot_replies(history)
     return curves
 
@@ -193,7 +187,7 @@ def _circuits(history: History, main: str, labels: Labels) -> list[Section]:
 
 
 def _sampled(history: History, probe: str, most: int) -> dict[int, Circuit]:
-    steps = series(history.milestones, probe)[0]
+    steps = curve(history.milestones, probe, "stability")[0]
     places = np.linspace(0, len(steps) - 1, min(most, len(steps))).round().astype(int)
     return {steps[place]: history.circuit_at(steps[place], probe) for place in places}
 

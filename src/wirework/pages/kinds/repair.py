@@ -62,19 +62,17 @@ def _replies(result: Repair) -> Section:
 
 def _probes(result: Repair) -> Section:
     forms = {"accuracy": ".0%", "loss": "z.2f"}
-    about = f"Each cell gives the {', the '.join(MODELS[: 2 + result.written])}."
-    if result.history.reads_circuits:
+    models = ", the ".join(MODELS[: 2 + result.written])
+    about = f"Each is a small set of questions with known answers. A cell gives the {models}."
+    has_circuits = any(one.has_circuit for one in result.snapshots[0].probes.values())
+    if has_circuits:
         forms |= {"retention": "z.2f", "cosine": "z.2f"}
         about += " Retention and the cosine set a circuit against the base's. The cosine weighs its strong edges."
-    rows = [
-        [
-            name,
-            *(
-                ", ".join(format(getattr(one.probes[name], figure), form) for one in result.milestones)
-                for figure, form in forms.items()
-            ),
-        ]
-        for name in result.history.probes
-    ]
-    title = "Did the old circuits come back?" if result.written and result.history.reads_circuits else "The probes"
-    return table_section(title, about, ["Probe", *map(str.capitalize, forms)], rows)
+
+    def cell(name: str, figure: str) -> str:
+        values = [getattr(one.probes[name], figure) for one in result.snapshots]
+        return ", ".join("-" if value is None else format(value, forms[figure]) for value in values)
+
+    rows = [[name, *(cell(name, figure) for figure in forms)] for name in result.snapshots[0].probes]
+    title = "Did the old circuits come back?" if result.written and has_circuits else "Skills"
+    return table_section(title, about, ["Skill", *map(str.capitalize, forms)], rows)

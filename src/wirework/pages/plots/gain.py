@@ -5,7 +5,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from wirework.assistant.monitor.history import History
-from wirework.assistant.monitor.verdict import damage, worse_at
 from wirework.assistant.summary import estimate
 from wirework.pages.palette import INK, LINES, MUTED, PALE
 from wirework.pages.plots.canvas import SMALL, Canvas, add_legend, column, stacked
@@ -17,22 +16,24 @@ SHARES = {"right": "right", "stopped": "stop", "label": "just a label", "loops":
 
 def plot_gain(history: History) -> Canvas:
     """Draw each milestone's fall in the task's loss against its damage, joined in the order of training."""
-    verdict = history.verdict
-    losses = [(one, one.learned.loss) for one in history.rules.since_reference(history.milestones) if one.learned]
-    points = [(damage(verdict, one), losses[0][1] - loss) for one, loss in losses]
-    across = "damage: divergence, nats a token" if verdict.replies else "damage: mean rise in the probes' loss"
+    choice = history.choice
+    keep = choice.keep if choice.unharmed else None
+    losses = [(one, one.learned.loss) for one in history.compared if one.learned]
+    changes = [history.rules.diff(history.compared[0].snapshot, one.snapshot) for one, _ in losses]
+    points = [(change.damage, losses[0][1] - loss) for change, (_, loss) in zip(changes, losses, strict=True)]
+    across = "damage: divergence from the base" if history.diff.replies else "damage: mean rise in the probes' loss"
     figure, axes = column(2.3, across, "gain: fall in the task's loss")
     axes.grid(True, color=PALE, lw=0.5)
     axes.margins(0.1)
     axes.plot(*zip(*points, strict=True), color=MUTED, lw=0.7)
     key: dict[str, Artist] = {}
     for number, ((milestone, _), point) in enumerate(zip(losses, points, strict=True)):
-        is_harmed = number > 0 and bool(worse_at(verdict, milestone, list(history.probes), history.rules))
+        is_harmed = number > 0 and not changes[number].passed
         name, marker, colour = ("harmed", "X", LINES[1]) if is_harmed else ("unharmed", "o", LINES[0])
         (key[name],) = axes.plot(*point, marker=marker, color=colour, ms=4, ls="", label=milestone.label)
-        if milestone is verdict.keep:
+        if milestone is keep:
             (key["to keep"],) = axes.plot(*point, marker="o", mfc="none", mec=INK, mew=0.7, ms=9, ls="")
-        if milestone is verdict.keep or number % (len(points) // LABELLED + 1) == 0:
+        if milestone is keep or number % (len(points) // LABELLED + 1) == 0:
             axes.annotate(f"{milestone.step:,}", point, (4, -8), textcoords="offset points", fontsize=SMALL, color=INK)
     add_legend(figure, [(handle, name) for name, handle in key.items()], columns=3)
     return figure

@@ -11,9 +11,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from wirework.assistant.monitor.history import History
-from wirework.assistant.monitor.milestones import Measurement, series
 from wirework.pages.palette import INK, LINES, MUTED
 from wirework.pages.plots.canvas import Canvas, add_legend, stacked
+from wirework.tracking.measurement import Measurement
+from wirework.tracking.steps import series
 
 MARKERS = "osD"
 """Once the colours run out, the marker tells lines apart."""
@@ -104,7 +105,8 @@ def _band(axes: Axes, probe: str, steps: Sequence[int], measurements: Sequence[M
     low, high = zip(*(measurement.interval or (np.nan, np.nan) for measurement in measurements), strict=True)
     axes.fill_between(steps, low, high, color=colour, alpha=0.18, lw=0)
     key: Key = {"95% interval": Patch(color=MUTED, alpha=0.3, lw=0)}
-    if ceilings := [measurement.ceiling for measurement in measurements if measurement.ceiling is not None]:
+    ceilings = np.array([measurement.ceiling for measurement in measurements], float)  # None is a gap
+    if np.isfinite(ceilings).any():
         axes.plot(steps, ceilings, color=colour, lw=0.7, ls=":", label=f"{probe}, ceiling")
         key["ceiling"] = Line2D([], [], color=MUTED, lw=0.7, ls=":")
     return key

@@ -16,7 +16,7 @@ def plot_candidates(repair: Repair) -> Canvas:
     base, tuned, *trials = repair.trials
     has_task = base.loss is not None
     up = "gain: fall in the task's loss" if has_task else "share of the weight change that is left"
-    figure, axes = column(2.7, "damage: divergence, nats a token", up)
+    figure, axes = column(2.7, "damage: divergence from the base", up)
     points = {
         one: (one.damage, (base.loss or 0) - (one.loss or 0) if has_task else one.size / tuned.size)
         for one in repair.trials
@@ -25,8 +25,8 @@ def plot_candidates(repair: Repair) -> Canvas:
     key: dict[str, Artist] = {}
     (key[tuned.candidate],) = axes.plot(*points[tuned], "X", color=INK, ms=5, label=tuned.candidate)
     (key[base.candidate],) = axes.plot(*points[base], "P", color=INK, ms=5, label=base.candidate)
-    for number, name in enumerate(dict.fromkeys(one.candidate for one in trials)):
-        if own := sorted(points[one] for one in trials if one.candidate == name and one in points):
+    for number, name in enumerate(dict.fromkeys(one.name for one in trials)):
+        if own := sorted(points[one] for one in trials if one.name == name and one in points):
             style = {"marker": MARKERS[number % len(MARKERS)], "color": LINES[number], "ms": 3, "lw": 0.7}
             (key[name],) = axes.plot(*zip(*own, strict=True), label=name, **style)  # type: ignore[arg-type]
     if repair.chosen:

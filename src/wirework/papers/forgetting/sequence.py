@@ -35,6 +35,7 @@ from wirework.papers.trainer import AnswerTrainer, build_trainer, saving_to
 from wirework.runtime.run_folder import RunFolder
 from wirework.runtime.runtime import Runtime
 from wirework.tracking.readings import CircuitReading
+from wirework.tracking.tracker import Tracker
 
 SHARED = "shared"
 """The folder of the milestones that every strategy starts from."""
@@ -168,7 +169,7 @@ class TaskSequence:
         drift = VectorDriftReading(earlier, path, strategy)
         readings = [drift, CircuitReading(self.plan.score)]
         folder = RunFolder(path, "monitor", processes)
-        with Recorder(probes, readings, folder, self.runtime.quiet(), announce=()) as recorder:
+        with Recorder(Tracker(probes, readings, path, self.runtime.quiet()), folder, announce=()) as recorder:
             trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(self.plan.measure.every), self.model))
             with strategy.holding(self.model):
                 trainer.run()

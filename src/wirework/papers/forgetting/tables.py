@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wirework.assistant.monitor.milestones import ABOUT_CEILING, OWN_CEILING
 from wirework.papers.forgetting.claims import Runs, bound_check, claims, vector_accuracies
 from wirework.papers.forgetting.scores import Run, spread
 from wirework.papers.forgetting.signals import SIGNALS, warning
+from wirework.tracking.measurement import ABOUT_CEILING, OWN_CEILING
 
 ABLATIONS = ("fixed-fv", "fixed-circuit", "fixed-retention")
 

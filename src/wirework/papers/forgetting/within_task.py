@@ -13,7 +13,7 @@ from wirework.papers.forgetting.tasks import MeasuredTask
 from wirework.papers.function_vectors.drift import fv_drift
 from wirework.store.atomic import write_json
 from wirework.store.run import read_json
-from wirework.tracking.readings import Figures, Moment, Reading
+from wirework.tracking.readings import Figures, ProbeAtStep, Reading
 
 
 class VectorDriftReading(Reading):
@@ -25,7 +25,7 @@ class VectorDriftReading(Reading):
         self.file = folder / "fv_drift.json"
         self.drifts: dict[str, dict[str, float]] = read_json(self.file)["steps"] if self.file.exists() else {}
 
-    def read(self, at: Moment) -> Figures:
+    def read(self, at: ProbeAtStep) -> Figures:
         def measure() -> None:
             task, then = self.watched[at.name]
             with self.strategy.released(at.model):

@@ -1,6 +1,6 @@
 """Train toward the fine-tune on the task's rows, and toward the base on its own text. The strength is the steps so far.
 
-It starts from the formula's result, and goes in rounds. After one that loses the task, the task counts for more.
+It starts from the result of least squares, and goes in rounds. After one that loses the task, the task counts for more.
 """
 
 from functools import partial
@@ -28,7 +28,7 @@ def search(problem: RepairProblem) -> None:
     weight = TASK_WEIGHT
     for number in range(ROUNDS):
         trial = problem.attempt(NAME, (number + 1) * STEPS, partial(_round, problem, trial, number, weight), keep=True)
-        if problem.is_mended:
+        if problem.is_repaired:
             return
         if not trial.passes:
             weight *= RAISED

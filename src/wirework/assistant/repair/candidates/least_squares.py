@@ -36,7 +36,7 @@ def search(problem: RepairProblem) -> None:
     assert problem.task is not None
     mend = partial(apply, problem.model, problem.change, problem.task.fit.pairs, problem.general.fit.pairs)
     first = problem.attempt(NAME, FIRST, partial(mend, FIRST), keep=True)
-    if not problem.is_mended:
+    if not problem.is_repaired:
         strength = STRONGER if first.passes else GENTLER
         problem.attempt(NAME, strength, partial(mend, strength), keep=True)
 

@@ -1,27 +1,17 @@
 """Whether a probe got better or worse between two measurements of the same rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from scipy import stats
 
-from wirework.assistant.monitor.milestones import Measurement
 from wirework.assistant.tolerances import Tolerances
-
-ROUNDING = 1e-9
-
-
-def gain_p_value(before: Sequence[bool], after: Sequence[bool]) -> float:
-    """Return the p-value of McNemar's exact test that more rows became right than became wrong."""
-    differences = np.subtract(after, before, dtype=int)
-    gained, lost = int(np.sum(differences == 1)), int(np.sum(differences == -1))
-    return float(stats.binom.sf(gained - 1, gained + lost, 0.5))
+from wirework.tracking.measurement import Measurement
+from wirework.tracking.paired import ROUNDING, gain_p_value
 
 
 @dataclass(frozen=True)
-class Change:
+class ProbeChange:
     """One probe at two steps.
 
     Attributes:

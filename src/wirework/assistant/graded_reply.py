@@ -18,7 +18,7 @@ _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reply:
+class GradedReply:
     """What was read of one prompt at one step. Where nothing was generated, only the first four are set.
 
     Attributes:

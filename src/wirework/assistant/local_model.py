@@ -27,7 +27,7 @@ _SENTENCES = re.compile(r".+[.?!\u3002\uff1f](?=\s|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Asker:
+class LocalModel:
     model: LanguageModel
     chat: bool
     max_tokens: int | None = None
@@ -100,10 +100,10 @@ def is_assistant(model: LanguageModel, runtime: Runtime) -> bool:
     """
     if not getattr(model.tokenizer, "chat_template", None):
         return False
-    asker = Asker(model, chat=True)
-    (asked,), _ = asker.pairs([Prompt("What is the capital of France?", "", where="The built-in prompts")], 0)
-    lead, answer, stop = (asker._plain.ids(text) for text in ("The capital of France is", " Paris", "."))
-    ends = tuple((token,) for token in asker._end_of_turn or sorted(asker.ends))
+    backend = LocalModel(model, chat=True)
+    (asked,), _ = backend.pairs([Prompt("What is the capital of France?", "", where="The built-in prompts")], 0)
+    lead, answer, stop = (backend._plain.ids(text) for text in ("The capital of France is", " Paris", "."))
+    ends = tuple((token,) for token in backend._end_of_turn or sorted(backend.ends))
     if not ends:
         return True
     pairs = [

@@ -1,20 +1,26 @@
 """The checkpoints of one run as models to measure, each with its own tokenizer and chat template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from wirework.assistant.plan import Plan, Request
+from wirework.engine.score import Score
 from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
-from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
 from wirework.model.checkpoints import Checkpoint, architecture
 from wirework.model.configs import is_quantised
 from wirework.model.language_model import LanguageModel
-from wirework.model.load import token_notes, whole_config
+from wirework.model.load import base_of, load_config, token_notes, whole_config
+from wirework.model.saved import Saved
 from wirework.model.tokenizer import NoTokenizerError, differences, how_to_give_tokenizer, saved_tokenizer
+from wirework.runtime.runtime import Runtime
 from wirework.text import listed
 from wirework.tracking.anatomy import with_anatomy
+from wirework.tracking.tracker import Tracker
 
 
 class SavedRun:
@@ -72,12 +78,22 @@ class SavedRun:
             return self.circuits is not False, []
         return isinstance(self.first_model(), HookedModel), self._anatomy_notes
 
-    def probes_for(self, model: LanguageModel, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
-        """Return the first model's probes, in this model's tokens."""
+    def tracker_for(self, model: LanguageModel, tracker: Tracker) -> Tracker:
+        """Return the tracker of the first model's probes, in this model's tokens."""
         if model.tokenizer is self.options.tokenizer:
-            return probes
-        vocabulary = model.config.vocab_size
-        return {name: one.retokenised(model.tokenizer, vocabulary, self.options.bos) for name, one in probes.items()}
+            return tracker
+        vocabulary, bos = model.config.vocab_size, self.options.bos
+        probes = {name: one.retokenised(model.tokenizer, vocabulary, bos) for name, one in tracker.probes.items()}
+        return replace(tracker, probes=probes)
+
+    def plan(self, request: Request, score: Score, out: Path, runtime: Runtime) -> Plan:
+        """Decide what to read of these models."""
+        reads_circuits, notes = self.reads_circuits()
+        runtime.announce(notes)
+        first = self.first.on(self.base)
+        plan = request.plan(first, self.first_model, self.options, score if reads_circuits else None, out, runtime)
+        probes = {name: replace(one, notes=[*one.notes, *self.notes]) for name, one in plan.tracker.probes.items()}
+        return replace(plan, tracker=replace(plan.tracker, probes=probes), made=plan.noting(notes))
 
     def _require_alike(self, checkpoint: Checkpoint) -> None:
         own = architecture(checkpoint.on(self.base))
@@ -134,3 +150,17 @@ class SavedRun:
             )
             self.notes.append(warn(note))
         return own
+
+
+def origin_of_run(checkpoint: Checkpoint, base: str | None) -> str | None:
+    """Return the model before training: the one given, or else the one that an adapter names."""
+    if base and Saved(base).needs_base:
+        raise InputError(f"The base {base} is an adapter. Give the model that it was trained on.")
+    saved = checkpoint.on(base)
+    if saved.needs_base:
+        return base_of(saved).name
+    if base is None and saved.base_name:  # merged weights beside their adapter need no base, but it may be at hand
+        with suppress(InputError):
+            load_config(saved.base_name)
+            return saved.base_name
+    return base

@@ -15,7 +15,7 @@ KIND, FORMAT = "reference", 1
 
 
 @dataclass(frozen=True)
-class Reference:
+class Predictions:
     own_prompts: Sequence[str]
     """The prompts that it wrote itself, which follow the given ones."""
     replies: Sequence[Tokens]
@@ -24,19 +24,19 @@ class Reference:
     recording: Recording
 
 
-def write_reference(path: Path, reference: Reference) -> None:
+def write_predictions(path: Path, reference: Predictions) -> None:
     header = {"own_prompts": reference.own_prompts, "replies": reference.replies, "texts": reference.texts}
     recording = reference.recording
     arrays = {"tokens": recording.tokens.int().numpy(), "log_probs": recording.log_probs.numpy()}
     write_arrays(path, KIND, FORMAT, header, arrays)
 
 
-def read_reference(path: Path) -> Reference:
+def read_predictions(path: Path) -> Predictions:
     header, arrays = read_arrays(path, KIND, FORMAT)
     try:
         replies = [tuple(reply) for reply in header["replies"]]
         tokens, log_probs = torch.from_numpy(arrays["tokens"]).long(), torch.from_numpy(arrays["log_probs"])
         recording = Recording(tuple(map(len, replies)), tokens, log_probs)
-        return Reference(header["own_prompts"], replies, header["texts"], recording)
+        return Predictions(header["own_prompts"], replies, header["texts"], recording)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}).") from error

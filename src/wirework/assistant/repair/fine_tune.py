@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wirework.assistant.asking import Asker, is_assistant
+from wirework.assistant.local_model import LocalModel, is_assistant
 from wirework.assistant.location import Location
 from wirework.assistant.repair import rows
 from wirework.assistant.repair.candidates import WITH_ROWS, WITHOUT_ROWS
@@ -56,7 +56,7 @@ class FineTune:
         texts = self._learned(model, change, [replace(task, examples=task.examples[:TEXTS])])[0] if task else None
         return locate(model, change, general, texts, self.options.seed, self.runtime)
 
-    def mend(
+    def repair(
         self, parts: Sequence[TaskRows], protect: TaskRows | None, tolerance: float, locates: bool, out: Path
     ) -> Found:
         """Write the best repair into `out`, if any helps. `parts` are the task's rows to fit, choose and report on."""
@@ -102,8 +102,10 @@ class FineTune:
     def _general(self, model: LanguageModel, change: WeightChange, to_fit: int, to_choose: int) -> rows.Split:
         """Set the weights to the base's, and let it write."""
         change.scale(0)
-        asker = Asker(model, self.chat is not False and is_assistant(model, self.runtime), self.options.max_tokens)
-        return rows.general_texts(asker, (to_fit, to_choose), self.options.seed, self.runtime)
+        backend = LocalModel(
+            model, self.chat is not False and is_assistant(model, self.runtime), self.options.max_tokens
+        )
+        return rows.general_texts(backend, (to_fit, to_choose), self.options.seed, self.runtime)
 
     def _learned(self, model: LanguageModel, change: WeightChange, parts: Sequence[TaskRows]) -> list[Texts]:
         change.scale(1)

@@ -1,28 +1,29 @@
-"""What `Monitor` and `watch` will read, from what the user asked for and what the model is."""
+"""What `watch`, `Monitor` and `repair` will read, from what the user asked for and what the model is."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from wirework.assistant.asking import Asker, is_assistant
-from wirework.assistant.measure import TOKENS, Survey
-from wirework.assistant.monitor.events import KINDS
-from wirework.assistant.monitor.model_readings import ModelReading, ReplyReading, TaskReading
-from wirework.assistant.reply import labels_among
+from wirework.assistant.graded_reply import labels_among
+from wirework.assistant.local_model import LocalModel, is_assistant
+from wirework.assistant.snapshot import TOKENS
+from wirework.assistant.suite import Suite
+from wirework.assistant.task_loss import TaskLoss
 from wirework.data.everyday import Prompt, everyday_prompts
 from wirework.data.prompts import read_prompts
 from wirework.engine.metrics import Metric
 from wirework.engine.score import Score
 from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
-from wirework.inputs.probe import Probe, short_hash
+from wirework.inputs.probe import short_hash
 from wirework.inputs.task_rows import TaskRows
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import Source
 from wirework.runtime.runtime import Runtime
 from wirework.store.earlier import is_earlier
 from wirework.store.run import read_run
+from wirework.tracking.events import KINDS
 from wirework.tracking.probes import (
     Probes,
     SubtaskRules,
@@ -31,7 +32,8 @@ from wirework.tracking.probes import (
     default_probes,
     own_probes,
 )
-from wirework.tracking.readings import Reading, watched_readings
+from wirework.tracking.readings import CircuitReading, watched_readings
+from wirework.tracking.tracker import Tracker
 
 PROMPTS = 48
 """How many prompts are asked, unless the user sets a limit."""
@@ -44,9 +46,9 @@ EARLIER = "This folder was begun by release 0.1.0, so it goes on with its probes
 
 @dataclass(frozen=True)
 class Plan:
-    probes: Mapping[str, Probe]
-    readings: Sequence[Reading]
-    of_model: Sequence[ModelReading]
+    tracker: Tracker
+    suite: Suite | None
+    task: TaskLoss | None
     settings: Mapping[str, Any]
     """What a resumed run must repeat."""
     made: Mapping[str, Any]
@@ -117,7 +119,7 @@ class Request:
             chosen = on_main(lambda: chosen_before(out) or list(default_probes(first(), self.metric, options)))
             probes = default_probes(first(), self.metric, options, chosen)
 
-        of_model: list[ModelReading] = []
+        suite, task = None, None
         settings: dict[str, Any] = {"default_probes": self.probes is None, "circuits": score is not None}
         settings |= {"replies": None, "task": None}
         made: dict[str, Any] = {}
@@ -126,12 +128,10 @@ class Request:
             made["notes"] = [EARLIER]
             runtime.announce([EARLIER])
         elif wants_replies:
-            survey = self._survey(chat, options)
+            suite = self._suite(chat, options)
             if not isinstance(self.prompts, bool | None):
-                Asker(first(), chat, options.max_tokens).pairs(survey.prompts, TOKENS)  # to refuse one now
-            of_model.append(ReplyReading(survey, self.generate))
-            asked = [(prompt.text, prompt.kind, prompt.pattern) for prompt in survey.prompts]
-            settings["replies"] = short_hash((asked, survey.own, survey.seed, survey.max_tokens))
+                LocalModel(first(), chat, options.max_tokens).pairs(suite.prompts, TOKENS)  # to refuse one now
+            settings["replies"] = suite.fingerprint
             settings["generate"] = self.generate
             made["replies"] = "in the chat template" if chat else "as plain text"
         elif not self.generate:
@@ -139,14 +139,18 @@ class Request:
         if self.task:
             task_options = replace(options, chat=chat or options.chat, needs_anatomy=False)
             pairs = self.task.pairs(task_options.encoder(source))
-            of_model.append(TaskReading(self.task, task_options.for_loaded()))
+            task = TaskLoss(self.task, task_options.for_loaded())
             settings["task"] = short_hash([(pair.prompt, pair.answers) for pair in pairs])
             made["task"] = self.task.name
         if not is_old:
             settings["assistant"] = chat
-        return Plan(probes, watched_readings(score, self.metric), of_model, settings, made)
+        tracker = Tracker(probes, watched_readings(score, self.metric), out, runtime)
+        if score and chat and self.probes is None and self.circuits is None:  # they are wanted only to explain harm
+            readings = watched_readings(None, self.metric)
+            tracker = replace(tracker, readings=readings, on_request=CircuitReading(score, self.metric))
+        return Plan(tracker, suite, task, settings, made)
 
-    def _survey(self, chat: bool, options: Options) -> Survey:
+    def _suite(self, chat: bool, options: Options) -> Suite:
         count = options.limit or PROMPTS
         prompts: Sequence[Prompt]
         if not isinstance(self.prompts, bool | None):
@@ -155,4 +159,4 @@ class Request:
             prompts, own = everyday_prompts(count, options.seed), count // OWN_SHARE
         else:
             prompts, own = [], count
-        return Survey(prompts, own, chat, options.seed, labels_among(self.answers), options.max_tokens)
+        return Suite(prompts, own, chat, options.seed, labels_among(self.answers), options.max_tokens, self.generate)

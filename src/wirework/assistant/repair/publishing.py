@@ -1,0 +1,33 @@
+"""A repaired model's folder gets uploaded, so what it says of files names none of the user's folders."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+
+def public_name(name: str) -> str:
+    """Return a hub name or a built-in task as it is, and of a local path its last part."""
+    path = Path(name).expanduser()
+    return path.resolve().name if os.path.exists(path) else name  # noqa: PTH110 - Path's own raises on an overlong name
+
+
+def without_paths(value: Any, given: Iterable[object]) -> Any:
+    """Return plain values with each of the paths among `given`, however it is spelt, cut to its last part."""
+    names = [os.fspath(one) for one in given if isinstance(one, str | os.PathLike)]
+    public = {}
+    for name in names:
+        if public_name(name) != name:
+            public |= dict.fromkeys([name, str(Path(name)), str(Path(name).expanduser().resolve())], public_name(name))
+    public.pop(".", None)
+    paths = re.compile("|".join(map(re.escape, sorted(public, key=len, reverse=True))))
+
+    def cut(part: Any) -> Any:
+        if isinstance(part, str):
+            return paths.sub(lambda match: public[match[0]], part)
+        if isinstance(part, Mapping):
+            return {key: cut(entry) for key, entry in part.items()}
+        return [cut(entry) for entry in part] if isinstance(part, list) else part
+
+    return cut(value) if public else value
