@@ -149,7 +149,7 @@ def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
         "assistant.repair.rows.TO_FIT": 8,
         "assistant.repair.locate.POINTS": (2,),
     }
-    small |= {"replies.measure.TOKENS": 4, "replies.measure.MORE_TOKENS": 4, "replies.own_text.TOKENS": 4}
+    small |= {"assistant.snapshot.TOKENS": 4, "assistant.snapshot.MORE_TOKENS": 4, "assistant.own_text.TOKENS": 4}
     for name, size in small.items():
         monkeypatch.setattr(f"wirework.{name}", size)
     options = {"device": device, "progress": False}

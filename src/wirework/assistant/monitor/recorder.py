@@ -146,7 +146,7 @@ class Recorder:
                 return None
 
         replies = read(REPLIES, lambda: self._replies(reload(model), step)) or ()
-        task = read(TASK, lambda: self.task and self.task.read(reload(model), self.runtime.alone()))
+        task = read(TASK, lambda: self.task.read(reload(model), self.runtime.alone()) if self.task else None)
         path = self._weights_path(step, checkpoint)
         milestone = Milestone(step, tracked.probes, missing, (), checkpoint, stamp, path, replies=replies, task=task)
         if self.saves_in and path and Path(path).exists():  # until the Trainer saves this step, that is another run's

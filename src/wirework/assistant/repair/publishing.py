@@ -16,7 +16,7 @@ def public_name(name: str) -> str:
 def without_paths(value: Any, given: Iterable[object]) -> Any:
     """Return plain values with each of the paths among `given`, however it is spelt, cut to its last part."""
     names = [os.fspath(one) for one in given if isinstance(one, str | os.PathLike)]
-    public = {}
+    public: dict[str, str] = {}
     for name in names:
         if public_name(name) != name:
             public |= dict.fromkeys([name, str(Path(name)), str(Path(name).expanduser().resolve())], public_name(name))

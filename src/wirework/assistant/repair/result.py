@@ -268,4 +268,4 @@ def read_repair(folder: Path) -> Repair:
     except ValidationError as error:
         raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
     snapshots = [Snapshot(one.replies, one.probes) for one in found.snapshots]
-    return Repair(folder, **dict(found) | {"snapshots": snapshots})
+    return Repair(folder, snapshots, found.trials, found.chosen, found.task, found.location, found.stamp, found.made)
