@@ -30,7 +30,7 @@ from wirework.inputs.probe import short_hash
 from wirework.inputs.task_rows import TaskRows
 from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
-from wirework.model.load import load_config
+from wirework.model.load import load_config, precision_for
 from wirework.model.saved import Saved
 from wirework.runtime.run_folder import RunFolder
 from wirework.store.earlier import same_weights
@@ -82,6 +82,7 @@ def repair(
     last, origin = _last_checkpoint(model, given_base)
     tuned = Saved(last.name, given_base, common.tokenizer_name)
     require_change(tuned)
+    common = replace(common, dtype=precision_for(tuned, common.runtime.device, common.dtype))
 
     path = Path(out)
     folder = run_folder("repair", path, common.runtime)

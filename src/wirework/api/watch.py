@@ -22,6 +22,7 @@ from wirework.errors import HarmError, InputError, choose, option
 from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOptions
 from wirework.inputs.options import Options
 from wirework.model.change.weight_change import require_change
+from wirework.model.load import precision_for
 from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
 from wirework.tracking.score import require_loss, score_of_run
 
@@ -109,11 +110,12 @@ def watch(
                 f"{option('locate', True)} needs the model before training. Give it with {option('base')}."
             )
         require_change(found[-1].on(given_base))
+    common = replace(common, dtype=precision_for(found[-1].on(given_base), common.runtime.device, common.dtype))
     accept_move(Path(out), found, origin)
     settings = {
         "base": origin,
         "run": found[0].run,
-        "dtype": common.dtype or "float32",
+        "dtype": common.dtype,
         "default_probes": probes is None,
     }
     folder.check(settings)

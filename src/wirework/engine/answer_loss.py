@@ -1,7 +1,6 @@
 """The loss that a language model is trained on: each token of a pair's first answer."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.predict import logits_at
-from wirework.engine.shared_start import cache_of, shared_tokens
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import unwrap
 
@@ -29,15 +27,6 @@ def collate(pairs: Sequence[Pair], end: Tokens = ()) -> dict[str, Tensor]:
         "input_ids": torch.from_numpy(tokens[:, :-1].clip(min=0)),
         "labels": torch.from_numpy(np.where(in_prompt, IGNORED, tokens[:, 1:])),
     }
-
-
-def logits_with_gradient(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:
-    """Return the logits for every answer token, of a model in eval mode. A common beginning runs once. (M, V)"""
-    batch = {name: value.to(model.device) for name, value in collate(pairs).items()}
-    shared = shared_tokens(model, pairs)
-    forward = partial(model.module, **cache_of(model, batch["input_ids"][:, :shared]))
-    answered = (batch["labels"][:, shared:] != IGNORED).flatten()
-    return logits_at(forward, model.unembedding, batch["input_ids"][:, shared:], answered).to(model.exact_dtype)
 
 
 def answer_losses(module: nn.Module, batch: dict[str, Tensor]) -> Tensor:

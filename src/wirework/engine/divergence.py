@@ -10,15 +10,14 @@ from functools import cached_property
 from itertools import accumulate
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.answer_loss import logits_with_gradient
 from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.generate import LogitsRule, continuations, greedily
 from wirework.engine.layouts import lay_out
 from wirework.engine.metrics import Readout
-from wirework.engine.predict import measured, predict
+from wirework.engine.predict import logits_of, measured, predict
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import DEFAULT, Runtime
 
@@ -116,9 +115,20 @@ def divergences(
     return list(torch.cat([values for _, values in batches]).clamp(min=0).split(list(recording.lengths)))
 
 
-def divergence_loss(model: LanguageModel, pairs: Sequence[Pair], recording: Recording, texts: Sequence[int]) -> Tensor:
-    """Return the divergence at each answer token of the texts in these places, with its gradient. (T,)"""
-    return kl(logits_with_gradient(model, [pairs[text] for text in texts]), *recording.of(texts))
+def token_losses(model: LanguageModel, texts: Texts, of_answers: float = 0) -> Tensor:
+    """Return a loss at each answer token, with its gradient. The caller sets the model's mode. (T,)
+
+    The share `of_answers` of it is the answers' own loss, and the rest is the divergence from the recording.
+    """
+    pairs = [replace(pair, answers=pair.answers[:1], wrong=(), chunk=place) for place, pair in enumerate(texts.pairs)]
+    batch = lay_out(model, pairs, "shared")
+    logits = logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
+    nats = logits.new_zeros(len(logits))
+    if of_answers > 0:
+        nats = nats + of_answers * nn.functional.cross_entropy(logits, batch.answers.token, reduction="none")
+    if of_answers < 1:
+        nats = nats + (1 - of_answers) * kl(logits, texts.recording.tokens, texts.recording.log_probs)
+    return nats
 
 
 def kl(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:

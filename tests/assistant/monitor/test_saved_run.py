@@ -71,6 +71,7 @@ def test_a_run_that_moved_with_its_checkpoints_resumes_and_another_run_does_not(
     load, loaded = saved_run.SavedRun.load, []
     monkeypatch.setattr(saved_run.SavedRun, "load", lambda run, one: loaded.append(one.name) or load(run, one))
     assert losses(watch(new / "run", new / "out", base=new / "base"))[:3] == losses(before)
-    assert loaded == [str(new / "run/checkpoint-7")]
     names = ["base", "run/checkpoint-1", "run", "run/checkpoint-7"]
+    stale = names if first_release else names[-1:]  # that stamp vouches for no template or tokenizer
+    assert sorted(loaded) == sorted(str(new / name) for name in stale)
     assert [one.path for one in ww.load(new / "out").milestones] == [str(new / name) for name in names]

@@ -155,7 +155,7 @@ def test_a_model_that_can_do_no_built_in_task_gets_the_general_ones_and_a_warnin
     with pytest.warns(ww.WireworkWarning, match="can do none of the built-in tasks"):
         history = ww.watch(tiny_folder, out=tmp_path, limit=12)
     assert list(history.probes) == ["facts", "grammar", "copying"]
-    assert "nothing to compare yet: that takes two milestones. Give `base`" in history.finding
+    assert "nothing to compare yet: that takes two measured steps. Give `base`" in history.finding
 
 
 def test_bad_input_is_refused_with_its_cause(tmp_path, tiny_folder):

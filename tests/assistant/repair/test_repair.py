@@ -83,7 +83,14 @@ def test_the_folder_loads_without_wirework_and_has_the_old_replies_and_the_new_t
 
 def test_the_command_says_where_the_damage_was_and_whether_the_circuits_came_back(run, tmp_path, capsys):
     with pytest.raises(SystemExit) as end:
-        main(list(map(str, ["repair", run / "lora", "--task", run / "task.jsonl", "--out", tmp_path, "--json"])))
+        main(
+            list(
+                map(
+                    str,
+                    ["repair", run / "lora", "--task", run / "task.jsonl", "--out", tmp_path, "--circuits", "--json"],
+                )
+            )
+        )
     result = json.loads(capsys.readouterr().out)
     assert (end.value.code, result["written"], result["task"]["rows"]) == (0, True, 8)
     facts = result["probes"]["facts"]

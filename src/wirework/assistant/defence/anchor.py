@@ -15,7 +15,7 @@ from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import own_texts
 from wirework.data.tokens import Pair
 from wirework.data.turns import places_at
-from wirework.engine.divergence import Recording, divergence_loss
+from wirework.engine.divergence import Recording, Texts, token_losses
 from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
@@ -66,7 +66,7 @@ class Anchor(Uniform):
             return
         tokens = sum(self.recording.lengths[place] for place in batch)
         with eval_mode(model, differentiable=True), torch.enable_grad(), self.autocast():
-            loss = divergence_loss(model, self.texts, self.recording, own).sum() / tokens
+            loss = token_losses(model, Texts(self.texts, self.recording).at(own)).sum() / tokens
         self.backward(model, loss * self.settings.anchor_lambda * scale * processes.size)
 
     def summary(self) -> dict[str, Any]:

@@ -138,7 +138,7 @@ def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -
     milestones = recorder.history.milestones
     stamp = checkpoint.stamp()
     held = _held(milestones, checkpoint, stamp)
-    if held and held.stamp == stamp and not held.missing:
+    if held and _is_fresh(held, stamp) and not held.missing:
         _follow_move(recorder, held, checkpoint)
         return held.step
     step = held.step if held else checkpoint.step
@@ -156,12 +156,19 @@ def _held(milestones: Sequence[Milestone], checkpoint: Checkpoint, stamp: str) -
     if not matches:
         matches = [one for one in milestones if one.step == checkpoint.step]
     if matches:
-        if matches[0].stamp and sample_of(matches[0].stamp) != sample_of(stamp):
+        held = matches[0].stamp
+        if not same_weights(held, stamp) and sample_of(held or stamp) != sample_of(stamp):
             raise InputError(f"{checkpoint.name} has changed since this folder measured it. Give another folder.")
         return matches[0]
     if checkpoint.step is None:  # a final model may repeat a checkpoint, or have moved
-        return next((one for one in reversed(milestones) if one.stamp == stamp and _may_repeat(one, milestones)), None)
+        same = (one for one in reversed(milestones) if one.stamp and same_weights(one.stamp, stamp))
+        return next((one for one in same if _may_repeat(one, milestones)), None)
     return None
+
+
+def _is_fresh(milestone: Milestone, stamp: str) -> bool:
+    """Return whether a milestone is of this very model: its weights, config, tokenizer and generation settings."""
+    return is_current(milestone.stamp) and same_weights(milestone.stamp, stamp)
 
 
 def _may_repeat(milestone: Milestone, milestones: Sequence[Milestone]) -> bool:

@@ -3,13 +3,10 @@
 from dataclasses import replace
 
 import torch
-from torch import nn
 
 from wirework.data.tokens import Pair
 from wirework.engine.budget import each_batch
-from wirework.engine.divergence import Texts, kl
-from wirework.engine.layouts import lay_out
-from wirework.engine.predict import logits_of
+from wirework.engine.divergence import Texts, token_losses
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
@@ -21,13 +18,7 @@ def add_gradient(model: LanguageModel, texts: Texts, weight: float, runtime: Run
     """
 
     def job(part: list[Pair]) -> None:
-        batch = lay_out(model, part, "shared")
-        logits = logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
-        nats = logits.new_zeros(len(logits))
-        if of_answers > 0:
-            nats = nats + of_answers * nn.functional.cross_entropy(logits, batch.answers.token, reduction="none")
-        if of_answers < 1:
-            nats = nats + (1 - of_answers) * kl(logits, *texts.recording.of([pair.chunk for pair in part]))
+        nats = token_losses(model, texts.at([pair.chunk for pair in part]), of_answers)
         means = torch.stack([own.mean() for own in nats.split([len(pair.answers[0]) for pair in part])])
         (means.sum() * weight / len(texts)).backward()
 
