@@ -7,7 +7,7 @@ import torch
 import trl
 from datasets import Dataset
 from monitored import weights
-from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer
+from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer, encoded
 
 import wirework as ww
 
@@ -52,6 +52,13 @@ def test_the_monitor_leaves_training_alone_and_the_defence_takes_part_in_it(kind
     assert not [str(note.message) for note in notes if "Error" in str(note.message)]
     assert torch.equal(weights(monitored.model), weights(plain.model))
     assert [(one.step, one.missing) for one in monitor.history.milestones] == [(0, {}), (2, {})]
+    first = monitor.history.milestones[0].task
+    if kind == "GRPO":
+        assert first is None
+    else:  # the loss of the preferred reply
+        row = encoded(f"Rate {THINGS[0 if kind == 'DPO' else 1]}", "good")
+        expected = assistant()(row["input_ids"][None], labels=row["labels"][None]).loss.item()
+        assert first.losses[0] == pytest.approx(expected, rel=1e-3)
 
     defended = trainer_of(kind, tmp_path / "defended")
     ww.Defence(anchor_texts=8, progress=False).attach(defended)

@@ -6,7 +6,7 @@ from tiny import VOCABULARY, byte_tokenizer, tiny_model, tiny_module
 
 from wirework.data.tokens import Pair
 from wirework.engine import divergence
-from wirework.engine.divergence import divergence_loss, divergences, recorded_continuations
+from wirework.engine.divergence import Texts, divergences, recorded_continuations, token_losses
 from wirework.engine.generate import continuations, sampling
 from wirework.model.load import load_language_model
 from wirework.runtime.runtime import Runtime
@@ -45,7 +45,7 @@ def test_the_divergence_is_the_exact_one_if_every_token_is_kept_and_otherwise_a_
         texts = [Pair(pair.prompt, (reply,)) for pair, reply in zip(PROMPTS, replies, strict=True)]
         found[kept] = torch.cat(divergences(after, texts, recording, Runtime(batch_tokens=60)))
         assert torch.cat(divergences(before, texts, recording)).max() < 1e-5
-        trained_on = divergence_loss(after, texts, recording, [2, 0])
+        trained_on = token_losses(after, Texts(texts, recording).at([2, 0]))
         torch.testing.assert_close(trained_on, torch.cat([found[kept][12:18], found[kept][:6]]), atol=1e-4, rtol=1e-4)
     exact = []
     for text in texts:

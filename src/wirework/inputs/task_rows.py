@@ -97,8 +97,9 @@ def evaluation_rows(trainer: Any, options: Options) -> TaskRows | None:
     limit = math.ceil((options.limit or ROWS) / max(len(sets), 1))
     try:
         pairs = [pair for rows in sets.values() for pair in _labelled(trainer, rows, limit, options.seed)]
-    except Exception as error:  # a collator is the user's own code
-        warn(f"What training gains is not measured, since the evaluation rows give no labelled tokens ({error!r}).")
+    except Exception:  # a collator is the user's own code, and one for rewards gives no labels
+        rows = f"Give rows with answers as {option('task')}."
+        warn(f"What training gains is not measured, since the Trainer's evaluation rows have no labelled tokens. {rows}")
         return None
     return TaskRows("the Trainer's evaluation rows", pairs) if pairs else None
 
@@ -128,6 +129,10 @@ def _labelled(trainer: Any, rows: Any, limit: int, seed: int, streams: bool = Tr
         sample = list(islice(rows, limit)) if streams and rows is not None else []
     pairs = []
     for number, row in enumerate(sample, 1):
+        if isinstance(row, Mapping) and "prompt_ids" in row:  # TRL's rows of preferences, of which the liked reply counts
+            liked = row.get("chosen_ids") or (row.get("label") and row.get("completion_ids"))
+            pairs += [Pair(tuple(row["prompt_ids"]), (tuple(liked),), where=f"Evaluation row {number}")] if liked else []
+            continue
         if isinstance(row, Mapping) and "input_ids" in row:  # the Trainer would drop the columns of text first
             row = {name: value for name, value in row.items() if name in _COLLATED or "mask" in name}
         for tokens, labels in _sequences(trainer.data_collator([row])):

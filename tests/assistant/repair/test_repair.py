@@ -197,3 +197,29 @@ def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_
     with pytest.raises(ww.InputError, match="holds other files"):
         ww.repair(run / "lora", out=run / "lora")
     assert files(run / "lora") == before
+
+
+def test_a_refused_repair_leaves_its_folder_and_another_models_work_is_never_picked_up(run, tmp_path, brief):
+    wrong = [{"prompt": row["prompt"], "answer": f"it is a {row['answer']} ok"} for row in KNOWN]
+    with pytest.raises(ww.InputError, match="no better than its base"):
+        ww.repair(run / "lora", task=wrong, out=tmp_path / "out", **QUICK)
+
+    def press_ctrl_c(*_):
+        if (tmp_path / "out/adapter_config.json").exists():
+            raise KeyboardInterrupt
+
+    with torch.nn.modules.module.register_module_forward_hook(press_ctrl_c), pytest.raises(KeyboardInterrupt):
+        ww.repair(run / "qlora", out=tmp_path / "out", **QUICK)
+    for path in (tmp_path / "out").glob("[!.]*"):
+        path.unlink()
+    again, clean = (ww.repair(run / "lora", out=tmp_path / name, **QUICK) for name in ("out", "clean"))
+    assert files(again.folder)["adapter_model.safetensors"] == files(clean.folder)["adapter_model.safetensors"]
+
+
+def test_the_folder_holds_no_local_path_and_no_training_row(run, tmp_path, brief):
+    result = ww.repair(run / "full", base=run / "base", task=run / "task.jsonl", out=tmp_path / "out", progress=False)
+    ww.report(result, out=tmp_path / "out/report.html")
+    assert result.written and result.made["base"] == "base"
+    private = [run.name, tmp_path.name, *(row["prompt"] for row in TASK)]
+    held = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert not [(path.name, text) for path in held for text in private if text.encode() in path.read_bytes()]
