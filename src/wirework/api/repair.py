@@ -117,7 +117,7 @@ def repair(
         run.let_go()
 
         found = Found([], None, [], [], None)
-        fine_tune = FineTune(tuned, Saved(origin.name), common, request.chat, scratch, runtime)
+        fine_tune = FineTune(tuned, origin.on(given_base), common, request.chat, scratch, runtime)
         if change.worse:
             found = fine_tune.repair(parts, protected, of_task if rows else of_gate.divergence / 2, locate, path)
         scores, stamp = found.task, None

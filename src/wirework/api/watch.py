@@ -139,7 +139,7 @@ def watch(
             watched = (in_order(listing, origin) for listing in chain([found], later_listings))
             measured = watch_run(recorder, run, watched, follow)
             if locate:
-                locate_last(recorder, run, request.task, origin)
+                locate_last(recorder, run, request.task)
     if fail_on:
         _require_passed(recorder.history, unmeasured_newest(names, measured) if follow else None)
     return recorder.history

@@ -50,18 +50,20 @@ def _explain(recorder: Recorder, run: SavedRun, checkpoints: Mapping[int, Checkp
             del model  # before the next one loads
 
 
-def locate_last(recorder: Recorder, run: SavedRun, task: TaskRows | None, origin: str | None) -> None:
+def locate_last(recorder: Recorder, run: SavedRun, task: TaskRows | None) -> None:
     """Store where the judged checkpoint's damage lies, unless that is known."""
     history = recorder.history
     last = history.judged[-1]
     if last.location or len(history.compared) < 2 or last.missing:
         return
-    assert last.checkpoint is not None and origin is not None
+    assert last.checkpoint is not None
     options = replace(run.options, tokenizer=run.options.tokenizer if run.has_given_tokenizer else None)
     chat = bool(recorder.settings.get("assistant") or options.chat)
     scratch = history.folder / SCRATCH
     try:
-        tuned = FineTune(Saved(last.checkpoint, run.base), Saved(origin), options, chat, scratch, recorder.runtime)
+        tuned = FineTune(
+            Saved(last.checkpoint, run.base), run.first.on(run.base), options, chat, scratch, recorder.runtime
+        )
         location = tuned.locate(task)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -13,7 +13,7 @@ from wirework.data.load import Data, load_training_rows
 from wirework.data.odd_rows import NothingToScoreError, read_each
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.answer_loss import IGNORED
-from wirework.errors import InputError, warn
+from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
 
 ROWS = 64
@@ -99,7 +99,9 @@ def evaluation_rows(trainer: Any, options: Options) -> TaskRows | None:
         pairs = [pair for rows in sets.values() for pair in _labelled(trainer, rows, limit, options.seed)]
     except Exception:  # a collator is the user's own code, and one for rewards gives no labels
         rows = f"Give rows with answers as {option('task')}."
-        warn(f"What training gains is not measured, since the Trainer's evaluation rows have no labelled tokens. {rows}")
+        warn(
+            f"What training gains is not measured, since the Trainer's evaluation rows have no labelled tokens. {rows}"
+        )
         return None
     return TaskRows("the Trainer's evaluation rows", pairs) if pairs else None
 
@@ -129,9 +131,13 @@ def _labelled(trainer: Any, rows: Any, limit: int, seed: int, streams: bool = Tr
         sample = list(islice(rows, limit)) if streams and rows is not None else []
     pairs = []
     for number, row in enumerate(sample, 1):
-        if isinstance(row, Mapping) and "prompt_ids" in row:  # TRL's rows of preferences, of which the liked reply counts
+        if (
+            isinstance(row, Mapping) and "prompt_ids" in row
+        ):  # TRL's rows of preferences, of which the liked reply counts
             liked = row.get("chosen_ids") or (row.get("label") and row.get("completion_ids"))
-            pairs += [Pair(tuple(row["prompt_ids"]), (tuple(liked),), where=f"Evaluation row {number}")] if liked else []
+            pairs += (
+                [Pair(tuple(row["prompt_ids"]), (tuple(liked),), where=f"Evaluation row {number}")] if liked else []
+            )
             continue
         if isinstance(row, Mapping) and "input_ids" in row:  # the Trainer would drop the columns of text first
             row = {name: value for name, value in row.items() if name in _COLLATED or "mask" in name}

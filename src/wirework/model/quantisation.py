@@ -50,6 +50,11 @@ def quantisation_of(saved: Saved) -> str | None:
     return json.dumps({name: public[name] for name in _DECISIVE if public.get(name) is not None})
 
 
+def as_card(quantisation: str) -> str:
+    """Return a model card that states the settings from `quantisation_of`, as peft's once did."""
+    return "\n".join([_IN_CARD, *(f"- {name}: {value}" for name, value in json.loads(quantisation).items())]) + "\n"
+
+
 def is_bitsandbytes(stated: Mapping[str, Any]) -> bool:
     return any(stated.get(name) for name in ("load_in_4bit", "load_in_8bit", "_load_in_4bit", "_load_in_8bit"))
 

@@ -1,7 +1,6 @@
 """The gate passes only what was loaded whole and really measured, and a refusal spoils no folder."""
 
 import json
-import os
 import shutil
 from types import SimpleNamespace
 
@@ -88,7 +87,9 @@ def test_a_change_of_settings_alone_is_measured_again(tmp_path, monkeypatch, fil
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     load, loaded = SavedRun.load, []
     monkeypatch.setattr(SavedRun, "load", lambda run, one: loaded.append(one.step) or load(run, one))
-    again, fresh = (ww.watch(tmp_path / "run", base=tmp_path / "base", out=tmp_path / out, **QUICK) for out in ("out", "new"))
+    again, fresh = (
+        ww.watch(tmp_path / "run", base=tmp_path / "base", out=tmp_path / out, **QUICK) for out in ("out", "new")
+    )
     assert loaded == [1, 0, 1]
     assert again.to_json()["milestones"] == fresh.to_json()["milestones"]
 

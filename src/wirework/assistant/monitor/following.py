@@ -13,7 +13,7 @@ from wirework.errors import InputError, option, warn
 from wirework.model.checkpoints import Checkpoint, list_checkpoints
 from wirework.model.steps import step_in
 from wirework.runtime.failures import cause_of
-from wirework.store.earlier import same_weights, sample_of
+from wirework.store.earlier import is_current, same_weights, sample_of
 from wirework.store.run import amend_run, read_run
 
 FOLDER_POLL_SECONDS = 2

@@ -7,8 +7,20 @@ from typing import Any
 
 from wirework.model.adapters import plain_name, read_tensors
 from wirework.model.change.weight_change import WeightChange, write_tensors
-from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MODEL_WEIGHTS, Saved, explained, fetch, weight_files
-from wirework.store.atomic import write_json
+from wirework.model.quantisation import as_card, quantisation_of
+from wirework.model.saved import (
+    ADAPTER,
+    ADAPTER_WEIGHTS,
+    CARD,
+    GENERATION,
+    MODEL_WEIGHTS,
+    Saved,
+    explained,
+    fetch,
+    read_stated,
+    weight_files,
+)
+from wirework.store.atomic import write_json, write_text
 
 CONFIGS = ("config.json", ADAPTER)
 """Without one of these no library takes a folder for a model, so they go in last."""
@@ -42,4 +54,12 @@ def _save_adapter(change: WeightChange, tuned: Saved, folder: Path) -> None:
         weight = live.get(plain_name(key))
         tensors[key] = (weight if weight is not None and id(weight) in changed else tensor).to(tensor.dtype, copy=True)
     write_tensors(folder / ADAPTER_WEIGHTS[0], tensors)
+    for name in ("config.json", GENERATION):  # which the adapter was measured with
+        if (adapter.folder / name).exists():
+            write_json(
+                folder / name,
+                {key: value for key, value in read_stated(adapter.folder / name).items() if key != "_name_or_path"},
+            )
+    if quantisation := quantisation_of(tuned):
+        write_text(folder / CARD, as_card(quantisation))
     write_json(folder / ADAPTER, adapter.stated | ({"base_model_name_or_path": tuned.base} if tuned.base else {}))
