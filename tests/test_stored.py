@@ -1,5 +1,7 @@
 """What each released format looked like. These files never change; a new format adds its own."""
 
+import gzip
+import json
 from pathlib import Path
 
 import pytest
@@ -39,3 +41,28 @@ def test_an_explanation_of_format_1_opens_whole_and_makes_a_page(tmp_path):
     assert (explained.rows, len(explained.nodes), len(explained.circuit)) == (4, 2, 6)
     assert explained.circuit.errors.shape == (110,) and len(explained.logit_parts) == 12
     assert "What the main nodes do" in ww.report(explained, out=tmp_path / "page.html").read_text()
+
+
+PRINTED = json.loads(gzip.decompress((STORED / "4fd7014/printed.json.gz").read_bytes()))
+"""What that release's `--json` gave for each of the results beside it."""
+FILES = {"find": "found.circuit", "vector": "words.vector"}
+
+
+def figures(value, path=()):
+    """Yield every number and truth value, with where it stands."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from figures(value[key], (*path, key))
+    elif isinstance(value, int | float):
+        yield path, value
+
+
+@pytest.mark.parametrize("name", PRINTED)
+def test_what_4fd7014_stored_opens_with_every_figure_that_it_printed(name, tmp_path):
+    result = ww.load(STORED / "4fd7014" / FILES.get(name, name))
+    printed, now = (dict(figures(own)) for own in (PRINTED[name], result.to_json()))
+    # Which checkpoint to keep depends on those on disk. The replies' `loss` and `accuracy` repeated other figures.
+    made_up = {("worse", 0, side, key) for side in ("before", "after") for key in ("loss", "accuracy")}
+    wanted = {path: value for path, value in printed.items() if path[0] != "keep" and path not in made_up}
+    assert len(wanted) > 10 and {path: now.get(path) for path in wanted} == pytest.approx(wanted, rel=1e-6)
+    assert ww.report(result, out=tmp_path / "page.html").stat().st_size
