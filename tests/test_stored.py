@@ -50,7 +50,7 @@ FILES = {"find": "found.circuit", "vector": "words.vector"}
 
 def figures(value, path=()):
     """Yield every number and truth value, with where it stands."""
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield from figures(value[key], (*path, key))
     elif isinstance(value, int | float):
