@@ -45,7 +45,7 @@ def on_the_same_rows(module, methods):
         return ww.patch(module, fresh, circuit, metric="logit-diff").mean().item()
 
     lines = []
-    first = ww.find(module, rows)  # so that the first method's time holds no imports
+    first = ww.find(module, rows, method="eap")  # so that the first method's time holds no imports
     full, empty = loss(first), loss(first.top(0))
     for method in methods:
         start = time.process_time()

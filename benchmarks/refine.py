@@ -63,7 +63,7 @@ def measured(case, method, seed):
     fresh = rows_of(task, 4 * HELD_OUT, seed + 100)
     fresh = replace(fresh, examples=tuple(row for row in fresh.examples if row.prompt not in seen)[:HELD_OUT])
     start, metric = time.process_time(), objective if method == "refine" else judge
-    circuit = ww.find(model.module, rows, method=method, metric=metric, seed=seed, progress=False)
+    circuit = ww.find(model.module, rows, method=method, metric=metric, held_out=0, seed=seed, progress=False)
     seconds = time.process_time() - start
     return [*judged(model, circuit, fresh, METRICS[judge], "magnitude" if objective == "kl" else "signed"), seconds]
 

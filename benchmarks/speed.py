@@ -71,7 +71,8 @@ def against_the_floor(works):
             lines[-1] += [f"{predicted(model, pairs) / seconds:.2f}"]
             lines[-1] += ["", ""] if work == "chunks" else [f"{ratio:.2f}" for ratio in ig_and_patch(model, pairs)]
         del model, eap
-    header = ["Model", "Pairs", "EAP", "Pairs a second", "Peak GB", "Predicted / measured time", "EAP-IG", "`patch`"]
+    header = ["Model", "Pairs", "EAP", "EAP's pairs a second", "Its peak GB", "Predicted / measured time"]
+    header += ["EAP-IG, 5 steps", "`patch`"]
     return markdown(header, lines)
 
 
@@ -105,7 +106,8 @@ def against_the_peer(name, script, batches):
             rates = [f"{len(pairs) / each:.1f}" for each in (seconds, peer["seconds"])]
             lines.append([work, peer["size"], f"{error:.0e}", *rates, f"{peer['seconds'] / seconds:.1f}"])
             lines[-1] += [f"{peak:.2f}", f"{peer['peak']:.2f}"]
-    header = ["Pairs", "Its batch", "Largest difference", "Our pairs a second", "Its", "Ratio", "Our peak GB", "Its"]
+    header = ["Pairs", "Its batch", "Largest difference", "Our EAP's pairs a second", "Its", "Ratio"]
+    header += ["Our peak GB", "Its"]
     return markdown(header, lines)
 
 
@@ -128,11 +130,12 @@ def run_peer(script, model, pairs, sizes):
 def with_more_rows():
     """Even the smaller run fills a batch, which is what sets the peak."""
     model, lines = load_model(MODELS["pythia"]), []
-    common = {"metric": "logit-diff", "tokenizer": model.tokenizer, "progress": False}
+    common = {"method": "eap", "metric": "logit-diff", "tokenizer": model.tokenizer, "progress": False}
     for name, job in (("find", ww.find), ("stability", partial(ww.stability, by="template"))):
         runs = [partial(job, model.module, "ioi", limit=rows, **common) for rows in (300, 3000)]
         peaks, seconds = [peak_gb(run) for run in runs], timed(*runs, repeats=1)
-        lines.append([f"`{name}`", f"{seconds[0]:.1f}", f"{seconds[1] / seconds[0]:.1f}", *(f"{x:.2f}" for x in peaks)])
+        lines.append([f"`{name} --method eap`", f"{seconds[0]:.1f}", f"{seconds[1] / seconds[0]:.1f}"])
+        lines[-1] += [f"{peak:.2f}" for peak in peaks]
     return markdown(["Job", "Seconds for 300 rows", "Times longer for 3,000", "Peak GB for 300", "For 3,000"], lines)
 
 
@@ -143,7 +146,9 @@ def with_two_processes():
         return float(subprocess.check_output([*launch, __file__, "--member"], env=one_thread))
 
     one, two = seconds(1), seconds(2)
-    return f"One process of one thread took {one:.1f} s, and two took {two:.1f} s: {one / two:.2f} times as fast.\n"
+    return (
+        f"EAP in one process of one thread took {one:.1f} s, and in two {two:.1f} s: {one / two:.2f} times as fast.\n"
+    )
 
 
 def member():
@@ -185,13 +190,13 @@ def at_the_papers_size():
         )
         numbers = (cost.operations / 1e12, cost.weight_bytes / 1e9, cost.work_bytes / 1e9)
         lines.append([size, f"{shape.graph.size:,}", *(f"{number:.1f}" for number in numbers)])
-    table = markdown(["Shape", "Edges", "Predicted TFLOP", "Weights, GB", "Predicted GB beside them"], lines)
+    table = markdown(["Shape", "Edges", "EAP's predicted TFLOP", "Weights, GB", "Predicted GB beside them"], lines)
     model, start = load_model(random_llama("1B", "cpu"), tokenizer), time.perf_counter()
     pairs = random_pairs(model, 1, 512)
     idle, peak = peak_gb(lambda: None), peak_gb(partial(attribute, model, pairs, METRIC))
     seconds = time.perf_counter() - start
     times = f"{seconds:.0f} s (predicted: {predicted(model, pairs):.0f} s)"
-    return f"{table}\nMeasured for 1B: {peak - idle:.1f} GB beside the weights, and {times}.\n"
+    return f"{table}\nEAP, measured for 1B: {peak - idle:.1f} GB beside the weights, and {times}.\n"
 
 
 def on_a_large_graph():
@@ -200,7 +205,7 @@ def on_a_large_graph():
     for job in LARGE_JOBS:
         printed = subprocess.check_output([sys.executable, __file__, "--large-job", job])
         lines.append([job, *(f"{number:.2f}" for number in json.loads(printed))])
-    return markdown(["Job", "Estimated GB", "Measured GB"], lines)
+    return markdown(["Job, with EAP", "Estimated GB", "Measured GB"], lines)
 
 
 def large_job(job):
@@ -211,7 +216,7 @@ def large_job(job):
         {"prompt": f"{n} {n + 1}", "answer": "yes", "counterfactual": f"{n} no", "few": n % 2, "many": n % 16}
         for n in range(count)
     ]
-    options = {**options, "tokenizer": tokenizer, "progress": False}
+    options = {**options, "method": "eap", "tokenizer": tokenizer, "progress": False}
     by, per = options.get("by"), options.pop("per", None)
     cost = ww.preview(module, rows, **{**options, "by": by or "few"}).cost
     with tempfile.TemporaryDirectory() as folder:
@@ -232,7 +237,7 @@ def in_half_precision():
         exact, half = (attribute(model, reference_pairs(model)[:8], METRIC).sums[0].numpy() for model in models)
         top = strongest_first(exact)[:1000]
         lines.append([name, f"{np.corrcoef(exact[top], half[top])[0, 1]:.3f}"])
-    return markdown(["Model", "Correlation of bfloat16 with float32, top 1,000 edges"], lines)
+    return markdown(["Model", "Correlation of bfloat16 with float32, EAP's top 1,000 edges"], lines)
 
 
 PARTS = {

@@ -52,7 +52,7 @@ def test_the_flags_of_find_follow_from_the_declared_settings():
     parameters = typer.main.get_command(app).commands["find"].params
     flags = {flag for parameter in parameters for flag in parameter.opts + parameter.secondary_opts}
     declared = {*MethodSettings.__annotations__, *CommonOptions.__annotations__} - {"progress", "distributed"}
-    own = {"model", "data", "--out", "--method", "--metric", "--trim", "--json", "--no-bos", "--no-chat"}
+    own = {"model", "data", "--out", "--method", "--metric", "--held-out", "--trim", "--json", "--no-bos", "--no-chat"}
     assert flags == own | {f"--{name.replace('_', '-')}" for name in declared}
 
 

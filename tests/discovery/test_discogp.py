@@ -93,12 +93,8 @@ def rounded_module():
     return module
 
 
-def test_a_search_that_the_first_release_began_ends_as_it_would_have_there(tmp_path):
+def test_a_search_that_was_begun_under_another_recipe_starts_over(tmp_path):
     shutil.copy(STORED / "discogp.partial", tmp_path / ".c.circuit.partial")
-    settings = {"method": "discogp", "steps": 12, "out": tmp_path / "c.circuit", **COMMON}
-    with pytest.warns(ww.WireworkWarning, match="begun by wirework 0.1.0"):
-        resumed = ww.find(rounded_module(), planted_rows(12), **settings)
-    expected = ww.load(STORED / "discogp.circuit")
-    np.testing.assert_allclose(resumed.scores, expected.scores, atol=1e-4)
-    assert resumed.made["sparsity"] == expected.made["sparsity"]
-    assert ww.find(rounded_module(), planted_rows(12), **settings).made["metric"] == "logit-diff"
+    settings = {"method": "discogp", "metric": "nll", "steps": 12, "sparsity": 20.0, **COMMON}
+    again = ww.find(rounded_module(), planted_rows(12), out=tmp_path / "c.circuit", **settings)
+    np.testing.assert_array_equal(again.scores, ww.find(rounded_module(), planted_rows(12), **settings).scores)

@@ -73,7 +73,7 @@ def test_patch_runs_a_circuit_or_its_complement_and_is_differentiable():
     assert (rest > 0).all()
     ones = torch.ones(circuit.graph.size, requires_grad=True)
     ww.patch(module, rows, ones, **COMMON)[5].backward()
-    scores = ww.attribute(module, rows, per="example", **COMMON).scores[5]
+    scores = ww.attribute(module, rows, method="eap", per="example", **COMMON).scores[5]
     torch.testing.assert_close(-ones.grad, torch.from_numpy(scores), rtol=1e-3, atol=1e-6)
 
 

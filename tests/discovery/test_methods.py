@@ -46,8 +46,7 @@ def test_every_method_recovers_a_planted_circuit(method, settings):
 
 
 def test_the_declared_settings_are_exactly_those_that_some_method_takes():
-    methods = [*METHODS.values(), *(method.first_release for method in METHODS.values() if method.first_release)]
-    assert {name for method in methods for name in method.defaults} == set(MethodSettings.__annotations__)
+    assert {name for method in METHODS.values() for name in method.defaults} == set(MethodSettings.__annotations__)
 
 
 def test_the_type_of_a_methods_name_lists_every_method():
@@ -170,7 +169,7 @@ def test_a_loss_that_is_not_finite_stops_learning_with_the_step():
         ({"edges": 0}, "above zero"),
         ({"edges": 5, "faithfulness": 0.5}, "either `edges`"),
         ({"greedy": True}, "`greedy` needs"),
-        ({"metric": "kl"}, "zero gradient"),
+        ({"method": "eap", "metric": "kl"}, "zero gradient"),
         ({"limt": 3}, "Did you mean 'limit'"),
     ],
 )

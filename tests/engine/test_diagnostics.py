@@ -45,7 +45,7 @@ def warned(job, *args, **options):
 @pytest.mark.parametrize("metric", ["nll", "prob-diff"])
 @pytest.mark.parametrize(("job", "options"), [(ww.find, {}), (ww.attribute, {}), (ww.stability, {"by": "part"})])
 def test_plain_eap_on_a_sure_model_names_the_method_to_use(sure, job, options, metric):
-    result, said = warned(job, sure, ROWS, metric=metric, **options, **COMMON)
+    result, said = warned(job, sure, ROWS, method="eap", metric=metric, **options, **COMMON)
     assert said.count("too sure") == 1
     assert 'method="eap-ig"' in said
     assert "do not seem to make the metric worse" not in said  # they do: it is the gradient that fails to show it
@@ -53,13 +53,13 @@ def test_plain_eap_on_a_sure_model_names_the_method_to_use(sure, job, options, m
         assert any("too sure" in note for note in result.made["notes"])
 
 
-@pytest.mark.parametrize("options", [{"method": "eap-ig"}, {"metric": "logit-diff"}])
+@pytest.mark.parametrize("options", [{}, {"method": "eap", "metric": "logit-diff"}])
 def test_a_score_that_does_not_saturate_draws_no_note(sure, options):
     assert not warned(ww.find, sure, ROWS, **options, **COMMON)[1]
 
 
 def test_a_model_that_is_right_but_not_sure_draws_no_note():
-    circuit, said = warned(ww.find, trained_to(0.8), ROWS, **COMMON)
+    circuit, said = warned(ww.find, trained_to(0.8), ROWS, method="eap", **COMMON)
     assert circuit.made["accuracy"] > 0.9
     assert "too sure" not in said
 
@@ -78,7 +78,7 @@ def test_the_flag_that_is_named_recovers_the_effect_that_plain_eap_misses(sure):
 
 def test_skills_and_watch_never_speak_of_it(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.setattr("wirework.engine.diagnostics.TOO_SURE", 0)
-    assert "too sure" in warned(ww.find, tiny_folder, ROWS)[1]
+    assert "too sure" in warned(ww.find, tiny_folder, ROWS, method="eap")[1]
     few = {"limit": 10, "held_out": 10, "keep_wrong": True, "null": False}
     skills, said = warned(ww.skills, tiny_folder, "previous-token", method="eap", **few)
     assert "too sure" not in f"{said} {skills.notes}"

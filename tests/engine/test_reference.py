@@ -31,7 +31,8 @@ def test_the_faithfulness_curves_match_the_reference(gpt2, shared):
     scores = reference(shared, gpt2.graph, "gpt2_eap_ig.csv.gz")
     rows = [json.loads(line) for line in (shared / "reference" / "ioi_pairs.jsonl").read_text().splitlines()[:8]]
     expected = json.loads((shared / "reference" / "gpt2_faithfulness.json").read_text())
-    ours = ww.evaluate(ww.Circuit(gpt2.graph, scores, np.ones(len(scores), bool)), rows, model=gpt2.module)
+    circuit = ww.Circuit(gpt2.graph, scores, np.ones(len(scores), bool))
+    ours = ww.evaluate(circuit, rows, model=gpt2.module, edges=len(scores))
     for rank in ("signed", "magnitude"):
         assert ours.curves[rank]["edges"] == expected[rank]["edges"]
         assert ours.curves[rank]["faithfulness"] == pytest.approx(expected[rank]["faithfulness"], abs=0.01)

@@ -9,6 +9,7 @@ from planted import planted_rows
 from tiny import byte_tokenizer, tiny_module
 
 import wirework as ww
+from wirework.explaining.result import looks_at
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 ROWS = planted_rows(6)
@@ -62,13 +63,32 @@ def test_a_heads_part_and_what_it_promotes_follow_from_the_oracles_output():
 
 def test_failures_are_the_rows_that_the_model_gets_right_and_the_circuit_does_not(tiny_folder, tmp_path):
     rows = planted_rows(24, 1)
-    circuit = ww.find(tiny_folder, planted_rows(8), edges=6, progress=False)
+    circuit = ww.find(tiny_folder, planted_rows(8), method="eap", edges=6, progress=False)
     result = ww.explain(circuit, rows, out=tmp_path / "run", progress=False)
     whole, alone = (ww.patch(tiny_folder, rows, one, metric="logit-diff", progress=False) for one in (None, circuit))
     expected = {row["prompt"] for row, own, cut in zip(rows, whole, alone, strict=True) if own < 0 <= cut}
     assert {failure["prompt"] for failure in result.failures} == expected != set()
     assert json.loads(json.dumps(ww.load(tmp_path / "run").to_json())) == json.loads(json.dumps(result.to_json()))
     assert "Where the circuit fails" in (tmp_path / "run/report.html").read_text()
+
+
+def test_the_rows_that_are_drawn_have_different_answers_though_most_rows_share_one():
+    rows = [{**row, "answer": "ab"[number] if number < 2 else "c"} for number, row in enumerate(planted_rows(20))]
+    result = ww.explain(["0.1"], rows, model=tiny_module(), nodes=1, **COMMON)
+    assert sorted(example["answer"].strip() for example in result.examples) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("attention", "said"),
+    [
+        ([0.2, 0.1, 0.7], "'b' (70%)"),
+        ([0.6, 0.3, 0.1], "first token (60%), then 'a' (30%)"),
+        ([0.9, 0.04, 0.06], "first token (90%)"),
+        ([1.0], "first token (100%)"),
+    ],
+)
+def test_looks_at_begins_with_the_token_that_gets_most_attention_even_if_it_is_the_first(attention, said):
+    assert looks_at(["<s>", "a", "b"][: len(attention)], attention) == said
 
 
 def test_a_model_with_no_heads_is_explained_by_its_layers():

@@ -68,7 +68,7 @@ def attribute(
     model: Source,
     data: Data,
     *,
-    method: ScoreName = "eap",
+    method: ScoreName = "eap-ig",
     metric: MetricName | MetricFunction = "nll",
     steps: int = IG_STEPS,
     per: Literal["set", "chunk", "example", "position"] | str = "set",

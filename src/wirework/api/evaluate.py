@@ -1,18 +1,20 @@
 """Evaluate a circuit."""
 
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
 from wirework.api.runs import running
 from wirework.api.stored import CircuitLike, as_found, digest_of, require_graph, with_source
 from wirework.circuit.circuit import Circuit, provenance
-from wirework.data.example import Task
+from wirework.circuit.size import needs_size
 from wirework.data.load import Data
 from wirework.discovery.evaluate import evaluate as run_circuit
 from wirework.discovery.evaluation import Evaluation, write_evaluation
 from wirework.discovery.held_out import rows_to_resample, unseen_rows
 from wirework.discovery.resampling import RESAMPLE
 from wirework.discovery.search import Search
+from wirework.discovery.sizing import smallest_faithful
 from wirework.engine.metrics import METRICS, Metric, MetricFunction, choose_metric
 from wirework.engine.patch import ABLATIONS
 from wirework.errors import InputError, choose, option, warn
@@ -30,6 +32,7 @@ def evaluate(
     data: Data,
     *,
     model: Source | None = None,
+    edges: int | None = None,
     metric: MetricName | MetricFunction | None = None,
     ablation: Literal["interchange", "mean", "zero", "resample"] | str | None = None,
     exact: int | Sequence[str] = 0,
@@ -38,10 +41,14 @@ def evaluate(
 ) -> Evaluation:
     """Run a circuit on rows that it was not found on, beside random circuits of its size.
 
+    If the circuit keeps every edge and no size is given, this runs the smallest one that is faithful: the fewest of
+    its strongest edges that give 0.85 of the model's effect, on other rows than those reported where there are enough.
+
     Args:
         circuit: A circuit, its file, an `eap-json` file, or a list of heads, which needs its `model`.
         data: A built-in task's name, a file, or rows. Those that the circuit was found on are left out.
         model: The model to run. By default it is the one that the circuit was found on.
+        edges: How many of the strongest edges to keep.
         metric: By default `logit-diff` where every row has a wrong answer, and `nll` otherwise. Under `resample`
             the default is the circuit's own.
         ablation: What a cut edge carries: `interchange`, `mean`, `zero` or `resample`. By default, the circuit's own.
@@ -59,19 +66,23 @@ def evaluate(
         (8, True)
     """
     found, source = with_source(circuit, model, Options.of(options))
+    if edges is not None:
+        found = found.top(edges)
     common = Options.of({**as_found(found, data), **options})
     require_graph(found, common.stated_graph(source), source)
     ablation = ablation or _own_ablation(found)
     choose(dict.fromkeys([*ABLATIONS, RESAMPLE]), ablation, "ablation")
-    edges = _edges_to_cut(found, exact)
+    to_cut = _edges_to_cut(found, exact)
 
     choose_rows = rows_to_resample if ablation == RESAMPLE else unseen_rows
-    rows = choose_rows(found, data, common)
+    rows = choose_rows(found, data, common, needs_size(found))
     if len(rows.task.examples) < 2:
         raise InputError("One row gives no interval. Evaluate on more.")
-    loss, own_loss = _metrics(found, rows.task, ablation, metric)
-    exact_metric = own_loss if edges else loss  # exact scores are set beside estimates of the same loss
+    loss, own_loss = _metrics(found, rows.contrasted, ablation, metric)
+    exact_metric = own_loss if to_cut else loss  # exact scores are set beside estimates of the same loss
     probe = prepare(source, rows.task, loss, common)
+    sizing = rows.sizing and prepare(source, rows.sizing, loss, replace(common, limit=None), quiet=True)
+    for_curves = prepare(source, rows.for_curves, loss, common, quiet=True) if rows.for_curves else None
 
     with running("evaluate", source, probe, common, {"circuit": digest_of(found), "ablation": ablation}, out) as run:
         require_graph(found, run.model.graph, source)
@@ -82,7 +93,10 @@ def evaluate(
         if not same_weights(provenance(found).model_fingerprint, run.model.fingerprint()):
             notes.append(warn("The model's weights, or their precision, differ from those the circuit was found on."))
         search = Search(run.model, probe, loss, common.seed, run.runtime)
-        result = run_circuit(search, found, ablation, edges, exact_metric, rows.held_out, notes)
+        recorded: dict[str, Any] = {}
+        if sizing:
+            found, recorded = smallest_faithful(replace(search, probe=sizing), found, ablation, rows.sized_on_others)
+        result = run_circuit(search, found, ablation, to_cut, exact_metric, rows.held_out, notes, recorded, for_curves)
         run.folder.finish(result, write_evaluation)
     return result
 
@@ -104,10 +118,9 @@ def _edges_to_cut(circuit: Circuit, exact: int | Sequence[str]) -> list[int]:
 
 
 def _metrics(
-    circuit: Circuit, task: Task, ablation: str, given: MetricName | MetricFunction | None
+    circuit: Circuit, contrasted: bool, ablation: str, given: MetricName | MetricFunction | None
 ) -> tuple[Metric, Metric]:
     """Return the metric to evaluate by, and then the circuit's own, or the first again if the rows do not allow it."""
-    contrasted = all(row.wrong for row in task.examples)
     own = METRICS.get(provenance(circuit).metric or "")
     if own and own.needs_wrong and not contrasted:
         own = None

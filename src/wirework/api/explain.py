@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from wirework.api.runs import running
 from wirework.api.stored import CircuitLike, as_found, digest_of, require_graph, with_source
-from wirework.circuit.circuit import Circuit
+from wirework.circuit.circuit import Circuit, provenance
 from wirework.circuit.names import in_full, named
+from wirework.circuit.size import needs_size
 from wirework.data.load import Data
+from wirework.discovery.faithfulness import faithfulness_on
 from wirework.discovery.held_out import unseen_rows
+from wirework.discovery.search import Search
+from wirework.discovery.sizing import smallest_faithful
 from wirework.engine.metrics import METRICS
 from wirework.errors import InputError, option
 from wirework.explaining.nodes import explain as explain_nodes
@@ -40,7 +44,8 @@ def explain(
         data: A built-in task's name, a file, or rows. It reads 32 that the circuit was not found on, or `limit`.
         model: The model to run. By default it is the one that the circuit was found on.
         nodes: How many of the strongest heads and MLPs to explain, or their names.
-        edges: How many of the strongest edges to keep, or None for all that the circuit keeps.
+        edges: How many of the strongest edges to keep. By default it is the circuit's own size, or if it keeps every
+            edge, the smallest that is faithful, as in `evaluate`.
         out: A folder for the result and its page.
         **options: The common options. The way of tokenising is the circuit's own unless given.
 
@@ -58,16 +63,23 @@ def explain(
     common = Options.of({**as_found(found, data), **options}).alone("explain")
     common = replace(common, limit=common.limit or ROWS)
     require_graph(found, common.stated_graph(source), source)
-    chosen = _chosen(found, nodes)
-    rows = unseen_rows(found, data, common)
-    task = rows.task
-    metric = METRICS["logit-diff" if all(row.wrong for row in task.examples) else "nll"]
-    probe = prepare(source, task, metric, common)
+    _chosen(found, nodes)  # refused before the weights load
+    rows = unseen_rows(found, data, common, needs_size(found))
+    metric = METRICS["logit-diff" if rows.contrasted else "nll"]
+    probe = prepare(source, rows.task, metric, common)
+    sizing = rows.sizing and prepare(source, rows.sizing, metric, replace(common, limit=None), quiet=True)
     if rows.held_out is False:
         probe = replace(probe, notes=[*probe.notes, "The circuit was found on these same rows, which flatters it."])
     with running("explain", source, probe, common, {"circuit": digest_of(found)}, out) as run:
         require_graph(found, run.model.graph, source)
-        result = explain_nodes(run.model, probe, found, chosen, metric, run.runtime)
+        recorded: dict[str, Any] = {"held_out": rows.held_out}
+        if sizing:
+            search, ablation = Search(run.model, probe, metric, common.seed, run.runtime), provenance(found).ablation
+            found, size = smallest_faithful(replace(search, probe=sizing), found, ablation, rows.sized_on_others)
+            (reached,) = faithfulness_on(search, search.pairs, ablation)([found.kept])
+            recorded |= {**size, "faithfulness_reached": reached}
+        result = explain_nodes(run.model, probe, found, _chosen(found, nodes), metric, run.runtime)
+        result = replace(result, made={**result.made, **recorded})
         run.folder.finish(result, write_explanation)
     return result
 

@@ -1,25 +1,25 @@
 """Find a circuit."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 from wirework.circuit.circuit import Circuit
+from wirework.circuit.groups import KINDS
+from wirework.data.example import Task
 from wirework.data.load import Data
-from wirework.discovery.held_out import is_built_in
+from wirework.discovery.held_out import is_built_in, rows_to_find_on
 from wirework.discovery.methods import METHODS, SETTINGS, Method, gives_size
 from wirework.discovery.search import Search
 from wirework.discovery.settings import MethodName, MethodSettings
-from wirework.engine.metrics import Metric, MetricFunction, choose_metric
-from wirework.errors import InputError, choose, warn
-from wirework.inputs.declared import CommonOptions, MetricName, PathLike
+from wirework.engine.metrics import MetricFunction, choose_metric
+from wirework.errors import InputError, choose, option, warn
+from wirework.inputs.declared import CommonOptions, MetricName, PathLike, Setting
 from wirework.inputs.options import Options, warn_of_ignored
-from wirework.inputs.probe import Probe, prepare
-from wirework.model.anatomy import HookedModel
+from wirework.inputs.probe import prepare
 from wirework.model.load import Source
 from wirework.runtime.output_file import OutputFile
-from wirework.runtime.resume import NOWHERE, Resume
+from wirework.runtime.resume import NOWHERE
 
 
 class FindOptions(CommonOptions, MethodSettings, total=False):
@@ -30,8 +30,9 @@ def find(
     model: Source,
     data: Data,
     *,
-    method: MethodName = "eap",
+    method: MethodName | None = None,
     metric: MetricName | MetricFunction | None = None,
+    held_out: int | None = None,
     trim: bool = False,
     out: PathLike | None = None,
     **options: Unpack[FindOptions],
@@ -41,9 +42,12 @@ def find(
     Args:
         model: A model's name or folder, or a loaded `transformers` model.
         data: A built-in task's name, a file, or rows with a `prompt` and an `answer`.
-        method: `eap`, `eap-ig`, `refine`, `acdc`, `edge-pruning`, `discogp` or `scrubbing`.
+        method: `eap-ig`, `eap`, `refine`, `acdc`, `edge-pruning`, `discogp` or `scrubbing`. By default it is `eap-ig`,
+            or `refine` on the `paper` graph, whose edges gradients rank poorly.
         metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function of a row's logits, answer and wrong answer.
             By default it is the method's own.
+        held_out: How many rows to leave for `evaluate` and `explain`, or 0 to use all. By default it is a quarter, up
+            to 256, and none of fewer than 40. Rows that `limit` leaves out count.
         trim: Whether to drop the edges that lie on no route from the input to the logits.
         out: A `.circuit` file to save to. With it, a stopped search resumes.
         **options: The method's own settings, such as `edges` or `faithfulness`, and the common options.
@@ -55,87 +59,58 @@ def find(
         >>> circuit = ww.find(model, "ioi", edges=20, limit=8)
         >>> len(circuit)
         20
-        >>> ww.find("openai-community/gpt2", "ioi", method="eap-ig", faithfulness=0.8)  # doctest: +SKIP
+        >>> ww.find(model, "ioi", faithfulness=0.8, limit=8).made["faithfulness_reached"] >= 0.8
+        True
     """
-    chosen = choose(METHODS, method, "method")
     common = Options.of({name: value for name, value in options.items() if name not in SETTINGS})
+    chosen = choose(METHODS, method or _usual_method(common.graph), "method")
     given = {name: value for name, value in options.items() if name in SETTINGS and value is not None}
     chosen.settings(given, choose_metric(metric or chosen.metric))  # refused before any data is read
     if not gives_size(given):
         warn_of_ignored(given, ["rank"], "a search that keeps every edge")
     processes = common.launch().processes
     if processes.size > 1 and not chosen.shared:
-        raise InputError(f"{method} takes one step after another, so it runs in one process. Launch only one.")
+        raise InputError(f"{chosen.name} takes one step after another, so it runs in one process. Launch only one.")
     file = OutputFile.checked(out, "circuit", processes)
-    if not is_built_in(data):
-        data = common.task(data)  # which may be an iterator, and is read once
+    task, spare = _rows(data, chosen, given, common, held_out)
+    if metric is None and all(row.wrong for row in task.examples):
+        metric = chosen.contrast_metric
+    loss = choose_metric(metric or chosen.metric)
+    settings = chosen.settings(given, loss)
+    probe = prepare(model, task, loss, common)
+    probe = replace(probe, pairs=loss.fit(probe.pairs))  # so that accuracy and chance are of the same answers
+    if chosen.check_rows:
+        chosen.check_rows(probe.task, settings, common.seed)
 
-    plan_for = partial(_plan, model, data, metric, given, common)
-    plan = plan_for(chosen)
-    loaded = common.model(model, plan.probe.encoder.tokenizer)
-    plan, resume = _resumed(plan, plan_for, loaded, file)
+    loaded = common.model(model, probe.encoder.tokenizer)
+    resume = NOWHERE
+    if file.path is not None and probe.resumable:
+        resume = file.resume({**probe.settings, **loaded.identity(), **chosen.identity, **settings})
     with common.running() as runtime:
-        search = Search(loaded, plan.probe, plan.metric, common.seed, runtime.resuming(resume))
-        if not plan.method.diagnoses_itself:
+        search = Search(loaded, probe, loss, common.seed, runtime.resuming(resume))
+        if not chosen.diagnoses_itself:
             search = search.with_notes(search.diagnose())
-        circuit = plan.method(search, plan.settings)
+        circuit = chosen(search, settings)
+    if spare is not None:
+        circuit = replace(circuit, made={**circuit.made, "rows_held_out": spare})
     if trim:
         circuit = circuit.trim()
     file.finish(circuit.save, resume)
     return circuit
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """All of a search that is decided before the weights load."""
-
-    method: Method
-    settings: Mapping[str, Any]
-    probe: Probe
-    metric: Metric
+def _usual_method(graph: str) -> str:
+    return "eap-ig" if KINDS[graph].gradients_rank_well else "refine"
 
 
-def _plan(
-    model: Source,
-    data: Data,
-    metric: MetricName | MetricFunction | None,
-    given: Mapping[str, Any],
-    options: Options,
-    method: Method,
-) -> _Plan:
-    """Make the rows ready, with the method's own number of rows and metric where none is given."""
-    if is_built_in(data) and options.limit is None:
-        options = replace(options, limit=method.rows)
-    task = options.task(data)
-    if metric is None and all(row.wrong for row in task.examples):
-        metric = method.contrast_metric
-    loss = choose_metric(metric or method.metric)
-    settings = method.settings(given, loss)
-    probe = prepare(model, task, loss, options)
-    probe = replace(probe, pairs=loss.fit(probe.pairs))  # so that accuracy and chance are of the same answers
-    if method.check_rows:
-        method.check_rows(probe.task, settings, options.seed)
-    return _Plan(method, settings, probe, loss)
-
-
-def _resumed(
-    plan: _Plan, plan_for: Callable[[Method], _Plan], model: HookedModel, file: OutputFile
-) -> tuple[_Plan, Resume]:
-    """Return the plan to follow and its state. A search that release 0.1.0 began follows that release's plan."""
-    if file.path is None or not plan.probe.resumable:
-        return plan, NOWHERE
-    identity = {**model.identity(), "method": plan.method.name}
-    settings = {**plan.probe.settings, **identity, **plan.settings}
-    if plan.method.first_release is None:
-        return plan, file.resume(settings)
-
-    resume = file.resume({**settings, "recipe": 2})
-    holds_other_work = resume.path is not None and resume.path.exists() and not resume.load()
-    if not holds_other_work:
-        return plan, resume
-    first = plan_for(plan.method.first_release)
-    begun = file.resume({**first.probe.settings, **identity, **first.settings})
-    if not begun.load():
-        return plan, resume
-    note = warn(f"This search was begun by wirework 0.1.0, and is finished with its recipe for {plan.method.name}.")
-    return replace(first, probe=replace(first.probe, notes=[*first.probe.notes, note])), begun
+def _rows(
+    data: Data, method: Method, given: Mapping[str, Any], options: Options, held_out: int | None
+) -> tuple[Task, int | None]:
+    """Return the rows to search on, and how many are held out. A built-in task holds none, since it can make more."""
+    if held_out is not None:
+        Setting("", int).require_valid(option("held_out"), held_out)
+    if not is_built_in(data):
+        return rows_to_find_on(data, options, held_out, given.get("agree_on", method.defaults.get("agree_on")))
+    if held_out:
+        warn(f"{option('held_out')} is ignored by a built-in task, which makes new rows to test on.")
+    return replace(options, limit=options.limit or method.rows).task(data), None

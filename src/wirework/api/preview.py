@@ -82,7 +82,7 @@ def preview(
     data: Data,
     *,
     by: By | None = None,
-    method: ScoreName = "eap",
+    method: ScoreName = "eap-ig",
     metric: MetricName | MetricFunction = "nll",
     steps: int = IG_STEPS,
     **options: Unpack[CommonOptions],

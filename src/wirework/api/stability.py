@@ -24,7 +24,7 @@ def stability(
     data: Data,
     *,
     by: By = "first-letter",
-    method: ScoreName = "eap",
+    method: ScoreName = "eap-ig",
     metric: MetricName | MetricFunction = "nll",
     steps: int = IG_STEPS,
     kernel: Literal["spearman", "cosine", "overlap"] | str = "spearman",

@@ -80,7 +80,7 @@ class Circuit:
     Example:
         >>> circuit = ww.find(model, "addition", limit=4, edges=20)
         >>> len(circuit), circuit.made["method"]
-        (20, 'eap')
+        (20, 'eap-ig')
     """
 
     graph: Graph
@@ -291,6 +291,8 @@ class Circuit:
     def _title(self) -> str:
         measured = [(text, self.made.get(key)) for key, text in MEASURED.items()]
         more = "".join(f"; {text} {value:.3g}" for text, value in measured if isinstance(value, float))
+        if held_out := self.made.get("rows_held_out"):
+            more += f"; found on {self.made.get('rows')} rows, with {held_out} held out"
         return f"Circuit{self._about()}: {len(self):,} of {self.graph.size:,} edges kept{more}"
 
     def _strongest(self) -> tuple[list[str], list[list[str]]]:

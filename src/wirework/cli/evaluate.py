@@ -13,6 +13,9 @@ def evaluate(
     circuit: Annotated[Path, Argument(help="A .circuit file, an eap-json file, or a .txt list of heads.")],
     data: DataName,
     model: OtherModel = None,
+    edges: Annotated[
+        int | None, Option(help="Keep this many.  [default: the circuit's own, or else the fewest that are faithful]")
+    ] = None,
     metric: Annotated[str | None, Option(help="[default: logit-diff if rows have wrong answers, else nll]")] = None,
     ablation: Annotated[
         str | None, Option(help="interchange, mean, zero or resample.  [default: the circuit's]")
@@ -25,7 +28,15 @@ def evaluate(
 ) -> None:
     """Run a circuit on rows it was not found on, and show how faithful it is."""
     result = wirework.evaluate(
-        circuit, data, model=model, metric=metric, ablation=ablation, exact=edge or exact, out=out, **options
+        circuit,
+        data,
+        model=model,
+        edges=edges,
+        metric=metric,
+        ablation=ablation,
+        exact=edge or exact,
+        out=out,
+        **options,
     )
     page = out / "report.html" if out else None
     show(result, as_json, page)

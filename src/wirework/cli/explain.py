@@ -15,7 +15,9 @@ def explain(
     model: OtherModel = None,
     nodes: Annotated[int, Option(help="Explain this many of the strongest heads and MLPs.")] = 24,
     node: Annotated[list[str] | None, Option(help="Explain this one instead, such as a9.h6. Repeat for more.")] = None,
-    edges: Annotated[int | None, Option(help="Keep only this many of the strongest edges.")] = None,
+    edges: Annotated[
+        int | None, Option(help="Keep this many.  [default: the circuit's own, or else the fewest that are faithful]")
+    ] = None,
     out: Annotated[Path | None, Option(help="A folder for the result and its page.")] = None,
     as_json: AsJson = False,
     **options: Any,

@@ -3,7 +3,7 @@
 The circuit alone should choose the right answer, and its complement should be at chance.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -21,53 +21,20 @@ from wirework.model.masks import MASK_PREFIX, maskable, masked
 FEW_ROWS = 100
 SPARSITY, EDGE_COST = 110.0, 0.01
 """The default peak weight of the share of open masks. In a small graph it is less: no edge costs over `EDGE_COST`."""
+ROWS = 4
+"""The rows of one step."""
+FIRST_LOGIT = 3.0
+EDGE_RATE, WEIGHT_RATE = 0.4, 0.05
+SCHEDULE = {0: 0.01, 0.4: 1, 0.8: 0.01}
+"""From the share of training that is done to the share of `sparsity` that then applies, with lines between."""
+COMPLEMENT_EVERY = 4
+"""The complement is run at one step in so many."""
+CLIP = 1.0
+"""The largest norm that the gradient of the task's losses may have.
 
-
-@dataclass(frozen=True)
-class MaskSettings:
-    start: float
-    """Every mask's first logit."""
-    learning_rate: float
-    betas: tuple[float, float] = (0.9, 0.999)
-
-
-@dataclass(frozen=True)
-class MaskRecipe:
-    rows: int
-    """The rows of one step."""
-    edges: MaskSettings
-    weights: MaskSettings
-    schedule: dict[float, float]
-    """From the share of training that is done to the share of `sparsity` that then applies, with lines between."""
-    two_way: bool
-    """Whether a logit difference is turned into the cross-entropy between the right and the wrong answers."""
-    complement_every: int
-    """The complement is run at one step in so many."""
-    clip: float | None
-    """The largest norm that the gradient of the task's losses may have."""
-
-
-# The authors take 1,300 steps of 64 rows. With far fewer, one draw that breaks the circuit has a gradient thousands
-# of times the usual one, and would stall Adam for the rest of the run. Hence the clipping.
-RECIPE = MaskRecipe(
-    rows=4,
-    edges=MaskSettings(3.0, 0.4, (0.9, 0.99)),
-    weights=MaskSettings(3.0, 0.05),
-    schedule={0: 0.01, 0.4: 1, 0.8: 0.01},
-    two_way=True,
-    complement_every=4,
-    clip=1.0,
-)
-FIRST_RECIPE = MaskRecipe(
-    rows=8,
-    edges=MaskSettings(4.0, 0.2),
-    weights=MaskSettings(8.0, 0.2),
-    schedule={0: 0, 0.5: 1},
-    two_way=False,
-    complement_every=1,
-    clip=None,
-)
-"""The recipe of release 0.1.0, which finishes a search that it began."""
+The authors take 1,300 steps of 64 rows. With far fewer, one draw that breaks the circuit has a gradient thousands of
+times the usual one, and would stall Adam for the rest of the run.
+"""
 
 
 def discogp(
@@ -84,62 +51,38 @@ def discogp(
         search = search.with_notes([note])
     if sparsity is None:
         sparsity = min(SPARSITY, EDGE_COST * search.model.graph.size)
-    return _learn_masks(search, RECIPE, edges, steps, sparsity, completeness, mask_weights)
-
-
-def first_discogp(
-    search: Search,
-    edges: int | None = None,
-    steps: int = 300,
-    sparsity: float = 20.0,
-    completeness: float = 1.0,
-    mask_weights: bool = False,
-) -> Circuit:
-    """Run `discogp` with the recipe and the defaults of release 0.1.0."""
-    return _learn_masks(search, FIRST_RECIPE, edges, steps, sparsity, completeness, mask_weights)
-
-
-def _learn_masks(
-    search: Search,
-    recipe: MaskRecipe,
-    edges: int | None,
-    steps: int,
-    sparsity: float,
-    completeness: float,
-    mask_weights: bool,
-) -> Circuit:
     model, graph = search.model, search.model.graph
-    on_edges = torch.full((graph.size,), recipe.edges.start, requires_grad=True)
+    on_edges = torch.full((graph.size,), FIRST_LOGIT, requires_grad=True)
     on_weights = {}
     if mask_weights:
         for name, weight in maskable(model).items():
-            on_weights[name] = torch.full(weight.shape, recipe.weights.start, requires_grad=True)
+            on_weights[name] = torch.full(weight.shape, FIRST_LOGIT, requires_grad=True)
 
     def task_loss(batch: Patch, step: int, noise: torch.Generator) -> Tensor:
         weights = straight_through(on_edges, noise)
         with masked(model, {name: straight_through(logits, noise) for name, logits in on_weights.items()}):
             losses = search.metric.loss(batch(weights, changed=mask_weights))
-        if recipe.two_way and search.metric.name == "logit-diff":
+        if search.metric.name == "logit-diff":  # which becomes the cross-entropy between right and wrong answers
             losses = torch.nn.functional.softplus(losses)
-        if completeness and step % recipe.complement_every == 0:
+        if completeness and step % COMPLEMENT_EVERY == 0:
             losses = losses + completeness * from_chance(batch(1 - weights))
         return losses.mean().cpu()
 
     def clip_and_add_sparsity(step: int) -> None:
-        if recipe.clip:
-            torch.nn.utils.clip_grad_norm_([on_edges, *on_weights.values()], recipe.clip)
+        torch.nn.utils.clip_grad_norm_([on_edges, *on_weights.values()], CLIP)
         density = on_edges.sigmoid().mean()
         if on_weights:
             opened = torch.stack([logits.sigmoid().sum() for logits in on_weights.values()]).sum()
             density = density + opened / sum(logits.numel() for logits in on_weights.values())
-        share = float(np.interp(step / steps, list(recipe.schedule), list(recipe.schedule.values())))
+        share = float(np.interp(step / steps, list(SCHEDULE), list(SCHEDULE.values())))
         torch.autograd.backward(sparsity * share * density)
 
-    groups = [([on_edges], recipe.edges), (list(on_weights.values()), recipe.weights)]
-    optimiser = torch.optim.Adam(
-        [{"params": logits, "lr": own.learning_rate, "betas": own.betas} for logits, own in groups], eps=1e-12
-    )
-    learn(search, optimiser, task_loss, steps, recipe.rows, "zero", before_step=clip_and_add_sparsity)
+    groups = [
+        {"params": [on_edges], "lr": EDGE_RATE, "betas": (0.9, 0.99)},
+        {"params": list(on_weights.values()), "lr": WEIGHT_RATE},
+    ]
+    optimiser = torch.optim.Adam(groups, eps=1e-12)
+    learn(search, optimiser, task_loss, steps, ROWS, "zero", before_step=clip_and_add_sparsity)
     masks = {name: (logits.detach() > 0).numpy() for name, logits in on_weights.items()}
     return _circuit(search, on_edges.detach(), masks, edges, sparsity)
 

@@ -1,6 +1,7 @@
 """Run a circuit, its complement and random ones like it, and MIB's curves (Mueller et al. 2025)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from wirework.circuit.circuit import Circuit, Scores, complement_of, first_of, i
 from wirework.circuit.graph import Indices, Mask
 from wirework.data.tokens import Pair
 from wirework.discovery.evaluation import Evaluation
-from wirework.discovery.faithfulness import ratio_interval, require_gap
+from wirework.discovery.faithfulness import gap_notes, ratio_interval
 from wirework.discovery.resampling import RESAMPLE, agreed_column, classes_of, resample
 from wirework.discovery.search import Search
 from wirework.engine.diagnostics import chance, diagnose_task
 from wirework.engine.metrics import Metric, Readout, kl
 from wirework.errors import warn
+from wirework.inputs.probe import Probe
 from wirework.model.masks import stored_masks
 
 SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]
@@ -46,40 +48,44 @@ def evaluate(
     exact_metric: Metric,
     held_out: bool | None,
     notes: Sequence[str],
+    recorded: Mapping[str, Any],
+    for_curves: Probe | None,
 ) -> Evaluation:
-    """Run the circuit and its controls on the search's rows, and cut each of the `exact` edges alone."""
+    """Run the circuit and its controls on the search's rows, and cut each of the `exact` edges alone.
+
+    `recorded` joins the result's `made`. With `for_curves`, the curves are run on those rows instead.
+    """
     graph, pairs = circuit.graph, search.probe.pairs
     random = np.random.default_rng(search.seed)
     shuffles = [random.permutation(graph.size) for _ in range(DRAWS)]
     sizes = [int(share * graph.size) for share in SHARES]
     controls = _controls(circuit, shuffles)
     rankings = _rankings(circuit, shuffles)
-    runs = dict(controls)
+    points: Runs = {}
     for rank, orders in rankings.items():
         for size in sizes:
-            runs[rank, size] = [graph.trim(first_of(order, size, graph.size)) for order in orders]
-    for edge in exact:
-        runs[edge] = [np.arange(graph.size) != edge]
+            points[rank, size] = [graph.trim(first_of(order, size, graph.size)) for order in orders]
+    cuts: Runs = {edge: [np.arange(graph.size) != edge] for edge in exact}
 
-    settings = {"ablation": ablation}
+    settings = {"ablation": ablation, **recorded}
     if ablation == RESAMPLE:
         settings["agree_on"] = agreed_column(circuit)
-        resampled = resample(search, pairs, classes_of(search.probe.task, settings["agree_on"], search.seed))
-        measured = _measure(search, resampled.pairs, circuit, runs, "interchange", exact_metric)
-        full = resampled.original  # the whole graph recovers it only if the column decides the answer
-    else:
-        measured = _measure(search, pairs, circuit, runs, ablation, exact_metric)
-        full = measured["full"].loss
     if exact:
         settings["exact_metric"] = exact_metric.name
+    runs = controls | cuts if for_curves else controls | points | cuts
+    measured, full = _run(search, circuit, runs, ablation, exact_metric)
     empty = measured["empty"].loss
-    notes = [*notes, *require_gap(full.mean(), empty.mean(), search.metric.name)]
+    notes = [*notes, *gap_notes(full.mean(), empty.mean(), search.metric.name)]
     notes += diagnose_task(search.model, pairs, torch.from_numpy(measured["full"].correct), None)
-
     if rankings and circuit.made.get("edits"):
         notes.append(warn("The curves, CPR and CMD rank all edges by their scores, so the edits do not show in them."))
 
     figures = {key: _figures(measured[key], masks, full, empty) for key, masks in runs.items()}
+    if for_curves:
+        settings["rows_of_curves"] = len(for_curves.pairs)
+        ends: Runs = {name: controls[name] for name in ("full", "empty")}
+        along, whole = _run(replace(search, probe=for_curves), circuit, ends | points, ablation, exact_metric)
+        figures |= {key: _figures(along[key], masks, whole, along["empty"].loss) for key, masks in points.items()}
     curves = {rank: _curve([figures[rank, size] for size in sizes]) for rank in rankings}
     return Evaluation(
         circuit=circuit,
@@ -130,6 +136,19 @@ def _rankings(circuit: Circuit, shuffles: Sequence[Indices]) -> dict[str, Sequen
         "magnitude": [strongest_first(circuit.scores, "magnitude")],
         "random": shuffles,
     }
+
+
+def _run(
+    search: Search, circuit: Circuit, runs: Runs, ablation: str, exact_metric: Metric
+) -> tuple[dict[Any, Measured], Scores]:
+    """Return what each run gives on the search's rows, and the loss on each that a faithful circuit would have."""
+    pairs = search.probe.pairs
+    if ablation != RESAMPLE:
+        measured = _measure(search, pairs, circuit, runs, ablation, exact_metric)
+        return measured, measured["full"].loss
+    resampled = resample(search, pairs, classes_of(search.probe.task, agreed_column(circuit), search.seed))
+    measured = _measure(search, resampled.pairs, circuit, runs, "interchange", exact_metric)
+    return measured, resampled.original  # the whole graph recovers it only if the column decides the answer
 
 
 def _measure(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wirework.circuit.circuit import Circuit, provenance, read_circuit
+from wirework.circuit.size import FAITHFUL, SIZE_CHOSEN, edges_and_share, how_chosen, what_it_gives
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import ShownAsText, printable, table
@@ -15,6 +16,10 @@ Table = tuple[list[str], list[list[str]]]
 
 OVERSHOOT = 1.1
 """A faithfulness beyond which a circuit is doing something else than the model."""
+AREAS = (
+    "CPR, the circuit performance ratio, is the area under the signed curve: higher is better. "
+    "CMD, the circuit-model distance, is the area between the magnitude curve and 1: lower is better."
+)
 _SEEN = {True: "", False: " These rows were used to find it.", None: " It may have been found on these rows."}
 
 
@@ -23,19 +28,20 @@ class Evaluation(ShownAsText):
     """How much of the model's behaviour a circuit keeps, beside controls.
 
     Attributes:
-        circuit: The circuit that was run.
+        circuit: The circuit that was run. If no size was given, it is the smallest faithful one.
         rows: The number of rows that it was run on.
         held_out: Whether none of the rows was used to find the circuit. It is None for one made elsewhere.
         faithfulness: (circuit - empty) / (full - empty) on the metric.
         interval: A 95% interval for the faithfulness, from the spread over rows.
-        cpr: The area under the curve of faithfulness by size, where higher is better. A list of heads ranks no
-            edges, so it has no curves, and this and the next three are None.
-        cmd: The area between that curve and 1, where lower is better.
+        cpr: The circuit performance ratio: the area under the curve of faithfulness by size, where higher is better.
+            A list of heads ranks no edges, so it has no curves, and this and the next three are None.
+        cmd: The circuit-model distance: the area between that curve and 1, where lower is better.
         random_cpr: The CPR of edges in a random order.
         random_cmd: The CMD of edges in a random order.
         runs: The `edges`, `faithfulness`, `kl`, `accuracy` and `loss` of `circuit`, `random`, `complement`,
             `random complement`, `full` and `empty`. The random ones are means over several draws.
-        curves: Those five figures at each of `shares`, for the `signed`, `magnitude` and `random` rankings.
+        curves: Those five figures at each of `shares`, for the `signed`, `magnitude` and `random` rankings. They use
+            the rows that a size was chosen on too.
         shares: The sizes along a curve, as shares of the graph's edges.
         exact: For each chosen `edge`, the circuit's `score`, and the `exact` rise in loss when it alone is cut.
         made: The model, data, settings and notes of the run.
@@ -72,8 +78,11 @@ class Evaluation(ShownAsText):
     @property
     def finding(self) -> str:
         """The result in a sentence or two."""
-        rows = f"{self.rows} held-out rows" if self.held_out else f"{self.rows} rows"
+        count = self.made.get("rows_of_curves", self.rows) if self.circuit.kept.all() else self.rows
+        rows = f"{count} held-out rows" if self.held_out else f"{count} rows"
         seen = _SEEN[self.held_out] + self._overshoot
+        if chosen := self.made.get(SIZE_CHOSEN):
+            seen = f" {how_chosen(self.circuit, chosen)}{seen}"
         if self.by_accuracy:
             circuit, complement, full = (self.runs[name]["accuracy"] for name in ("circuit", "complement", "full"))
             guess = f", and guessing {self.chance:.2f}" if self.chance else ""
@@ -85,10 +94,17 @@ class Evaluation(ShownAsText):
         rows += f", by {self.made['metric']} under {self.made['ablation']} ablation"
         if self.circuit.kept.all() and self.curves:
             return (
-                f"On {rows}, these edge scores have a CPR of {self.cpr:z.2f} (random: {self.random_cpr:z.2f}; "
-                f"higher is better) and a CMD of {self.cmd:.2f} (random: {self.random_cmd:.2f}; lower is better).{seen}"
+                f"On {rows}, these edge scores have a circuit performance ratio (CPR) of {self.cpr:z.2f} (random: "
+                f"{self.random_cpr:z.2f}; higher is better) and a circuit-model distance (CMD) of {self.cmd:.2f} "
+                f"(random: {self.random_cmd:.2f}; lower is better).{self._needed}{seen}"
             )
         low, high = self.interval
+        if chosen:
+            return (
+                f"On {rows}, {what_it_gives(self.circuit, self.faithfulness)}. That faithfulness has a 95% interval of "
+                f"{low:z.2f} to {high:z.2f}; random circuits of that size have "
+                f"{self.runs['random']['faithfulness']:z.2f}.{seen}"
+            )
         if "agree_on" in self.made:
             return (
                 f"On {rows}, the circuit's {len(self.circuit):,} edges recover {self.faithfulness:z.2f} of the loss "
@@ -98,8 +114,23 @@ class Evaluation(ShownAsText):
         return (
             f"On {rows}, the circuit's {len(self.circuit):,} edges have a faithfulness of {self.faithfulness:z.2f} "
             f"(95% interval {low:z.2f} to {high:z.2f}); random circuits of that size have "
-            f"{self.runs['random']['faithfulness']:z.2f}.{seen}"
+            f"{self.runs['random']['faithfulness']:z.2f}.{self._needed}{seen}"
         )
+
+    @property
+    def _needed(self) -> str:
+        """Say how many edges the curve takes to be faithful, unless this circuit was chosen so or is a smaller one."""
+        if SIZE_CHOSEN in self.made or not (curve := self.curves.get("magnitude")):
+            return ""
+        points = zip(curve["edges"], curve["faithfulness"], strict=True)
+        faithful = [(edges, value) for edges, value in points if abs(1 - value) <= 1 - FAITHFUL]
+        if not faithful:
+            return " No size on the curve is faithful."
+        edges, value = faithful[0]
+        if edges >= len(self.circuit) and abs(1 - self.faithfulness) <= 1 - FAITHFUL and not self.circuit.kept.all():
+            return ""
+        size = edges_and_share(edges, self.circuit.graph.size)
+        return f" The first faithful size on the curve is {size}, which give {value:.2f}."
 
     @property
     def _overshoot(self) -> str:
@@ -148,7 +179,10 @@ class Evaluation(ShownAsText):
             points = [f"{point:z.2f}" for point in curve["faithfulness"]]
             totals = ["" if area is None else f"{area:.3f}" for area in areas[rank]]
             rows.append([rank, *points, *totals])
-        return ["faithfulness by ranking", *(f"{100 * share:g}%" for share in self.shares), "CPR", "CMD"], rows
+        corner = "faithfulness by ranking"
+        if (count := self.made.get("rows_of_curves", self.rows)) != self.rows:
+            corner += f", on {count} rows"
+        return [corner, *(f"{100 * share:g}%" for share in self.shares), "CPR", "CMD"], rows
 
     def _exact_table(self) -> Table:
         score = (provenance(self.circuit).score_is or "score").removeprefix("the ")
@@ -156,7 +190,10 @@ class Evaluation(ShownAsText):
         return ["edge", score, f"rise in {self.made.get('exact_metric', 'loss')} when cut"], rows
 
     def __repr__(self) -> str:
-        return "\n\n".join([printable(self.finding), *(table(*content) for content in self.tables().values())])
+        tables = {name: table(*content) for name, content in self.tables().items()}
+        if self.curves:
+            tables["curves"] += f"\n{AREAS}"
+        return "\n\n".join([printable(self.finding), *tables.values()])
 
 
 def write_evaluation(result: Evaluation, folder: Path) -> None:

@@ -17,13 +17,18 @@ WAYS = 6
 """How many sizes are tried in one go over the rows."""
 
 
-def require_gap(full: float, empty: float, metric: str) -> list[str]:
-    """Refuse losses that leave faithfulness undefined, and warn of those that turn it upside down."""
+def require_gap(full: float, empty: float, metric: str) -> None:
+    """Refuse losses that leave faithfulness undefined."""
     if abs(full - empty) <= 1e-5 * max(abs(full), abs(empty), 1e-3):
         raise InputError(
             f"Cutting every edge leaves {metric} as it was ({full:.4g}), so faithfulness has no meaning. "
             "The counterfactuals must change the answer."
         )
+
+
+def gap_notes(full: float, empty: float, metric: str) -> list[str]:
+    """Refuse losses that leave faithfulness undefined, and warn of those that turn it upside down."""
+    require_gap(full, empty, metric)
     if full < empty:
         return []
     note = warn(
@@ -33,14 +38,21 @@ def require_gap(full: float, empty: float, metric: str) -> list[str]:
     return [note]
 
 
-def faithfulness_on(search: Search, pairs: Sequence[Pair]) -> Faithfulness:
-    """Return a function that gives the faithfulness of circuits on these pairs."""
+def faithfulness_on(
+    search: Search, pairs: Sequence[Pair], ablation: str = "interchange", full: float | None = None
+) -> Faithfulness:
+    """Return a function that gives the faithfulness of circuits on these pairs.
+
+    `full` is the loss to recover, where that is not the whole graph's.
+    """
 
     def losses(masks: Sequence[Mask]) -> list[float]:
-        return search.patch(pairs, masks, search.metric.loss).mean(1).tolist()
+        return search.patch(pairs, masks, search.metric.loss, ablation=ablation).mean(1).tolist()
 
     everything = np.ones(search.model.graph.size, bool)
-    full, empty = losses([everything, ~everything])
+    whole, empty = losses([everything, ~everything])
+    if full is None:
+        full = whole
     require_gap(full, empty, search.metric.name)
     return lambda masks: [(loss - empty) / (full - empty) for loss in losses(masks)]
 

@@ -8,7 +8,7 @@ from typing import Any
 from wirework.circuit.circuit import RANKINGS, Circuit
 from wirework.data.example import Task
 from wirework.discovery.acdc import acdc
-from wirework.discovery.discogp import discogp, first_discogp
+from wirework.discovery.discogp import discogp
 from wirework.discovery.eap import eap, eap_ig, refuse_zero_gradient
 from wirework.discovery.edge_pruning import edge_pruning
 from wirework.discovery.refine import refine
@@ -40,8 +40,13 @@ class Method:
     """Refuses a metric that it cannot use."""
     check_rows: Callable[[Task, Mapping[str, Any], int], None] | None = None
     """Refuses rows that it cannot use under these settings and this seed, before any weights load."""
-    first_release: "Method | None" = None
-    """The method as release 0.1.0 had it, if that differs. It finishes the searches that it began."""
+    recipe: int | None = None
+    """A number that goes up when the method changes, so that a search which was stopped before that starts over."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a stopped search must have been begun with, to be resumed."""
+        return {"method": self.name} if self.recipe is None else {"method": self.name, "recipe": self.recipe}
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -85,15 +90,7 @@ METHODS = {
         Method("refine", refine, "kl", shared=False, diagnoses_itself=True),
         Method("acdc", acdc, "kl", shared=False),
         Method("edge-pruning", edge_pruning, "kl", shared=False),
-        Method(
-            "discogp",
-            discogp,
-            "nll",
-            shared=False,
-            contrast_metric="logit-diff",
-            rows=512,
-            first_release=Method("discogp", first_discogp, "nll", shared=False),
-        ),
+        Method("discogp", discogp, "nll", shared=False, contrast_metric="logit-diff", rows=512, recipe=2),
         Method("scrubbing", scrubbing, "nll", by_gradient=True, check_metric=refuse_kl, check_rows=require_agreeing),
     )
 }

@@ -14,7 +14,7 @@ from wirework.circuit.circuit import Circuit, Scores, first_of, strongest_first
 from wirework.circuit.graph import Mask
 from wirework.data.example import Task
 from wirework.data.tokens import Pair
-from wirework.discovery.faithfulness import ratio_interval, require_gap, smallest_reaching
+from wirework.discovery.faithfulness import gap_notes, ratio_interval, smallest_reaching
 from wirework.discovery.resampling import Classes, can_resample, classes_of, require_partners, resample, standing_in
 from wirework.discovery.search import Search
 from wirework.engine.metrics import Metric
@@ -50,7 +50,7 @@ def scrubbing(
         return search.patch(judged.pairs, masks, search.metric.loss).double().numpy()
 
     (empty,) = losses([np.zeros(len(order), bool)])
-    require_gap(judged.original.mean(), empty.mean(), search.metric.name)
+    notes += gap_notes(judged.original.mean(), empty.mean(), search.metric.name)
     gap = judged.original - empty
 
     def recovered(masks: Sequence[Mask]) -> list[float]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 from wirework.circuit.circuit import Circuit
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, Tokens
 from wirework.engine.attribute import attribute
 from wirework.engine.metrics import Metric
 from wirework.engine.patterns import attention_patterns
@@ -42,21 +43,22 @@ def explain(
     graph, pairs, notes = model.graph, metric.fit(probe.pairs), list[str]()
     heads = [node for node in nodes if graph.having("head")[node]]
     labels = by_attention(model, probe.encoder.start, probe.settings["seed"])
-    patterns, from_ends = _attention(model, pairs, heads, runtime)
+    drawn = _rows_to_draw(pairs)
+    patterns, from_ends = _attention(model, pairs, drawn, heads, runtime)
     if len(from_ends) < len(heads):
         notes.append(warn("This model's attention does not show its pattern, so its heads get no labels."))
     direct = direct_effects(model, pairs, runtime.quiet())
     if direct is None:
         notes.append(warn("This model's logits are not read through a plain norm, so they cannot be split by node."))
 
-    effects = [_effects_by_token(model, circuit, pair, metric) for pair in pairs[:DRAWN]]
+    effects = [_effects_by_token(model, circuit, pairs[row], metric) for row in drawn]
     sent, entries = circuit.nodes(), []
-    for node, written in zip(nodes, _writings(model, direct, nodes, pairs), strict=True):
+    for node, written in zip(nodes, _writings(model, direct, nodes, pairs, drawn), strict=True):
         own = list(labels.get(node, ()))
         if direct and node in from_ends:
             own += by_copying(pairs, from_ends[node], direct.logits(node), max(len(probe.encoder.start), 1))
             labels[node] = own
-        rows = [_in_row(one[node], patterns[row].get(node)) for row, one in enumerate(effects)]
+        rows = [_in_row(one[node], patterns[row].get(node)) for row, one in zip(drawn, effects, strict=True)]
         for row, promoted in zip(rows, written.pop("in_rows"), strict=False):
             row.update(promoted)
         name = graph.nodes[node]
@@ -80,7 +82,7 @@ def explain(
                 "tokens": [decode([token]) for token in pair.prompt],
                 "answer": decode(pair.answers[0]),
             }
-            for pair in pairs[:DRAWN]
+            for pair in (pairs[row] for row in drawn)
         ],
         rows=len(pairs),
         model_right=right,
@@ -89,11 +91,19 @@ def explain(
     )
 
 
+def _rows_to_draw(pairs: Sequence[Pair]) -> list[int]:
+    """Return the first rows that have different answers, and others only if there are too few of those."""
+    first_with: dict[Tokens, int] = {}
+    for row, pair in enumerate(pairs):
+        first_with.setdefault(pair.answers[0], row)
+    return list(dict.fromkeys([*first_with.values(), *range(len(pairs))]))[:DRAWN]
+
+
 def _attention(
-    model: HookedModel, pairs: Sequence[Pair], heads: Sequence[int], runtime: Runtime
-) -> tuple[list[dict[int, Tensor]], dict[int, list[Tensor]]]:
+    model: HookedModel, pairs: Sequence[Pair], drawn: Sequence[int], heads: Sequence[int], runtime: Runtime
+) -> tuple[dict[int, dict[int, Tensor]], dict[int, list[Tensor]]]:
     """Return each drawn row's whole patterns by head, and each head's attention from the end of every prompt."""
-    patterns, from_ends, done = [dict[int, Tensor]() for _ in range(DRAWN)], dict[int, list[Tensor]](), 0
+    patterns, from_ends, done = {row: dict[int, Tensor]() for row in drawn}, dict[int, list[Tensor]](), 0
     for length in {len(pair.prompt) for pair in pairs} if heads else ():
         alike = [row for row, pair in enumerate(pairs) if len(pair.prompt) == length]
         for part in tiles(len(alike), max(AT_ONCE // length, 1)):
@@ -101,7 +111,7 @@ def _attention(
             found = attention_patterns(model, torch.tensor([pairs[row].prompt for row in rows]), heads)
             for (node, own), (place, row) in product(found.items(), enumerate(rows)):
                 from_ends.setdefault(node, [torch.zeros(0)] * len(pairs))[row] = own[place, -1].clone()
-                if row < DRAWN:
+                if row in patterns:
                     patterns[row][node] = own[place]
             runtime.progress("Reading attention", done := done + len(rows), len(pairs))
     return patterns, from_ends
@@ -124,7 +134,7 @@ def _in_row(effects: Tensor, pattern: Tensor | None) -> dict[str, Any]:
 
 
 def _writings(
-    model: HookedModel, direct: Direct | None, nodes: Sequence[int], pairs: Sequence[Pair]
+    model: HookedModel, direct: Direct | None, nodes: Sequence[int], pairs: Sequence[Pair], drawn: list[int]
 ) -> list[dict[str, Any]]:
     """Return what each node adds to the answer's logit and to its lead over a wrong one, and what it promotes."""
     if direct is None:
@@ -135,12 +145,12 @@ def _writings(
     found = []
     for node in nodes:
         normed = direct.normed[:, node]
-        logits = torch.cat([normed.mean(0, keepdim=True), normed[:DRAWN]]) @ direct.weight[:, : len(model.tokenizer)]
+        logits = torch.cat([normed.mean(0, keepdim=True), normed[drawn]]) @ direct.weight[:, : len(model.tokenizer)]
         usual, *in_rows = ([model.tokenizer.decode([one]) for one in top] for top in logits.topk(TOP).indices.tolist())
         found.append(
             {
                 "logit": float(parts[:, node].mean()),
-                "logit_error": float(parts[:, node].std() / len(pairs) ** 0.5) if len(pairs) > 1 else None,
+                "logit_error": float(stats.sem(parts[:, node].numpy())) if len(pairs) > 1 else None,
                 "lead": None if leads is None else float(leads[:, node].mean()),
                 "promotes": usual,
                 "in_rows": [

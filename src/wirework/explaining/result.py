@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wirework.circuit.circuit import Circuit, read_circuit
+from wirework.circuit.size import SIZE_CHOSEN, how_chosen, what_it_gives
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import ShownAsText, listed, printable, table
@@ -14,6 +15,10 @@ BIASES = "biases"
 PRINTED_FAILURES = 3
 LEAST_SHOWN, LEAST_PROMOTED = 0.1, 1.0
 """The table leaves out less attention than this, and tokens whose logits rise by less. They are mostly noise."""
+LOOKS_AT = (
+    '"Looks at" is the token that gets most of a head\'s attention from where it matters most, with its share. Heads '
+    f"rest on the first token, so after that one comes the next, if it gets {LEAST_SHOWN:.0%} or more."
+)
 Table = tuple[list[str], list[list[str]]]
 
 
@@ -22,7 +27,7 @@ class Explanation(ShownAsText):
     """What a circuit's main nodes do, and where the circuit fails.
 
     Attributes:
-        circuit: The circuit.
+        circuit: The circuit. If no size was given, it is the smallest faithful one.
         nodes: For each node, strongest first: its `name` and `score`; its `labels`, each with its evidence; what it
             adds to the answer's `logit`, with its `logit_error`, and to the answer's `lead` over a wrong one; the
             tokens that it `promotes`; and its `rows`, one for each of `examples`. Those have its `effects` at each
@@ -30,7 +35,7 @@ class Explanation(ShownAsText):
             the most that it adds to a logit, `promotes_by`.
         labels: The heads that have each label. Those by attention are of the whole model.
         logit_parts: What every sender, and the `biases`, add to the answer's logit. They sum to it.
-        examples: The rows that are drawn, each with `where` it is, its `tokens` and `answer`.
+        examples: The rows that are drawn, which differ in their answers: `where` each is, its `tokens` and `answer`.
         rows: The number of rows that were read.
         model_right: How many of them the whole model gets right.
         failures: Those of them that the circuit gets wrong: `where` each is, its `prompt`, `answer`, `wrong` answers
@@ -57,7 +62,7 @@ class Explanation(ShownAsText):
     @property
     def finding(self) -> str:
         """The result in a few sentences."""
-        return " ".join(filter(None, [self._writers(), self._labelled(), self._failed()]))
+        return " ".join(filter(None, [self._size(), self._writers(), self._labelled(), self._failed()]))
 
     def to_json(self) -> dict[str, Any]:
         """Return every attribute but the circuit, as `wirework explain --json` prints them."""
@@ -76,7 +81,7 @@ class Explanation(ShownAsText):
     def __repr__(self) -> str:
         tables, example = self.tables(), self.examples[0]
         shown = f"Tokens are those of the row {_ending(''.join(example['tokens']))!r}, answered {example['answer']!r}."
-        parts = [self.finding, f"{table(*tables['nodes'])}\n{shown}"]
+        parts = [self.finding, f"{table(*tables['nodes'])}\n{shown}\n{LOOKS_AT}"]
         if self.labels:
             parts.append("\n".join(f"{label}: {', '.join(heads)}" for label, heads in self.labels.items()))
         if self.failures:
@@ -91,10 +96,17 @@ class Explanation(ShownAsText):
             node["name"],
             ", ".join(node["labels"]),
             _token(tokens, row["token"]) if any(row["effects"]) else "",
-            _token(tokens, _source(row["attention"])) if row["attention"] else "",
+            looks_at(tokens, row["attention"]) if row["attention"] else "",
             *("" if figure is None else f"{figure:+z.2f}" for figure in figures),
             " ".join(map(repr, row["promotes"][:2])) if row["promotes_by"] >= LEAST_PROMOTED else "",
         ]
+
+    def _size(self) -> str:
+        if not (chosen := self.made.get(SIZE_CHOSEN)):
+            return ""
+        rows = f"{self.rows} held-out rows" if self.made["held_out"] else f"{self.rows} rows"
+        gives = what_it_gives(self.circuit, self.made["faithfulness_reached"])
+        return f"On {rows}, {gives}. {how_chosen(self.circuit, chosen)}"
 
     def _writers(self) -> str:
         key = "logit" if any(node["lead"] is None for node in self.nodes) else "lead"
@@ -126,10 +138,14 @@ class Explanation(ShownAsText):
         )
 
 
-def _source(attention: Sequence[float]) -> int:
-    """Return the place that gets most attention. The first, where idle heads look, counts only if no other does."""
-    best = max(range(1, len(attention)), key=attention.__getitem__, default=0)
-    return best if attention[best] >= LEAST_SHOWN else 0
+def looks_at(tokens: Sequence[str], attention: Sequence[float]) -> str:
+    """Say where most of a head's attention goes, by the rule that `LOOKS_AT` states."""
+    later = max(range(1, len(attention)), key=attention.__getitem__, default=0)
+    said = f"{_token(tokens, later)} ({attention[later]:.0%})"
+    if later and attention[later] > attention[0]:
+        return said
+    first = f"first token ({attention[0]:.0%})"
+    return f"{first}, then {said}" if later and attention[later] >= LEAST_SHOWN else first
 
 
 def _token(tokens: Sequence[str], place: int) -> str:

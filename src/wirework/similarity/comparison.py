@@ -80,7 +80,9 @@ class Comparison(ShownAsText):
             For each, the `edge` and its `first` and `second` score.
 
         Example:
-            >>> ww.compare("before.circuit", "after.circuit").differences(3)  # doctest: +SKIP
+            >>> first, second = (ww.find(model, task, limit=4) for task in ("addition", "copying"))
+            >>> list(ww.compare(first, second).differences(3)[0])
+            ['edge', 'first', 'second']
         """
         first, second = compared_scores(self)
         return [

@@ -7,7 +7,7 @@ from wirework.circuit.error_bars import with_errors
 from wirework.data.subtasks import By
 from wirework.engine.attribute import Scored, attribute
 from wirework.engine.metrics import Metric
-from wirework.engine.score import EAP, Score
+from wirework.engine.score import Score
 from wirework.errors import warn
 from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
@@ -24,8 +24,8 @@ class Recipe:
     """How stability is measured. A bad one is refused as it is made."""
 
     metric: Metric
-    by: By = "first-letter"
-    score: Score = EAP
+    by: By
+    score: Score
     kernel: str = "spearman"
     top: int = TOP
     include_self: bool = False
