@@ -1,6 +1,9 @@
+import re
 from dataclasses import replace
 
 import pytest
+from planted import planted_module, planted_rows
+from tiny import byte_tokenizer
 
 import wirework as ww
 from wirework.circuit.graph import Graph
@@ -176,18 +179,18 @@ def is_on_screen(locator):
     )
 
 
-def test_after_back_the_controls_name_what_is_drawn(show, measured):
+def test_back_brings_back_the_subtask_the_number_of_edges_and_the_search(show, measured):
     result = measured()
     page = show(render(result))
     page.get_by_role("combobox").select_option(label="x")
-    page.get_by_role("slider").press("Home")
-    page.get_by_role("searchbox").fill("a0.h1")
+    slide_to_five(page)
+    page.get_by_role("searchbox").fill("a0.h1->logits")
     page.goto("about:blank")
     page.go_back()
-    circuit = result.circuits.get(page.inner_text("option:checked"), result.circuit)
-    count = page.evaluate("STOPS[document.querySelector('[type=range]').value]")
-    assert drawn(page) == {edge.name for edge in circuit.edges(count)}
-    assert (lit(page) == drawn(page)) == (page.get_by_role("searchbox").input_value() == "")
+    assert page.inner_text("option:checked") == "x"
+    assert page.get_by_role("searchbox").input_value() == "a0.h1->logits"
+    assert drawn(page) == {edge.name for edge in result.circuits["x"].edges(5)}
+    assert lit(page) == {"a0.h1->logits"}
 
 
 def test_a_chosen_node_has_its_strongest_edges_drawn_both_ways_and_lists_that_expand(show, planted):
@@ -342,3 +345,95 @@ def test_an_edges_error_is_listed_beside_its_score(show, tiny_folder):
     circuit = ww.find(tiny_folder, "addition", limit=32, progress=False)
     listed = show(render(circuit)).locator(".edges small").first.inner_text()
     assert float(listed.strip()[1:]) == pytest.approx(circuit.to_json()["strongest"][0]["error"], rel=0.06)
+
+
+def test_search_takes_a_line_with_its_error_and_the_short_names_that_people_type(show, planted):
+    circuit = planted().top(5)
+    page = show(render(replace(circuit, extras={"errors": abs(circuit.scores) / 20})))
+    box = page.get_by_role("searchbox")
+    for row, edge in zip(page.locator(".edges tr").all_inner_texts(), circuit.edges(), strict=True):
+        assert "±" in row
+        for query in (row, f"{edge.name}   {edge.score:+.4g}   0.028"):  # as the page lists it, and as `find` does
+            box.fill(query)
+            assert lit(page) == {edge.name}
+    for query, name in [("a1h10", "a1.h10->a2.h1<q>"), ("mlp1", "a1.h1->m1"), ("a1h1 -> MLP 1", "a1.h1->m1")]:
+        box.fill(query)
+        assert lit(page) == {name}
+
+
+@pytest.mark.parametrize("top", [0, 500, 700])
+def test_on_a_phone_the_search_box_and_its_first_results_are_both_in_view(show, measured, top):
+    page = show(render(measured()), width=390)
+    page.evaluate("top => scrollBy(0, document.querySelector('.viewer').getBoundingClientRect().top - top)", top)
+    box = page.get_by_role("searchbox")
+    box.fill("a0.h1")
+    assert all(map(is_on_screen, [box, page.locator(".edges h3"), *page.locator(".edges tr").all()[:3]]))
+
+
+def test_on_a_phone_a_negative_figure_stays_on_one_line_in_a_wide_font(show, measured):
+    page = show(render(replace(measured(["x", "y"]), matrix=[[1, -0.44], [-0.44, 1]])), width=390)
+    page.add_style_tag(content="body { font-family: 'DejaVu Sans'; letter-spacing: 0.1em }")
+    lines = (
+        "cell => { const range = new Range(); range.selectNodeContents(cell); return range.getClientRects().length }"
+    )
+    assert page.locator(".matrix td", has_text="0.44").first.evaluate(lines) == 1
+
+
+@pytest.mark.parametrize("key", ["Enter", "Escape"])
+def test_clearing_a_search_or_a_node_that_is_then_not_drawn_keeps_the_keyboard_in_the_viewer(show, planted, key):
+    page = show(render(planted().top(5)))
+    page.get_by_role("slider").press("Home")
+    for is_chosen in (False, True):
+        page.get_by_role("searchbox").fill("a1.h10")
+        if is_chosen:
+            page.keyboard.press("Enter")
+        page.get_by_role("button", name="Clear").press(key)
+        assert drawn(page) == {"a2.h1->logits"}
+        assert page.locator(".viewer :focus").count() == 1
+
+
+@pytest.fixture(scope="module")
+def pruned():
+    """The planted circuit's explanation with its MLP's way out cut, so that it fails on rows."""
+    module, common = planted_module(), {"tokenizer": byte_tokenizer(), "progress": False}
+    circuit = ww.find(module, planted_rows(8), edges=4, **common).remove("m0->a1.h2<v>")
+    return ww.explain(circuit, planted_rows(6, 1), model=module, nodes=2, **common)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_pruned_circuit_lists_the_rows_that_it_fails_on(show, pruned, width):
+    page = show(render(pruned), width=width)
+    assert "3 edges fail on 6 of those" in page.inner_text(".finding")
+    assert drawn(page) == {"input->a0.h1<v>", "a0.h1->m0", "a1.h2->logits"}
+    rows = page.locator("section", has_text="Where the circuit fails").locator("tbody tr").all()
+    listed = {row.locator("td").first.inner_text(): row.locator("td").all_inner_texts()[1:5] for row in rows}
+    expected = {row["prompt"]: [repr(row[key]) for key in ("answer", "wrong")] * 2 for row in planted_rows(6, 1)}
+    assert listed == expected
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_name_in_the_table_opens_its_panel_which_agrees_with_it_and_more_rows_stays_open(show, pruned, width):
+    page = show(render(pruned), width=width)
+    for row in page.locator("section", has_text="What the main nodes do").locator("tbody tr").all():
+        name, _, _, looks_at, *_ = row.locator("td").all_inner_texts()
+        row.get_by_role("button").click()
+        assert page.inner_text(".edges h3").startswith(name) and is_on_screen(page.locator(".edges h3"))
+        first_row = page.locator(".explained-row").first
+        assert looks_at in first_row.inner_text()
+        shares = [float(one.get_attribute("title")) for one in first_row.locator(".tokens").nth(1).locator("bdi").all()]
+        assert int(re.search(r"(\d+)%", looks_at)[1]) == pytest.approx(100 * max(shares), abs=1)
+    page.get_by_text("More rows").click()
+    page.get_by_role("slider").press("Home")
+    page.set_viewport_size({"width": width + 10, "height": 800})
+    page.locator(".cell", has_text="a0.h1").click()
+    page.locator(".cell", has_text="a1.h2").click()
+    assert page.locator(".explained-row:visible").count() == 3
+
+
+def test_a_node_with_no_explanation_says_why_and_a_page_that_explains_none_is_silent(show, pruned):
+    page = show(render(pruned, pruned.circuit))
+    for chapter in page.locator("article").all():
+        chapter.locator(".cell", has_text="a1.h3").click()
+    assert "run explain with --node a1.h3" in page.inner_text("#result-1 .edges")
+    assert "explain" not in page.inner_text("#result-2 .edges")

@@ -25,6 +25,7 @@ MADE = {
     "rank": "Edges ranked by",
     "top": "Strongest edges",
     "faithfulness": "Faithfulness asked for",
+    "faithfulness_reached": "Faithfulness reached",
     "seed": "Seed",
     "bos": "BOS token",
     "dtype": "Precision",

@@ -218,7 +218,7 @@ def checkpoints(found: Found) -> Section:
 
 def _words(title: str, lead: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Section:
     """Return a table of text rather than numbers: wide, and aligned to the left."""
-    return Section("words.html", title, lead, {"header": header, "rows": rows})
+    return Section("table.html", title, lead, {"kind": "words", "header": header, "rows": rows})
 
 
 def _first(paths: Sequence[Sequence[str]]) -> str:

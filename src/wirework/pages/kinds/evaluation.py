@@ -2,6 +2,7 @@
 
 from matplotlib.figure import Figure
 
+from wirework.circuit.size import SIZE_CHOSEN
 from wirework.discovery.evaluation import Evaluation
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
@@ -65,10 +66,17 @@ def _facts(result: Evaluation) -> list[Fact]:
         kept = Fact("Loss recovered", f"{result.faithfulness:z.2f}", meaning)
     if not result.curves:
         return [kept]
+    cpr = f"The area under the signed curve. Higher is better, and random gives {result.random_cpr:z.2f}."
+    cmd = f"The area between the magnitude curve and 1. Lower is better, and random gives {result.random_cmd:.2f}."
     areas = [
-        Fact("CPR", f"{result.cpr:z.2f}", f"The area under the signed curve. Random gives {result.random_cpr:z.2f}."),
-        Fact("CMD", f"{result.cmd:.2f}", f"The magnitude curve's distance from 1. Random: {result.random_cmd:.2f}."),
+        Fact("Circuit performance ratio (CPR)", f"{result.cpr:z.2f}", cpr),
+        Fact("Circuit-model distance (CMD)", f"{result.cmd:.2f}", cmd),
     ]
     if result.circuit.kept.all():  # its faithfulness is 1 by definition
         return areas
-    return [kept, *areas]
+    edges, all_edges = len(result.circuit), result.circuit.graph.size
+    if chosen := result.made.get(SIZE_CHOSEN):
+        size = Fact("Edges needed", f"{edges:,}", f"Of {all_edges:,}, for a faithfulness of {chosen['target']}.")
+    else:
+        size = Fact("Edges", f"{edges:,}", f"Of {all_edges:,}.")
+    return [size, kept, *areas]

@@ -1,11 +1,11 @@
 """A circuit whose nodes were explained."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from wirework.explaining.result import Explanation
+from wirework.explaining.result import LOOKS_AT, Explanation, looks_at
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
 from wirework.pages.plots.scores import plot_logit_parts
@@ -22,16 +22,17 @@ def chapter(result: Explanation, labels: Labels) -> Chapter:
     )
     tables, example = result.tables(), result.examples[0]
     lead = (
-        "Choose one in the drawing to see it on real rows, where blue helps and orange hurts. What it adds is a mean "
-        "over all rows. The tokens are those "
-        f"of the row {''.join(example['tokens'])!r}, answered {example['answer']!r}."
+        "Choose a node to see it on real rows, where blue helps and orange hurts. What it adds is a mean over all "
+        f"rows. The tokens are those of the row {''.join(example['tokens'])!r}, answered {example['answer']!r}. "
+        f"{LOOKS_AT}"
     )
-    sections = [viewer, _table("What the main nodes do", lead, *tables["nodes"])]
+    header, rows = tables["nodes"]
+    sections = [viewer, _table("What the main nodes do", lead, header, [[[name], *rest] for name, *rest in rows])]
     if result.labels:
         lead = (
             "Every head of the model is tested on repeated random tokens. Only the main nodes are tested for copying."
         )
-        heads = [[label, ", ".join(names)] for label, names in result.labels.items()]
+        heads = [[label, names] for label, names in result.labels.items()]
         sections.append(_table("Heads by label", lead, ["label", "heads"], heads))
     if result.logit_parts:
         lead = "What each node adds directly, as a mean over rows. The parts sum to the logit, less the mean logit."
@@ -54,8 +55,9 @@ def figures(result: Explanation, labels: Labels, edges: int) -> dict[str, Figure
     return drawn
 
 
-def _table(title: str, lead: str, header: list[str], rows: list[list[str]]) -> Section:
-    return Section("words.html", title, lead, {"header": header, "rows": rows})
+def _table(title: str, lead: str, header: list[str], rows: Sequence[Sequence[str | Sequence[str]]]) -> Section:
+    """Return a table of words. A cell that is a list holds nodes' names, which can be clicked."""
+    return Section("table.html", title, lead, {"kind": "words", "header": header, "rows": rows})
 
 
 def _own_labels(result: Explanation) -> Labels:
@@ -73,6 +75,7 @@ def _explained(result: Explanation, node: Mapping[str, Any]) -> dict[str, Any]:
         {
             **own,
             "tokens": list(map(on_one_line, example["tokens"])),
+            "looks_at": own["attention"] and printable(looks_at(example["tokens"], own["attention"])),
             "answer": printable(example["answer"]),
             "promotes": list(map(on_one_line, own["promotes"])),
         }

@@ -11,10 +11,10 @@ function tokenStrip(title, tokens, values, peak, marked) {
   return html("p", { class: "tokens" }, html("span", { class: "small" }, title), ...spans);
 }
 
-function explainedRow({ tokens, answer, effects, token, attention, promotes, promotes_by }) {
+function explainedRow({ tokens, answer, effects, token, attention, looks_at, promotes, promotes_by }) {
   const peak = Math.max(...effects.map(Math.abs));
   const parts = [tokenStrip(`Where it matters for “${answer.trim()}”`, tokens, effects, peak, token)];
-  if (attention) parts.push(tokenStrip("Where it attends, from the outlined token", tokens, attention, 1, token));
+  if (attention) parts.push(tokenStrip(`Where it looks, from the outlined token: ${looks_at}`, tokens, attention, 1, token));
   if (promotes.length) {
     const promoted = promotes.map((one) => html("bdi", { class: "promoted" }, one));
     parts.push(html("p", { class: "tokens" }, html("span", { class: "small" }, `What it promotes at the last token, by up to ${promotes_by.toFixed(1)}`), ...promoted));
@@ -22,9 +22,19 @@ function explainedRow({ tokens, answer, effects, token, attention, promotes, pro
   return html("div", { class: "explained-row" }, ...parts);
 }
 
-function explanationOf(explained) {
-  if (!explained) return [];
+function whyNotExplained(data, node) {
+  const [name, count] = [data.nodes[node], Object.keys(data.explained).length];
+  if (name === "input" || name === "logits") return `Only heads and MLPs are explained, and not the ${name}.`;
+  return `${name} is not among the nodes that were explained (${count} of them). For it, run explain with --node ${name}.`;
+}
+
+// Nothing, on a page that explains no node.
+function explanationOf(data, node, showsMoreRows) {
+  if (!Object.keys(data.explained).length) return [];
+  const explained = data.explained[data.nodes[node]];
+  if (!explained) return [html("p", { class: "small unexplained" }, whyNotExplained(data, node))];
   const [first, ...others] = explained.rows.map(explainedRow);
-  const more = others.length ? [html("details", {}, html("summary", {}, "More rows"), ...others)] : [];
-  return [html("div", { class: "explained" }, ...explained.facts.map((fact) => html("p", {}, fact)), first, ...more)];
+  const more = html("details", showsMoreRows ? { open: "" } : {}, html("summary", {}, "More rows"), ...others);
+  const facts = explained.facts.map((fact) => html("p", {}, fact));
+  return [html("div", { class: "explained" }, ...facts, first, ...(others.length ? [more] : []))];
 }

@@ -1,13 +1,15 @@
 // What a search finds. Its result is a set of edges, the node that it names if any, and a reason where it finds nothing.
 const NODE_NAME = /^(a\d+(\.h\d+)?|m\d+(\.h\d+)?|input|logits)$/;
 
-// Reads what the page prints, "a0.h1 → a2.h1<k>  +4.00", and what papers do, "L9H6" or "9.6", as names in the data.
+// Reads what the page and the commands print, "a0.h1 → a2.h1<k>  +4.00 ±0.03", as names in the data.
+// So too what people write: "L9H6", "a9h6" or "9.6", and "mlp5".
 function spelling(query) {
   return query
-    .replace(/\s*[+\u2212]\d[\d.e+-]*$/, "")
+    .replace(/\s*([+\u2212\u00b1]|\s-)\d.*$/, "")
     .replace(/\s*(\u2192|->)\s*/g, "->")
     .replace(/\s+</, "<")
-    .replace(/(^|->)(?:l(\d+)[. ]?h(\d+)|(\d+)\.(\d+))(?=$|->|<)/g, "$1a$2$4.h$3$5");
+    .replace(/(^|->)[al]?(\d+)(?:[. ]?h|\.)(\d+)(?=$|->|<)/g, "$1a$2.h$3")
+    .replace(/(^|->)mlp[. ]?(?=\d)/g, "$1m");
 }
 
 // A node's whole name finds that node alone: a1.h1 is not a1.h10. Anything else is a part of a name or label.

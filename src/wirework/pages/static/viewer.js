@@ -21,10 +21,10 @@ function detailsHeading(title) {
 }
 
 // All that the panel shows of the chosen node.
-function nodeDetails(data, view, node, edges, lists) {
+function nodeDetails(data, view, node, edges, lists, showsMoreRows) {
   const heading = detailsHeading([data.nodes[node], ...groupsOf(data, node).map((group) => group.name)].join(", "));
   const [into, outOf] = edgesInAndOut(edges, node);
-  const start = [heading, ...explanationOf(data.explained[data.nodes[node]])];
+  const start = [heading, ...explanationOf(data, node, showsMoreRows)];
   if (!into.length && !outOf.length) return [...start, html("p", { class: "reason" }, whyNoEdges(view, data.nodes[node]))];
   const details = [
     ...start,
@@ -51,13 +51,22 @@ function trimLegend(root, data, edges) {
   for (const entry of root.querySelectorAll("[data-key]")) entry.hidden = !keys.has(entry.dataset.key);
 }
 
-function startViewer(root) {
+function startViewer(root, number) {
   const part = (selector) => root.querySelector(selector);
   const data = JSON.parse(part("script").textContent);
   const [choice, slider, box, panel] = ["select", "[type=range]", "[type=search]", ".edges"].map(part);
   const expanded = new Set(); // the titles of the lists that are shown in full
   let view, edges, stops;
-  let [wanted, chosen] = [50, null];
+  // What the reader chose is kept in the browser's history, so that Back and Reload bring it back.
+  const key = `${number} of ${part("script").textContent.length}`; // the file may have been written anew since
+  const earlier = { shown: 0, query: "", wanted: 50, chosen: null, ...history.state?.[key] };
+  let { wanted, chosen } = earlier;
+  let showsMoreRows = false;
+  [choice.selectedIndex, box.value] = [earlier.shown, earlier.query];
+
+  function remember() {
+    history.replaceState({ ...history.state, [key]: { shown: choice.selectedIndex, query: box.value, wanted, chosen } }, "");
+  }
 
   function open() {
     view = data.views[choice.selectedIndex];
@@ -73,7 +82,16 @@ function startViewer(root) {
     draw();
   }
 
-  function draw() {
+  // Drawing replaces every node and button, so the keyboard's place is put back afterwards: on a node, or on the lists.
+  function draw(place = document.activeElement.dataset.node) {
+    const hadFocus = root.contains(document.activeElement);
+    replaceDrawing();
+    const hasFocus = root.contains(document.activeElement) && !document.activeElement.closest("[hidden]");
+    if (hadFocus && !hasFocus) (nodeBox(place) ?? panel).focus({ preventScroll: true });
+  }
+
+  function replaceDrawing() {
+    showsMoreRows = panel.querySelector("details")?.open ?? showsMoreRows;
     const count = stops[slider.value];
     const found = box.value.trim() ? search(data, view, edges, box.value) : null;
     // What was asked for is drawn even when it is too weak for the slider.
@@ -95,26 +113,25 @@ function startViewer(root) {
     slider.setAttribute("aria-valuetext", `${count} edges`);
 
     const lists = { drawn, expanded };
-    if (chosen !== null) panel.replaceChildren(...nodeDetails(data, view, chosen, edges, lists));
+    if (chosen !== null) panel.replaceChildren(...nodeDetails(data, view, chosen, edges, lists, showsMoreRows));
     else if (found) panel.replaceChildren(...searchDetails(data, found, lists));
     else panel.replaceChildren(listEdges(data, "Strongest edges", edges, LISTED, lists));
     panel.classList.toggle("in-focus", lit !== null);
+    panel.classList.toggle("found", chosen === null && found !== null);
   }
 
   const nodeBox = (node) => part(`.node[data-node="${node}"]`);
   const reveal = (element) => element?.scrollIntoView({ block: "nearest" });
 
-  // Drawing replaces every node, so the keyboard's place is put back afterwards.
   function choose(node, query = "") {
     const place = node ?? document.activeElement.dataset.node ?? chosen;
-    const hadFocus = root.contains(document.activeElement);
     [chosen, box.value] = [node, query];
     expanded.clear();
-    draw();
+    draw(place);
     panel.scrollTop = 0;
-    if (hadFocus && document.activeElement === document.body) nodeBox(place)?.focus({ preventScroll: true });
     if (node !== null) reveal(nodeBox(node));
-    if (node !== null || query) reveal(part("aside > div"));
+    if (node !== null || query) [part("aside > div"), panel].forEach(reveal);
+    remember();
   }
 
   // The node's edges may add rows above it. The page follows, so that the node stays under the pointer.
@@ -161,19 +178,31 @@ function startViewer(root) {
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape" && (chosen !== null || box.value || expanded.size)) choose(null);
   });
-  choice.addEventListener("change", open);
+  choice.addEventListener("change", () => {
+    open();
+    remember();
+  });
   box.addEventListener("input", () => choose(null, box.value));
   slider.addEventListener("input", () => {
     wanted = stops[slider.value];
     draw();
+    remember();
   });
-  window.addEventListener("resize", draw);
+  window.addEventListener("resize", () => draw());
   for (const button of root.closest("article").querySelectorAll("[data-view]")) {
     button.addEventListener("click", () => {
       choice.selectedIndex = Number(button.dataset.view);
       open();
       choice.focus({ preventScroll: true });
       root.scrollIntoView();
+      remember();
+    });
+  }
+  for (const button of root.closest("article").querySelectorAll("[data-choose]")) {
+    button.addEventListener("click", () => {
+      root.scrollIntoView();
+      choose(data.nodes.indexOf(button.dataset.choose));
+      (nodeBox(chosen) ?? panel).focus({ preventScroll: true });
     });
   }
   open();
