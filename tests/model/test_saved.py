@@ -1,5 +1,6 @@
 """The model that is measured is the one that was saved."""
 
+import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from tiny import byte_tokenizer, save_tiny, tiny_module
 import wirework as ww
 from wirework.circuit.provenance import Provenance
 from wirework.model import saved
-from wirework.model.checkpoints import list_checkpoints
+from wirework.model.checkpoints import Checkpoint, list_checkpoints, load_checkpoint
 from wirework.model.load import load_module, recorded_source
 from wirework.model.steps import step_in
 
@@ -264,6 +265,18 @@ def test_a_whole_model_that_was_saved_inside_a_wrapper_is_refused_with_its_names
     save_file({f"wrapper.{key}": one.clone() for key, one in load_file(file).items()}, file)
     with pytest.raises(ww.InputError, match=r"It has wrapper\..*unwrap"):
         measured_loss(tmp_path)
+
+
+def test_a_checkpoint_is_never_given_tokens_that_mean_something_else_to_it(tmp_path):
+    checkpoint, file = Checkpoint(str(save_tiny(tmp_path))), tmp_path / "tokenizer.json"
+    first = byte_tokenizer()
+    assert load_checkpoint(checkpoint, first).tokenizer is first
+    rules = json.loads(file.read_bytes())
+    numbers = rules["model"]["vocab"]
+    numbers["a"], numbers["b"] = numbers["b"], numbers["a"]
+    file.write_text(json.dumps(rules))
+    with pytest.raises(ww.InputError, match="numbers its tokens otherwise"):
+        load_checkpoint(checkpoint, first)
 
 
 def test_only_a_bare_class_name_counts_as_no_model():

@@ -19,7 +19,7 @@ from wirework.model.load import load_config, load_language_model
 from wirework.model.quantisation import quantisation_of
 from wirework.model.saved import ADAPTER, HUB_NAME, MLX_WEIGHTS, Saved, fetch, is_whole, read_stated, unserved
 from wirework.model.steps import phase_in, step_in
-from wirework.model.tokenizer import differences, saved_tokenizer
+from wirework.model.tokenizer import NoTokenizerError, differences, saved_tokenizer
 from wirework.text import listed
 
 SETTLE_SECONDS = 2
@@ -114,9 +114,16 @@ def list_checkpoints(names: Sequence[str], settled: bool = False) -> tuple[list[
 def load_checkpoint(
     checkpoint: Checkpoint, tokenizer: Any, base: str | None = None, device: str | None = None, dtype: str | None = None
 ) -> LanguageModel:
-    """Load a checkpoint for a job that reads them all with one `tokenizer`, and warn if its own differs."""
-    with suppress(InputError):  # it may have none of its own
-        if found := differences(saved_tokenizer(Saved(checkpoint.name), inherit=False), tokenizer):
+    """Load a checkpoint for a job that gives them all the same tokens. Those must mean the same to each."""
+    with suppress(NoTokenizerError):
+        own = saved_tokenizer(Saved(checkpoint.name), inherit=False)
+        numbers = own.get_vocab()
+        if any(numbers.get(token, number) != number for token, number in tokenizer.get_vocab().items()):
+            raise InputError(
+                f"{checkpoint.name} numbers its tokens otherwise than the first model, so they cannot be given the "
+                "same ones. Run this job on it by itself."
+            )
+        if found := differences(own, tokenizer):
             warn(f"{checkpoint.name} is read with the first model's tokenizer, though its own has {listed(found)}.")
     return load_language_model(checkpoint.on(base), tokenizer, device, dtype)
 
