@@ -5,7 +5,12 @@ DEVICE ?= cuda
 OLDEST := .venv/oldest
 PEER := .venv-peer/installed
 # The tests' models are too small to gain from a second thread.
-PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest -q
+ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/pytest -q
+# The engine, the loader, and each command once.
+ON_OLDEST := tests/engine/test_attribute.py tests/engine/test_patch.py tests/model/test_saved.py \
+	tests/model/test_beside.py tests/cli/test_commands.py::test_the_main_job_from_rows_to_a_page \
+	tests/devices -k "not cuda and not mps and not each_method"
 
 .PHONY: install demo test browser lint suite oldest packaged benchmark gpu-check
 
@@ -18,11 +23,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
-# The lowest transformers that pyproject.toml allows. constraints.txt has the newest.
-$(OLDEST): $(INSTALLED)
-	rm -rf $@
-	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ \
-		transformers==$$(sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)
+# The lowest torch and transformers that pyproject.toml allows. constraints.txt has the newest.
+$(OLDEST)/installed: $(INSTALLED) scripts/install-oldest
+	scripts/install-oldest $(abspath $(OLDEST))
+	touch $@
 
 $(PEER): benchmarks/peer-requirements.txt
 	$(PYTHON) -m venv .venv-peer
@@ -47,9 +51,8 @@ browser:
 suite: install browser
 	$(PYTEST) -n 2 --dist worksteal
 
-oldest: $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(PYTEST) -p no:cacheprovider tests/engine/test_attribute.py tests/engine/test_patch.py tests/model \
-		--ignore tests/model/test_precision.py
+oldest: $(OLDEST)/installed
+	$(ONE_THREAD) $(OLDEST)/bin/python -m pytest -q -p no:cacheprovider $(ON_OLDEST)
 
 packaged: install
 	OMP_NUM_THREADS=1 scripts/check-install
