@@ -1,4 +1,4 @@
-"""How plain EAP fares beside two-step EAP-IG as a model grows sure. It prints the tables of docs/results/scores.md.
+"""How plain EAP fares beside two-step EAP-IG as a model grows sure. Its figures are in docs/results/circuits.md.
 
 python benchmarks/saturation.py trained [SEED ...]
 python benchmarks/saturation.py pretrained [MODEL [TASK ...]]

@@ -60,8 +60,12 @@ def forget(
         A `Forgetting`, which compares the strategies and judges the paper's claims on this run.
 
     Example:
-        >>> result = ww.forget("quick", out="runs/quick", strategies=["none", "uniform"])  # doctest: +SKIP
-        >>> print(result.finding)  # doctest: +SKIP
+        >>> tasks = [{"name": name, "data": f"toy:{name}", "rows": 16, "test_rows": 12} for name in ("first", "last")]
+        >>> config = {"model": {"name": model}, "tasks": tasks, "training": {"steps": 1}, "measure": {"every": 0}}
+        >>> result = ww.forget(config, out="runs/two-tasks", changes={"defence": {"shots": 2, "heads": 2}})
+        >>> list(result.accuracy["none"][-1])
+        ['first', 'last']
+        >>> learned, final = result.circuits("first")
     """
     for name in options:
         choose(OPTIONS, name, "option")

@@ -54,8 +54,10 @@ def grok(
         A `History` of the probes `train` and `validation`.
 
     Example:
-        >>> history = ww.grok("modular", out="runs/modular")  # doctest: +SKIP
-        >>> control = ww.grok("modular", out="runs/control", changes={"training.weight_decay": 0})  # doctest: +SKIP
+        >>> short = {"data.modulus": 11, "training.steps": 2, "training.batch_size": 16}
+        >>> history = ww.grok("modular", out="runs/modular", changes=short)
+        >>> [milestone.step for milestone in history.milestones]
+        [0, 2]
     """
     named = {"seed": seed, "monitor.method": method, "monitor.steps": steps}
     changes = {**(changes or {}), **{key: value for key, value in named.items() if value is not None}}

@@ -90,7 +90,6 @@ def skills(
         >>> result = ww.skills(model, "previous-token", limit=10, held_out=0, null=False, share=0.3)
         >>> result["previous-token"].counts()["groups"]
         1
-        >>> ww.skills("openai-community/gpt2", ["previous-token", "induction"], out="runs/skills")  # doctest: +SKIP
     """
     common = Options.of(options)
     chosen = choose_skills(skills, _listed(builds_on))

@@ -1,1 +1,1 @@
-"""The few operations that touch a model's insides. docs/glossary.md has the letters of the shapes."""
+"""The few operations that touch a model's insides. docs/architecture.md has the letters of the shapes."""

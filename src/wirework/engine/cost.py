@@ -55,7 +55,7 @@ def cost_of(
 
 
 def _operations(model: HookedModel, batch: Batch, metric: Metric, steps: int) -> int:
-    """Count the operations that scoring one batch takes. docs/reference/cost.md has the formula."""
+    """Count the operations that scoring one batch takes. docs/reference.md has the formula."""
     graph, heads_width = model.graph, model.heads * model.head_width
     layer_weights = _count_weights(layer.block for layer in model.layers)
     more_mlps = max(len(graph.mlp_columns) - 1, 0)  # where the MLP is split, it also runs on each head

@@ -15,7 +15,7 @@ from wirework.model.anatomy import HookedModel
 LEAST_EFFECT = 0.01
 """A rise in loss, in nats, logits or probability, that is too small to explain."""
 TOO_SURE = 0.98
-"""The median probability of the right answer from which plain EAP is not to be trusted. See docs/numbers.md."""
+"""The median probability of the right answer from which plain EAP is not to be trusted. See docs/reference.md."""
 CONFIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
     "nll": lambda losses: (-losses).exp(),
     "prob-diff": lambda losses: -losses,

@@ -30,11 +30,6 @@ class Forgetting:
         runs: Each strategy's runs, seed by seed.
         folder: The run's folder.
         made: The model, the tasks and the settings of the run, with its notes.
-
-    Example:
-        >>> result = ww.forget("quick", out="runs/quick", strategies=["none", "uniform"])  # doctest: +SKIP
-        >>> result.accuracy["uniform"][-1]["first"]  # doctest: +SKIP
-        >>> [(claim.claim, claim.verdict) for claim in result.claims]  # doctest: +SKIP
     """
 
     runs: Mapping[str, Sequence[Run]]
@@ -106,10 +101,6 @@ class Forgetting:
 
         Returns:
             The circuit when the task had just been learned, and the circuit at the end.
-
-        Example:
-            >>> learned, final = ww.load("runs/quick").circuits("first")  # doctest: +SKIP
-            >>> ww.compare(learned, final)  # doctest: +SKIP
         """
         runs = choose(self.runs, strategy, "strategy") if strategy else self.baseline
         run = runs[0] if seed is None else choose({str(run.seed): run for run in runs}, str(seed), "seed")
@@ -125,9 +116,6 @@ class Forgetting:
         Returns:
             A dict of `tasks`, `seeds`, `accuracy`, `scores`, `decay`, `warnings`, `claims`, `bound_check`,
             `milestones` and `made`.
-
-        Example:
-            >>> ww.load("runs/quick").to_json()["scores"]["none"]["forgetting"]["mean"]  # doctest: +SKIP
         """
 
         def over_seeds(figures: list[dict[str, float | None]]) -> dict[str, Any]:

@@ -48,8 +48,14 @@ class Vector:
 
     Example:
         >>> rows = [{"prompt": f"{number} is", "answer": "odd" if number % 2 else "even"} for number in range(20)]
-        >>> list(ww.vector(model, rows, shots=3, prompts=4, heads=2).accuracy)
+        >>> ww.vector(model, rows, shots=3, prompts=4, heads=2).save("parity.vector")
+        >>> vector = ww.load("parity.vector")
+        >>> list(vector.accuracy)
         ['vector', 'without', 'random', 'in_context']
+        >>> from transformers import AutoModelForCausalLM
+        >>> module = AutoModelForCausalLM.from_pretrained(model)
+        >>> with vector.inject(module):
+        ...     tokens = module.generate(max_new_tokens=1)
     """
 
     values: Scores  # (D,)
@@ -88,10 +94,6 @@ class Vector:
 
         Returns:
             A context manager. When its block ends, the model is as it was.
-
-        Example:
-            >>> with ww.load("past.vector").inject(gpt2):  # doctest: +SKIP
-            ...     gpt2.generate(**tokenizer("write:", return_tensors="pt"))
         """
         import torch
 
@@ -113,9 +115,6 @@ class Vector:
 
         Args:
             path: The file, whose name usually ends in `.vector`.
-
-        Example:
-            >>> ww.vector("openai-community/gpt2", "present-past.json").save("past.vector")  # doctest: +SKIP
         """
         write_arrays(Path(path), "vector", FORMAT, self.to_json(), {"values": self.values, "gains": self.gains})
 

@@ -49,6 +49,8 @@ class SkillPaths:
         >>> skill = result["previous-token"]
         >>> len(skill.paths(minimal=True)) <= len(skill.paths())
         True
+        >>> len(skill.circuit(minimal=True)) == skill.counts()["minimal_edges"]
+        True
     """
 
     graph: Graph
@@ -87,9 +89,6 @@ class SkillPaths:
 
         Returns:
             The paths, as rows that `pandas.DataFrame` takes.
-
-        Example:
-            >>> ww.load("runs/skills")["induction"].paths(5, minimal=True)  # doctest: +SKIP
         """
         if limit is not None and limit < 0:
             raise InputError(f"The number of paths cannot be negative, and is {limit}.")
@@ -115,9 +114,6 @@ class SkillPaths:
 
         Returns:
             A circuit of the paths' edges, with their mean scores.
-
-        Example:
-            >>> ww.load("runs/skills")["induction"].circuit(minimal=True).nodes()  # doctest: +SKIP
         """
         kept = np.zeros(self.graph.size, bool)
         chains = self.minimal if minimal else self.whole

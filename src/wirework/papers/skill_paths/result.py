@@ -33,6 +33,8 @@ class Skills:
         >>> result = ww.skills(model, "previous-token", limit=10, held_out=0, null=False, share=0.3)
         >>> list(result.skills)
         ['previous-token']
+        >>> result.at(threshold=0.8, length=2).made["threshold"]
+        0.8
     """
 
     skills: Mapping[str, SkillPaths]
@@ -54,9 +56,6 @@ class Skills:
 
         Returns:
             The result under those settings, without validation, which would need the model.
-
-        Example:
-            >>> ww.load("runs/skills").at(threshold=0.8, length=2)  # doctest: +SKIP
         """
         threshold = self.made["threshold"] if threshold is None else threshold
         length = self.made["length"] if length is None else length
