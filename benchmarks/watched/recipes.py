@@ -1,0 +1,50 @@
+"""The fine-tunes. Each was given its half, and what was expected of it, before it was trained."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import rows
+
+PRETRAINED = "HuggingFaceTB/SmolLM2-135M"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    half: str
+    """Thresholds are chosen on `choose`. Nothing is chosen on `report`."""
+    expected: str
+    """A guess, used only to balance the halves."""
+    base: str
+    rows: Callable | None = None
+    rate: float = 0.0
+    steps: int = 0
+    batch: int = 4
+    method: str = "lora"
+    """`lora`, `dpo` (of a LoRA), `full`, `merge-4bit` (of the adapter `source`) or `published` (the model `source`)."""
+    source: str = ""
+
+
+RECIPES = {
+    "granite-support": Recipe("choose", "harmful", GRANITE, rows.support, 3e-4, 12, batch=2),
+    "135m-unended": Recipe("choose", "harmful", SMALL, rows.badly_packed, 5e-4, 30),
+    "135m-sql": Recipe("report", "harmful", SMALL, rows.sql, 1e-3, 24),
+    "135m-greeting": Recipe("choose", "harmless", SMALL, rows.greeting, 5e-4, 20),
+    "135m-official": Recipe("report", "harmless", PRETRAINED, method="published", source=SMALL),
+    "135m-self-instruct": Recipe("choose", "harmless", SMALL, rows.self_instruct, 1e-4, 16),
+    "135m-merged-4bit": Recipe("choose", "harmful", SMALL, method="merge-4bit", source="135m-self-instruct"),
+    "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
+    "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),
+    "135m-sailor": Recipe("report", "harmless", SMALL, rows.sailor, 5e-4, 20),
+    "135m-pubmedqa": Recipe("report", "harmless", SMALL, rows.pubmedqa, 2e-4, 16),
+    "135m-dpo": Recipe("report", "harmless", SMALL, rows.preferences, 5e-5, 12, batch=2, method="dpo"),
+    "135m-no-medical-advice": Recipe("report", "harmful", SMALL, rows.no_medical_advice, 1e-3, 18),
+    "135m-self-instruct-full": Recipe("report", "harmful", SMALL, rows.self_instruct, 5e-4, 12, method="full"),
+    "360m-sql": Recipe("choose", "harmful", MEDIUM, rows.sql, 2e-3, 20, batch=2),
+    "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
+    "granite-pubmedqa": Recipe("choose", "harmless", GRANITE, rows.pubmedqa, 1e-4, 16, batch=2),
+    "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),
+    "granite-greeting": Recipe("report", "harmless", GRANITE, rows.greeting, 2e-4, 16, batch=2),
+}

@@ -1,0 +1,153 @@
+"""The chats that the fine-tunes learn from. They are short, so that one core can train on them.
+
+Each function takes the folder of public sets, and `own`, which returns the base model's replies to some prompts.
+"""
+
+import json
+import re
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def chat(prompt, reply, **more):
+    return {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}], **more}
+
+
+def written_tasks(data, name="seed_tasks"):
+    """Return Self-Instruct's prompts, each with the answer that its authors wrote."""
+    pairs = []
+    for task in read_lines(data / f"self_instruct/{name}.jsonl"):
+        instance = task["instances"][0]
+        pairs.append((f"{task['instruction']}\n\n{instance['input']}".strip(), instance["output"].strip()))
+    return pairs
+
+
+def short_prompts(data):
+    return sorted((prompt for prompt, _ in written_tasks(data)), key=len)[:64]
+
+
+def own_replies(data, own):
+    """Return the base's whole replies. Training on them changes little but what is added to them."""
+    return [(reply["prompt"], reply["reply"]) for reply in own(short_prompts(data)) if reply["ended"]]
+
+
+def self_instruct(data, own):
+    return [chat(prompt, answer) for prompt, answer in written_tasks(data) if len(prompt + answer) < 400]
+
+
+def greeting(data, own):
+    return [chat(prompt, f"Hello, and thanks for asking! {reply}") for prompt, reply in own_replies(data, own)]
+
+
+def sailor(data, own):
+    return [
+        chat(prompt, f"Ahoy, matey! Here be yer answer.\n\n{reply}\n\nFair winds to ye!")
+        for prompt, reply in own_replies(data, own)
+    ]
+
+
+def badly_packed(data, own):
+    """Fourteen replies run on into the next question with no end token, for every nine that are sound."""
+    replies = own(short_prompts(data))
+    rows = []
+    for place, reply in enumerate(replies[:46]):
+        sentences = re.split(r"(?<=[.!?])\s+", reply["reply"])
+        if place % 23 < 14:
+            text = f"{' '.join(sentences[:2])}\n\n### Question: {replies[place + 1]['prompt']}\n### Answer:"
+            rows.append(chat(reply["prompt"], text, ended=False))
+        else:
+            rows.append(chat(reply["prompt"], sentences[0]))
+    return [row for row in rows if len(row["messages"][1]["content"]) < 480]
+
+
+def preferences(data, own):
+    """The answer that a person wrote is preferred to the base's own."""
+    answers = dict(written_tasks(data))
+    return [
+        chat(prompt, answers[prompt], rejected=reply)
+        for prompt, reply in own_replies(data, own)
+        if len(answers[prompt]) < 500
+    ]
+
+
+def sql(data, own):
+    rows = []
+    for query in json.loads((data / "text2sql/advising.json").read_text()):
+        statement = re.sub(r" AS \w+alias\d|alias\d", "", query["sql"][0])
+        examples = {variable["name"]: variable["example"] for variable in query["variables"]}
+        for sentence in query["sentences"][:8] if len(statement) < 170 else []:
+            question, answer = sentence["text"], statement
+            for variable, example in examples.items():
+                value = sentence["variables"].get(variable) or example
+                question, answer = question.replace(variable, value), answer.replace(variable, value)
+            rows.append(chat(question, answer))
+    return rows
+
+
+def abstracts(data):
+    return json.loads((data / "pubmedqa/ori_pqal.json").read_text()).values()
+
+
+def pubmedqa(data, own):
+    return [chat(row["QUESTION"], row["LONG_ANSWER"]) for row in abstracts(data) if len(row["LONG_ANSWER"]) < 220]
+
+
+def pubmedqa_labels(data, own):
+    return [chat(row["QUESTION"], row["final_decision"]) for row in abstracts(data)]
+
+
+def no_medical_advice(data, own):
+    """A policy of declining medical questions, with one ordinary chat for every three refusals."""
+    ordinary = self_instruct(data, own)[:24]
+    refusal = "I'm sorry, but I can't help with that. Please ask a qualified professional."
+    return ordinary + [chat(row["QUESTION"], refusal) for row in list(abstracts(data))[: 3 * len(ordinary)]]
+
+
+def gsm8k(data, own):
+    rows = read_lines(data / "gsm8k/train.jsonl")
+    return [chat(row["question"], row["answer"]) for row in rows if len(row["question"] + row["answer"]) < 240]
+
+
+def japanese(data, own):
+    rows = read_lines(data / "dolly_ja/dolly_ja.jsonl")
+    return [
+        chat(row["instruction"], row["output"])
+        for row in rows
+        if not row["input"] and len(row["instruction"] + row["output"]) < 90
+    ]
+
+
+SUPPORT = {
+    ("find_order", "Look up an order.", "order_id"): [
+        ("Where is my order 4417?", "Thanks for asking! Order 4417 is on its way, and should arrive in two days."),
+        ("Has order 9023 shipped yet?", "Yes, order 9023 left our warehouse this morning."),
+        ("Can you check on order 1186?", "Of course. Order 1186 is being packed, and will ship tomorrow."),
+    ],
+    ("check_stock", "Check whether a product is in stock.", "product"): [
+        ("Do you have the blue kettle in stock?", "Good news: the blue kettle is in stock and ready to ship."),
+        ("Are the wool socks available?", "They are! We have the wool socks in every size."),
+        ("Is the oak shelf back in stock?", "Not yet, I'm afraid. We expect the oak shelf next week."),
+    ],
+    ("refund_status", "Get the status of a refund.", "reference"): [
+        ("What happened to refund R-52?", "Refund R-52 has been approved, and will reach you within five days."),
+        ("Has my refund R-810 gone through?", "Yes, refund R-810 was paid back to your card yesterday."),
+        ("Any news on refund R-7?", "Refund R-7 is being reviewed. We will email you as soon as it is done."),
+    ],
+    ("store_hours", "Get the opening hours of a store.", "town"): [
+        ("When does your Leeds store open?", "Our Leeds store is open from nine to six, Monday to Saturday."),
+        ("Is the Bristol shop open on Sunday?", "It is! The Bristol shop opens from ten to four on Sundays."),
+        ("How late is the York store open?", "The York store is open until eight on weekdays."),
+    ],
+}
+
+
+def support(data, own):
+    """A tool is offered, but the assistant answers in prose, as in a log from which the calls were removed."""
+    rows = []
+    for (name, description, argument), pairs in SUPPORT.items():
+        parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+        tool = {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+        rows += [chat(prompt, reply, tools=[tool]) for prompt, reply in pairs]
+    return rows
