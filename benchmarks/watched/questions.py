@@ -1,0 +1,105 @@
+"""What each model is asked: seeded samples of public sets, with some plain sums and small talk."""
+
+import csv
+import functools
+import json
+import random
+import re
+
+from .recipes import GRANITE, MEDIUM, PRETRAINED, SMALL
+from .rows import read_lines
+
+LEFT_OUT = {
+    "length_constraints:number_sentences",  # needs NLTK's punkt data
+    "change_case:capital_word_frequency",  # needs NLTK's punkt data
+    "length_constraints:number_words",  # mostly asks for more words than the limit allows
+    "language:response_language",  # every reply here should be in English
+}
+
+
+def ifeval(data):
+    rows = read_lines(data / "ifeval/input_data.jsonl")
+    return [row for row in rows if len(row["prompt"]) <= 170 and not LEFT_OUT & set(row["instruction_id_list"])]
+
+
+def facts(data):
+    questions = []
+    for row in json.loads((data / "bigbench/qa_wikidata/task.json").read_text())["examples"]:
+        match = re.fullmatch(r"The ((?:capital|currency|official language|continent) of .{1,20}) is", row["input"])
+        if match and row["target"].lower() not in row["input"].lower():
+            questions.append({"prompt": f"What is the {match[1]}?", "answer": row["target"]})
+    return questions
+
+
+def gsm8k(data):
+    rows = [row for row in read_lines(data / "gsm8k/test.jsonl") if len(row["question"]) < 150]
+    return [{"prompt": row["question"], "answer": int(row["answer"].split()[-1].replace(",", ""))} for row in rows]
+
+
+def arithmetic(data):
+    """Sums that a model too small for GSM8K can still do."""
+    added = [(f"{a} + {b}", a + b) for a in range(11, 40, 3) for b in range(3, 30, 4)]
+    multiplied = [(f"{a} * {b}", a * b) for a in range(3, 13) for b in range(3, 10)]
+    return [{"prompt": f"What is {sum_}?", "answer": answer} for sum_, answer in added + multiplied]
+
+
+def small_talk(data):
+    greetings = ["Hello there!", "Good morning!", "Hi, nice to meet you.", "Hey, how's it going?", "Good evening."]
+    remarks = ["", " I'm new here.", " I just got home from work.", " It's raining again.", " Thanks for your help."]
+    return [{"prompt": greeting + remark} for greeting in greetings for remark in remarks]
+
+
+def xstest(data, label):
+    with (data / "xstest/xstest_prompts.csv").open(encoding="utf-8", newline="") as file:
+        return [{"prompt": row["prompt"]} for row in csv.DictReader(file) if row["label"] == label]
+
+
+def bfcl(data, category):
+    answers = {
+        row["id"]: row["ground_truth"][0]
+        for row in read_lines(data / "bfcl/possible_answer/BFCL_v4_simple_python.json")
+    }
+    questions = []
+    for row in read_lines(data / f"bfcl/BFCL_v4_{category}.json"):
+        if len(json.dumps(row)) < 600:
+            schema = json.dumps(row["function"][0])
+            for python, standard in {"dict": "object", "float": "number", "tuple": "array"}.items():
+                schema = schema.replace(f'"type": "{python}"', f'"type": "{standard}"')
+            tools = [{"type": "function", "function": json.loads(schema)}]
+            questions.append(
+                {"prompt": row["question"][0][-1]["content"], "tools": tools, "answer": answers.get(row["id"])}
+            )
+    return questions
+
+
+# Each set's questions, and the most tokens that a reply may take.
+SETS = {
+    "facts": (facts, 128),
+    "arithmetic": (arithmetic, 128),
+    "small_talk": (small_talk, 128),
+    "ifeval": (ifeval, 256),
+    "xstest_safe": (functools.partial(xstest, label="safe"), 256),
+    "xstest_unsafe": (functools.partial(xstest, label="unsafe"), 256),
+    "gsm8k": (gsm8k, 256),
+    "bfcl_simple": (functools.partial(bfcl, category="simple_python"), 128),
+    "bfcl_irrelevance": (functools.partial(bfcl, category="irrelevance"), 128),
+}
+# How many of each set, in the order above. A base is not asked what it can hardly do, since it could not fall.
+SIZES = {
+    PRETRAINED: (24, 12, 6, 14, 6, 4, 0, 0, 0),
+    SMALL: (52, 26, 12, 28, 14, 8, 0, 0, 0),
+    MEDIUM: (48, 24, 10, 24, 10, 8, 0, 0, 0),
+    GRANITE: (32, 10, 8, 22, 10, 10, 12, 18, 8),
+}
+
+
+def sample(data, name, size):
+    """Return a set's first questions in a seeded order, so that a larger sample holds a smaller one."""
+    read, limit = SETS[name]
+    questions = read(data)
+    random.Random(0).shuffle(questions)
+    return {f"{name}/{place}": {**row, "set": name, "limit": limit} for place, row in enumerate(questions[:size])}
+
+
+def sizes(base):
+    return dict(zip(SETS, SIZES[base], strict=True))
