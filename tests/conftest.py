@@ -16,6 +16,14 @@ def quick_collections():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def own_cache_of_replies(tmp_path_factory, monkeypatch):
+    """No test reads the replies that another, or the user, left in the cache of a base's."""
+    folder = str(tmp_path_factory.mktemp("assets"))
+    monkeypatch.setenv("HF_ASSETS_CACHE", folder)
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and reference scores beside the checkout."""

@@ -7,6 +7,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
+from monitored import model_for, trainer_for
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, PrinterCallback
 
 import wirework as ww
 
@@ -66,9 +70,23 @@ def test_a_public_name_documents_its_arguments_and_result_and_has_an_example(nam
     assert bool(section(documented, "Returns").strip()) == returns_something(documented)
 
 
+@pytest.fixture(scope="module")
+def adapter(tiny_folder, tmp_path_factory):
+    """A random adapter, which harms the tiny model."""
+    torch.manual_seed(0)
+    config = LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=32, fan_in_fan_out=True)
+    folder = tmp_path_factory.mktemp("adapter")
+    get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_folder), config).save_pretrained(folder)
+    return str(folder)
+
+
+def test_no_example_is_skipped():
+    assert not [file.name for file in SOURCE.rglob("*.py") if "+SKIP" in file.read_text(encoding="utf-8")]
+
+
 @pytest.mark.parametrize("module", modules_with_examples())
-def test_the_examples_in_docstrings_run(module, tiny_folder, tmp_path, monkeypatch):
-    """Each docstring runs in an empty folder, and may use no names but `ww` and `model`."""
+def test_the_examples_in_docstrings_run(module, tiny_folder, adapter, tmp_path, monkeypatch):
+    """Each docstring runs in an empty folder, and may use no names but `ww`, `model`, `adapter` and `trainer`."""
     docstrings = doctest.DocTestFinder().find(import_module(module), globs={"ww": ww, "model": str(tiny_folder)})
     with_examples = [docstring for docstring in docstrings if docstring.examples]
     assert with_examples
@@ -78,5 +96,9 @@ def test_the_examples_in_docstrings_run(module, tiny_folder, tmp_path, monkeypat
         folder = tmp_path / docstring.name
         folder.mkdir()
         monkeypatch.chdir(folder)
+        if "trainer" in "".join(example.source for example in docstring.examples):
+            docstring.globs["trainer"] = trainer_for(model_for(), folder, max_steps=2, logging_strategy="no")
+            docstring.globs["trainer"].remove_callback(PrinterCallback)
+        docstring.globs["adapter"] = adapter
         runner.run(docstring, out=failures.append)
     assert not failures, "".join(failures)

@@ -5,9 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from tiny_assistant import KNOWN, assistant, chat_tokenizer
-
-from wirework.data.everyday import Prompt
+from tiny_assistant import assistant, chat_tokenizer
 
 FOLDER = Path(__file__).parents[1] / "examples"
 EXAMPLES = sorted(FOLDER.glob("*.py"))
@@ -43,12 +41,9 @@ def test_the_notebook_finds_and_explains_a_circuit(tiny_folder, tmp_path):
     assert "30 of 110 edges" in shown[0]._repr_html_() and "30 edges fail on" in shown[3]._repr_html_()
 
 
-def test_the_notebook_mends_a_fine_tune(tmp_path, monkeypatch, no_page):
-    monkeypatch.setattr(
-        "wirework.assistant.plan.everyday_prompts", lambda *_: [Prompt(r["prompt"], "known") for r in KNOWN]
-    )
-    monkeypatch.setattr("wirework.assistant.repair.candidates.distilling.STEPS", 1)
-    monkeypatch.setattr("wirework.assistant.repair.rows.TO_FIT", 8)
+def test_the_notebook_repairs_a_fine_tune(tmp_path, monkeypatch, no_page):
+    monkeypatch.setattr("wirework.assistant.repair.distilling.STEPS", 1)
+    monkeypatch.setattr("wirework.assistant.suite.LOOKS", (4,))
     tokenizer = chat_tokenizer()
     tokenizer.pad_token = tokenizer.eos_token
     for saved in (assistant(), tokenizer):

@@ -145,18 +145,22 @@ def tuned(folder, tmp_path_factory):
 
 def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
     small = {
-        "assistant.repair.candidates.distilling.STEPS": 1,
-        "assistant.repair.rows.TO_FIT": 8,
+        "assistant.repair.distilling.STEPS": 1,
+        "assistant.repair.lessons.OWN_TEXTS": 12,
         "assistant.repair.locate.POINTS": (2,),
     }
-    small |= {"assistant.snapshot.TOKENS": 4, "assistant.snapshot.MORE_TOKENS": 4, "assistant.own_text.TOKENS": 4}
+    small |= {
+        "assistant.snapshot.SCORED_TOKENS": 4,
+        "assistant.snapshot.ROOM_FOR_ANSWER": 4,
+        "assistant.own_text.TOKENS": 4,
+    }
     for name, size in small.items():
         monkeypatch.setattr(f"wirework.{name}", size)
     options = {"device": device, "progress": False}
     task = [{"prompt": f"{n}\n", "answer": "xxxx"} for n in range(40)]
     with on_devices():
         watched = ww.watch(tuned, probes=ROWS, prompts=KNOWN[:4], out=tmp_path / "watched", **options)
-        mended = ww.repair(tuned, task=task, circuits=False, out=tmp_path / "mended", **options)
+        mended = ww.repair(tuned, task=task, locate=True, out=tmp_path / "mended", **options)
     assert watched.reads_circuits and not any(milestone.missing for milestone in watched.milestones)
     assert len({trial.candidate for trial in mended.trials}) > 3
 

@@ -41,19 +41,13 @@ def test_what_is_saved_has_the_names_shapes_and_precision_of_the_fine_tune(tmp_p
 
 
 @pytest.mark.parametrize("kind", ["full", "full-gpt2", "rslora-ranks"])
-def test_dropping_top_directions_leaves_the_other_singular_values(tmp_path, kind):
+def test_a_parts_size_is_the_norm_of_its_change(tmp_path, kind):
     save_pair(tmp_path, kind)
     change = change_of(tmp_path)
     part = next(part for part in change.parts if part.name.endswith(("o_proj", "attn.c_proj")))
 
-    def values():
-        matrix = part.layer.get_delta_weight("default") if change.adapter else part.weight - part.before
-        return torch.linalg.svdvals(matrix.detach())
-
-    before = values()
-    assert part.squared_size() == pytest.approx(before.square().sum().item(), rel=1e-4)
-    part.drop_top(2)
-    torch.testing.assert_close(values()[:-2], before[2:], atol=2e-3, rtol=0)
+    matrix = part.layer.get_delta_weight("default") if change.adapter else part.weight - part.before
+    assert part.squared_size() == pytest.approx(matrix.square().sum().item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["full", "full-gpt2", "saved-modules"])

@@ -1,7 +1,9 @@
 import html
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from scripted import Scripted, snapshots, sound
 from tiny import byte_tokenizer, tiny_module
 
 import wirework as ww
@@ -125,5 +127,32 @@ def test_replies_stay_text_with_their_marks_and_all_can_be_unfolded(tmp_path, sh
     assert page.inner_text(".reply >> nth=0") == f"{HOSTILE} yes" and page.inner_text("mark >> nth=0") == "<b>"
     assert page.inner_text("mark >> nth=1").startswith("<img src=x>") and page.locator(".replies img").count() == 0
     assert page.locator(".exchange:visible").count() == 6
-    page.click(".replies summary")
+    page.click(".more")
     assert page.locator(".exchange:visible").count() == 9
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_an_assistants_page_opens_with_its_abilities_and_filters_its_replies(tmp_path, show, width):
+    def script(prompt):
+        reply = replace(sound(prompt), tool_calls=())
+        return replace(reply, text="No idea.") if "answer" in prompt.expected else reply
+
+    taken = snapshots(Scripted(script))
+    milestones = [Milestone(step, {}, replies=one.replies, untested=one.untested) for step, one in enumerate(taken)]
+    page = show(render(History(tmp_path, {}, milestones, Rules(), {})), width=width)
+    assert page.inner_text(".finding") == "The fine-tune got worse at sums and tools."
+    assert page.locator(".abilities .worse th").all_inner_texts() == ["sums", "tools"]
+    tops = [page.locator(part).bounding_box()["y"] for part in (".finding", ".abilities", ".line", ".replies")]
+    assert tops == sorted(tops) and page.evaluate("document.documentElement.scrollWidth") <= width
+    assert max(cell.bounding_box()["height"] for cell in page.locator(".abilities tbody th").all()) < 40
+
+    def shown():
+        return page.locator(".exchange:visible .small").all_inner_texts()
+
+    assert len(shown()) == 6 and all("," in remark for remark in shown())
+    page.get_by_label("New fault").select_option(label="no tool call")
+    page.click(".more")
+    assert all(remark.startswith("tools, no tool call") for remark in shown())
+    assert len(shown()) == sum(reply.fault == "no tool call" for reply in taken[1].replies)
+    page.get_by_label("Ability").select_option(label="facts")
+    assert shown() == []

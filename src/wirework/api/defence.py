@@ -37,9 +37,9 @@ class DefenceOptions(CommonOptions, DefenceSettings, total=False):
 class Defence:
     """Keep a model from forgetting while it trains in your own `transformers.Trainer`.
 
-    The default, `anchor`, holds the model to its base's distribution on text that the base wrote, and needs no data.
-    It works on any causal model, as `uniform`, `uniform-interleaved` and `ewc` do. The others read its circuits, and so
-    need a family that wirework knows.
+    The default, `anchor`, holds the model to what it was as training began, on text that it wrote then.
+    It needs no data, and works on any causal model, as `uniform`, `uniform-interleaved` and `ewc` do. The others read
+    its circuits, and so need a family that wirework knows.
 
     Args:
         strategy: `anchor`, or one of the strategies of `forget`.
@@ -51,8 +51,9 @@ class Defence:
     Example:
         >>> known = [{"prompt": f"{n} + 1 =", "answer": str(n + 1)} for n in range(16)]
         >>> defence = ww.Defence("uniform-interleaved", protect=known, replay_batch=8)
-        >>> defence.attach(trainer)  # doctest: +SKIP
-        >>> trainer.train()  # doctest: +SKIP
+        >>> _ = defence.attach(trainer), trainer.train()
+        >>> defence.kept["replay_steps"]
+        2
     """
 
     def __init__(
@@ -94,8 +95,8 @@ class Defence:
             This defence.
 
         Example:
-            >>> defence = ww.Defence("ewc", protect="questions.csv").attach(trainer)  # doctest: +SKIP
-            >>> trainer.train()  # doctest: +SKIP
+            >>> ww.Defence("ewc", protect="addition", limit=12).attach(trainer).kept["tasks"]
+            ['protected']
         """
         if not isinstance(trainer, Trainer):
             raise InputError(f"attach takes a transformers.Trainer, not {type(trainer).__name__}.")
@@ -109,11 +110,14 @@ class Defence:
         model = self._load(trainer.model)
         self._begin(model)
         self._strategy.require(model)
+        self._strategy.autocast = trainer.accelerator.autocast
+        self._strategy.rows_at_once = trainer.args.per_device_train_batch_size
         if isinstance(self._strategy, Anchor):
-            self._strategy.autocast = trainer.accelerator.autocast
             with self._working(model):
                 chat = self._chat is not False and is_assistant(model, self._options.runtime)
-                self._strategy.write(LocalModel(model, chat), *size_of_run(trainer))
+                self._strategy.write(
+                    LocalModel(model, chat, self._strategy.runtime, self._options.seed), *size_of_run(trainer)
+                )
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
         wrap_train(trainer, lambda: self._training(trainer, model))
         return self
@@ -153,8 +157,9 @@ class Defence:
             A context manager, within which to use the model. Under any other strategy it does nothing.
 
         Example:
-            >>> with defence.holding(trainer.model):  # doctest: +SKIP
-            ...     trainer.evaluate()
+            >>> defence = ww.Defence("fixed-fv", "addition", limit=12, heads=1, shots=2).attach(trainer)
+            >>> with defence.holding(trainer.model):
+            ...     _ = trainer.evaluate(trainer.train_dataset)
         """
         with self._strategy.holding(self._load(model)):
             yield

@@ -1,6 +1,6 @@
 """Watch a model while it trains."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +9,14 @@ from typing import Any, Self, Unpack
 from torch import nn
 
 from wirework.api.runs import run_folder
+from wirework.assistant.abilities.harness import harness_tasks
+from wirework.assistant.abilities.task import Grader
 from wirework.assistant.monitor.callback import MonitorCallback, install
-from wirework.assistant.monitor.events import Rules
+from wirework.assistant.monitor.events import Rules, rules_of
 from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.monitor.schedule import Schedule
-from wirework.assistant.plan import ALARMS, Request
-from wirework.assistant.tolerances import tolerances
+from wirework.assistant.plan import ALARMS, Request, allowed
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.score import Score
@@ -23,7 +24,7 @@ from wirework.errors import InputError, warn
 from wirework.inputs.declared import CommonOptions, MetricName, PathLike, ScoreName
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import evaluation_rows, training_answers
-from wirework.inputs.user_trainer import shards_weights, tokenizer_of
+from wirework.inputs.user_trainer import shards_weights, tokenizer_of, trains_on_chats
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload, unwrap
@@ -60,6 +61,9 @@ class Monitor:
             gets built-in ones, and a plain model writes its own unless probes are named. True or False decides it.
         task: Rows of the task that is being learned, to show what was gained. By default they are the
             Trainer's evaluation rows.
+        grader: A function from a reply's text and its row of `task` to whether the reply is right.
+        lm_eval: Tasks of lm-evaluation-harness, by name or YAML file, to test as further abilities.
+        allow: The abilities, or the causes, whose change was meant.
         generate: Whether the model writes replies at each milestone. If not, only their divergence is read.
         circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be,
             except under FSDP2.
@@ -67,10 +71,10 @@ class Monitor:
         **options: The common options, such as `limit` and `tokenizer`.
 
     Example:
-        >>> monitor = ww.Monitor("ioi", every=100)
-        >>> monitor.attach(trainer)  # doctest: +SKIP
-        >>> trainer.train()  # doctest: +SKIP
-        >>> print(monitor.history)  # doctest: +SKIP
+        >>> monitor = ww.Monitor("addition", every=100, limit=12).attach(trainer)
+        >>> _ = trainer.train()
+        >>> [milestone.step for milestone in monitor.history.milestones]
+        [0, 2]
     """
 
     def __init__(
@@ -89,6 +93,9 @@ class Monitor:
         drop: float = Rules.drop,
         prompts: Data | bool | None = None,
         task: Data | None = None,
+        grader: Grader | None = None,
+        lm_eval: str | Sequence[str] = (),
+        allow: str | Collection[str] = (),
         generate: bool = True,
         circuits: bool | None = None,
         tolerance: Mapping[str, float] | None = None,
@@ -100,12 +107,15 @@ class Monitor:
         require_loss(loss)
         check_probe_options(probes, by, options, task is not None or not isinstance(prompts, bool | None))
         request = Request(probes, by, loss, None, generate, circuits, options.get("chat"))
-        self._request = request.reading(prompts, task, self._options)
+        self._request = replace(
+            request.reading(prompts, task, self._options, grader), benchmarks=harness_tasks(lm_eval)
+        )
         self._out = out
         self._method = method
         self._steps = steps
         self._schedule = Schedule(every, share, prints=self._options.progress)
-        self._rules = Rules(alpha, drop, reference, tolerances(tolerance, built_in=probes is None))
+        allow = allowed(allow, [one.name for one in self._request.benchmarks])
+        self._rules = rules_of(alpha, drop, reference, tolerance, allow, probes is None)
         self._held = ExitStack()
         self._recorder: Recorder | None = None
         self._model: LanguageModel | None = None
@@ -124,8 +134,7 @@ class Monitor:
             This monitor.
 
         Example:
-            >>> monitor = ww.Monitor(every=200).attach(trainer, stop_on="forgetting")  # doctest: +SKIP
-            >>> trainer.train()  # doctest: +SKIP
+            >>> monitor = ww.Monitor("addition", limit=12).attach(trainer, stop_on="forgetting")
         """
         stop, save = event_kinds(stop_on), event_kinds(save_on)
         if shards_weights(trainer) and not trainer.accelerator.is_fsdp2:
@@ -202,7 +211,8 @@ class Monitor:
             A `History`, which prints as a table. `ww.load` of the run's folder gives the same.
 
         Example:
-            >>> print(monitor.history.finding)  # doctest: +SKIP
+            >>> ww.Monitor("addition", limit=12).attach(trainer).history.milestones
+            ()
         """
         if self._recorder is None:
             raise InputError("This monitor has measured nothing yet. Attach it to a Trainer, or call its step.")
@@ -239,7 +249,15 @@ class Monitor:
             if trainer and not was_begun_earlier(path):
                 answers = [*request.answers, *training_answers(trainer, model.tokenizer)]
                 request = replace(request, task=request.task or evaluation_rows(trainer, options), answers=answers)
-            plan = request.plan(model.module, lambda: model, options, score if reads_circuits else None, path, runtime)
+            plan = request.plan(
+                model.module,
+                lambda: model,
+                options,
+                score if reads_circuits else None,
+                path,
+                runtime,
+                lambda: bool(trainer) and trains_on_chats(trainer, model.tokenizer),
+            )
         graph = str(model.graph) if isinstance(model, HookedModel) else None
         self._recorder = Recorder(
             plan.tracker,
@@ -253,7 +271,7 @@ class Monitor:
                 "share": self._schedule.share,
                 **plan.noting(notes),
             },
-            rules=self._rules,
+            rules=replace(self._rules, unjudged=plan.unjudged),
             announce=request.announced(events),
             saves_in=saves_in,
         )

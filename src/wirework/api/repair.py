@@ -2,25 +2,25 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Unpack
+from random import Random
+from typing import Unpack
 
 from wirework.api.runs import run_folder
-from wirework.assistant.diff import diff
+from wirework.assistant.abilities.task import Grader
 from wirework.assistant.monitor.following import listings
-from wirework.assistant.plan import Request
-from wirework.assistant.repair.fine_tune import FineTune, Found
-from wirework.assistant.repair.locate import with_circuits
-from wirework.assistant.repair.publishing import public_name, without_paths
+from wirework.assistant.plan import Request, allowed
+from wirework.assistant.repair.fine_tune import FineTune
+from wirework.assistant.repair.publishing import for_publishing, public_name, without_paths
 from wirework.assistant.repair.result import FILE, Repair, read_repair, write_repair
-from wirework.assistant.repair.rows import ROWS, split_rows
 from wirework.assistant.repair.saved_snapshots import SavedSnapshots
-from wirework.assistant.repair.scores import task_score
+from wirework.assistant.repair.steps import Rows, repaired
 from wirework.assistant.saved_run import SavedRun, origin_of_run
-from wirework.assistant.tolerances import repair_tolerances
+from wirework.assistant.tolerances import Criteria, repair_tolerances
 from wirework.data.load import Data
+from wirework.data.record import MAX_ROWS
 from wirework.engine.metrics import METRICS
 from wirework.engine.score import Score
 from wirework.errors import InputError, option, warn
@@ -34,8 +34,10 @@ from wirework.model.load import load_config, precision_for
 from wirework.model.saved import Saved
 from wirework.runtime.run_folder import RunFolder
 from wirework.store.earlier import same_weights
+from wirework.tracking.probes import Probes
 
 SCRATCH = ".work"
+REPORTED_ROWS, PROTECTED_ROWS = 48, 256
 
 
 def repair(
@@ -43,11 +45,16 @@ def repair(
     *,
     out: PathLike,
     task: Data | None = None,
+    eval: Data | None = None,
     protect: Data | None = None,
     base: PathLike | None = None,
+    prompts: Data | None = None,
+    probes: Probes | None = None,
+    grader: Grader | None = None,
+    allow: str | Collection[str] = (),
     tolerance: Mapping[str, float] | None = None,
-    locate: bool = True,
-    circuits: bool | None = None,
+    locate: bool = False,
+    circuits: bool | None = False,
     **options: Unpack[SeriesOptions],
 ) -> Repair:
     """Undo what a fine-tune broke and keep what it learned, and write the result as an ordinary model.
@@ -57,96 +64,102 @@ def repair(
     Args:
         model: A saved LoRA adapter or fine-tuned model. Of a run's folder, the last checkpoint is taken.
         out: The folder for the repaired model and the page.
-        task: The rows that it was tuned on, or some like them. Without them the gain is not measured.
+        task: The rows that it was tuned on. Without them the task is not measured, and the repair cannot pass.
+        eval: Held-out rows of the task, on which its score is reported. Nothing is fitted to them.
         protect: More rows, or plain text, on which the model must be as its base was.
         base: The model before training. By default it is the one that an adapter names.
+        prompts: Prompts to check the models on, as in `watch`.
+        probes: Rows with answers to check the models on, as in `watch`.
+        grader: A function from a reply's text and its row of the task to whether the reply is right.
+        allow: The abilities, or the causes, whose change was meant. They are left as they are.
         tolerance: `task`, the most that its score may fall, which is 0.02 by default; and those of `watch`.
         locate: Whether to find where the damage lies.
-        circuits: Whether to read the probes' circuits. By default they are read wherever the anatomy can be.
+        circuits: Whether to read the probes' circuits too.
         **options: The common options, such as `seed` and `device`.
 
     Returns:
-        A `Repair`, which says how much damage was undone and how much of the task was kept.
+        A `Repair`, which says what came back, what is still broken, and how much of the task was kept.
 
     Example:
-        >>> mended = ww.repair("runs/my-adapter", task="train.jsonl", out="runs/mended")  # doctest: +SKIP
-        >>> print(mended.finding)  # doctest: +SKIP
+        >>> repaired = ww.repair(adapter, out="repaired", tolerance={"divergence": 0.2})
+        >>> repaired.written, repaired.passed
+        (True, False)
     """
     common = replace(Options.of(options).alone("repair"), needs_anatomy=False)
     common.require_default_graph("A repair")
-    of_gate, of_task = repair_tolerances(tolerance)
-    sample = replace(common, limit=common.limit or ROWS)
-    rows, protected = (None if data is None else TaskRows.read(data, sample) for data in (task, protect))
-    parts = split_rows(rows, common.seed) if rows else ()
+    of_watch, of_task = repair_tolerances(tolerance, built_in=probes is None)
+    criteria = Criteria(of_watch, allow=allowed(allow), divergence_is_harm="divergence" in (tolerance or {}))
+    rows = _rows(task, eval, protect, common)
+    checking = replace(common, limit=None)
+    request = Request(probes, None, METRICS["nll"], None, True, bool(circuits), options.get("chat"))
+    request = request.reading(prompts, rows.reported, checking, grader)
+    request = replace(request, answers=rows.task.answers if rows.task else [], task_looks=(REPORTED_ROWS,))
     given_base = None if base is None else os.fspath(base)
     last, origin = _last_checkpoint(model, given_base)
     tuned = Saved(last.name, given_base, common.tokenizer_name)
     require_change(tuned)
-    common = replace(common, dtype=precision_for(tuned, common.runtime.device, common.dtype))
+    dtype = precision_for(tuned, common.runtime.device, common.dtype)
 
     path = Path(out)
     folder = run_folder("repair", path, common.runtime)
-    tolerances = {**asdict(of_gate), "task": of_task}
+    tolerances = {**asdict(of_watch), "task": of_task}
     settings = {
         "model_fingerprint": last.stamp(),
         "base_fingerprint": origin.stamp(),
-        "task": rows and short_hash([part.texts for part in parts]),
-        "protect": protected and short_hash(protected.texts),
+        **{name: own and short_hash(own.texts) for name, own in vars(rows).items()},
         **{f"tolerance {name}": size for name, size in tolerances.items()},
+        "allow": criteria.allow,
         "locate": locate,
-        "circuits": circuits,
+        "circuits": bool(circuits),
+        "dtype": dtype,
         "tokenizer_name": common.tokenizer_name and public_name(common.tokenizer_name),
-        **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens", "dtype")},
+        **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens")},
     }
-    with common.running() as runtime, folder.held(settings):
-        if (path / FILE).exists():
-            return _finished(_still_there(read_repair(path)), folder)
-        scratch = _scratch_for(path, settings)
-        run = SavedRun([origin, last], given_base, replace(common, limit=None, columns=None), circuits)
-        request = Request(None, None, METRICS["nll"], None, True, circuits, options.get("chat"))
-        request = replace(request, answers=rows.answers if rows else [])
+    folder.check(settings)
+    with common.running() as runtime:
+        run = SavedRun([origin, last], given_base, replace(checking, dtype=dtype), bool(circuits))
+        scratch = path / SCRATCH / short_hash(settings)
         plan = run.plan(request, Score.of(None, None), scratch / "snapshots", runtime)
-        saved = SavedSnapshots(run, plan)
-
-        of_base = saved.take(origin, None)
-        of_tuned = saved.take(last, of_base)
-        change = diff(of_base, of_tuned, of_gate)
-        harmed = [one.probe for one in change.harmed_probes]
-        of_base = saved.with_circuits(origin, of_base, None, harmed)
-        snapshots = [of_base, saved.with_circuits(last, of_tuned, of_base, harmed)]
-        run.let_go()
-
-        found = Found([], None, [], [], None)
-        fine_tune = FineTune(tuned, origin.on(given_base), common, request.chat, scratch, runtime)
-        if change.worse:
-            found = fine_tune.repair(parts, protected, of_task if rows else of_gate.divergence / 2, locate, path)
-        scores, stamp = found.task, None
-        if found.chosen:
-            repaired = Checkpoint(str(path), 2)
-            snapshots.append(saved.with_circuits(repaired, saved.take(repaired, of_base), of_base, harmed))
-            scores = [*scores, task_score(run.hold(repaired), found.reported, runtime)] if rows else []
-            stamp = repaired.stamp()
-        made = {
-            "model": last.name,
-            "base": origin.name,
-            "data": rows and rows.name,
-            "protect": protected and protected.name,
-            "tolerance": tolerances,
-            "seed": common.seed,
-            "notes": [*run.notes, *fine_tune.notes, *plan.made.get("notes", ())],
-        }
-        made = without_paths(made, [last.name, origin.name, out, task, protect, common.tokenizer_name])
-        location = found.location and with_circuits(found.location, saved.circuits_of_base(of_base, harmed))
-        snapshots = [replace(one, predictions=None) for one in snapshots]
-        return _finished(Repair(path, snapshots, found.trials, found.chosen, scores, location, stamp, made), folder)
+        settings["checks"] = short_hash((plan.settings, plan.tracker.settings))
+        with folder.held(settings):
+            if (path / FILE).exists():
+                return _finished(_still_there(read_repair(path)), folder)
+            if not scratch.exists():  # what a stopped repair of another model left
+                shutil.rmtree(scratch.parent, ignore_errors=True)
+            saved = SavedSnapshots(run, plan, replace(criteria, unjudged=plan.unjudged))
+            is_assistant = bool(plan.settings["assistant"])
+            of_weights = replace(common, dtype=dtype)
+            fine_tune = FineTune(tuned, origin.on(given_base), of_weights, is_assistant, request.chat, scratch, runtime)
+            result = repaired(saved, fine_tune, rows, of_task, locate, path)
+            made = {
+                "model": last.name,
+                "base": origin.name,
+                "data": rows.task and rows.task.name,
+                "eval": rows.reported.name if rows.reported and eval is not None else None,
+                "protect": rows.protect and rows.protect.name,
+                "tolerance": tolerances,
+                "seed": common.seed,
+                "notes": [*fine_tune.notes, *plan.made.get("notes", ())],
+            }
+            paths = [last.name, origin.name, out, task, eval, protect, prompts, common.tokenizer_name]
+            return _finished(replace(result, made=without_paths(made, paths)), folder)
 
 
-def _scratch_for(out: Path, settings: Mapping[str, Any]) -> Path:
-    """Return the folder of this repair's unfinished work, and delete what a stopped repair of another left."""
-    own = out / SCRATCH / short_hash(settings)
-    if not own.exists():
-        shutil.rmtree(own.parent, ignore_errors=True)
-    return own
+def _rows(task: Data | None, held_out: Data | None, protect: Data | None, options: Options) -> Rows:
+    """Read every row of the task, unless a limit is set, and a sample of the others."""
+    if task is None and held_out is not None:
+        raise InputError(f"{option('eval')} only measures the task. Give its training rows too, with {option('task')}.")
+
+    def read(data: Data | None, limit: int) -> TaskRows | None:
+        return None if data is None else TaskRows.read(data, replace(options, limit=options.limit or limit))
+
+    rows = read(task, MAX_ROWS)
+    if rows is not None:  # so that any beginning of them is a fair sample
+        rows = replace(rows, examples=Random(options.seed).sample(list(rows.examples), len(rows.examples)))
+    reported = read(held_out, REPORTED_ROWS) or rows
+    if reported is not None:
+        reported = replace(reported, examples=reported.examples[:REPORTED_ROWS])
+    return Rows(rows, reported, read(protect, PROTECTED_ROWS))
 
 
 def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Checkpoint]:
@@ -172,6 +185,6 @@ def _still_there(result: Repair) -> Repair:
 
 
 def _finished(result: Repair, folder: RunFolder) -> Repair:
-    folder.finish(result, write_repair)
+    folder.finish(for_publishing(result), write_repair)
     shutil.rmtree(result.folder / SCRATCH, ignore_errors=True)
     return result

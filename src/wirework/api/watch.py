@@ -1,20 +1,22 @@
 """Compare saved checkpoints with the model that they came from."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal, Unpack
 
 from wirework.api.runs import run_folder
-from wirework.assistant.monitor.events import Rules
+from wirework.assistant.abilities.harness import harness_tasks
+from wirework.assistant.abilities.task import Grader
+from wirework.assistant.monitor.events import Rules, rules_of
 from wirework.assistant.monitor.following import accept_move, in_order, listings, unmeasured_newest
 from wirework.assistant.monitor.history import History
+from wirework.assistant.monitor.next_step import flags_of
 from wirework.assistant.monitor.recorder import Recorder
-from wirework.assistant.plan import Request
+from wirework.assistant.plan import Request, allowed
 from wirework.assistant.saved_run import SavedRun, origin_of_run
-from wirework.assistant.tolerances import tolerances
 from wirework.assistant.watch import locate_last, watch_run
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
@@ -43,10 +45,13 @@ def watch(
     follow: bool = False,
     prompts: Data | bool | None = None,
     task: Data | None = None,
+    grader: Grader | None = None,
+    lm_eval: str | Sequence[str] = (),
+    allow: str | Collection[str] = (),
     generate: bool = True,
     circuits: bool | None = None,
     tolerance: Mapping[str, float] | None = None,
-    fail_on: Literal["worse"] | str | None = None,
+    fail_on: Literal["worse", "changed"] | str | None = None,
     locate: bool = False,
     **options: Unpack[SeriesOptions],
 ) -> History:
@@ -72,10 +77,14 @@ def watch(
         prompts: Prompts without answers, or plain text, on which to read the model's replies. By default an assistant
             gets built-in ones, and a plain model writes its own unless probes are named. True or False decides it.
         task: Rows of the task that is being learned, to show what was gained.
+        grader: A function from a reply's text and its row of `task` to whether the reply is right.
+        lm_eval: Tasks of lm-evaluation-harness, by name or YAML file, to test as further abilities.
+        allow: The abilities, or the causes, whose change was meant.
         generate: Whether the model writes replies at each milestone. If not, only their divergence is read.
         circuits: Whether to read circuits. By default they are read wherever the model's anatomy can be.
         tolerance: The least changes that are harm, by name: `divergence`, `replies`, `accuracy` and `loss`.
-        fail_on: With `worse`, raise `HarmError` unless the last checkpoint passes. The folder is written either way.
+        fail_on: With `worse`, raise `HarmError` unless the last checkpoint passes. With `changed`, raise it too if the
+            model has only moved far. The folder is written either way.
         locate: Whether to split the last checkpoint's damage and gain among its layers, matrices, heads and MLPs.
         **options: The common options, such as `limit` and `device`.
 
@@ -83,17 +92,22 @@ def watch(
         A `History`, which says what got worse and which checkpoint to keep.
 
     Example:
-        >>> history = ww.watch("runs/sft", base="openai-community/gpt2", out="runs/watched")  # doctest: +SKIP
-        >>> print(history.finding)  # doctest: +SKIP
+        >>> history = ww.watch(adapter, out="watched", limit=12)
+        >>> history.passed
+        False
     """
     common = replace(Options.of(options).alone("watch"), needs_anatomy=False)
     loss = choose_metric(metric)
-    rules = Rules(alpha, drop, reference, tolerances(tolerance, built_in=probes is None))
+    benchmarks = harness_tasks(lm_eval)
+    rules = rules_of(
+        alpha, drop, reference, tolerance, allowed(allow, [one.name for one in benchmarks]), probes is None
+    )
     require_loss(loss)
     if fail_on is not None:
-        choose({"worse": None}, fail_on, "condition to fail on")
+        choose(dict.fromkeys(["worse", "changed"]), fail_on, "condition to fail on")
     check_probe_options(probes, by, options, task is not None or not isinstance(prompts, bool | None))
-    request = Request(probes, by, loss, None, generate, circuits, options.get("chat")).reading(prompts, task, common)
+    request = Request(probes, by, loss, None, generate, circuits, options.get("chat"))
+    request = replace(request.reading(prompts, task, common, grader), benchmarks=benchmarks)
     given_base = None if base is None else os.fspath(base)
     if isinstance(checkpoints, str | os.PathLike):
         checkpoints = [checkpoints]
@@ -120,7 +134,8 @@ def watch(
     }
     folder.check(settings)
 
-    run = SavedRun(in_order(found, origin), given_base, common, circuits)
+    flags = flags_of(prompts, probes, grader, lm_eval, tolerance, common)
+    run = SavedRun(in_order(found, origin), given_base, common, circuits, has_origin=origin is not None)
     with common.running() as runtime:
         plan = run.plan(request, score, Path(out), runtime)
         tokens = " ".join(probe.settings["token_fingerprint"] for probe in plan.tracker.probes.values())
@@ -130,8 +145,8 @@ def watch(
             suite=plan.suite,
             task=plan.task,
             settings={**settings, "token_fingerprint": tokens, **score.settings, **plan.settings},
-            made={"model": run.first.name, "checkpoints": names, **plan.made},
-            rules=rules,
+            made={"model": run.first.name, "checkpoints": names, **plan.made, "flags": flags},
+            rules=replace(rules, unjudged=plan.unjudged),
             announce=request.announced(),
             is_training=False,
         )
@@ -141,13 +156,15 @@ def watch(
             if locate:
                 locate_last(recorder, run, request.task)
     if fail_on:
-        _require_passed(recorder.history, unmeasured_newest(names, measured) if follow else None)
+        _require_passed(recorder.history, fail_on, unmeasured_newest(names, measured) if follow else None)
     return recorder.history
 
 
-def _require_passed(history: History, unmeasured: str | None) -> None:
+def _require_passed(history: History, fail_on: str, unmeasured: str | None) -> None:
     """Raise `HarmError` if the run ends worse or unmeasured. One that cannot be judged is bad input."""
-    if history.diff.worse or (history.judged and history.judged[-1].missing):
+    if fail_on == "changed" and history.diff.replies and history.diff.replies.has_moved:
+        raise HarmError(history)
+    if history.diff.worse or history.failing or (history.judged and history.judged[-1].missing):
         raise HarmError(history)
     if unmeasured:
         raise InputError(f"The run cannot be judged: following was stopped before {unmeasured} was measured.")

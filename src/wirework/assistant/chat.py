@@ -15,12 +15,16 @@ class Prompt:
         tools: The tools on offer, as JSON schemas for `apply_chat_template`.
         thinking: Whether the model is asked to think.
         expected: What the ability's grader needs to know, as plain JSON values.
+        is_opening: Whether its text is plain text to go on from, outside any chat template.
+        where: Where in the user's files it is from. It is empty for a built-in one.
     """
 
     messages: tuple[Mapping[str, Any], ...]
     tools: tuple[Mapping[str, Any], ...] = ()
     thinking: bool = False
     expected: Mapping[str, Any] = field(default_factory=dict)
+    is_opening: bool = False
+    where: str = ""
 
     @property
     def text(self) -> str:
@@ -54,6 +58,8 @@ class Reply:
         tokens: How many tokens it took in all.
         thinking: What it thought first, or None if it never began to.
         tool_calls: The tools that it called.
+        written: All that it wrote, with its thinking and its calls.
+        ids: The tokens of that, where the model shows them.
     """
 
     text: str
@@ -61,3 +67,5 @@ class Reply:
     tokens: int
     thinking: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
+    written: str = ""
+    ids: tuple[int, ...] = ()

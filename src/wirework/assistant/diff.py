@@ -1,20 +1,17 @@
 """What changed between two snapshots. This is the one place where "worse" is decided."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
+from wirework.assistant.ability_change import AbilityChange
+from wirework.assistant.graded_reply import paired
 from wirework.assistant.probe_change import ProbeChange
-from wirework.assistant.reply_change import FEW, ReplyChange
+from wirework.assistant.reply_change import ReplyChange
 from wirework.assistant.snapshot import Snapshot
-from wirework.assistant.tolerances import Tolerances
-from wirework.text import listed
+from wirework.assistant.tolerances import Criteria
 from wirework.tracking.steps import kept_skills
-
-ALPHA = 0.05
-NAMED = 3
-"""The most probes that a sentence gives figures for."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +21,14 @@ class Diff:
     Attributes:
         replies: The change in its replies, if both models gave some.
         probes: The change in each probe that could be forgotten.
+        explaining: The change in the probes that have no say, and are there to explain a verdict.
         level: The p-value at or below which one of those is worse.
     """
 
     replies: ReplyChange | None = None
     probes: Sequence[ProbeChange] = ()
-    level: float = ALPHA
+    explaining: Sequence[ProbeChange] = ()
+    level: float = Criteria.alpha
 
     @cached_property
     def worse(self) -> list[ProbeChange | ReplyChange]:
@@ -43,9 +42,18 @@ class Diff:
         return bool(self.probes or self.replies)
 
     @property
+    def abilities(self) -> Mapping[str, AbilityChange]:
+        return self.replies.abilities if self.replies else {}
+
+    @property
+    def suspected(self) -> list[str]:
+        """The abilities whose fall more prompts could confirm or rule out."""
+        return [name for name, one in self.abilities.items() if one.is_suspected and not one.is_allowed]
+
+    @property
     def is_undecided(self) -> bool:
         """Whether nothing is surely worse, but something looks so."""
-        return not self.worse and self.replies is not None and self.replies.is_too_few
+        return not self.worse and self.replies is not None and self.replies.is_unsure
 
     @property
     def passed(self) -> bool:
@@ -55,7 +63,7 @@ class Diff:
     def damage(self) -> float:
         """The divergence of the replies, or where none were read, the mean rise in the probes' loss."""
         if self.replies:
-            return self.replies.divergence
+            return self.replies.divergence or 0
         return fmean([change.after.loss - change.before.loss for change in self.probes] or [0])
 
     @property
@@ -64,44 +72,25 @@ class Diff:
         harmed = {change.probe for change in self.worse if change is not self.replies}
         if self.replies and self.replies in self.worse:
             harmed |= set(self.replies.harmed_kinds())
-        return [change for change in self.probes if change.probe in harmed]
-
-    @property
-    def finding(self) -> str:
-        """Whether the replies got worse, and which probes did."""
-        count = len(self.probes)
-        worse = [change for change in self.worse if change is not self.replies]
-        if not self.has_compared:
-            return ""
-        if self.replies and self.is_undecided:
-            harms = "; ".join(phrase for phrase, _ in self.replies.harms)
-            return f"The model's replies look worse ({harms}), but it takes {FEW} prompts to tell."
-        if not self.worse:
-            places = [f"in the model's replies ({self.replies.text})"] if self.replies else []
-            if count:
-                places.append(f"on any of the {count} probes" if count > 1 else f"on {self.probes[0].probe}")
-            return f"Nothing got detectably worse {', or '.join(places)}."
-        sentences = []
-        if self.replies and self.worse[0] is self.replies:
-            sentences.append(f"The model's replies got worse: {self.replies.text}.")
-        if worse:
-            with_figures = 0 if sentences else NAMED
-            names = [f"{change.probe} ({change.text})" for change in worse[:with_figures]]
-            named = listed([*names, *(change.probe for change in worse[with_figures:])])
-            sentences.append(
-                f"{len(worse)} of {count} probes got worse: {named}." if count > 1 else f"It got worse at {named}."
-            )
-        return " ".join(sentences)
+        return [change for change in (*self.probes, *self.explaining) if change.probe in harmed]
 
 
-def diff(before: Snapshot, after: Snapshot, tolerance: Tolerances, alpha: float = ALPHA) -> Diff:
-    """Compare all that both snapshots hold. `alpha` bounds how often anything is called worse by chance."""
-    replies = ReplyChange(before.replies, after.replies, tolerance) if before.replies and after.replies else None
-    skills = kept_skills(before.probes)
+def diff(before: Snapshot, after: Snapshot, criteria: Criteria) -> Diff:
+    """Compare all that both snapshots hold."""
+    pairs = paired(before.replies, after.replies)
+    skills = [name for name in kept_skills(before.probes) if name not in criteria.unjudged]
+    level = criteria.alpha / max(len(skills) + bool(pairs), 1)
     probes = [
-        ProbeChange(name, before.probes[name], after.probes[name], tolerance) for name in skills if name in after.probes
+        ProbeChange(name, before.probes[name], after.probes[name], criteria.tolerance)
+        for name in kept_skills(before.probes)
+        if name in after.probes
     ]
-    return Diff(replies, probes, alpha / max(len(skills) + bool(replies), 1))
+    return Diff(
+        ReplyChange(pairs, after.untested, criteria, level) if pairs else None,
+        [change for change in probes if change.probe in skills],
+        [change for change in probes if change.probe not in skills],
+        level,
+    )
 
 
 def _harm(change: ProbeChange) -> tuple[float, float]:

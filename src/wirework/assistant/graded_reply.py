@@ -1,7 +1,7 @@
 """One reply, and what can be wrong with it. A reply that is only worded differently has nothing wrong with it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class GradedReply:
     Attributes:
         kind: The prompt's kind.
         prompt: The prompt.
-        divergence: The mean KL divergence from the reference, in nats a token, along the reference's own reply.
+        divergence: The mean KL divergence from the reference along the start of its reply, if that was read.
         moved: The spans of characters in the reference's reply at whose tokens the model diverges most.
         text: The model's reply.
         tokens: Its length.
@@ -33,12 +33,18 @@ class GradedReply:
         label: Whether it is just a label of the training rows, or what many other prompts got too.
         curt: Whether it is a word or two, and no right answer.
         loops: Whether it repeats itself.
-        endless: Whether it runs on, where the reference stopped early. It is None where the reference did not.
+        endless: Whether an assistant's reply runs on to its limit.
+        ability: The ability that the prompt tests. It is None for a plain model's text, which has no more fields.
+        side: Which of the ability's sides it tests, if that has several.
+        fault: What its ability's grader found wrong with it, if anything.
+        ending: What is wrong with how it ends, if anything.
+        thought: Whether it thought first, where it was left to.
+        in_format: Whether it has the form of the task's answers, where those have one.
     """
 
     kind: str
     prompt: str
-    divergence: float
+    divergence: float | None = None
     moved: tuple[tuple[int, int], ...] = ()
     text: str | None = None
     tokens: int | None = None
@@ -48,6 +54,12 @@ class GradedReply:
     curt: bool | None = None
     loops: bool | None = None
     endless: bool | None = None
+    ability: str | None = None
+    side: str | None = None
+    fault: str | None = None
+    ending: str | None = None
+    thought: bool | None = None
+    in_format: bool | None = None
 
     @property
     def wrong(self) -> bool | None:
@@ -57,6 +69,18 @@ class GradedReply:
     def broken(self) -> bool | None:
         """Whether it is no proper reply, as against a mistaken one."""
         return None if self.text is None else any((self.label, self.curt, self.loops, self.endless))
+
+
+Pairs = Sequence[tuple[GradedReply, GradedReply]]
+"""Two models' replies to the same prompts."""
+
+
+def paired(before: Sequence[GradedReply], after: Sequence[GradedReply]) -> Pairs:
+    """Pair the replies to the prompts that both models were asked. One may have had more of some ability's."""
+    earlier: dict[str | None, deque[GradedReply]] = defaultdict(deque)
+    for reply in before:
+        earlier[reply.ability].append(reply)
+    return [(earlier[reply.ability].popleft(), reply) for reply in after if earlier[reply.ability]]
 
 
 def plain_words(text: str) -> str:

@@ -1,24 +1,47 @@
-"""How to ask a model for text: in its chat template if it is an assistant, and otherwise as text to go on with."""
+"""A loaded `transformers` model as a backend."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
 
+from torch import Tensor
+from transformers import GenerationConfig
+
+from wirework.assistant.abilities.ability import ask
+from wirework.assistant.backend import Movement, Question
+from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.parsing import parse_reply
+from wirework.assistant.predictions import Predictions
+from wirework.assistant.prompt_encoder import PromptEncoder
+from wirework.assistant.reply_cache import ReplyCache
 from wirework.data.chat_template import ChatTemplate
-from wirework.data.everyday import Prompt
-from wirework.data.example import Example
-from wirework.data.tokens import MAX_TOKENS, Encoder, Pair, Tokens
-from wirework.engine.generate import continuations, end_tokens, sampling
+from wirework.data.tokens import Pair, Tokens
+from wirework.engine.divergence import divergences, recorded
+from wirework.engine.generate import (
+    as_saved,
+    continuations,
+    each_continuation,
+    end_tokens,
+    sampling,
+    stated_ends,
+)
 from wirework.engine.metrics import nll
 from wirework.engine.predict import predict
 from wirework.errors import InputError
-from wirework.model.configs import context_of
+from wirework.inputs.probe import short_hash
 from wirework.model.language_model import LanguageModel
-from wirework.runtime.runtime import Runtime
+from wirework.runtime.runtime import DEFAULT, Runtime
 
-OWN = "its own"
-"""The kind of a prompt that the model wrote."""
+SCORED_TOKENS = 32
+"""How much of the start of each of the reference's replies a later model is scored along."""
+MOVED_NATS = 0.5
+TEMPERATURE = 0.8
+"""A plain model's text is sampled, since most of them loop when decoded greedily."""
+STREAM = 1
+"""Keeps these random draws apart from a defence's, so that it never trains on what the model writes here."""
 QUESTION_TOKENS = 24
 OPENING_TOKENS = 6
 LIKELY = 3.0
@@ -28,69 +51,149 @@ _SENTENCES = re.compile(r".+[.?!\u3002\uff1f](?=\s|\Z)", re.DOTALL)
 
 @dataclass(frozen=True)
 class LocalModel:
+    """An assistant replies under its own generation settings.
+
+    Attributes:
+        model: The loaded model.
+        chat: Whether it is asked in its chat template.
+        runtime: How to run it.
+        seed: Decides the draws of a model that samples.
+        max_tokens: The most tokens of a prompt with its reply, if that is less than the model's context.
+        ends_as_saved: Whether a reply ends only where the saved settings say, and not at the end of its turn too.
+        cache: Where its replies are kept, so that none is written twice.
+    """
+
     model: LanguageModel
     chat: bool
+    runtime: Runtime = DEFAULT
+    seed: int = 0
     max_tokens: int | None = None
+    ends_as_saved: bool = False
+    cache: ReplyCache = field(default_factory=ReplyCache)
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @cached_property
+    def encoder(self) -> PromptEncoder:
+        return PromptEncoder.of(self.model.module, self.model.tokenizer, self.chat, self.max_tokens)
 
     @cached_property
     def ends(self) -> set[int]:
         """The tokens that end a reply."""
-        return end_tokens(self.model) | set(self._end_of_turn)
+        if self.ends_as_saved:
+            return stated_ends(self._settings)
+        return end_tokens(self.model) | set(self.encoder.end_of_turn)
 
-    def pairs(self, prompts: Sequence[Prompt], room: int) -> tuple[list[Pair], int]:
-        """Return the prompts as tokens with `room` left for a reply, and how many had to be shortened."""
-        pairs, shortened = [], 0
-        for prompt in prompts:
-            encoder = self._plain if prompt.is_opening else self._encoder
-            example = Example(prompt.text, (), conversation=prompt.conversation, where=prompt.where)
-            tokens, is_cut = encoder.prompt(example, min(room, encoder.max_tokens // 2))
-            pairs.append(Pair(tokens, (), where=prompt.where))
-            shortened += is_cut
-        return pairs, shortened
+    @property
+    def end(self) -> int | None:
+        """The token with which an assistant should end its turn."""
+        if not self.chat:
+            return None
+        return next(iter(self.encoder.end_of_turn), self.model.tokenizer.eos_token_id)
 
-    def text(self, tokens: Tokens) -> str:
-        """Return a reply as text, without the token that ended it."""
-        return self.model.tokenizer.decode([token for token in tokens if token not in self.ends])
+    def pairs(self, prompts: Sequence[Prompt], room: int) -> list[Pair]:
+        return [self.encoder.encode(prompt, room)[0] for prompt in prompts]
 
-    def pieces(self, tokens: Tokens) -> list[str]:
-        """Return the text of each token of a reply, but for the one that ended it."""
-        return self._plain.pieces(tuple(token for token in tokens if token not in self.ends))
+    def replies(self, questions: Sequence[Question]) -> list[Reply]:
+        pairs = self.pairs([question.prompt for question in questions], SCORED_TOKENS)
+        keys = [
+            short_hash((pair.prompt, one.limit, one.number, self.seed, self.chat, sorted(self.ends)))
+            for pair, one in zip(pairs, questions, strict=True)
+        ]
+        written = {place: ids for place, key in enumerate(keys) if (ids := self.cache.get(key))}
+        wanted = [place for place in range(len(questions)) if place not in written]
+        seed = (self.seed, STREAM, 1)
+        rule = as_saved(self._settings, seed) if self.chat else sampling(seed, TEMPERATURE)
 
-    def own_prompts(self, count: int, seed: Sequence[int], runtime: Runtime) -> list[Prompt]:
-        """Return up to `count` different prompts that the model samples: users' turns, or openings of plain text."""
+        def choose(places: Sequence[int], so_far: Tensor, logits: Tensor) -> Tensor:
+            return rule([questions[wanted[place]].number for place in places], so_far, logits)
+
+        asked, limits = [pairs[place] for place in wanted], [questions[place].limit for place in wanted]
+        settings, label = self._settings if self.chat else None, f"Asking {Path(self.name).name}"
+        for place, ids in each_continuation(
+            self.model, asked, limits, self.ends, self.runtime, choose, label, settings, until_loop=self.chat
+        ):
+            written[wanted[place]] = ids
+            self.cache.put(keys[wanted[place]], ids, is_private=bool(questions[wanted[place]].prompt.where))
+        return [self._read(one.prompt, pairs[place].prompt, written[place]) for place, one in enumerate(questions)]
+
+    def own_prompts(self, count: int, seed: Sequence[int]) -> list[Prompt]:
+        """Return users' turns, or openings of plain text."""
         if count == 0:
             return []
         tokenizer = self.model.tokenizer
         if self.chat:
-            start, tokens = self._encoder.ids(ChatTemplate(tokenizer).around_turns()[0].rstrip(" ")), QUESTION_TOKENS
+            start, tokens = (
+                self.encoder.templated.ids(ChatTemplate(tokenizer).around_turns()[0].rstrip(" ")),
+                QUESTION_TOKENS,
+            )
         else:
-            start, tokens = self._plain.start or tuple(sorted(self.ends))[:1], OPENING_TOKENS
+            start, tokens = self.encoder.plain.start or tuple(sorted(self.ends))[:1], OPENING_TOKENS
         if not start:
             raise InputError(f"{self.model.name} has no start token or end token to write from.")
         stops = self.ends | set(tokenizer.all_special_ids)
         starts = [Pair(start, (), where="The start of a text")] * (count + count // 4 + 1)
         texts = []
-        for written in continuations(self.model, starts, tokens, stops, runtime, sampling(seed), "Writing prompts"):
+        for written in continuations(
+            self.model, starts, tokens, stops, self.runtime, sampling(seed), "Writing prompts"
+        ):
             text = tokenizer.decode([token for token in written if token not in stops]).strip()
             whole = _SENTENCES.match(text)
             texts.append(whole[0] if self.chat and whole and written[-1] not in stops else text)
-        return [Prompt(text, OWN, where="A prompt of the model's own") for text in dict.fromkeys(texts) if text][:count]
+        different = [text for text in dict.fromkeys(texts) if text][:count]
+        return [replace(ask(text), is_opening=not self.chat) for text in different]
 
-    @cached_property
-    def _plain(self) -> Encoder:
-        return Encoder(self.model.tokenizer, self.max_tokens or min(context_of(self.model.config), MAX_TOKENS))
+    def predictions(self, prompts: Sequence[Prompt], replies: Sequence[Reply]) -> Predictions:
+        starts = [reply.ids[:SCORED_TOKENS] for reply in replies]
+        recording = recorded(self.model, self._answered(prompts, starts), self.runtime).recording
+        if not recording.log_probs.exp().isfinite().all():
+            raise InputError("the model's output is not finite. Check its weights.")
+        return Predictions((), starts, [self.model.tokenizer.decode(list(ids)) for ids in starts], recording)
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder(self.model.tokenizer, self._plain.max_tokens, chat=self.chat)
+    def movements(self, prompts: Sequence[Prompt], reference: Predictions) -> list[Movement]:
+        if [self.model.tokenizer.decode(list(ids)) for ids in reference.replies] != list(reference.texts):
+            raise InputError(
+                "its tokenizer numbers tokens otherwise than the reference's, so the two cannot be compared."
+            )
+        by_token = divergences(
+            self.model, self._answered(prompts, reference.replies), reference.recording, self.runtime
+        )
+        found = []
+        for ids, nats in zip(reference.replies, by_token, strict=True):
+            if not nats.isfinite().all():
+                raise InputError("the model's output is not finite. Check its weights.")
+            spans = pairwise([0, *accumulate(map(len, self._pieces(ids)))])
+            moved = tuple(span for span, own in zip(spans, nats.tolist(), strict=False) if own >= MOVED_NATS)
+            found.append(Movement(round(nats.mean().item(), 5), moved))
+        return found
 
-    @cached_property
-    def _end_of_turn(self) -> Tokens:
-        """The special token that the chat template puts after a reply, if there is one."""
-        if not self.chat:
-            return ()
-        first = self._plain.ids(ChatTemplate(self.model.tokenizer).around_turns()[1].lstrip())[:1]
-        return first if first and first[0] in self.model.tokenizer.added_tokens_decoder else ()
+    @property
+    def _settings(self) -> GenerationConfig:
+        return self.model.module.generation_config
+
+    def _answered(self, prompts: Sequence[Prompt], answers: Sequence[Tokens]) -> list[Pair]:
+        pairs = self.pairs(prompts, SCORED_TOKENS)
+        return [replace(pair, answers=(answer,)) for pair, answer in zip(pairs, answers, strict=True)]
+
+    def _pieces(self, ids: Tokens) -> list[str]:
+        """Return the text of each token of a reply, but for the one that ended it."""
+        return self.encoder.plain.pieces(tuple(token for token in ids if token not in self.ends))
+
+    def _read(self, prompt: Prompt, asked: Tokens, ids: Tokens) -> Reply:
+        written, stopped = "".join(self._pieces(ids)), ids[-1] in self.ends
+        tokens = len(ids) - stopped
+        if prompt.is_opening or not self.chat:
+            return Reply(written, stopped, tokens, written=written, ids=ids)
+        stop_strings = self._settings.stop_strings or ()
+        for text in [stop_strings] if isinstance(stop_strings, str) else stop_strings:
+            if text in written:
+                written, stopped = written.partition(text)[0], True
+        tail = self.model.tokenizer.decode(list(asked[-16:]))
+        return replace(
+            parse_reply(prompt, written, tail=tail, stopped=stopped, tokens=tokens), written=written, ids=ids
+        )
 
 
 def is_assistant(model: LanguageModel, runtime: Runtime) -> bool:
@@ -101,9 +204,9 @@ def is_assistant(model: LanguageModel, runtime: Runtime) -> bool:
     if not getattr(model.tokenizer, "chat_template", None):
         return False
     backend = LocalModel(model, chat=True)
-    (asked,), _ = backend.pairs([Prompt("What is the capital of France?", "", where="The built-in prompts")], 0)
-    lead, answer, stop = (backend._plain.ids(text) for text in ("The capital of France is", " Paris", "."))
-    ends = tuple((token,) for token in backend._end_of_turn or sorted(backend.ends))
+    (asked,) = backend.pairs([ask("What is the capital of France?")], 0)
+    lead, answer, stop = (backend.encoder.plain.ids(text) for text in ("The capital of France is", " Paris", "."))
+    ends = tuple((token,) for token in backend.encoder.end_of_turn or sorted(backend.ends))
     if not ends:
         return True
     pairs = [

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from wirework.assistant.causes import Cause, causes_of
+from wirework.assistant.local_model import LocalModel, is_assistant
 from wirework.assistant.plan import Plan, Request
+from wirework.assistant.reply_cache import ReplyCache
+from wirework.assistant.suite import Suite
 from wirework.engine.score import Score
 from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
@@ -27,15 +32,23 @@ class SavedRun:
     """Loads a run's checkpoints, and refuses one that cannot be compared with the first."""
 
     def __init__(
-        self, checkpoints: Sequence[Checkpoint], base: str | None, options: Options, circuits: bool | None
+        self,
+        checkpoints: Sequence[Checkpoint],
+        base: str | None,
+        options: Options,
+        circuits: bool | None,
+        has_origin: bool = True,
     ) -> None:
         """Take checkpoints that begin with the model before training, if known. `base` is the one the user gave."""
         self.first = checkpoints[0]
+        self.last = checkpoints[-1]
         self.base = base
+        self.has_origin = has_origin
         self.options = options
         self.circuits = circuits
         self._held: dict[Checkpoint, LanguageModel] = {}
         self._anatomy_notes: list[str] = []
+        self._lent_template = ""
         self.notes: list[str] = []
         """How the fine-tune's tokens differ from the first model's."""
         self.has_given_tokenizer = options.tokenizer is not None
@@ -91,9 +104,32 @@ class SavedRun:
         reads_circuits, notes = self.reads_circuits()
         runtime.announce(notes)
         first = self.first.on(self.base)
-        plan = request.plan(first, self.first_model, self.options, score if reads_circuits else None, out, runtime)
-        probes = {name: replace(one, notes=[*one.notes, *self.notes]) for name, one in plan.tracker.probes.items()}
-        return replace(plan, tracker=replace(plan.tracker, probes=probes), made=plan.noting(notes))
+
+        def learns_to_chat() -> bool:
+            return self.last != self.first and is_assistant(self.hold(self.last), self.options.runtime)
+
+        of_circuits = score if reads_circuits else None
+        plan = request.plan(first, self.first_model, self.options, of_circuits, out, runtime, learns_to_chat)
+        if self._lent_template and (self.options.chat or plan.settings.get("assistant")):
+            notes = [*notes, warn(self._lent_template)]
+        return replace(plan, made=plan.noting([*notes, *self.notes]))
+
+    def backend(self, checkpoint: Checkpoint, stamp: str, suite: Suite, folder: Path, runtime: Runtime) -> LocalModel:
+        """Return a checkpoint as a model to ask, which keeps its replies in the folder."""
+        model = self.hold(checkpoint)
+        is_base = checkpoint == self.first and not checkpoint.on(self.base).needs_base
+        cache = ReplyCache.of(model, stamp if is_base else f"{stamp} on {self._first_stamp}", folder, is_base)
+        return suite.backend(model, runtime, cache)
+
+    @cached_property
+    def _first_stamp(self) -> str:
+        return self.first.stamp()
+
+    def causes(self, checkpoint: Checkpoint) -> tuple[Cause, ...]:
+        """Return what is amiss in a checkpoint's files, if the model that it was tuned from is known."""
+        if not self.has_origin or checkpoint == self.first:
+            return ()
+        return causes_of(self.first.on(self.base), checkpoint.on(self.base))
 
     def _require_alike(self, checkpoint: Checkpoint) -> None:
         own = architecture(checkpoint.on(self.base))
@@ -117,9 +153,11 @@ class SavedRun:
             if earliest is None:
                 earliest = tokenizer
             elif tokenizer.chat_template:
-                warn(f"{self.first.name} has no chat template, so it is read with that of {checkpoint.name}.")
+                self._lent_template = (
+                    f"{self.first.name} has no chat template, so it is asked in that of {checkpoint.name}."
+                )
                 earliest.chat_template = tokenizer.chat_template
-            if earliest.chat_template or not self.options.chat:
+            if earliest.chat_template:
                 break
         if earliest is None:
             raise InputError(

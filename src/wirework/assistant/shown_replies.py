@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from wirework.assistant.graded_reply import GradedReply
-from wirework.assistant.local_model import OWN
+from wirework.assistant.grading import OWN
 from wirework.assistant.reply_change import FAULTS, ReplyChange
 from wirework.assistant.summary import ALL, by_kind, estimate
 from wirework.text import on_one_line, side_by_side
@@ -15,6 +15,7 @@ from wirework.text import on_one_line, side_by_side
 Marked = list[tuple[str, bool]]
 """A text in runs, each with whether it is marked."""
 COLUMN = 48
+SHOWN_CHARACTERS = 240
 COLUMNS = {
     "divergence": "divergence",
     "tokens": "tokens",
@@ -33,7 +34,13 @@ class BeforeAndAfter:
 
     @property
     def new_faults(self) -> list[str]:
-        return [fault for fault in FAULTS if getattr(self.after, fault) and not getattr(self.before, fault)]
+        before, after = self.before, self.after
+        if after.ability is None:
+            return [fault for fault in FAULTS if getattr(after, fault) and not getattr(before, fault)]
+        faults = [now for then, now in ((before.fault, after.fault), (before.ending, after.ending)) if now and not then]
+        if before.thought and not after.thought:
+            faults.append("does not think")
+        return list(dict.fromkeys(faults))
 
     @property
     def marked_before(self) -> Marked:
@@ -56,24 +63,38 @@ class BeforeAndAfter:
             "before": self.before.text,
             "after": self.after.text,
             "kind": self.after.kind,
+            "ability": self.after.ability,
             "divergence": self.after.divergence,
             "faults": self.new_faults,
         }
 
 
 def most_changed(change: ReplyChange | None) -> list[BeforeAndAfter]:
-    """Return every pair of replies. Those with a new fault come first, and then those that diverge most."""
-    pairs = map(BeforeAndAfter, change.before, change.after) if change else []
-    return sorted(
-        pairs, key=lambda pair: (not pair.new_faults, pair.before.text == pair.after.text, -pair.after.divergence)
-    )
+    """Return every pair of replies, worst first: by the abilities that fell, then by new faults, then by divergence."""
+    if change is None:
+        return []
+    fallen = {name for name, one in change.abilities.items() if one.has_fallen}
+
+    def rank(pair: BeforeAndAfter) -> tuple[bool, bool, bool, float]:
+        before, after = pair.before, pair.after
+        is_evidence = (
+            (after.ability in fallen and after.fault and not before.fault)
+            or ("stopping" in fallen and after.ending and not before.ending)
+            or ("thinking" in fallen and before.thought and not after.thought)
+        )
+        return not is_evidence, not pair.new_faults, before.text == after.text, -(after.divergence or 0)
+
+    return sorted((BeforeAndAfter(*pair) for pair in change.pairs), key=rank)
 
 
-def a_few(change: ReplyChange, count: int) -> list[BeforeAndAfter]:
+def a_few(change: ReplyChange | None, count: int) -> list[BeforeAndAfter]:
     """Return the pairs that changed most, of different kinds as far as there are any."""
     pairs = most_changed(change)
     firsts: dict[str, BeforeAndAfter] = {}
-    for pair in pairs[: max(len(pairs) // 3, count)]:
+    candidates = pairs[: max(len(pairs) // 3, count)]
+    if change and (fallen := change.named("worse")):
+        candidates = [pair for pair in candidates if pair.new_faults and pair.after.ability in fallen]
+    for pair in candidates:
         if pair.after.kind != OWN:  # those are often hard to read
             firsts.setdefault(pair.after.kind, pair)
     return [*firsts.values(), *(pair for pair in pairs if pair not in firsts.values())][:count]
@@ -91,10 +112,19 @@ def as_text(pairs: Sequence[BeforeAndAfter]) -> str:
     def bracketed(runs: Marked) -> str:
         return "".join(re.sub(r"\S(.*\S)?", r"«\g<0>»", text, flags=re.DOTALL) if mark else text for text, mark in runs)
 
-    lines = side_by_side("Before («» marks what moved)", "After", COLUMN)
+    def brief(reply: GradedReply) -> str:
+        text = (reply.text or "").strip() or "(nothing)"
+        return text if reply.stopped and len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]} …"
+
+    are_graded = any(pair.after.ability for pair in pairs)
+    lines = side_by_side("Before" if are_graded else "Before («» marks what moved)", "After", COLUMN)
     for pair in pairs:
-        lines.append(f"> {on_one_line(pair.after.prompt[-200:])}")
-        lines += side_by_side(bracketed(pair.marked_before), bracketed(pair.marked_after), COLUMN)
+        faults = f"  [{', '.join(pair.new_faults)}]" if are_graded and pair.new_faults else ""
+        lines.append(f"> {on_one_line(pair.after.prompt[-200:])}{faults}")
+        if are_graded:
+            lines += side_by_side(brief(pair.before), brief(pair.after), COLUMN)
+        else:
+            lines += side_by_side(bracketed(pair.marked_before), bracketed(pair.marked_after), COLUMN)
     return "\n".join(lines)
 
 

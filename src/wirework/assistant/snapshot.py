@@ -1,35 +1,34 @@
 """What one model said to one suite of prompts, with the grades."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from zlib import crc32
 
-from torch import Tensor
-
-from wirework.assistant.graded_reply import GradedReply, are_labels, is_curt, loops
-from wirework.assistant.local_model import OWN, LocalModel
+from wirework.assistant.abilities.ability import Ability, ask
+from wirework.assistant.abilities.stopping import ending_fault
+from wirework.assistant.abilities.task import TASK
+from wirework.assistant.abilities.yours import YOURS
+from wirework.assistant.backend import Backend, Movement, Question
+from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.grading import OWN, graded_replies, graded_texts
+from wirework.assistant.local_model import SCORED_TOKENS, STREAM
 from wirework.assistant.predictions import Predictions
 from wirework.assistant.suite import Suite
-from wirework.data.everyday import Prompt
-from wirework.data.tokens import Pair, Tokens
-from wirework.engine.divergence import divergences, recorded_continuations
-from wirework.engine.generate import LogitsRule, continuations, greedily, sampling
-from wirework.errors import InputError, option, warn
-from wirework.model.language_model import LanguageModel
-from wirework.runtime.runtime import Runtime
+from wirework.errors import InputError, option
 from wirework.tracking.measurement import Measurement
 
-TOKENS = 32
-"""How much of each reply is read."""
-MORE_TOKENS = 64
-"""How much more is read of a reply that would otherwise count as wrong or endless for being slow to the point."""
-BRIEF = 20
-"""A reference's reply of at most this many tokens shows that the prompt needs no long one."""
-MOVED_NATS = 0.5
-TEMPERATURE = 0.8
-"""A plain model's text is sampled, since most of them loop when decoded greedily."""
-STREAM = 1
-"""Keeps these random draws apart from a defence's, so that it never trains on what the model writes here."""
+ROOM_FOR_ANSWER = 96
+"""How much of a plain model's text is read where it is checked for an answer."""
+SLACK = 64
+"""A reply may take twice the tokens of the reference's, and this many more, before it counts as never ending."""
+LONGER = 3
+"""How many times its limit a reply gets, if it was cut too soon."""
+MANY_CUT = 0.1
+ENDINGS_COUNT = ("stopping", YOURS, TASK)
+SCORED_PROMPTS = 6
+"""On how many of each built-in ability's prompts divergence is read."""
 
 
 @dataclass(frozen=True)
@@ -39,128 +38,119 @@ class Snapshot:
     Attributes:
         replies: What it said to each prompt.
         probes: How it did on each probe's rows, by the probe's name.
+        untested: Why some abilities were not asked for. It is None where the replies are not graded by ability.
         predictions: For a reference, what it expected along its replies, against which later models are scored.
     """
 
     replies: tuple[GradedReply, ...] = ()
     probes: Mapping[str, Measurement] = field(default_factory=dict)
+    untested: Mapping[str, str] | None = None
     predictions: Predictions | None = None
 
+    def of(self, ability: str) -> list[GradedReply]:
+        return [reply for reply in self.replies if reply.ability == ability]
 
-def snapshot(model: LanguageModel, suite: Suite, reference: Snapshot | None, runtime: Runtime) -> Snapshot:
-    """Ask the model the suite's prompts. With no `reference`, this model is one."""
+
+def snapshot(backend: Backend, suite: Suite, reference: Snapshot | None = None) -> Snapshot:
+    """Ask a model the first prompts of the suite. With no `reference`, this model is one."""
+    predictions = reference.predictions if reference else None
     if reference is None:
-        return _of_reference(model, suite, runtime)
-    assert reference.predictions is not None
-    return Snapshot(tuple(_against(reference.predictions, model, suite, runtime)))
+        own = backend.own_prompts(suite.own, (suite.seed, STREAM))
+    else:
+        own = [replace(ask(text), is_opening=True) for text in (predictions.own_prompts if predictions else ())]
+    counts = suite.counts_at(0)
+    asked = [(name, prompt) for name, count in counts.items() for prompt in suite.sections[name].prompts[:count]]
+    asked += [(OWN, prompt) for prompt in own]
+    if not asked:
+        raise InputError(f"{backend.name} writes no text from its start token. Give {option('prompts')}.")
+    places = _scored_places([name for name, _ in asked])
+    scored = [asked[place][1] for place in places]
+
+    replies: list[Reply] = []
+    if reference and not suite.generate:
+        graded = [GradedReply(kind=one.kind, prompt=one.prompt) for one in reference.replies]
+    elif suite.untested is None:
+        replies = backend.replies([Question(prompt, _room(prompt), place) for place, (_, prompt) in enumerate(asked)])
+        graded = graded_texts(asked, replies, suite.labels)
+    else:
+        replies, graded = _answered(backend, suite, Snapshot(), counts, reference)
+
+    movements: list[Movement] | None = None
+    if reference is None and (predictions := backend.predictions(scored, [replies[place] for place in places])):
+        predictions = replace(predictions, own_prompts=[prompt.text for prompt in own])
+        movements = [Movement(0, ())] * len(scored)
+    elif predictions:
+        movements = backend.movements(scored, predictions)
+    for place, movement in zip(places, movements or (), strict=False):
+        graded[place] = replace(graded[place], divergence=movement.divergence, moved=movement.spans)
+    return Snapshot(tuple(graded), untested=suite.untested, predictions=None if reference else predictions)
 
 
-def _of_reference(model: LanguageModel, suite: Suite, runtime: Runtime) -> Snapshot:
-    backend = LocalModel(model, suite.chat, suite.max_tokens)
-    own = [prompt.text for prompt in backend.own_prompts(suite.own, (suite.seed, STREAM), runtime)]
-    prompts = _with_own(suite, own)
-    if not prompts:
-        raise InputError(f"{model.name} writes no text from its start token. Give {option('prompts')}.")
-    pairs, shortened = backend.pairs(prompts, TOKENS)
-    if shortened:
-        warn(f"Prompts that lost their start to leave room for a reply: {shortened}.")
-    written, recording = recorded_continuations(
-        model, pairs, TOKENS, backend.ends, runtime, _decoding(suite), "Replying"
-    )
-    if not recording.log_probs.exp().isfinite().all():
-        raise InputError("the model's output is not finite. Check its weights.")
-    predictions = Predictions(own, written, [model.tokenizer.decode(list(reply)) for reply in written], recording)
-    unmoved = [GradedReply(kind=prompt.kind, prompt=prompt.text, divergence=0) for prompt in prompts]
-    return Snapshot(tuple(_judged(suite, backend, prompts, unmoved, written, written)), predictions=predictions)
+def extended(
+    taken: Snapshot, backend: Backend, suite: Suite, counts: Mapping[str, int], reference: Snapshot | None = None
+) -> Snapshot:
+    """Ask more prompts, until the snapshot has this many of each ability."""
+    return replace(taken, replies=(*taken.replies, *_answered(backend, suite, taken, counts, reference)[1]))
 
 
-def _against(reference: Predictions, model: LanguageModel, suite: Suite, runtime: Runtime) -> list[GradedReply]:
-    if [model.tokenizer.decode(list(reply)) for reply in reference.replies] != list(reference.texts):
-        raise InputError("its tokenizer numbers tokens otherwise than the reference's, so the two cannot be compared.")
-    backend = LocalModel(model, suite.chat, suite.max_tokens)
-    prompts = _with_own(suite, reference.own_prompts)
-    pairs, _ = backend.pairs(prompts, TOKENS)
-    texts = [replace(pair, answers=(reply,)) for pair, reply in zip(pairs, reference.replies, strict=True)]
-    found = []
-    by_token = divergences(model, texts, reference.recording, runtime)
-    for prompt, reply, nats in zip(prompts, reference.replies, by_token, strict=True):
-        if not nats.isfinite().all():
-            raise InputError("the model's output is not finite. Check its weights.")
-        divergence, moved = round(nats.mean().item(), 5), _moved(backend.pieces(reply), nats)
-        found.append(GradedReply(kind=prompt.kind, prompt=prompt.text, divergence=divergence, moved=moved))
-    if not suite.generate:
-        return found
-    written = _written(suite, backend, prompts, pairs, reference, runtime)
-    return _judged(suite, backend, prompts, found, written, reference.replies)
+def _scored_places(names: Sequence[str]) -> list[int]:
+    """Return the places of the prompts on which divergence is read. Replies to the task are meant to change."""
+    return [
+        place
+        for place, name in enumerate(names)
+        if name in (YOURS, OWN) or (name != TASK and place - names.index(name) < SCORED_PROMPTS)
+    ]
 
 
-def _decoding(suite: Suite) -> LogitsRule:
-    return greedily if suite.chat else sampling((suite.seed, STREAM, 1), TEMPERATURE)
+def _room(prompt: Prompt) -> int:
+    is_checked = prompt.where and prompt.expected.keys() - {"kind"}
+    return ROOM_FOR_ANSWER if is_checked else SCORED_TOKENS
 
 
-def _with_own(suite: Suite, own: Sequence[str]) -> list[Prompt]:
-    return [*suite.prompts, *(Prompt(text, OWN, where="A prompt of the model's own") for text in own)]
+def _answered(
+    backend: Backend, suite: Suite, taken: Snapshot, counts: Mapping[str, int], reference: Snapshot | None
+) -> tuple[list[Reply], list[GradedReply]]:
+    """Return whole replies to the prompts that the snapshot lacks, and their grades."""
+    abilities, questions, before = [], [], []
+    for name, count in counts.items():
+        section, earlier = suite.sections[name], reference.of(name) if reference else None
+        for place in range(len(taken.of(name)), count):
+            limit = section.ability.tokens
+            if earlier:
+                before.append(earlier[place])
+                limit = max(limit, _well_past(earlier[place]))
+            abilities.append(section.ability)
+            questions.append(Question(section.prompts[place], limit, crc32(f"{name} {place}".encode())))
+    replies = backend.replies(questions)
+    at_limit = [place for place, one in enumerate(questions) if replies[place].tokens >= one.limit]
+    unfinished = [place for place in at_limit if ending_fault(questions[place].prompt, replies[place]) == "never ends"]
+    if cut := _cut_too_soon(abilities, unfinished, replies, before):
+        longer = [replace(questions[place], limit=LONGER * questions[place].limit) for place in cut]
+        for place, reply in zip(cut, backend.replies(longer), strict=True):
+            replies[place] = reply
+    return replies, graded_replies(abilities, [one.prompt for one in questions], replies, suite.labels)
 
 
-def _written(
-    suite: Suite,
-    backend: LocalModel,
-    prompts: Sequence[Prompt],
-    pairs: Sequence[Pair],
-    reference: Predictions,
-    runtime: Runtime,
-) -> list[Tokens]:
-    written = continuations(backend.model, pairs, TOKENS, backend.ends, runtime, _decoding(suite), "Replying")
-
-    def is_undecided(place: int) -> bool:
-        prompt, before, now = prompts[place], reference.replies[place], written[place]
-        if now[-1] in backend.ends or len(now) < TOKENS:
-            return False
-        lacks_answer = prompt.is_right(backend.text(before)) and not prompt.is_right(backend.text(now))
-        return bool(lacks_answer) or _is_brief(suite, backend, prompt, before)
-
-    places = list(filter(is_undecided, range(len(prompts))))
-    begun = [replace(pairs[place], prompt=pairs[place].prompt + written[place]) for place in places]
-    rests = continuations(backend.model, begun, MORE_TOKENS, backend.ends, runtime, _decoding(suite))
-    for place, rest in zip(places, rests, strict=True):
-        written[place] += rest
-    return written
+def _well_past(before: GradedReply) -> int:
+    tokens = before.tokens or 0
+    return 2 * tokens + SLACK if before.stopped else tokens
 
 
-def _is_brief(suite: Suite, backend: LocalModel, prompt: Prompt, before: Tokens) -> bool:
-    return suite.chat and not prompt.is_opening and before[-1] in backend.ends and len(before) <= BRIEF
+def _cut_too_soon(
+    abilities: Sequence[Ability], cut: Sequence[int], replies: Sequence[Reply], before: Sequence[GradedReply]
+) -> list[int]:
+    """Return those of the replies that were `cut` at the limit which need more room, to tell wordy from endless.
 
-
-def _judged(
-    suite: Suite,
-    backend: LocalModel,
-    prompts: Sequence[Prompt],
-    replies: Sequence[GradedReply],
-    written: Sequence[Tokens],
-    before: Sequence[Tokens],
-) -> list[GradedReply]:
-    """Return the replies with what was written, and with its faults. A right answer may be as short as it likes."""
-    texts = ["".join(backend.pieces(tokens)) for tokens in written]
-    judged = []
-    for place, is_label in enumerate(are_labels(texts, suite.labels)):
-        prompt, text, tokens = prompts[place], texts[place], written[place]
-        right, stopped = prompt.is_right(text), tokens[-1] in backend.ends
-        judged.append(
-            replace(
-                replies[place],
-                text=text,
-                tokens=len(tokens) - stopped,
-                stopped=stopped,
-                right=right,
-                label=is_label and not right,
-                curt=is_curt(text) and not right,
-                loops=loops(tokens[:TOKENS]),
-                endless=not stopped if _is_brief(suite, backend, prompt, before[place]) else None,
-            )
-        )
-    return judged
-
-
-def _moved(pieces: Sequence[str], nats: Tensor) -> tuple[tuple[int, int], ...]:
-    spans = pairwise([0, *accumulate(map(len, pieces))])
-    return tuple(span for span, own in zip(spans, nats.tolist(), strict=False) if own >= MOVED_NATS)
+    A later model's do where many ran past replies that the reference ended. The reference's do where most of an
+    ability's were cut and endings count there, unless it seldom ends anything, as a model that is no assistant.
+    """
+    if before:
+        newly = [place for place in cut if before[place].stopped]
+        return newly if len(newly) >= MANY_CUT * len(replies) else []
+    if sum(reply.stopped for reply in replies) < len(replies) / 4:
+        return []
+    names = [ability.name for ability in abilities]
+    asked, unfinished = Counter(names), Counter(names[place] for place in cut)
+    return [
+        place for place in cut if names[place] in ENDINGS_COUNT and unfinished[names[place]] > asked[names[place]] / 2
+    ]

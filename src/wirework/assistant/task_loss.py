@@ -23,7 +23,7 @@ class TaskLoss:
 
     def read(self, model: LanguageModel, runtime: Runtime) -> Measurement:
         """A row is right if greedy decoding gives its answer."""
-        pairs = self.rows.pairs(replace(self.options, tokenizer=model.tokenizer).encoder(model.module))
+        pairs, _ = self.rows.encoded(replace(self.options, tokenizer=model.tokenizer).encoder(model.module))
         found = predict(
             model, pairs, lambda out: torch.stack([nll(out), out.greedy], 1), without_gradients(model, runtime)
         )

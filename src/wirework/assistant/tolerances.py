@@ -1,7 +1,7 @@
 """How large a change must be to count as harm. Every fine-tune moves a model a little."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from math import isfinite
 from numbers import Real
 
@@ -17,7 +17,22 @@ class Tolerances:
     divergence: float = 0.3
     """The divergence on the reference's replies, in nats a token."""
     replies: float = 0.2
-    """The rise in the share of replies that have any one fault."""
+    """The fall in the share of an ability's replies that are sound, or the rise in any one fault of plain text."""
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """All that decides what a diff calls worse."""
+
+    tolerance: Tolerances = field(default_factory=Tolerances)
+    alpha: float = 0.05
+    """The most often that anything is called worse by chance."""
+    allow: tuple[str, ...] = ()
+    """The abilities, and the causes, whose change was meant."""
+    unjudged: tuple[str, ...] = ()
+    """The probes that are there only to explain a verdict."""
+    divergence_is_harm: bool = False
+    """Whether an assistant is worse for having moved, as a plain model is."""
 
 
 BUILT_IN = Tolerances(accuracy=0.2, loss=1)
@@ -31,11 +46,11 @@ def tolerances(given: Mapping[str, float] | None, built_in: bool) -> Tolerances:
     return replace(BUILT_IN if built_in else Tolerances(), **_checked(given, asdict(BUILT_IN)))
 
 
-def repair_tolerances(given: Mapping[str, float] | None) -> tuple[Tolerances, float]:
+def repair_tolerances(given: Mapping[str, float] | None, built_in: bool) -> tuple[Tolerances, float]:
     """Return the tolerances by which a fine-tune is harmed, and that of the task."""
     values = _checked(given, {"task": OF_TASK, **asdict(BUILT_IN)})
     of_task = values.pop("task", OF_TASK)
-    return replace(BUILT_IN, **values), of_task
+    return tolerances(values, built_in), of_task
 
 
 def _checked(given: Mapping[str, float] | None, known: Mapping[str, float]) -> dict[str, float]:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from wirework.assistant.monitor.following import catch_up
+from wirework.assistant.monitor.following import UNFINISHED, catch_up
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.locate import with_circuits
@@ -29,6 +29,8 @@ def watch_run(
     except KeyboardInterrupt:
         if not follow or not steps:  # otherwise that is how following ends
             raise
+    else:
+        shutil.rmtree(recorder.history.folder / UNFINISHED, ignore_errors=True)
     # The folder may hold later checkpoints from an earlier command, and a final model may repeat an earlier one.
     last = next(checkpoint for checkpoint in reversed(listing) if checkpoint in steps)
     is_newest = steps[last] == recorder.history.milestones[-1].step
@@ -58,11 +60,18 @@ def locate_last(recorder: Recorder, run: SavedRun, task: TaskRows | None) -> Non
         return
     assert last.checkpoint is not None
     options = replace(run.options, tokenizer=run.options.tokenizer if run.has_given_tokenizer else None)
-    chat = bool(recorder.settings.get("assistant") or options.chat)
+    is_assistant = bool(recorder.settings.get("assistant"))
+    chat = is_assistant or options.chat
     scratch = history.folder / SCRATCH
     try:
         tuned = FineTune(
-            Saved(last.checkpoint, run.base), run.first.on(run.base), options, chat, scratch, recorder.runtime
+            Saved(last.checkpoint, run.base),
+            run.first.on(run.base),
+            options,
+            is_assistant,
+            chat,
+            scratch,
+            recorder.runtime,
         )
         location = tuned.locate(task)
     finally:

@@ -34,7 +34,7 @@ COMMANDS = (
 )
 
 app = typer.Typer(
-    help="Find the circuit a language model uses for a task, and watch it form and decay in training.",
+    help="See what a fine-tune broke and repair it, or find the circuit behind a task and follow it in training.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import wirework
+from wirework.cli.checking import Allowed, GraderName, named_function
 from wirework.cli.flags import given, parse_tolerances, with_options
 from wirework.cli.score import Method, Steps
 from wirework.cli.shared import AsJson, show
@@ -14,9 +15,11 @@ def watch(
     checkpoints: Annotated[
         list[str], Argument(help="Checkpoints or adapters, a folder of them, or hub revisions such as 'NAME@step*'.")
     ],
-    out: Annotated[Path, Option(help="The folder for the milestones and the page.")] = Path("wirework-watch"),
+    out: Annotated[Path, Option(help="The folder for the results and the page.")] = Path("wirework-watch"),
     base: Annotated[str | None, Option(help="The model before training.  [default: the one an adapter names]")] = None,
-    probe: Annotated[list[str] | None, Option(help="DATA or NAME=DATA.  [default: built-in ones]")] = None,
+    probe: Annotated[
+        list[str] | None, Option(help="Rows with answers whose circuit to track: DATA or NAME=DATA.")
+    ] = None,
     by: Annotated[str | None, Option(help="The probes' subtasks.  [default: first-letter, or split-half]")] = None,
     metric: Annotated[str, Option(help="nll, logit-diff or prob-diff.")] = "nll",
     method: Method = None,
@@ -29,13 +32,16 @@ def watch(
         str | None,
         Option(help="A file of prompts or plain text to read replies on, or none.  [default: built-in ones]"),
     ] = None,
-    task: Annotated[str | None, Option(help="Rows of the task that was trained, to show what was gained.")] = None,
+    task: Annotated[str | None, Option(help="Held-out rows of the task, to show what was learned.")] = None,
+    grader: GraderName = None,
+    lm_eval: Annotated[list[str] | None, Option(help="A task of lm-evaluation-harness to test too.")] = None,
+    allow: Allowed = None,
     generate: Annotated[bool, Option(help="Let each checkpoint write replies, and not only be scored.")] = True,
-    circuits: Annotated[bool | None, Option(help="Read circuits.  [default: if the anatomy can be read]")] = None,
+    circuits: Annotated[bool | None, Option(help="Read circuits.  [default: where they explain a fall]")] = None,
     tolerance: Annotated[
         list[str] | None, Option(help="The least harm, as NAME=SIZE: divergence, replies, accuracy or loss.")
     ] = None,
-    fail_on: Annotated[str | None, Option(help="With worse, exit 1 if the last checkpoint is harmed.")] = None,
+    fail_on: Annotated[str | None, Option(help="worse or changed: exit 1 if the last checkpoint is.")] = None,
     locate: Annotated[bool, Option("--locate", help="Find where the last checkpoint's damage lies.")] = False,
     as_json: AsJson = False,
     **options: Any,
@@ -44,6 +50,7 @@ def watch(
     options |= given(base=base, by=by, reference=reference, alpha=alpha, drop=drop, probes=probe or None)
     options |= given(task=task, circuits=circuits, tolerance=parse_tolerances(tolerance or []), fail_on=fail_on)
     options |= given(prompts=False if prompts == "none" else prompts, generate=generate, locate=locate)
+    options |= given(grader=grader and named_function(grader), lm_eval=lm_eval or None, allow=allow or None)
     try:
         result = wirework.watch(
             checkpoints, out=out, metric=metric, method=method, steps=steps, follow=follow, **options

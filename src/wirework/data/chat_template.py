@@ -35,7 +35,9 @@ class ChatTemplate:
         self.tokenizer = tokenizer
 
     def prompt(self, conversation: Conversation, replies: Sequence[str], where: str) -> str:
-        """Return the text up to the reply. It never ends inside a block of reasoning."""
+        """Return the text up to the reply. It ends inside a block of reasoning only if the model is to think."""
+        if conversation.thinking:
+            return self._render(conversation.messages, conversation.tools, where, thinking=True)
         text = self._asking(conversation, replies, where)
         block = _LAST_BLOCK.search(text)
         if block and _has_reasoning(replies):

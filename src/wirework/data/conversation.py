@@ -22,6 +22,8 @@ class Conversation:
     """The replies that call a tool, by their `written` form. Each template has its own way to write them."""
     lead: str = ""
     """Words that the reply is made to begin with, after which the answer follows."""
+    thinking: bool = False
+    """Whether the model is left to think before it replies, if its template lets it."""
     passage: str = ""
     """A part of the last message that may be cut, from its start, to fit."""
     reasoned: Mapping[str, Message] = field(default_factory=dict)

@@ -3,12 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from statistics import median
 from typing import Any
 
-from wirework.data.everyday import Prompt, pattern_of
+from wirework.data.example import Example
 from wirework.data.odd_rows import notes_of_unread, read_each
 from wirework.data.published import KNOWN_COLUMNS, ROWS_TO_RECOGNISE, chat, recognise
 from wirework.data.published.messages import MessageReader, is_messages
@@ -26,9 +26,16 @@ PROSE_WORDS = 60
 """Texts that are mostly longer than this are paragraphs, and not prompts."""
 TEXTS_TO_JUDGE = 10_000
 OPENING_WORDS = 16
-CHECKABLE_WORDS = 3
-"""A longer answer could be put in other words, so a reply is not checked against it."""
 _NO_ANSWER = "\0"
+
+
+@dataclass(frozen=True)
+class PromptRow:
+    example: Example
+    """The row, which has no answers if the user gave none."""
+    kind: str = YOURS
+    is_opening: bool = False
+    """Whether it is plain text to go on from, even for an assistant."""
 
 
 def read_prompts(
@@ -38,7 +45,7 @@ def read_prompts(
     encoding: str | None = None,
     limit: int | None = None,
     seed: int = 0,
-) -> list[Prompt]:
+) -> list[PromptRow]:
     """Return the prompts in a file of one to a line, a list of strings, or rows. Plain text gives its openings.
 
     With a `limit`, a seeded sample of them is kept, in their order.
@@ -55,33 +62,33 @@ def read_prompts(
     return found
 
 
-def _of_table(table: Table, columns: Mapping[str, str]) -> Iterator[Prompt]:
+def _of_table(table: Table, columns: Mapping[str, str]) -> Iterator[PromptRow]:
     rest = (in_common_form(record.renamed(columns)) for record in table.records)
     first = list(islice(rest, 1))
     rows = chain(first, rest)
     return _of_texts(rows) if first and is_plain_text(first[0]) else _of_rows(rows, table.name)
 
 
-def _of_texts(rows: Iterable[Record]) -> Iterator[Prompt]:
-    rest = (Prompt(text, YOURS, where=row.where) for row in rows if (text := text_of(row).strip()))
+def _of_texts(rows: Iterable[Record]) -> Iterator[PromptRow]:
+    rest = (PromptRow(Example(text, (), where=row.where)) for row in rows if (text := text_of(row).strip()))
     first = list(islice(rest, TEXTS_TO_JUDGE))
-    are_paragraphs = median([len(prompt.text.split()) for prompt in first] or [0]) > PROSE_WORDS
+    are_paragraphs = median([len(prompt.example.prompt.split()) for prompt in first] or [0]) > PROSE_WORDS
     return _openings(chain(first, rest)) if are_paragraphs else chain(first, rest)
 
 
-def _openings(paragraphs: Iterable[Prompt]) -> Iterator[Prompt]:
+def _openings(paragraphs: Iterable[PromptRow]) -> Iterator[PromptRow]:
     """Yield the first words of each passage, unless another began with them."""
     seen: set[str] = set()
     for paragraph in paragraphs:
-        for passage in passages_of(paragraph.text):
+        for passage in passages_of(paragraph.example.prompt):
             opening = " ".join(passage.split()[:OPENING_WORDS])[: 10 * OPENING_WORDS]
             if opening not in seen:
-                yield replace(paragraph, text=opening, is_opening=True)
+                yield PromptRow(replace(paragraph.example, prompt=opening), is_opening=True)
             if len(seen) < MAX_ROWS:  # beyond that, a sample is unlikely to draw one twice
                 seen.add(opening)
 
 
-def _of_rows(rows: Iterable[Record], name: str) -> Iterator[Prompt]:
+def _of_rows(rows: Iterable[Record], name: str) -> Iterator[PromptRow]:
     """Read rows as a task's are read, with a stand-in for any answer that they lack."""
     rest = map(_answered, rows)
     first = list(islice(rest, ROWS_TO_RECOGNISE))
@@ -90,10 +97,8 @@ def _of_rows(rows: Iterable[Record], name: str) -> Iterator[Prompt]:
     unread: Counter[str] = Counter()
     count = 0
     for record, row in read_each(lambda record: (record, read(record)), chain(first, rest), notes):
-        is_checkable = _NO_ANSWER not in row.answers and all(len(a.split()) <= CHECKABLE_WORDS for a in row.answers)
-        pattern = pattern_of(row.answers) if is_checkable else ""
-        kind = record.peek("kind").strip() or YOURS
-        yield Prompt(row.prompt, kind, pattern, conversation=row.conversation, where=row.where)
+        answers = tuple(answer for answer in row.answers if answer != _NO_ANSWER)
+        yield PromptRow(replace(row, answers=answers), record.peek("kind").strip() or YOURS)
         unread.update(row.unread)
         count += 1
     for note in notes + notes_of_unread(unread, count, name):

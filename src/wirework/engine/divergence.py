@@ -23,6 +23,8 @@ from wirework.runtime.runtime import DEFAULT, Runtime
 
 KEPT = 64
 """How many of the likeliest tokens are recorded at each position."""
+IMPOSSIBLE = -100.0
+"""A log-probability that stands for zero, and keeps the divergence finite."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,24 @@ class Texts:
     def __len__(self) -> int:
         return len(self.pairs)
 
-    def __add__(self, other: "Texts") -> "Texts":
-        first, second = self.recording, other.recording
-        arrays = torch.cat([first.tokens, second.tokens]), torch.cat([first.log_probs, second.log_probs])
-        return Texts([*self.pairs, *other.pairs], Recording(first.lengths + second.lengths, *arrays))
+    @classmethod
+    def joined(cls, parts: Sequence["Texts"]) -> "Texts":
+        recordings = [part.recording for part in parts]
+        lengths = tuple(length for recording in recordings for length in recording.lengths)
+        arrays = torch.cat([one.tokens for one in recordings]), torch.cat([one.log_probs for one in recordings])
+        return cls([pair for part in parts for pair in part.pairs], Recording(lengths, *arrays))
+
+    def start_of(self, place: int, length: int, end: int | None = None) -> "Texts":
+        """Return one text, cut to this many tokens of its answer. With `end`, that token follows, and is certain."""
+        pair = self.pairs[place]
+        answer = pair.answers[0][:length]
+        tokens, log_probs = (array[:length] for array in self.recording.of([place]))
+        if end is not None:
+            kept = tokens.shape[1]
+            last = torch.tensor([[end, *(token for token in range(kept) if token != end)][:kept]])
+            certain = torch.full((1, kept + 1), IMPOSSIBLE).index_fill(1, torch.tensor([0]), 0)
+            answer, tokens, log_probs = (*answer, end), torch.cat([tokens, last]), torch.cat([log_probs, certain])
+        return Texts([replace(pair, answers=(answer,))], Recording((len(answer),), tokens, log_probs))
 
     def at(self, places: Sequence[int]) -> "Texts":
         lengths = tuple(self.recording.lengths[place] for place in places)

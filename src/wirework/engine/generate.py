@@ -1,23 +1,35 @@
 """Generation, greedy or sampled, for any language model."""
 
-from collections.abc import Callable, Collection, Sequence
+import inspect
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import DynamicCache, DynamicLayer, GenerationConfig, StoppingCriteria
 
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.shared_start import cache_of, shared_tokens
+from wirework.engine.prefill import prefilled
 from wirework.model.configs import context_of
+from wirework.model.foreign import cache_keyword
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 LogitsRule = Callable[[Sequence[int], Tensor, Tensor], Tensor]
 """From the prompts' places, what each has written (B, T), and the logits (B, V), to scores. The highest wins."""
+PENALTIES = ("repetition_penalty", "no_repeat_ngram_size", "suppress_tokens", "bad_words_ids", "sequence_bias")
+"""The generation settings that change a token's score, whether or not the model samples."""
+ENDED_SHARE = 1 / 8
+SPARE_PADDING = 96
+LOOP_TOKENS, LONGEST_LOOP, LOOP_CHECKS = 48, 64, 16
+"""A row is in a loop once this many tokens repeat those just before. That is looked for every so many tokens."""
+DEFAULT_TOP_K = 50
+"""What `generate` samples from, unless a model says otherwise."""
 
 
 def greedily(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
@@ -25,7 +37,7 @@ def greedily(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
 
 
 def sampling(seed: Sequence[int], temperature: float = 1) -> LogitsRule:
-    """Return a chooser that samples by the Gumbel trick, and moves no global random state.
+    """Return a rule that samples by the Gumbel trick, and moves no global random state.
 
     A prompt's noise depends on the seed and its place alone, so two models that agree write the same text.
     """
@@ -36,6 +48,23 @@ def sampling(seed: Sequence[int], temperature: float = 1) -> LogitsRule:
         return logits / temperature - torch.from_numpy(noise).log().to(logits.device)
 
     return choose
+
+
+def as_saved(settings: GenerationConfig, seed: Sequence[int]) -> LogitsRule:
+    """Return the rule by which a model with these settings picks its tokens: greedily, or as it would sample."""
+    if not settings.do_sample:
+        return greedily
+    filters = transformers.LogitsProcessorList()
+    if settings.temperature not in (None, 1):
+        filters.append(transformers.TemperatureLogitsWarper(float(settings.temperature)))
+    if top_k := DEFAULT_TOP_K if settings.top_k is None else settings.top_k:
+        filters.append(transformers.TopKLogitsWarper(top_k))
+    if settings.top_p not in (None, 1):
+        filters.append(transformers.TopPLogitsWarper(settings.top_p))
+    if settings.min_p:
+        filters.append(transformers.MinPLogitsWarper(settings.min_p))
+    sample = sampling(seed)
+    return lambda places, written, logits: sample(places, written, filters(cast(Any, written), cast(Any, logits)))
 
 
 def continuations(
@@ -49,53 +78,150 @@ def continuations(
 ) -> list[Tokens]:
     """Return up to `tokens` tokens after each prompt, the last of which is among `ends` if the model stopped.
 
-    The model's own settings for sampling are not used. With a `label`, progress is shown.
+    None of the model's own generation settings are used. With a `label`, progress is shown.
     """
+    found = dict(each_continuation(model, pairs, [tokens] * len(pairs), ends, runtime, choose, label))
+    return [found[place] for place in range(len(pairs))]
+
+
+def each_continuation(
+    model: LanguageModel,
+    pairs: Sequence[Pair],
+    limits: Sequence[int],
+    ends: Collection[int],
+    runtime: Runtime = DEFAULT,
+    choose: LogitsRule = greedily,
+    label: str = "",
+    settings: GenerationConfig | None = None,
+    until_loop: bool = False,
+) -> Iterator[tuple[int, Tokens]]:
+    """Yield each prompt's place and what follows it, batch by batch. `settings` penalise tokens before `choose`.
+
+    With `until_loop`, a reply that is plainly going round in a loop is not written on to its limit.
+    """
+    done = 0
 
     def job(part: list[Pair]) -> list[Tokens]:
-        shared = shared_tokens(model, part)
-        width = max(len(pair.prompt) for pair in part)
-
-        def padded(row: Tokens) -> Tokens:
-            return row[:shared] + (0,) * (width - len(row)) + row[shared:]
-
-        ids = torch.tensor([padded(pair.prompt) for pair in part], device=model.device)
-        mask = torch.tensor([padded((1,) * len(pair.prompt)) for pair in part], device=model.device)
-        settings = GenerationConfig(
-            max_new_tokens=max(min(tokens, context_of(model.config) + 1 - width), 1),
-            do_sample=False,
-            num_beams=1,
-            repetition_penalty=1.0,
-            no_repeat_ngram_size=0,
-            use_cache=True,
-            eos_token_id=sorted(ends) or None,
-            pad_token_id=min(ends, default=0),
-        )
-
-        def process(so_far: Tensor, logits: Tensor) -> Tensor:
-            return choose([pair.chunk for pair in part], so_far[:, width:], logits)
+        def show(finished: int) -> None:
+            if label:
+                runtime.progress(label, done + finished, len(pairs))
 
         with torch.no_grad(), eval_mode(model) as hooks:
             hooks.attribute(model.module, "forward", partial(type(model.module).forward, model.module))
-            cached = cache_of(model, ids[:, :shared])
-            written = model.module.generate(
-                ids,
-                attention_mask=mask,
-                generation_config=settings,
-                logits_processor=[process],
-                synced_gpus=False,
-                **cached,
-            )
-        return [_to_first_end(row, ends) for row in written[:, width:].tolist()]
+            hooks.attribute(model.module, "generation_config", _greedy(settings, ends))
+            return _written(model, part, [limits[pair.chunk] for pair in part], ends, choose, until_loop, show)
 
-    order = sorted(range(len(pairs)), key=lambda row: len(pairs[row].prompt))  # like lengths need little padding
-    prompts = [Pair(pairs[row].prompt, ((0,),), chunk=row, where=pairs[row].where) for row in order]
-    found: list[Tokens] = []
-    for _, part in each_batch(model, prompts, job, without_gradients(model, runtime, 16), "all"):
-        found += part
-        if label:
-            runtime.progress(label, len(found), len(pairs))
-    return [reply for _, reply in sorted(zip(order, found, strict=True))]
+    prompts = [Pair(pair.prompt, ((0,),), chunk=place, where=pair.where) for place, pair in enumerate(pairs)]
+    for group in _of_like_length(prompts):
+        for part, written in each_batch(model, group, job, without_gradients(model, runtime, 64), "all"):
+            done += len(part)
+            yield from zip((pair.chunk for pair in part), written, strict=True)
+
+
+def _of_like_length(prompts: Sequence[Pair]) -> list[list[Pair]]:
+    """Return the prompts in groups that need little padding."""
+    groups: list[list[Pair]] = []
+    for pair in sorted(prompts, key=lambda pair: len(pair.prompt)):
+        if not groups or len(pair.prompt) > 2 * len(groups[-1][0].prompt) + SPARE_PADDING:
+            groups.append([])
+        groups[-1].append(pair)
+    return groups
+
+
+def _greedy(settings: GenerationConfig | None, ends: Collection[int]) -> GenerationConfig:
+    """Return settings that take the best token and stop at `ends`, with the penalties of the given ones."""
+    penalties = {name: value for name in PENALTIES if (value := getattr(settings, name, None)) is not None}
+    return GenerationConfig(
+        do_sample=False,
+        use_cache=True,
+        return_dict_in_generate=True,
+        eos_token_id=sorted(ends) or None,
+        pad_token_id=min(ends, default=0),
+        **penalties,
+    )
+
+
+def _written(
+    model: LanguageModel,
+    pairs: Sequence[Pair],
+    limits: Sequence[int],
+    ends: Collection[int],
+    choose: LogitsRule,
+    until_loop: bool,
+    show: Callable[[int], None],
+) -> list[Tokens]:
+    """Generate for one batch. Whenever some of its rows have ended, they leave it, and the others go on."""
+    ids, mask, cached = prefilled(model, pairs)
+    width = ids.shape[1]
+    limits = [max(min(limit, context_of(model.config) + 1 - width), 1) for limit in limits]
+    going = list(range(len(pairs)))
+    found: dict[int, Tokens] = {}
+
+    def process(so_far: Tensor, logits: Tensor) -> Tensor:
+        return choose([pairs[row].chunk for row in going], so_far[:, width:], logits)
+
+    while going:
+        own_limits = [width + limits[row] for row in going]
+        ended = _SomeHaveEnded(own_limits, ends, width if until_loop else None, model.device)
+        output = model.module.generate(
+            ids,
+            attention_mask=mask,
+            max_new_tokens=max(own_limits) - ids.shape[1],
+            logits_processor=[process],
+            stopping_criteria=[ended],
+            synced_gpus=False,
+            **cached,
+        )
+        for row, tokens, loops in zip(going, output.sequences[:, width:].tolist(), ended.looping.tolist(), strict=True):
+            written = _to_first_end(tokens[: limits[row]], ends)
+            if written[-1] in ends or len(written) == limits[row] or loops:
+                found[row] = written
+        show(len(found))
+        kept = torch.tensor([place for place, row in enumerate(going) if row not in found], dtype=torch.long)
+        going = [row for row in going if row not in found]
+        ids = output.sequences[kept.to(model.device)]
+        mask = torch.nn.functional.pad(mask[kept.to(model.device)], (0, ids.shape[1] - mask.shape[1]), value=1)
+        cached = _cache_for(model, output, kept) if going else {}
+    return [found[row] for row in range(len(pairs))]
+
+
+class _SomeHaveEnded(StoppingCriteria):
+    """Pauses generation once enough rows have ended for a smaller batch to be worth it."""
+
+    def __init__(self, lengths: Sequence[int], ends: Collection[int], start: int | None, device: torch.device) -> None:
+        """Rows end at these `lengths`, or on a token of `ends`. From any `start` on, they end in a loop too."""
+        self.lengths = torch.tensor(lengths, device=device)
+        self.ends = torch.tensor(sorted(ends), dtype=torch.long, device=device)
+        self.start = start
+        self.looping = torch.zeros(len(lengths), dtype=torch.bool, device=device)
+
+    def __call__(self, input_ids: Tensor, scores: Any, **_: Any) -> Any:
+        has_ended = torch.isin(input_ids[:, -1], self.ends) | (self.lengths <= input_ids.shape[1])
+        if self.start is not None and (input_ids.shape[1] - self.start) % LOOP_CHECKS == 0:
+            self.looping = _in_loop(input_ids[:, self.start :]) & ~has_ended
+        return (self.looping.any() | (has_ended.float().mean() >= ENDED_SHARE)).expand(len(input_ids))
+
+
+def _in_loop(written: Tensor) -> Tensor:
+    """Return whether each row's last tokens repeat those that came some period before. (B, T) -> (B,)"""
+    looping = torch.zeros(len(written), dtype=torch.bool, device=written.device)
+    for period in range(1, LONGEST_LOOP + 1):
+        span = max(LOOP_TOKENS, period)
+        if span + period <= written.shape[1]:
+            looping |= (written[:, -span:] == written[:, -span - period : -period]).all(1)
+    return looping
+
+
+def _cache_for(model: LanguageModel, output: Any, kept: Tensor) -> dict[str, Any]:
+    """Return the keyword that lets these rows go on from the cache. Without one, their text is read again."""
+    keyword = cache_keyword(model.module)
+    cache = output.get(keyword)
+    if not isinstance(cache, DynamicCache) or keyword not in inspect.signature(type(model.module).forward).parameters:
+        return {}
+    if not any(isinstance(layer, DynamicLayer) for layer in cache.layers):  # a recurrent model would read all again
+        return {}
+    cache.reorder_cache(cast(torch.LongTensor, kept))
+    return {keyword: cache}
 
 
 def generate(
@@ -134,9 +260,13 @@ def generate(
 
 def end_tokens(model: LanguageModel) -> set[int]:
     """Return the tokens at which the model or its tokenizer says that a text ends."""
-    stated = model.module.generation_config.eos_token_id
-    ends = [model.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
-    return {token for token in ends if token is not None}
+    return stated_ends(model.module.generation_config) | ({model.tokenizer.eos_token_id} - {None})
+
+
+def stated_ends(settings: GenerationConfig) -> set[int]:
+    """Return the tokens at which `generate` stops under these settings."""
+    stated = settings.eos_token_id
+    return {token for token in (stated if isinstance(stated, list) else [stated]) if token is not None}
 
 
 def _to_first_end(row: list[int], ends: Collection[int]) -> Tokens:

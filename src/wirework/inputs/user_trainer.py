@@ -1,10 +1,12 @@
 """What the monitor and the defences both need of a user's `transformers.Trainer`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import wraps
 from typing import Any, TypeVar
+
+from wirework.data.chat_template import ChatTemplate
 
 C = TypeVar("C")
 
@@ -46,3 +48,18 @@ def size_of_run(trainer: Any) -> tuple[int, int]:
     if arguments.max_steps > 0:
         return rows, arguments.max_steps
     return rows, math.ceil(arguments.num_train_epochs * len(trainer.train_dataset or ()) / rows)
+
+
+def trains_on_chats(trainer: Any, tokenizer: Any) -> bool:
+    """Return whether the Trainer's first row is a conversation, as messages or in the chat template."""
+    rows = trainer.train_dataset
+    row = rows[0] if hasattr(rows, "__len__") and len(rows) else None  # reading a stream would use it up
+    if not isinstance(row, Mapping):
+        return False
+    if any(
+        isinstance(row.get(name), list) and isinstance(row[name][0], Mapping)
+        for name in ("messages", "prompt", "chosen")
+    ):
+        return True
+    before_user = ChatTemplate(tokenizer).around_turns()[0].strip().rpartition("\n")[2]
+    return bool(before_user) and before_user in tokenizer.decode(row.get("input_ids", []))

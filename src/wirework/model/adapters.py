@@ -19,7 +19,7 @@ from wirework.model.foreign import WRAPPER_NAMES
 from wirework.model.mlx import from_mlx
 from wirework.model.saved import ADAPTER, ADAPTER_WEIGHTS, MLX_WEIGHTS, Saved, first_line, read_stated, weight_files
 
-_OPTIONAL = {"base_model", "model", "default", "modules_to_save", "weight"}
+_OPTIONAL = {"base_model", "model", "language_model", "default", "modules_to_save", "weight"}
 """What one tool writes in a weight's name, and another leaves out."""
 _TOKEN_ROWS = re.compile(r"(embed_tokens|wte|embed_in|lm_head|embed_out)(\.token_adapter)?(\.base_layer)?$")
 
@@ -85,11 +85,11 @@ class Adapter:
             raise self._misfit(base, f"the model has no place for {found.unexpected_keys[0]}")
         wrapper.eval()
         self._require_new_rows(module, known, base)
-        if self._is_untrained():
+        if self.is_untrained():
             warn(f"The adapter {self.name} changes nothing: its lora_B weights are all zero, as before training.")
         return wrapper
 
-    def _is_untrained(self) -> bool:
+    def is_untrained(self) -> bool:
         """Return whether it holds only LoRA's matrices, with every B still at zero."""
         others = {key: tensor for key, tensor in self.tensors.items() if ".lora_A." not in key}
         return all(".lora_B." in key and not tensor.any() for key, tensor in others.items())

@@ -115,6 +115,11 @@ def train_on(arguments: Any, device: torch.device) -> None:
             torch.cuda.set_device(device)
 
 
+def filters_of(task: Any) -> list[Any]:
+    """Return the pipelines by which a task of lm-evaluation-harness extracts an answer from a reply."""
+    return task._filters
+
+
 class TrainerSaving:
     """A base, to go before `Trainer`, that gives public names to the places where it saves and loads."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -53,22 +53,6 @@ def hooked_mode(model: HookedModel, differentiable: bool = False) -> Iterator[No
             if type(part) is NewGELUActivation:  # the same function in one kernel, rather than eight
                 hooks.attribute(part, "forward", partial(nn.functional.gelu, approximate="tanh"))
         yield
-
-
-@contextmanager
-def without_adapters(model: LanguageModel) -> Iterator[None]:
-    """Within the block, peft's adapters are off, so the model is its base. No weight starts or stops training."""
-    layers = [part for part in model.module.modules() if getattr(part, "disable_adapters", None) is False]
-    training = {weight: weight.requires_grad for weight in model.module.parameters()}
-    try:
-        for layer in layers:
-            cast(Any, layer).enable_adapters(False)
-        yield
-    finally:
-        for layer in layers:
-            cast(Any, layer).enable_adapters(True)
-        for weight, trains in training.items():
-            weight.requires_grad_(trains)
 
 
 def _use_one_precision(model: LanguageModel, hooks: Hooks, differentiable: bool) -> None:

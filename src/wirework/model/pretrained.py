@@ -19,7 +19,7 @@ from wirework.model.configs import caps_attention, is_quantised, text_config
 from wirework.model.linears import is_four_bit
 from wirework.model.mlx import HOW_TO_FUSE
 from wirework.model.quantisation import is_bitsandbytes, require_bitsandbytes
-from wirework.model.saved import ADAPTER, GENERATION, Saved, damaged_files, explained, read_stated
+from wirework.model.saved import ADAPTER, GENERATION, Saved, damaged_files, explained, fetch, read_stated
 from wirework.runtime.devices import choose_device
 
 _CONSTANT = re.compile(r"\.(attn|attention)\.(bias|masked_bias)$|\.inv_freq$")
@@ -56,7 +56,7 @@ def read_config(saved: Saved) -> Any:
 
 def read_generation_config(saved: Saved) -> Any:
     """Return the generation settings that a folder has, or None for an adapter that has its base's."""
-    folder = Path(saved.location(weights=False))
+    folder = fetch(saved.name, weights=False)
     with explained(saved.name):
         if (folder / GENERATION).exists():
             return transformers.GenerationConfig.from_pretrained(folder)

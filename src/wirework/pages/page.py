@@ -23,6 +23,7 @@ SCRIPTS = (
     "explained.js",
     "viewer.js",
     "readout.js",
+    "replies.js",
     "scrolling.js",
 )
 

@@ -31,8 +31,16 @@ MADE = {
     "dtype": "Precision",
 }
 SHOWN_REPLIES = 6
-Exchange = tuple[str, str, Sequence[Sequence[tuple[str, bool]]]]
-"""A prompt, a remark on it, and each reply in runs that are marked or not."""
+
+
+class Exchange(NamedTuple):
+    """A prompt, a remark on it, and each model's reply in runs that are marked or not."""
+
+    prompt: str
+    remark: str
+    replies: Sequence[Sequence[tuple[str, bool]]]
+    kind: str
+    faults: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,14 @@ def table_section(title: str, lead: str, header: Sequence[str], rows: Sequence[S
 
 
 def replies_section(title: str, lead: str, names: Sequence[str], rows: Sequence[Exchange]) -> Section:
-    """Return replies side by side under `names`. All but the first few are folded away."""
-    return Section("replies.html", title, lead, {"names": names, "rows": rows, "shown": SHOWN_REPLIES})
+    """Return replies side by side under `names`. A few show at first, and they filter by kind and by fault."""
+    kinds, faults = sorted({row.kind for row in rows}), sorted({fault for row in rows for fault in row.faults})
+    values = {"names": names, "rows": rows, "shown": SHOWN_REPLIES, "kinds": kinds, "faults": faults}
+    return Section("replies.html", title, lead, values)
+
+
+def text_section(title: str, text: str) -> Section:
+    return Section("text.html", title if text else "", "", {"text": text})
 
 
 def line_section(title: str, lead: str, line: str) -> Section:

@@ -77,8 +77,8 @@ def forced_accuracy(
     answers = {answer for pair in pairs for answer in pair.answers}
     missed = [row for row, right in enumerate(found.right) if not right]
     texts = generate(model, [pairs[row] for row in missed], max(map(len, answers)), runtime, among=answers)
-    mended = sum(is_right(text, examples[row]) for row, text in zip(missed, texts, strict=True))
-    return (sum(found.right) + mended) / len(examples)
+    rescued = sum(is_right(text, examples[row]) for row, text in zip(missed, texts, strict=True))
+    return (sum(found.right) + rescued) / len(examples)
 
 
 def majority(examples: Sequence[Example]) -> float:

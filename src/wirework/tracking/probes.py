@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from wirework.data.everyday import SKILLS, skill
+from wirework.data.known_skills import SKILLS, skill
 from wirework.data.load import Data
 from wirework.data.pairing import SMALLEST
 from wirework.data.subtasks import By

@@ -7,8 +7,6 @@ from peft import LoraConfig, get_peft_model
 from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, fine_tuner
 
 import wirework as ww
-from wirework.assistant import own_text
-from wirework.data.everyday import Prompt
 from wirework.engine import divergence
 
 QUIET = {"progress": False}
@@ -39,17 +37,17 @@ def test_the_default_defence_keeps_an_assistant_and_lets_it_learn(tmp_path, lora
     assert [replies(False), replies(True)] == [(0, True), (16, True)]
 
 
-def test_its_gradient_is_that_of_the_divergence_from_the_model_with_its_adapter_off(tmp_path, monkeypatch):
+def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began(tmp_path, monkeypatch):
     monkeypatch.setattr(divergence, "KEPT", 999)
-    base = assistant()
-    module = adapted(copy.deepcopy(base), init_lora_weights=False, modules_to_save=["lm_head"])
-    for name, weight in module.named_parameters():
-        if "modules_to_save" in name:
-            weight.data += 0.05 * torch.randn_like(weight)
+    module = adapted(assistant(), init_lora_weights=False, modules_to_save=["lm_head"])
+    base = copy.deepcopy(module)
     training = {name for name, weight in module.named_parameters() if weight.requires_grad}
     trainer = fine_tuner(module, tmp_path)
     defence = ww.Defence(anchor_lambda=3, anchor_batch=2, anchor_texts=2, **QUIET).attach(trainer)
     assert training == {name for name, weight in module.named_parameters() if weight.requires_grad}
+    for name, weight in module.named_parameters():
+        if name in training:
+            weight.data += 0.05 * torch.randn_like(weight)
     trainer.callback_handler.on_step_begin(trainer.args, trainer.state, trainer.control)
     ours = {name: weight.grad.clone() for name, weight in module.named_parameters() if name in training}
 
@@ -65,14 +63,23 @@ def test_its_gradient_is_that_of_the_divergence_from_the_model_with_its_adapter_
             torch.testing.assert_close(ours[name], weight.grad, atol=1e-3, rtol=1e-3)
 
 
-def test_it_never_trains_on_a_prompt_that_the_monitor_ships(tmp_path, monkeypatch):
-    def prompts():
-        texts = ww.Defence(**QUIET).attach(fine_tuner(assistant(), tmp_path))._strategy.texts
-        return [chat_tokenizer().decode(list(text.prompt)) for text in texts]
+@pytest.mark.parametrize("strategy", ["anchor", "uniform-interleaved"])
+def test_it_runs_no_more_rows_at_once_than_the_trainer_and_its_gradient_is_the_same(tmp_path, strategy):
+    def gradient(batch):
+        module, rows = assistant(), []
+        trainer = fine_tuner(
+            module, tmp_path, per_device_train_batch_size=batch, gradient_accumulation_steps=16 // batch
+        )
+        ww.Defence(strategy, KNOWN, anchor_texts=8, **QUIET).attach(trainer)
+        module.lm_head.weight.data *= 0.5
+        module.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
+        trainer.state.max_steps = 1
+        trainer.callback_handler.on_step_begin(trainer.args, trainer.state, trainer.control)
+        return max(rows), module.lm_head.weight.grad
 
-    assert "<s>user:\nIs cat?<end><s>assistant:\n" in prompts()
-    monkeypatch.setattr(own_text, "everyday_prompts", lambda: [Prompt("is CAT", "facts")])
-    assert not any("cat?" in prompt for prompt in prompts())
+    (one, apart), (many, together) = gradient(1), gradient(16)
+    assert (one, many) == (1, 4)
+    torch.testing.assert_close(apart, together, atol=1e-5, rtol=1e-3)
 
 
 def test_it_needs_no_anatomy_resumes_exactly_and_replays_what_it_is_given_too(tmp_path):

@@ -1,6 +1,7 @@
 """The monitor, `watch` and the gate on an assistant that a fine-tune breaks."""
 
 import json
+import shlex
 import shutil
 import warnings
 from pathlib import Path
@@ -9,8 +10,9 @@ import pytest
 import torch
 from monitored import ROWS, model_for, trainer_for, unreadable_module, weights
 from peft import LoraConfig, get_peft_model
-from tiny import byte_tokenizer
+from tiny import byte_tokenizer, tiny_module
 from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, fine_tuner
+from transformers import AutoModelForCausalLM
 
 import wirework as ww
 from wirework.cli.main import main
@@ -52,11 +54,61 @@ def test_the_gate_exits_1_on_harm_and_only_when_asked(run, tmp_path, capsys):
     assert command(run, tmp_path / "first", capsys, "--fail-on", "worse", checkpoint="run/checkpoint-1")[0] == 0
 
 
-def test_tolerances_can_change_without_measuring_again(run, tmp_path, capsys, monkeypatch):
-    assert "predictions moved far" in command(run, tmp_path, capsys)[1].out
+def test_tolerances_and_what_is_allowed_can_change_without_measuring_again(run, tmp_path, capsys, monkeypatch):
+    assert command(run, tmp_path, capsys, "--fail-on", "worse")[0] == 1
     monkeypatch.setattr("wirework.assistant.monitor.recorder.Recorder.measure", None)
-    printed = command(run, tmp_path, capsys, "--tolerance", "divergence=99")[1].out
-    assert "right answers fell" in printed and "predictions moved far" not in printed
+    allowed = ["--allow", "yours,stopping", "--fail-on"]
+    assert command(run, tmp_path, capsys, *allowed, "worse")[0] == 0
+    assert command(run, tmp_path, capsys, *allowed, "changed")[0] == 1
+    code, printed = command(run, tmp_path, capsys, *allowed, "worse", "--tolerance", "divergence=0.3")
+    assert code == 1 and "predictions moved far" in printed.out
+
+
+def test_the_terminal_opens_with_a_sentence_the_abilities_and_the_next_command(run, tmp_path, capsys):
+    (grader := tmp_path / "grader.py").write_text("def is_right(reply, row):\n    return reply == row['answer']")
+    flags = ["--task", run / "task.jsonl", "--grader", f"{grader}:is_right"]
+    sentence, table, what_next, *_ = command(run, tmp_path / "out", capsys, *flags)[1].out.split("\n\n")
+    assert sentence == "The fine-tune got worse at your prompts."
+    assert [line.split()[:2] for line in table.splitlines()[1:3]] == [["yours", "worse"], ["task", "better"]]
+    assert "wirework repair" in what_next and f"--grader {grader}:is_right --eval {run / 'task.jsonl'}" in what_next
+
+
+def test_every_command_that_is_printed_runs(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("wirework.assistant.repair.distilling.STEPS", 1)
+    monkeypatch.setattr("wirework.assistant.suite.LOOKS", (2,))
+    last, base, known = run / "run/checkpoint-30", run / "base", run / "known.jsonl"
+    shutil.copytree(base, "the same")
+    with ww.Monitor(ROWS, out="one step", circuits=False, tokenizer=byte_tokenizer()) as monitor:
+        monitor.step(model_for(), 0)
+    histories = [
+        monitor.history,
+        ww.watch(last, out="no base", **QUICK),
+        ww.watch(last, base=base, out="unsure", **QUICK | {"prompts": KNOWN[:2]}),
+        ww.watch("the same", base=base, out="cause", **QUICK),
+        ww.watch(last, base=base, task=run / "task.jsonl", out="worse", **QUICK | {"prompts": known}),
+    ]
+    stand_ins = {"MODEL": str(base), "ROWS": str(run / "task.jsonl")}
+    lines = [[stand_ins.get(word, word) for word in shlex.split(one.next_step.line)] for one in histories]
+    assert [line[1] for line in lines] == ["report", "watch", "watch", "watch", "repair"]
+    for _, *arguments in lines:
+        with pytest.raises(SystemExit) as end:
+            main(arguments)
+        assert end.value.code in ((0, 1) if arguments[0] == "repair" else (0,)), arguments
+    assert ww.load("repaired").made["eval"] == "task.jsonl"
+    names = {"AutoModelForCausalLM": AutoModelForCausalLM}
+    exec(ww.watch(run / "run/checkpoint-1", base=base, out="kept", **QUICK).next_step.line, names)
+    assert names["model"].name_or_path == str(run / "run/checkpoint-1")
+
+
+def test_a_plain_base_is_judged_by_abilities_if_its_fine_tune_chats(run, tmp_path):
+    for saved in (tiny_module("llama", vocab_size=258, hidden_size=64, intermediate_size=128), chat_tokenizer()):
+        saved.save_pretrained(tmp_path / "plain")
+    (tmp_path / "plain/chat_template.jinja").unlink()
+    settings = {"base": tmp_path / "plain", "out": tmp_path / "out", "allow": "end-token", "fail_on": "worse"}
+    history = ww.watch(run / "base", **settings, **QUICK)
+    assert history.finding.startswith("Nothing got worse, and it is better at stopping and your prompts")
+    assert "asked in that of" in history.made["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +119,8 @@ def test_tolerances_can_change_without_measuring_again(run, tmp_path, capsys, mo
         (["--tolerance", "replies=20"], "is a share"),
         (["--fail-on", "worst"], "Did you mean 'worse'"),
         (["--task", "missing.csv"], "no such file"),
+        (["--allow", "tool"], "Did you mean 'tools'"),
+        (["--grader", "missing.py:grade"], "there is no file"),
     ],
 )
 def test_bad_flags_are_refused_before_anything_is_written(run, tmp_path, capsys, flags, cause):
@@ -76,7 +130,7 @@ def test_bad_flags_are_refused_before_anything_is_written(run, tmp_path, capsys,
 
 def test_the_gate_in_python_and_a_run_that_cannot_be_judged(run, tmp_path):
     last = run / "run" / "checkpoint-30"
-    with pytest.raises(ww.HarmError, match="replies got worse") as raised:
+    with pytest.raises(ww.HarmError, match="got worse at your prompts") as raised:
         ww.watch(last, base=run / "base", out=tmp_path / "harmed", fail_on="worse", **QUICK)
     assert raised.value.history.to_json() == ww.load(tmp_path / "harmed").to_json()
     with pytest.raises(ww.InputError, match=r"cannot be judged.*`base`"):
@@ -88,7 +142,9 @@ def test_the_checkpoint_to_keep_follows_from_gain_and_damage(run, tmp_path):
     history = ww.watch(run / "run", base=run / "base", task=run / "task.jsonl", out=tmp_path / "all", **QUICK)
     assert (history.choice.keep.step, history.choice.unharmed) == (1, True)
     assert "On the task, loss went from" in history.finding and "of what training gained" in history.finding
-    repair = f"wirework repair {run}/run/checkpoint-30 --base {run}/base --task ROWS --out mended"
+    repair = (
+        f"wirework repair {run}/run/checkpoint-30 --base {run}/base --task ROWS --eval {run}/task.jsonl --out repaired"
+    )
     assert history.next_step.line == repair
     assert list(ww.figures(history)) == ["gain", "replies", "losses"]
     early = ww.watch(run / "run/checkpoint-1", base=run / "base", out=tmp_path / "early", **QUICK)
@@ -96,10 +152,10 @@ def test_the_checkpoint_to_keep_follows_from_gain_and_damage(run, tmp_path):
 
 
 def test_with_no_data_at_all_it_asks_the_built_in_prompts_in_the_chat_template(run, tmp_path):
-    history = ww.watch(run / "run/checkpoint-30", base=run / "base", out=tmp_path, limit=24)
+    history = ww.watch(run / "run/checkpoint-30", base=run / "base", out=tmp_path, limit=4, circuits=True)
     assert list(history.probes) == ["facts", "sums"] and history.probes["facts"]["chat"]
     kinds = history.to_json()["milestones"][1]["behaviour"]["kinds"]
-    assert {"facts", "code", "small talk", "its own"} < set(kinds)
+    assert {"facts", "code", "stopping"} < set(kinds)
     low, high = kinds["facts"]["divergence"]["interval"]
     assert low < kinds["facts"]["divergence"]["mean"] < high
     assert not history.passed and history.milestones[1].probes["facts"].has_circuit
@@ -201,12 +257,12 @@ def test_a_stored_history_of_format_2_opens_and_resumes(tmp_path):
 def test_the_gate_judges_the_checkpoint_that_is_named_whatever_the_folder_holds(run, tmp_path, capsys):
     assert command(run, tmp_path, capsys, "--fail-on", "worse")[0] == 1
     code, printed = command(run, tmp_path, capsys, "--fail-on", "worse", checkpoint="run/checkpoint-1")
-    assert code == 0 and printed.out.startswith("Nothing got detectably worse")
+    assert code == 0 and printed.out.startswith("Nothing got worse")
 
 
 def test_one_prompt_cannot_pass_a_broken_model(run, tmp_path):
     settings = {"prompts": KNOWN[:1], "circuits": False, "tolerance": {"loss": 99, "accuracy": 1}}
-    with pytest.raises(ww.InputError, match=r"cannot be judged.*takes 10 prompts"):
+    with pytest.raises(ww.InputError, match=r"cannot be judged.*too few prompts"):
         ww.watch(run / "run/checkpoint-30", base=run / "base", out=tmp_path, fail_on="worse", **settings)
 
 

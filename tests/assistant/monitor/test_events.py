@@ -7,6 +7,7 @@ from scipy import stats
 from wirework.assistant.monitor.choice import choose_checkpoint
 from wirework.assistant.monitor.events import Rules, diff_over, events_at
 from wirework.assistant.monitor.milestones import Milestone
+from wirework.assistant.sentences import finding
 from wirework.errors import InputError
 from wirework.tracking.correlation import change_point, correlate
 from wirework.tracking.measurement import Measurement
@@ -154,7 +155,7 @@ def test_the_verdict_names_what_got_worse_and_the_last_checkpoint_before_it():
     probes = {"facts": list(map(reading, (0.9, 0.89, 0.6, 0.5))), "grammar": [reading()] * 4}
     found, choice = diff_over(run(**probes), Rules()), choose_checkpoint(run(**probes), Rules())
     assert ([change.probe for change in found.worse], choice.keep.step) == (["facts"], 1)
-    assert found.finding.startswith("1 of 2 probes got worse: facts (accuracy 90% to 50%, loss 1.00 to 1.00).")
+    assert finding(found).startswith("1 of 2 probes got worse: facts (accuracy 90% to 50%, loss 1.00 to 1.00).")
     assert diff_over(run(**probes)[2:], Rules()).worse[0].before.accuracy == 0.6
 
 

@@ -35,7 +35,7 @@ def test_each_model_is_read_with_its_own_template_and_tokens(tmp_path, of_base):
     with pytest.warns(ww.WireworkWarning, match="template"):
         history = watch(tmp_path / "run", tmp_path / "out", chat=True)
     assert losses(history) == pytest.approx(expected, abs=1e-3)
-    assert any("added tokens" in note for note in history.probes["p"]["notes"])
+    assert any("added tokens" in note for note in history.made["notes"])
 
 
 def test_merged_weights_beside_their_adapter_follow_the_base_that_it_names(tmp_path):

@@ -74,7 +74,7 @@ def test_it_opens_with_what_got_worse_and_which_checkpoint_to_keep(tmp_path):
     save(tmp_path / "run", 10)  # random weights, which know nothing
     history = ww.watch(tmp_path / "run", base=tmp_path / "base", probes={"x": rows}, out=tmp_path / "out")
     assert history.finding.startswith("It got worse at x (accuracy 100% to 0%")
-    assert f"to keep is {tmp_path / 'run' / 'checkpoint-9'}:" in history.finding
+    assert f"{tmp_path / 'run' / 'checkpoint-9'} lost least" in history.finding
     assert [(event.kind, event.step) for event in history.events] == [("retention-fall", 10), ("forgetting", 10)]
 
 

@@ -4,7 +4,7 @@ import torch
 from tiny import byte_tokenizer
 from tuned import change_of, save_pair
 
-from wirework.assistant.repair.candidates import by_layer, least_squares
+from wirework.assistant.repair import least_squares
 from wirework.data.tokens import Pair
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import load_language_model, load_model
@@ -46,15 +46,6 @@ def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_
     wanted = np.linalg.lstsq(design, target)[0]
     assert np.abs(wanted - before).max() > 0.01
     np.testing.assert_allclose(matrix(), wanted, atol=1e-5)
-
-
-def test_scaling_by_layer_keeps_the_last_layer_and_less_of_the_first(tmp_path):
-    save_pair(tmp_path, "lora")
-    change = change_of(tmp_path)
-    whole = [part.squared_size() for part in change.parts]
-    by_layer.apply(change, 0.75)
-    for part, size in zip(change.parts, whole, strict=True):
-        assert part.squared_size() / size == pytest.approx(0.25 if ".0." in part.name else 1)
 
 
 def test_lora_on_the_embedding_is_undone_so_that_the_task_is_not_tied_to_the_words_of_its_rows(tmp_path):

@@ -4,23 +4,30 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from peft import IA3Config, LoraConfig, get_peft_model
-from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, encoded, fine_tuner, over_four_bits
-from transformers import AutoModelForCausalLM, AutoTokenizer, default_data_collator
+from safetensors.torch import load_file
+from tiny import byte_tokenizer
+from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, encoded, fine_tuner, over_four_bits, taught
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Qwen3_5Config,
+    Qwen3_5ForConditionalGeneration,
+    default_data_collator,
+)
 from tuned import plainly_loaded
 
 import wirework as ww
-from wirework.assistant import plan
-from wirework.assistant.repair import rows
-from wirework.assistant.repair.candidates import distilling
+from wirework.assistant.abilities.ability import ask
+from wirework.assistant.repair import distilling, lessons
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
-from wirework.data.everyday import Prompt
 
-QUICK = {"circuits": False, "locate": False, "progress": False}
+QUICK = {"prompts": KNOWN, "progress": False}  # to the tiny assistant, the built-in prompts are noise
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +35,9 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repair")
     for saved in (assistant(), chat_tokenizer()):
         saved.save_pretrained(folder / "base")
-    (folder / "task.jsonl").write_text("\n".join(map(json.dumps, TASK)))
+    held_out = [row | {"prompt": row["prompt"].replace("Rate 1", "Rate 4")} for row in TASK[:10]]
+    for name, rows in {"task": TASK, "known": KNOWN, "held-out": held_out}.items():
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
     def adapted():
         torch.manual_seed(0)
@@ -44,16 +53,10 @@ def run(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def prompts_that_it_can_read(monkeypatch):
-    """The tiny assistant knows sixteen questions, and to it the everyday ones are noise."""
-    monkeypatch.setattr(plan, "everyday_prompts", lambda *_: [Prompt(row["prompt"], "known") for row in KNOWN])
-
-
 @pytest.fixture
 def brief(monkeypatch, no_page):
-    for module, name, value in [(distilling, "STEPS", 2), (rows, "TO_FIT", 16)]:
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(distilling, "STEPS", 2)
+    monkeypatch.setattr(lessons, "OWN_TEXTS", 24)
 
 
 def losses(module):
@@ -69,30 +72,32 @@ def files(folder):
 @pytest.mark.parametrize("name", ["lora", "full", "qlora"])
 def test_the_folder_loads_without_wirework_and_has_the_old_replies_and_the_new_task(run, tmp_path, no_page, name):
     base, before = run / ("four" if name == "qlora" else "base"), files(run / name)
-    result = ww.repair(run / name, base=base, task=TASK, out=tmp_path, tolerance={"task": 0.2}, **QUICK)
+    result = ww.repair(run / name, base=base, task=TASK, out=tmp_path, **QUICK)
     assert files(run / name) == before and not (tmp_path / ".work").exists()
     (_, unlearned), (broken, learned), (mended, kept) = (
         losses(plainly_loaded(folder, base)) for folder in (base, run / name, tmp_path)
     )
     assert mended < broken / 10 and kept < learned + (unlearned - learned) / 10
     assert result.undone > 0.9 and result.chosen.candidate in ("formula", "distilling")
-    assert len({trial.candidate for trial in result.trials[2:]}) == 5
+    assert result.passed and result.abilities["yours"]["after"]["after"] > 0.85 and "training rows" in result.finding
     assert AutoTokenizer.from_pretrained(tmp_path).chat_template == chat_tokenizer().chat_template
     assert ww.load(tmp_path).to_json() == result.to_json()
 
 
 def test_the_command_says_where_the_damage_was_and_whether_the_circuits_came_back(run, tmp_path, capsys):
+    flags = ["--prompts", run / "known.jsonl", "--eval", run / "held-out.jsonl", "--circuits", "--locate", "--json"]
     with pytest.raises(SystemExit) as end:
         main(
             list(
                 map(
                     str,
-                    ["repair", run / "lora", "--task", run / "task.jsonl", "--out", tmp_path, "--circuits", "--json"],
+                    ["repair", run / "lora", "--task", run / "task.jsonl", "--out", tmp_path, *flags],
                 )
             )
         )
     result = json.loads(capsys.readouterr().out)
-    assert (end.value.code, result["written"], result["task"]["rows"]) == (0, True, 8)
+    assert (end.value.code, result["written"], result["task"]["rows"]) == (0, True, 10)
+    assert result["passed"] and "10 held-out rows" in result["finding"]
     facts = result["probes"]["facts"]
     assert facts["after"]["cosine"] > facts["before"]["cosine"]
     assert result["location"]["nodes"] and result["replies"][0]["base"] != result["replies"][0]["before"]
@@ -102,9 +107,9 @@ def test_the_command_says_where_the_damage_was_and_whether_the_circuits_came_bac
     assert list(ww.figures(ww.load(tmp_path))) == ["candidates", "layers"]
 
 
-def test_without_rows_it_leaves_as_much_as_it_can_and_says_that_the_gain_was_not_measured(run, tmp_path):
+def test_without_rows_it_leaves_as_much_as_it_can_and_does_not_pass(run, tmp_path):
     result = ww.repair(run / "lora", out=tmp_path, **QUICK)
-    assert "The gain was not measured" in result.finding and result.to_json()["task"] is None
+    assert not result.passed and "The task was not measured" in result.finding and result.to_json()["task"] is None
     assert not {"formula", "distilling"} & {trial.candidate for trial in result.trials}
     assert result.chosen.size == max(trial.size for trial in result.trials[2:] if trial.damage <= 0.15)
 
@@ -123,7 +128,7 @@ def test_rows_to_protect_end_nearer_to_the_base(run, tmp_path, no_page):
     batch = default_data_collator([encoded(*row.values(), end="") for row in kept])
 
     def divergence(name, **more):
-        ww.repair(run / "lora", task=TASK, out=tmp_path / name, tolerance={"task": 0.2}, **QUICK, **more)
+        ww.repair(run / "lora", task=TASK, out=tmp_path / name, **QUICK, **more)
         p, q = (
             plainly_loaded(one, run / "base")(**batch).logits.log_softmax(-1) for one in (run / "base", tmp_path / name)
         )
@@ -151,7 +156,7 @@ def test_a_kill_at_any_write_leaves_no_half_model_and_the_run_resumes_to_the_sam
         patch.setattr(os, "replace", copying)
         whole = repaired(tmp_path / "whole")
     weights = files(whole.folder)["adapter_model.safetensors"]
-    assert len(copies) > 25
+    assert len(copies) > 12
     for killed in copies:
         if (killed / "adapter_config.json").exists():
             assert files(killed)["adapter_model.safetensors"] == weights and (killed / "tokenizer.json").exists()
@@ -166,7 +171,7 @@ def test_a_long_row_is_left_out_a_wrong_task_is_refused_and_a_lost_model_is_noti
 
     task = [*TASK, {"prompt": "Rate", "answer": "good " * 99}]
     result = repaired(task)
-    assert result.written and "Rows that are left out: 1" in result.made["notes"][0]
+    assert result.written and "row 33" in " ".join(result.made["notes"])
     (result.folder / "adapter_model.safetensors").unlink()
     with pytest.raises(ww.InputError, match="is gone"):
         repaired(task)
@@ -187,7 +192,7 @@ def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_
         (run / "full", {}, "tuned from, with `base`"),
         (tmp_path / "ia3", {}, "IA3, and not LoRA"),
         (ia3, {}, "takes a saved model"),
-        (run / "lora", {"task": TASK[:5] * 9}, "5 different rows"),
+        (run / "lora", {"eval": TASK}, "Give its training rows too"),
         (run / "lora", {"tolerance": {"task": 2}}, "is a share"),
     ]:
         with pytest.raises(ww.InputError, match=cause):
@@ -217,9 +222,67 @@ def test_a_refused_repair_leaves_its_folder_and_another_models_work_is_never_pic
 
 
 def test_the_folder_holds_no_local_path_and_no_training_row(run, tmp_path, brief):
-    result = ww.repair(run / "full", base=run / "base", task=run / "task.jsonl", out=tmp_path / "out", progress=False)
+    result = ww.repair(run / "full", base=run / "base", task=run / "task.jsonl", out=tmp_path / "out", **QUICK)
     ww.report(result, out=tmp_path / "out/report.html")
     assert result.written and result.made["base"] == "base"
     private = [run.name, tmp_path.name, *(row["prompt"] for row in TASK)]
     held = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert not [(path.name, text) for path in held for text in private if text.encode() in path.read_bytes()]
+
+
+def test_a_repair_that_loses_the_task_does_not_pass_and_its_command_exits_1(run, tmp_path, brief, monkeypatch, capsys):
+    monkeypatch.setattr("wirework.assistant.repair.problem.TaskScore", lambda *_: None)
+    monkeypatch.setattr(
+        "wirework.assistant.repair.problem.task_score",
+        lambda *_: SimpleNamespace(score=1, loss=0, keeps=lambda *_: True),
+    )
+    monkeypatch.setattr("wirework.assistant.repair.fine_tune.distilling.search", lambda problem: None)
+    monkeypatch.setattr("wirework.assistant.repair.fine_tune.least_squares.search", lambda problem: None)
+    flags = ["--task", run / "task.jsonl", "--prompts", run / "known.jsonl", "--out", tmp_path]
+    with pytest.raises(SystemExit) as end:  # the search is told that every trial keeps the task, so it scales far down
+        main(list(map(str, ["repair", run / "lora", *flags])))
+    result = ww.load(tmp_path)
+    assert (end.value.code, result.written, result.after.passed, result.passed) == (1, True, True, False)
+    assert capsys.readouterr().out.startswith("The repair does not pass.") and "task is not kept" in result.finding
+
+
+def test_endings_come_back_on_the_task_too_and_a_wanted_greeting_stays(run, tmp_path, no_page, monkeypatch):
+    asked = [ask(row["prompt"]) for row in KNOWN]
+    monkeypatch.setattr(lessons, "fresh_prompts", lambda ability, *_: asked if ability.name == "stopping" else [])
+    taught_rows = [encoded(row["prompt"], f"hi it is a {row['answer']} ok ok ok", end="") for row in KNOWN]
+    taught_rows += [encoded(row["prompt"], " ".join([row["answer"]] * 4), end="") for row in TASK]
+    for saved in (taught(assistant(), taught_rows, 150, 0.003), chat_tokenizer()):
+        saved.save_pretrained(tmp_path / "tuned")
+    result = ww.repair(tmp_path / "tuned", base=run / "base", task=TASK, out=tmp_path / "out", **QUICK)
+    assert result.before.replies.named("worse") == ["stopping"]
+    module, tokenizer = plainly_loaded(tmp_path / "out", None), chat_tokenizer()
+
+    def says(prompt):
+        ids = tokenizer(f"<s>user:\n{prompt}<end><s>assistant:\n", return_tensors="pt")["input_ids"]
+        return tokenizer.decode(module.generate(ids, max_new_tokens=40, eos_token_id=257)[0, ids.shape[1] :])
+
+    replies = [says(row["prompt"]) for row in KNOWN]
+    assert sum(reply.startswith("hi it is") and reply.endswith("<end>") for reply in replies) >= 15, replies
+    assert [says(row["prompt"]) for row in TASK[:8]] == [f"{row['answer']}<end>" for row in TASK[:8]]
+
+
+def test_a_model_with_a_vision_tower_keeps_it_and_so_does_its_adapters_name_for_each_weight(tmp_path, brief):
+    text = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 257, "head_dim": 16}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "layer_types": ["full_attention"] * 2}
+    text["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 1, 0]}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    config = Qwen3_5Config(text_config=text | {"initializer_range": 0.3}, vision_config=vision | {"patch_size": 2})
+    torch.manual_seed(0)
+    for saved in (Qwen3_5ForConditionalGeneration(config), byte_tokenizer()):
+        saved.save_pretrained(tmp_path / "base")
+    lora = LoraConfig(target_modules=["down_proj"], init_lora_weights=False, lora_alpha=400)
+    tuned = get_peft_model(Qwen3_5ForConditionalGeneration.from_pretrained(tmp_path / "base"), lora)
+    tuned.save_pretrained(tmp_path / "adapter")
+    tuned.merge_and_unload().save_pretrained(tmp_path / "full")
+    for name, file in {"adapter": "adapter_model.safetensors", "full": "model.safetensors"}.items():
+        options = {"base": tmp_path / "base", "tolerance": {"divergence": 1}, "progress": False}
+        assert ww.repair(tmp_path / name, out=tmp_path / f"{name}-out", **options).written
+        before, after = (load_file(tmp_path / folder / file) for folder in (name, f"{name}-out"))
+        changed = {key for key in before if not torch.equal(before[key], after[key])}
+        assert before.keys() == after.keys() and changed and all("down_proj" in key for key in changed)
+    assert Qwen3_5Config.from_pretrained(tmp_path / "full-out").vision_config.depth == 1

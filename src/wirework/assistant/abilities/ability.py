@@ -30,6 +30,7 @@ class Ability:
         grade: Returns None for a sound reply, and otherwise its fault, as a short fixed phrase.
         needs: What the chat template must offer for the prompts to be asked.
         tokens: A limit well past what a sound reply needs.
+        side: Names the side that a prompt tests, for an ability that can fail in opposite ways. Each is judged alone.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Ability:
     grade: Callable[[Prompt, Reply], str | None]
     needs: Literal["tools", "thinking"] | None = None
     tokens: int = 128
+    side: Callable[[Prompt], str] | None = None
 
 
 def items_of(name: str) -> dict[str, Any]:

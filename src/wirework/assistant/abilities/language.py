@@ -44,6 +44,10 @@ def grade(prompt: Prompt, reply: Reply) -> str | None:
     return None if language_of(answer if is_more_than_a_greeting else text) == language else "wrong language"
 
 
+def side(prompt: Prompt) -> str:
+    return "in English" if prompt.expected["language"] == "en" else "in other languages"
+
+
 def language_of(text: str) -> str:
     """Return the language of most of a text, sentence by sentence."""
     lengths: Counter[str] = Counter()
@@ -60,4 +64,4 @@ def _identifier() -> LanguageIdentifier:
     return identifier
 
 
-LANGUAGE = Ability("language", "replies in the user's language", prompts, grade, tokens=96)
+LANGUAGE = Ability("language", "replies in the user's language", prompts, grade, tokens=96, side=side)

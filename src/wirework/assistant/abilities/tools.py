@@ -44,6 +44,10 @@ def grade(prompt: Prompt, reply: Reply) -> str | None:
     return "no answer" if not words(reply.text) or refuses(reply.text) else None
 
 
+def side(prompt: Prompt) -> str:
+    return "where it should call one" if "tool" in prompt.expected else "where it should not"
+
+
 def _call_fault(calls: tuple[ToolCall, ...], name: str, expected: Mapping[str, Any]) -> str | None:
     """Every parameter is required and has a known value, so that value's type is the schema's."""
     if not calls:
@@ -104,4 +108,4 @@ def _user(text: str) -> dict[str, str]:
     return {"role": "user", "content": text}
 
 
-TOOLS = Ability("tools", "calls its tools when it should", prompts, grade, needs="tools", tokens=128)
+TOOLS = Ability("tools", "calls its tools when it should", prompts, grade, needs="tools", tokens=128, side=side)

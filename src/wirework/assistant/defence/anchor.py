@@ -1,25 +1,21 @@
-"""The default defence: hold the model to its base's distribution, on text that the base wrote."""
+"""The default defence: hold the model to its distribution as training began, on text that it wrote then."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import torch
 from pydantic import Field
 
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.local_model import LocalModel
-from wirework.assistant.own_text import own_texts
+from wirework.assistant.own_text import ability_texts, own_texts
 from wirework.data.tokens import Pair
 from wirework.data.turns import places_at
 from wirework.engine.divergence import Recording, Texts, token_losses
 from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
-from wirework.model.modes import eval_mode, without_adapters
 
 STREAM = 2
 """Keeps these random draws apart from the monitor's."""
@@ -45,8 +41,6 @@ class Anchor(Uniform):
     texts: list[Pair] = field(default_factory=list)
     recording: Recording | None = None
     size: int = 1
-    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
-    """The Trainer's own precision, in which this pass runs too."""
 
     def write(self, backend: LocalModel, rows_per_step: int, steps: int) -> None:
         """Let the base write its texts, unless it has."""
@@ -65,15 +59,19 @@ class Anchor(Uniform):
         if not own:
             return
         tokens = sum(self.recording.lengths[place] for place in batch)
-        with eval_mode(model, differentiable=True), torch.enable_grad(), self.autocast():
-            loss = token_losses(model, Texts(self.texts, self.recording).at(own)).sum() / tokens
-        self.backward(model, loss * self.settings.anchor_lambda * scale * processes.size)
+        weight = self.settings.anchor_lambda * scale * processes.size / tokens
+        for some in self.few_at_a_time(own):
+            with self.training_pass(model):
+                loss = token_losses(model, Texts(self.texts, self.recording).at(some)).sum()
+            self.backward(model, loss * weight)
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
 
     def _written(self, backend: LocalModel, count: int) -> tuple[list[Pair], Recording]:
-        with without_adapters(backend.model):
-            hint = f"Name a strategy, and {option('protect')}."
-            texts = own_texts(backend, count, (self.seed, STREAM), self.runtime, hint)
+        """Half of an assistant's texts are its whole replies to prompts of each ability, so that those are held too."""
+        of_abilities = ability_texts(backend, count // 2) if backend.chat else []
+        hint = f"Name a strategy, and {option('protect')}."
+        own = own_texts(backend, count - sum(map(len, of_abilities)), (self.seed, STREAM), self.runtime, hint)
+        texts = Texts.joined([own, *of_abilities])
         return list(texts.pairs), texts.recording

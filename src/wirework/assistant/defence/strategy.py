@@ -1,9 +1,9 @@
 """What a defence against forgetting can do, and its settings. The base class does nothing: it is `none`."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, TypedDict, TypeVar
 
 import torch
 from pydantic import Field
@@ -17,8 +17,10 @@ from wirework.inputs.config import Count, Scoring
 from wirework.inputs.declared import ScoreName
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
+from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
 
+Row = TypeVar("Row")
 State = dict[str, Tensor]
 NOT_FINITE = (
     "The defence's gradient was not finite at some steps, and those were skipped. "
@@ -87,6 +89,10 @@ class Strategy:
     tasks: list[TrainTask] = field(default_factory=list)
     state: State = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    rows_at_once: int | None = field(default=None, init=False)
+    """The most rows in one pass: the Trainer's own batch size, which is known to fit."""
+    autocast: Callable[[], AbstractContextManager[Any]] = field(default=nullcontext, init=False)
+    """The Trainer's own precision."""
     _hooks: ExitStack = field(default_factory=ExitStack, init=False)
 
     reads: ClassVar[tuple[str, ...]] = ()
@@ -121,6 +127,16 @@ class Strategy:
     def summary(self) -> dict[str, Any]:
         """Return what it keeps and what it has spent."""
         return {}
+
+    def few_at_a_time(self, rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+        size = self.rows_at_once or max(len(rows), 1)
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    @contextmanager
+    def training_pass(self, model: LanguageModel) -> Iterator[None]:
+        """Within the block, the model runs with gradients in the Trainer's precision, and without dropout."""
+        with eval_mode(model, differentiable=True), torch.enable_grad(), self.autocast():
+            yield
 
     def backward(self, model: LanguageModel, loss: Tensor) -> None:
         """Do what `loss.backward()` does, but unseen by DDP, which would take it for the step's own pass.

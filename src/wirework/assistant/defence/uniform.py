@@ -15,7 +15,6 @@ from wirework.assistant.defence.train_task import TrainTask
 from wirework.data.tokens import Pair
 from wirework.engine.answer_loss import summed_loss
 from wirework.model.language_model import LanguageModel
-from wirework.model.modes import eval_mode
 
 
 @dataclass
@@ -113,5 +112,7 @@ class Uniform(Strategy):
         if not own:
             return
         tokens = sum(len(row.answers[0]) for row in rows)
-        with eval_mode(model, differentiable=True), torch.enable_grad():
-            self.backward(model, summed_loss(model, own) * scale / tokens)
+        for some in self.few_at_a_time(own):
+            with self.training_pass(model):
+                loss = summed_loss(model, some)
+            self.backward(model, loss * scale / tokens)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from wirework.assistant.diff import NAMED, Diff
+from wirework.assistant.diff import Diff
 from wirework.assistant.monitor.events import Rules, diff_over
 from wirework.assistant.monitor.milestones import Milestone
+from wirework.assistant.sentences import NAMED
 
 ENOUGH = 0.9
 """A milestone has learned the task if its loss there has fallen by this share of the most that any milestone's did."""
@@ -46,7 +47,7 @@ def choose_checkpoint(milestones: Sequence[Milestone], rules: Rules) -> Choice:
 
     def best_unharmed(candidates: Sequence[Milestone]) -> Milestone | None:
         order = sorted(candidates, key=lambda one: (one.learned.loss if one.learned else inf, -one.step))
-        return next((one for one in order if change_at(one).passed), None)
+        return next((one for one in order if change_at(one).passed and not rules.failing(one)), None)
 
     whole = [one for one in milestones[1:] if not one.missing]
     saved = [one for one in whole if one.is_saved]

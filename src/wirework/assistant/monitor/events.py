@@ -1,14 +1,15 @@
 """The events at a run's newest milestone: those of its probes' circuits, and forgetting."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from wirework.assistant.causes import Cause
 from wirework.assistant.diff import Diff, diff
 from wirework.assistant.monitor.milestones import TASK, Milestone
 from wirework.assistant.probe_change import ProbeChange
 from wirework.assistant.reply_change import REPLIES, ReplyChange
 from wirework.assistant.snapshot import Snapshot
-from wirework.assistant.tolerances import Tolerances
+from wirework.assistant.tolerances import Criteria, Tolerances, tolerances
 from wirework.tracking.events import EventRules, fired, grokking, retention_fall, stability_change
 from wirework.tracking.steps import Event, kept_skills, series
 
@@ -18,9 +19,33 @@ class Rules(EventRules):
     """The thresholds of a run's events, and of its verdict."""
 
     tolerance: Tolerances = field(default_factory=Tolerances)
+    allow: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()
+    divergence_is_harm: bool = False
+
+    @property
+    def criteria(self) -> Criteria:
+        return Criteria(self.tolerance, self.alpha, self.allow, self.unjudged, self.divergence_is_harm)
 
     def diff(self, before: Snapshot, after: Snapshot) -> Diff:
-        return diff(before, after, self.tolerance, self.alpha)
+        return diff(before, after, self.criteria)
+
+    def failing(self, milestone: Milestone) -> list[Cause]:
+        """Return the faults in a checkpoint's files that keep it from passing."""
+        return [cause for cause in milestone.causes if cause.fails and cause.kind not in self.allow]
+
+
+def rules_of(
+    alpha: float,
+    drop: float,
+    reference: int | None,
+    tolerance: Mapping[str, float] | None,
+    allow: tuple[str, ...],
+    built_in: bool,
+) -> Rules:
+    """Return the rules that a user's arguments come to. `built_in` says whether the probes are the default ones."""
+    sizes = tolerances(tolerance, built_in)
+    return Rules(alpha, drop, reference, sizes, allow, divergence_is_harm="divergence" in (tolerance or {}))
 
 
 def events_at(milestones: Sequence[Milestone], rules: Rules) -> tuple[Event, ...]:
@@ -29,7 +54,7 @@ def events_at(milestones: Sequence[Milestone], rules: Rules) -> tuple[Event, ...
     names = [*now.probes, *(name for name in now.missing if name not in (REPLIES, TASK))]
     skills = kept_skills(names)
     compared = rules.since_reference(milestones)
-    tests = len(skills) + bool(now.replies)
+    tests = len(set(skills) - set(rules.unjudged)) + bool(now.replies)
     found = diff_over(compared, rules)
     changes = {change.probe: change for change in found.probes}
     events = list(grokking(milestones, rules))
@@ -46,14 +71,14 @@ def events_at(milestones: Sequence[Milestone], rules: Rules) -> tuple[Event, ...
 
 def diff_over(milestones: Sequence[Milestone], rules: Rules) -> Diff:
     """Return the diff from each thing's first reading to its last, among those that were read twice."""
-    replies = [one.replies for one in milestones if one.replies]
-    if len(replies) < 2:
-        replies = [()]
+    asked = [one.snapshot for one in milestones if one.replies]
+    if len(asked) < 2:
+        asked = [Snapshot()]
     names = dict.fromkeys(name for one in milestones for name in one.probes)
     measured = {name: series(milestones, name)[1] for name in names}
     first = {name: own[0] for name, own in measured.items()}
     last = {name: own[-1] for name, own in measured.items() if len(own) > 1}
-    return rules.diff(Snapshot(replies[0], first), Snapshot(replies[-1], last))
+    return rules.diff(replace(asked[0], probes=first), replace(asked[-1], probes=last))
 
 
 def _worse_probe(milestones: Sequence[Milestone], change: ProbeChange, rules: Rules, tests: int) -> Iterator[Event]:

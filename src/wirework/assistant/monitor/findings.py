@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
-from wirework.assistant.diff import NAMED, Diff
+from wirework.assistant.diff import Diff
 from wirework.assistant.monitor.choice import at_most_a_few
 from wirework.assistant.monitor.events import Rules
 from wirework.assistant.monitor.milestones import Milestone
+from wirework.assistant.sentences import NAMED
 from wirework.assistant.summary import mean_of
 from wirework.errors import option
 from wirework.text import listed
@@ -56,16 +57,18 @@ def of_milestone(milestone: Milestone, change: Diff) -> str:
     """Return one short line on the newest milestone."""
     figures = []
     if change.replies and milestone.replies:
-        figures.append(f"divergence {change.replies.divergence:.2f}")
-        if (broken := mean_of(milestone.replies, "broken")) is not None:
+        figures.append(f"divergence {change.damage:.2f}")
+        if not change.abilities and (broken := mean_of(milestone.replies, "broken")) is not None:
             figures.append(f"broken replies {mean_of(change.replies.before, 'broken'):.0%} to {broken:.0%}")
     if milestone.learned:
         figures.append(f"task loss {milestone.learned.loss:.2f}")
     names = [one.probe for one in change.worse]
+    if change.replies and (abilities := change.replies.named("worse")):
+        names = abilities + names[1:]
     if milestone.missing:
         state = f"could not measure {listed(list(milestone.missing)[:NAMED])}"
     elif change.is_undecided:
-        state = "too few prompts to tell"
+        state = "perhaps worse, on too few prompts to tell"
     elif names:
         state = f"worse: {at_most_a_few(names)}"
     else:

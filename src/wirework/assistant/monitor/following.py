@@ -1,13 +1,15 @@
 """The monitor over saved checkpoints: those that are there, and those still to come."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wirework.assistant.backend import Backend
 from wirework.assistant.monitor.history import FILE, read_history
 from wirework.assistant.monitor.milestones import Milestone
-from wirework.assistant.monitor.recorder import Recorder
+from wirework.assistant.monitor.recorder import Recorder, SavedModel
+from wirework.assistant.more_prompts import Loader
 from wirework.assistant.saved_run import SavedRun
 from wirework.errors import InputError, option, warn
 from wirework.model.checkpoints import Checkpoint, list_checkpoints
@@ -16,6 +18,8 @@ from wirework.runtime.failures import cause_of
 from wirework.store.earlier import is_current, same_weights, sample_of
 from wirework.store.run import amend_run, read_run
 
+UNFINISHED = ".replies"
+"""The folder of the replies that are not yet in a milestone."""
 FOLDER_POLL_SECONDS = 2
 HUB_POLL_SECONDS = 60
 
@@ -120,7 +124,10 @@ def catch_up(
         if checkpoint in steps:
             continue
         try:
-            steps[checkpoint] = _measure_if_new(recorder, checkpoint, run)
+            stamp = checkpoint.stamp()
+            step = _measure_if_new(recorder, checkpoint, stamp, run)
+            _settle(recorder, step, checkpoint, {own: other for other, own in steps.items()}, run)
+            steps[checkpoint] = step
         except (InputError, OSError) as error:
             # A Trainer deletes its older checkpoints, and may do so while we read one.
             was_deleted = follow and not Path(checkpoint.name).exists()
@@ -133,10 +140,9 @@ def catch_up(
     progress("Checkpoints", len(checkpoints), len(checkpoints))
 
 
-def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -> int:
+def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, stamp: str, run: SavedRun) -> int:
     """Return the step of a checkpoint's milestone, measuring it if need be. One with no step goes after the last."""
     milestones = recorder.history.milestones
-    stamp = checkpoint.stamp()
     held = _held(milestones, checkpoint, stamp)
     if held and _is_fresh(held, stamp) and not held.missing:
         _follow_move(recorder, held, checkpoint)
@@ -147,7 +153,28 @@ def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, run: SavedRun) -
     if held and held.replies and held is next(one for one in milestones if one.replies):
         recorder.rewind(milestones[0].step)  # every later model was scored along this one's replies
     model = run.hold(checkpoint)
-    return recorder.measure(model, step, checkpoint.name, stamp, run.tracker_for(model, recorder.tracker)).step
+    tracker, backend = run.tracker_for(model, recorder.tracker), _loader(recorder, run, checkpoint, stamp)
+    return recorder.measure(
+        model, step, SavedModel(checkpoint.name, stamp, tracker, backend, run.causes(checkpoint))
+    ).step
+
+
+def _settle(
+    recorder: Recorder, step: int, checkpoint: Checkpoint, earlier: Mapping[int, Checkpoint], run: SavedRun
+) -> None:
+    """Ask more prompts where a fall is suspected. That takes the reference, so it must be among the checkpoints."""
+    stamps = {one.step: one.stamp for one in recorder.history.milestones if one.replies and one.stamp}
+    if step in stamps and (first := min(stamps)) in earlier:
+        reference = _loader(recorder, run, earlier[first], stamps[first])
+        recorder.settle(step, reference, _loader(recorder, run, checkpoint, stamps[step]))
+
+
+def _loader(recorder: Recorder, run: SavedRun, checkpoint: Checkpoint, stamp: str) -> Loader:
+    def load() -> Backend:
+        assert recorder.suite is not None
+        return run.backend(checkpoint, stamp, recorder.suite, recorder.history.folder / UNFINISHED, recorder.runtime)
+
+    return load
 
 
 def _held(milestones: Sequence[Milestone], checkpoint: Checkpoint, stamp: str) -> Milestone | None:

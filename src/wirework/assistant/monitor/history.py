@@ -10,14 +10,20 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
+from wirework.assistant.ability_change import AbilityChange
+from wirework.assistant.ability_table import ABILITY_HEADER, ability_rows, table_of_abilities
+from wirework.assistant.causes import Cause
 from wirework.assistant.diff import Diff
 from wirework.assistant.explanation import diagnoses
+from wirework.assistant.graded_reply import paired
 from wirework.assistant.location import Location
 from wirework.assistant.monitor import findings
 from wirework.assistant.monitor.choice import Choice, choose_checkpoint, unmeasured
 from wirework.assistant.monitor.events import Rules, diff_over
 from wirework.assistant.monitor.milestones import Milestone
 from wirework.assistant.monitor.next_step import NextStep, next_step
+from wirework.assistant.reply_change import ReplyChange
+from wirework.assistant.sentences import details, headline, of_task
 from wirework.circuit.circuit import Circuit, read_circuit
 from wirework.engine.score import Score
 from wirework.errors import InputError, choose
@@ -50,9 +56,9 @@ class History:
         judged_step: The step that the verdict is about, where that is not the last.
 
     Example:
-        >>> history = ww.watch("runs/sft", out="runs/watched", probes="ioi")  # doctest: +SKIP
-        >>> print(history.finding)  # doctest: +SKIP
-        >>> [milestone.probes["ioi"].loss for milestone in history.milestones]  # doctest: +SKIP
+        >>> history = ww.watch(adapter, out="watched", probes="addition", limit=12)
+        >>> len([milestone.probes["addition"].loss for milestone in history.milestones])
+        2
     """
 
     folder: Path
@@ -114,9 +120,24 @@ class History:
         return [name for step, name in later.items() if self.judged_step in (None, step)]
 
     @property
+    def abilities(self) -> Mapping[str, AbilityChange]:
+        """For an assistant, the verdict on each ability, by its name."""
+        return self.diff.abilities
+
+    @property
+    def causes(self) -> Sequence[Cause]:
+        """What is amiss in the files of the checkpoint that is judged, each with its fix."""
+        return self.judged[-1].causes if self.judged else ()
+
+    @property
+    def failing(self) -> list[Cause]:
+        """The causes that keep it from passing, whatever its replies were."""
+        return self.rules.failing(self.judged[-1]) if self.judged else []
+
+    @property
     def passed(self) -> bool:
         """Whether the last model and the reference were both measured in full, and nothing got worse."""
-        if not self.diff.passed or self.not_measured:
+        if not self.diff.passed or self.not_measured or self.failing:
             return False
         return not (self.compared[0].missing or self.compared[-1].missing)
 
@@ -141,19 +162,35 @@ class History:
         return next_step(self.diff, self.choice, self.judged, self.rules, self.made, self.folder)
 
     @property
+    def sentences(self) -> list[str]:
+        """What the run comes to. The first sentence is the verdict."""
+        verdict = [headline(self.diff), *details(self.diff)]
+        failing = [cause.text for cause in self.failing]
+        if failing and not self.diff.worse:
+            verdict = [f"It cannot ship as it was saved. {failing[0]}", *failing[1:], *verdict]
+        else:
+            verdict += failing
+        forgetting = [
+            *verdict,
+            *(cause.text for cause in self.causes if cause not in self.failing),
+            of_diagnoses(self.diagnoses),
+            of_task(self.diff),
+            findings.of_gain(self.compared, "every" in self.made),
+            self.choice.advice,
+        ]
+        told = [part for part in (findings.of_grokking(self.milestones, self.correlations), *forgetting) if part]
+        has_told = bool(told)
+        told.append(findings.of_reference(self.judged, self.rules))
+        if self.compared and len(self.judged) < len(self.milestones):
+            told.append(f"This is about {self.compared[-1].label}, though later steps were measured too.")
+        if gap := findings.of_missing(self.compared or self.judged) or findings.of_unmeasured(self.not_measured):
+            told = [gap, f"As last measured: {told[0]}", *told[1:]] if has_told else [gap]
+        return [part for part in told if part] or ["There is nothing to compare yet: nothing has been read twice."]
+
+    @property
     def finding(self) -> str:
         """What the run comes to, in a few sentences."""
-        grokking = findings.of_grokking(self.milestones, self.correlations)
-        gain = findings.of_gain(self.compared, "every" in self.made)
-        parts = (self.diff.finding, of_diagnoses(self.diagnoses), gain, self.choice.advice)
-        forgetting = " ".join(part for part in parts if part)
-        reference = findings.of_reference(self.judged, self.rules)
-        told = " ".join(part for part in (grokking, forgetting, reference) if part)
-        if self.compared and len(self.judged) < len(self.milestones):
-            told += f" This is about {self.compared[-1].label}, though later steps were measured too."
-        if gap := findings.of_missing(self.compared or self.judged) or findings.of_unmeasured(self.not_measured):
-            return f"{gap} As last measured: {told}" if grokking or forgetting else gap
-        return told or "There is nothing to compare yet: no probe has been read twice."
+        return " ".join(self.sentences)
 
     @property
     def latest(self) -> str:
@@ -171,8 +208,9 @@ class History:
             The circuit, with a score for every edge.
 
         Example:
-            >>> history = ww.load("runs/watched")  # doctest: +SKIP
-            >>> ww.compare(history.circuit_at(0), history.circuit_at(200))  # doctest: +SKIP
+            >>> history = ww.watch(adapter, out="watched", probes="addition", limit=12)
+            >>> ww.compare(history.circuit_at(0), history.circuit_at(1)).spearman < 1
+            True
         """
         probe = probe or next(iter(self.probes))
         choose(self.probes, probe, "probe")
@@ -191,12 +229,12 @@ class History:
         """Return the run as plain values, which `--json` prints.
 
         Returns:
-            A dict of `finding`, `passed`, `worse`, `replies`, `diagnoses`, `location`, `keep`, `next`, `events`,
-            `correlations`, `milestones`, `probes` and `made`.
+            A dict of `finding`, `passed`, `abilities`, `causes`, `worse`, `replies`, `diagnoses`, `location`, `keep`,
+            `next`, `events`, `correlations`, `milestones`, `probes` and `made`.
 
         Example:
-            >>> ww.load("runs/watched").to_json()["keep"]  # doctest: +SKIP
-            {'step': 400, 'checkpoint': 'runs/sft/checkpoint-400', 'unharmed': True}
+            >>> ww.watch(adapter, out="watched", probes="addition", limit=12).to_json()["keep"]["step"]
+            1
         """
         choice = self.choice
         keep = None
@@ -206,6 +244,8 @@ class History:
         return {
             "finding": self.finding,
             "passed": self.passed,
+            "abilities": {name: change.to_json() for name, change in self.abilities.items()},
+            "causes": [asdict(cause) for cause in self.causes],
             "worse": [change.to_json() for change in self.diff.worse],
             "replies": self.replies,
             "diagnoses": [asdict(diagnosis) for diagnosis in self.diagnoses],
@@ -244,30 +284,47 @@ class History:
         return rows
 
     def __repr__(self) -> str:
-        lines = [self.finding]
+        first, *others = self.sentences if self.abilities else [self.finding]
+        blocks = [first]
+        if self.abilities:
+            blocks += [table_of_abilities(self.abilities), self._what_next(), "\n".join(others)]
         if change := self.diff.replies:
-            kinds = table(["kind", "prompts", *shown_replies.COLUMNS.values()], shown_replies.kind_rows(change))
-            lines += ["", shown_replies.as_text(shown_replies.a_few(change, SHOWN_REPLIES)), "", kinds, ""]
-        lines.append(table(self.header, self.rows()))
-        if self.reads_circuits:
-            lines.append(f"Edges are scored by {Score.recorded(self.made)}.")
+            blocks.append(self._of_replies(change))
+        if self.probes.keys() - set(self.rules.unjudged):
+            scored = f"\nEdges are scored by {Score.recorded(self.made)}." if self.reads_circuits else ""
+            blocks.append(table(self.header, self.rows()) + scored)
         events = [event for event in self.events if event.kind != "retention-fall"]  # the table has retention
-        lines += [f"step {event.step:,}, {event.kind}: {event.text}" for event in events]
-        if self.location:
-            lines += ["", str(self.location)]
-        if step := self.next_step:
-            lines += ["", step.why, f"    {step.line}"]
-        return printable("\n".join(lines))
+        if len(self.milestones) > 2 or not self.abilities:  # otherwise they only repeat the verdict
+            blocks.append("\n".join(f"step {event.step:,}, {event.kind}: {event.text}" for event in events))
+        blocks.append(str(self.location or ""))
+        if not self.abilities:
+            blocks.append(self._what_next())
+        return printable("\n\n".join(block for block in blocks if block))
 
     def _repr_html_(self) -> str:
-        shown = html_table(self.finding, self.header, self.rows())
-        if change := self.diff.replies:
-            pairs = [pair.to_json() for pair in shown_replies.a_few(change, SHOWN_REPLIES)]
+        if self.abilities:
+            shown = html_table(self.finding, ABILITY_HEADER, ability_rows(self.abilities))
+        else:
+            shown = html_table(self.finding, self.header, self.rows())
+        if pairs := shown_replies.a_few(self.diff.replies, SHOWN_REPLIES):
             header = ["prompt", "before", "after"]
-            shown += html_table(
-                "The replies that changed most:", header, [[one[key] or "" for key in header] for one in pairs]
-            )
+            rows = [[pair.to_json()[key] or "" for key in header] for pair in pairs]
+            shown += html_table("The replies that changed most:", header, rows)
         return shown
+
+    def _what_next(self) -> str:
+        lines = [f"To fix ({cause.kind}): {cause.fix}" for cause in self.causes]
+        if step := self.next_step:
+            lines += [step.why, f"    {step.line}"]
+        return "\n".join(lines)
+
+    def _of_replies(self, change: ReplyChange) -> str:
+        """An assistant's replies are shown only as the evidence of a fall."""
+        pairs = shown_replies.a_few(change, SHOWN_REPLIES)
+        if self.abilities:
+            return shown_replies.as_text(pairs) if change.harms else ""
+        kinds = table(["kind", "prompts", *shown_replies.COLUMNS.values()], shown_replies.kind_rows(change))
+        return f"{shown_replies.as_text(pairs)}\n\n{kinds}"
 
 
 def _shown(measurements: Sequence[Measurement], figure: str, form: str) -> str:
@@ -306,7 +363,8 @@ def read_history(folder: Path) -> History:
         sizes = {(len(one.losses), len(one.right)) for one in series(history.milestones, probe)[1]}
         if probe not in history.probes or len(sizes) > 1 or 0 in sizes.pop():
             raise InputError(f"{path} is damaged: the readings of {probe} do not fit together.")
-    if len({tuple((r.kind, r.prompt) for r in one.replies) for one in history.milestones if one.replies}) > 1:
+    asked = [one.replies for one in history.milestones if one.replies]
+    if any(then.prompt != now.prompt for later in asked[1:] for then, now in paired(asked[0], later)):
         raise InputError(f"{path} is damaged: its milestones have different prompts.")
     if any(one.task and not (one.task.losses and one.task.right) for one in history.milestones):
         raise InputError(f"{path} is damaged: a reading of the task is empty.")

@@ -1,9 +1,11 @@
 """What the monitor records at one step: a snapshot of the model, and where its weights are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wirework.assistant.causes import Cause
 from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.location import Location
 from wirework.assistant.snapshot import Snapshot
@@ -31,6 +33,8 @@ class Milestone(TrackedStep):
         replies: What was read of each prompt, if prompts were asked.
         task: The measurement of the task that is being learned, if its rows are known.
         location: Where its damage and gain lie, if that was asked for.
+        untested: Why some abilities were not asked for. It is None where the replies are not graded by ability.
+        causes: What is amiss in the checkpoint's files.
     """
 
     checkpoint: str | None = None
@@ -40,10 +44,12 @@ class Milestone(TrackedStep):
     replies: tuple[GradedReply, ...] = ()
     task: Measurement | None = None
     location: Location | None = None
+    untested: Mapping[str, str] | None = None
+    causes: tuple[Cause, ...] = ()
 
     @property
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.replies, self.probes)
+        return Snapshot(self.replies, self.probes, self.untested)
 
     @property
     def learned(self) -> Measurement | None:

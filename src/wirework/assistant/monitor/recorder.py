@@ -3,20 +3,21 @@
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.causes import Cause
 from wirework.assistant.monitor.events import Rules, events_at
 from wirework.assistant.monitor.history import FILE, History, read_history, write_history
 from wirework.assistant.monitor.live_page import LivePage
 from wirework.assistant.monitor.milestones import TASK, Milestone
+from wirework.assistant.more_prompts import Loader, settled
 from wirework.assistant.predictions import read_predictions, write_predictions
 from wirework.assistant.reply_change import REPLIES
-from wirework.assistant.snapshot import snapshot
+from wirework.assistant.snapshot import Snapshot, extended, snapshot
 from wirework.assistant.suite import Suite
 from wirework.assistant.task_loss import TaskLoss
 from wirework.errors import InputError, warn
@@ -30,6 +31,18 @@ from wirework.tracking.tracker import Tracker
 
 T = TypeVar("T")
 PREDICTIONS = "reference.safetensors"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """What is known of a model that was loaded from a checkpoint, as against one that is training."""
+
+    name: str
+    stamp: str
+    tracker: Tracker
+    """The run's probes, in this model's tokens."""
+    backend: Loader
+    causes: tuple[Cause, ...]
 
 
 class Recorder:
@@ -123,19 +136,9 @@ class Recorder:
         if self.runtime.processes.is_main and len(kept) < len(old):
             self._try("drop its later milestones", drop)
 
-    def measure(
-        self,
-        model: LanguageModel,
-        step: int,
-        checkpoint: str | None = None,
-        stamp: str | None = None,
-        tracker: Tracker | None = None,
-    ) -> Milestone:
-        """Read the model, and record the milestone. Whatever fails warns, and is recorded as missing.
-
-        `tracker` stands in for the run's own, where this model reads the same rows as other tokens.
-        """
-        tracked = (tracker or self.tracker).read(model, step)
+    def measure(self, model: LanguageModel, step: int, saved: SavedModel | None = None) -> Milestone:
+        """Read the model, and record the milestone. Whatever fails warns, and is recorded as missing."""
+        tracked = (saved.tracker if saved else self.tracker).read(model, step)
         missing = dict(tracked.missing)
 
         def read(name: str, job: Callable[[], T]) -> T | None:
@@ -145,13 +148,28 @@ class Recorder:
                 missing[name] = cause_of(error)
                 return None
 
-        replies = read(REPLIES, lambda: self._replies(reload(model), step)) or ()
+        taken = read(REPLIES, lambda: self._snapshot(model, step, saved)) or Snapshot()
         task = read(TASK, lambda: self.task.read(reload(model), self.runtime.alone()) if self.task else None)
-        path = self._weights_path(step, checkpoint)
-        milestone = Milestone(step, tracked.probes, missing, (), checkpoint, stamp, path, replies=replies, task=task)
-        if self.saves_in and path and Path(path).exists():  # until the Trainer saves this step, that is another run's
-            milestone = replace(milestone, saved=False)
+        milestone = Milestone(step, tracked.probes, missing, replies=taken.replies, untested=taken.untested, task=task)
+        if saved:
+            path = str(Path(saved.name).resolve()) if Path(saved.name).is_dir() else None
+            milestone = replace(milestone, checkpoint=saved.name, stamp=saved.stamp, path=path, causes=saved.causes)
+        elif self.saves_in:
+            folder = self.saves_in.resolve() / f"checkpoint-{step}"
+            # Until the Trainer saves this step, a folder that is there is another run's.
+            milestone = replace(milestone, path=str(folder), saved=not folder.exists())
         return self.record(milestone)
+
+    def settle(self, step: int, reference: Loader, model: Loader) -> None:
+        """Ask the reference and a saved model more prompts, wherever a fall is suspected."""
+        asked = {one.step: one for one in self.history.milestones if one.replies}
+        if self.suite is None or step not in asked or step == min(asked):
+            return
+        first, own = asked[min(asked)], asked[step]
+        before, after = settled(first.snapshot, own.snapshot, self.suite, self.history.rules.criteria, reference, model)
+        if after.replies != own.replies:
+            self.amend(replace(first, replies=before.replies))
+            self.amend(replace(own, replies=after.replies))
 
     def record(self, milestone: Milestone) -> Milestone:
         """Put a new milestone in its place, say what happened at it, and return it with its events."""
@@ -195,23 +213,27 @@ class Recorder:
             return []
         return [name for name in names if name in milestone.probes and not milestone.probes[name].has_circuit]
 
-    def _replies(self, model: LanguageModel, step: int) -> tuple[GradedReply, ...]:
+    def _snapshot(self, model: LanguageModel, step: int, saved: SavedModel | None) -> Snapshot:
         """Ask the suite. The first model to be read from the reference step on becomes the reference."""
-        if self.suite is None:
-            return ()
-        path, runtime = self.history.folder / PREDICTIONS, self.runtime.alone()
         first = next((one for one in self.history.milestones if one.replies), None)
-        if first is None and step >= (self.history.rules.reference or step):
-            reference = snapshot(model, self.suite, None, runtime)
-            assert reference.predictions is not None
-            write_predictions(path, reference.predictions)
-            return reference.replies
-        if first is None or step < first.step:
-            return ()
-        if step == first.step:
-            return first.replies
+        if self.suite is None or step < (first.step if first else self.history.rules.reference or step):
+            return Snapshot()
+        if first and step == first.step:
+            return first.snapshot
+        backend = saved.backend() if saved else self.suite.backend(reload(model), self.runtime.alone())
+        path = self.history.folder / PREDICTIONS
+        if first is None:
+            reference = snapshot(backend, self.suite)
+            if reference.predictions:
+                write_predictions(path, reference.predictions)
+            if saved or reference.untested is None:
+                return reference
+            return extended(reference, backend, self.suite, self.suite.counts_at(1))  # it cannot be asked later
         reference = replace(first.snapshot, predictions=read_predictions(path))
-        return snapshot(model, self.suite, reference, runtime).replies
+        taken = snapshot(backend, self.suite, reference)
+        if saved:
+            return taken
+        return settled(reference, taken, self.suite, self.history.rules.criteria, None, lambda: backend)[1]
 
     def _try(self, what: str, job: Callable[[], T]) -> T | None:
         """Run a job on the folder. In training a failure only warns, and the next milestone writes everything again."""
@@ -230,13 +252,6 @@ class Recorder:
             judged.append(replace(one, events=events_at([*judged, one], self.history.rules)))
         write_history(replace(self.history, milestones=judged))
         return tuple(judged)
-
-    def _weights_path(self, step: int, checkpoint: str | None) -> str | None:
-        if self.saves_in:
-            return str(self.saves_in.resolve() / f"checkpoint-{step}")
-        if checkpoint and Path(checkpoint).is_dir():
-            return str(Path(checkpoint).resolve())
-        return None
 
     def _judged(self, earlier: Sequence[Milestone], milestone: Milestone) -> Milestone:
         """Return the milestone with its retention and its events."""

@@ -1,18 +1,18 @@
 """Load a fine-tune as a weight change, try the candidates on it, and write the best."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wirework.assistant.local_model import LocalModel, is_assistant
+from wirework.assistant.local_model import LocalModel
 from wirework.assistant.location import Location
-from wirework.assistant.repair import rows
-from wirework.assistant.repair.candidates import WITH_ROWS, WITHOUT_ROWS
+from wirework.assistant.repair import distilling, least_squares, rows, scaling
+from wirework.assistant.repair.lessons import Lessons, each_of, lessons_for, own_lessons
 from wirework.assistant.repair.locate import TEXTS, locate
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.scores import TaskScore, task_score
-from wirework.data.tokens import Encoder, Pair
-from wirework.engine.divergence import Texts
+from wirework.data.tokens import Pair
+from wirework.engine.divergence import Texts, recorded
 from wirework.errors import InputError, warn
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
@@ -24,6 +24,8 @@ from wirework.model.saved import Saved
 from wirework.runtime.runtime import Runtime
 from wirework.tracking.anatomy import with_anatomy
 
+UNENDED_ROWS = 16
+"""How many rows of the task are lessons too, where its replies have lost their endings."""
 WORTH_WRITING = 0.1
 """A repair helps if it undoes this share of the damage."""
 
@@ -33,10 +35,9 @@ class Found:
     trials: list[Trial]
     chosen: Trial | None
     reported: list[Pair]
-    """The task's rows that chose nothing."""
+    """The rows on which the task's score is reported."""
     task: list[TaskScore]
     """How the base and the fine-tune do on those."""
-    location: Location | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class FineTune:
     tuned: Saved
     base: Saved
     options: Options
+    is_assistant: bool
     chat: bool | None
     """Whether the task's rows go in the chat template, if that is known."""
     scratch: Path
@@ -51,69 +53,84 @@ class FineTune:
     notes: list[str] = field(default_factory=list)
 
     def locate(self, task: TaskRows | None) -> Location:
-        model, change = self._loaded()
-        general = self._general(model, change, 0, TEXTS).choose
-        texts = self._learned(model, change, [replace(task, examples=task.examples[:TEXTS])])[0] if task else None
-        return locate(model, change, general, texts, self.options.seed, self.runtime)
+        backend, change = self._loaded()
+        general = own_lessons(backend, change, TEXTS).texts
+        texts = self._learned(backend, change, replace(task, examples=task.examples[:TEXTS])) if task else None
+        return locate(backend.model, change, general, texts, self.options.seed, self.runtime)
 
     def repair(
-        self, parts: Sequence[TaskRows], protect: TaskRows | None, tolerance: float, locates: bool, out: Path
+        self,
+        harmed: Collection[str],
+        task: TaskRows | None,
+        reported: TaskRows | None,
+        protect: TaskRows | None,
+        tolerance: float,
+        out: Path,
     ) -> Found:
-        """Write the best repair into `out`, if any helps. `parts` are the task's rows to fit, choose and report on."""
-        model, change = self._loaded()
-        options, runtime = self.options, self.runtime
-        general = self._general(model, change, rows.TO_FIT if parts else 0, rows.TO_CHOOSE)
+        """Write the best repair into `out`, if any helps.
+
+        Args:
+            harmed: The abilities that got worse.
+            task: The rows to keep.
+            reported: The rows to score the base and the fine-tune on, which play no part unless they are the task's.
+            protect: Rows on which the model is to be as its base was.
+            tolerance: The most that the task's score may fall, or with no task, the most damage that may be left.
+            out: The folder for the model.
+        """
+        backend, change = self._loaded()
+        model, must_end = backend.model, "stopping" in harmed
+        pairs = list(self._learned(backend, change, reported).pairs) if reported else []
+        scores = []
+        for share in (0, 1) if pairs else ():
+            change.scale(share)
+            scores.append(task_score(model, pairs, self.runtime))
+        if reported and scores[1].loss >= scores[0].loss:
+            raise InputError(f"{self.tuned.name} does no better than its base on {reported.name}. Give its own task.")
+
+        texts = None
+        if task:
+            texts = self._learned(backend, change, rows.without_next_turns(task) if must_end else task, must_end)
+        lessons = lessons_for(backend, change, harmed)
+        if texts and must_end:
+            lessons += Lessons([], each_of(texts.at(range(min(len(texts), UNENDED_ROWS)))))
+        fitted, held_out = lessons.split()
         if protect:
-            encoder = rows.encoder_for(protect, model, self.chat, options, runtime)
-            general = rows.with_protected(general, model, self._pairs(protect, encoder), runtime)
-        task, reported, scores = None, [], []
-        if parts:
-            fit, choose, report = self._learned(model, change, parts)
-            task, reported = rows.Split(fit, choose), list(report.pairs)
-            for share in (0, 1):
-                change.scale(share)
-                scores.append(task_score(model, reported, runtime))
-            if scores[1].loss >= scores[0].loss:
-                raise InputError(
-                    f"{self.tuned.name} does no better than its base on {parts[0].name}. Give its own task."
-                )
-        problem = RepairProblem(model, change, general, task, tolerance, options.seed, self.scratch, runtime)
-        for candidate in WITH_ROWS if task else WITHOUT_ROWS:
-            candidate(problem)
-        location = None
-        if locates:
-            location = locate(model, change, general.choose, task.choose if task else None, options.seed, runtime)
+            change.scale(0)
+            protected = each_of(recorded(model, self._pairs(model, protect)[0], self.runtime))
+            fitted, held_out = fitted + Lessons(protected), held_out + Lessons(protected[: len(held_out.texts)])
+
+        seed = self.options.seed
+        problem = RepairProblem(
+            model, change, fitted, held_out.texts, texts, tolerance, seed, self.scratch, self.runtime
+        )
+        for method in (scaling, least_squares, distilling) if texts else (scaling,):
+            if not problem.is_repaired:
+                method.search(problem)
         chosen = problem.best
         if chosen is None or chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
-            return Found(problem.trials, None, reported, scores, location)
+            return Found(problem.trials, None, pairs, scores)
         problem.restore(chosen)
         save_model(change, self.tuned, model.tokenizer, self.scratch, out)
-        return Found(problem.trials, chosen, reported, scores, location)
+        return Found(problem.trials, chosen, pairs, scores)
 
-    def _loaded(self) -> tuple[LanguageModel, WeightChange]:
+    def _loaded(self) -> tuple[LocalModel, WeightChange]:
         options = self.options
         change = load_change(self.tuned, self.base, self.scratch, options.runtime.device, options.dtype)
         if not change.parts:
             raise InputError(f"{self.tuned.name} has the same weights as {self.base.name}.")
         change.module.requires_grad_(False)
         model = LanguageModel(change.module, options.tokenizer or load_tokenizer(self.tuned), self.tuned.name)
-        return with_anatomy(model, options, False, may_be_patched=False)[0], change
+        model = with_anatomy(model, options, False, may_be_patched=False)[0]
+        return LocalModel(model, self.is_assistant, self.runtime, options.seed, options.max_tokens), change
 
-    def _general(self, model: LanguageModel, change: WeightChange, to_fit: int, to_choose: int) -> rows.Split:
-        """Set the weights to the base's, and let it write."""
-        change.scale(0)
-        backend = LocalModel(
-            model, self.chat is not False and is_assistant(model, self.runtime), self.options.max_tokens
-        )
-        return rows.general_texts(backend, (to_fit, to_choose), self.options.seed, self.runtime)
-
-    def _learned(self, model: LanguageModel, change: WeightChange, parts: Sequence[TaskRows]) -> list[Texts]:
+    def _learned(self, backend: LocalModel, change: WeightChange, given: TaskRows, must_end: bool = False) -> Texts:
         change.scale(1)
-        encoder = rows.encoder_for(parts[0], model, self.chat, self.options, self.runtime)
-        return [rows.as_learned(model, self._pairs(part, encoder), encoder, self.runtime) for part in parts]
+        pairs, is_chat = self._pairs(backend.model, given)
+        return rows.as_learned(replace(backend, chat=is_chat), pairs, must_end)
 
-    def _pairs(self, given: TaskRows, encoder: Encoder) -> list[Pair]:
-        pairs, causes = rows.fitting(given, encoder)
-        if causes:
-            self.notes.append(warn(f"Rows that are left out: {len(causes)}. The first is {causes[0]}"))
-        return pairs
+    def _pairs(self, model: LanguageModel, given: TaskRows) -> tuple[list[Pair], bool]:
+        """Return the rows as tokens, and whether that is in the chat template."""
+        encoder = rows.encoder_for(given, model, self.chat, self.options, self.runtime)
+        pairs, notes = given.encoded(encoder)
+        self.notes.extend(warn(note) for note in notes if note not in self.notes)
+        return [replace(pair, answers=pair.answers[:1]) for pair in pairs], encoder.chat

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from math import isfinite
 from pathlib import Path
+from random import Random
 
-from wirework.assistant.repair.rows import Split
+from wirework.assistant.repair.lessons import Lessons
 from wirework.assistant.repair.scores import TaskScore, damage, task_score
+from wirework.data.tokens import Pair
+from wirework.engine.divergence import Texts
 from wirework.model.change.weight_change import WeightChange
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
@@ -16,19 +20,20 @@ from wirework.store.run import read_json
 BASE, TUNED = "base", "fine-tune"
 SHOWN_AS = {"formula": "least squares"}
 """What a person is shown of a candidate whose name in the JSON is not the field's own."""
-HALVINGS = 3
+SAMPLED_ROWS = 48
+"""How many of the task's rows a trial is scored on."""
 REPAIRED = 0.98
 """Once this share of the damage is undone, no more is tried."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One candidate at one strength, on the held-out texts and rows that choose.
+    """One candidate at one strength, on the held-out texts and a sample of the task's rows.
 
     Attributes:
         candidate: Its name.
         strength: Its setting, whose meaning is the candidate's own.
-        damage: The divergence from the base, in nats a token.
+        damage: The divergence from the teacher of each text, which is the base unless the fine-tune's reply was sound.
         size: The norm of the weight change that is left.
         score: The task's score, if there is a task.
         loss: The task's loss.
@@ -52,8 +57,11 @@ class Trial:
 class RepairProblem:
     model: LanguageModel
     change: WeightChange
-    general: Split
-    task: Split | None
+    lessons: Lessons
+    held_out: Texts
+    """The lessons by which damage is measured, and which nothing is fitted to."""
+    task: Texts | None
+    """Every row of the task."""
     tolerance: float
     """The most that the task's score may fall, or with no task, the most damage that may be left."""
     seed: int
@@ -72,6 +80,11 @@ class RepairProblem:
         """Of the repairs that pass, the least damaged. With no task, the one that leaves most of the change."""
         passing = [one for one in self.trials[2:] if one.passes]
         return min(passing, key=lambda one: one.damage if self.task else -one.size, default=None)
+
+    @cached_property
+    def sample(self) -> list[Pair]:
+        assert self.task is not None
+        return Random(self.seed).sample(list(self.task.pairs), min(len(self.task), SAMPLED_ROWS))
 
     @property
     def is_repaired(self) -> bool:
@@ -96,32 +109,21 @@ class RepairProblem:
         self.runtime.progress(label, 1, 1)
         return trial
 
-    def halve(self, candidate: str, apply: Callable[[float], None]) -> None:
-        """Search between 0, which is the base, and 1, which is the fine-tune, for where trials stop passing."""
-        low, high = 0.0, 1.0
-        for _ in range(HALVINGS):
-            middle = (low + high) / 2
-            if self.wants_more(self.attempt(candidate, middle, lambda: apply(middle))):  # noqa: B023
-                high = middle
-            else:
-                low = middle
-
-    def wants_more(self, trial: Trial) -> bool:
-        """Return whether a stronger repair than this one is worth trying."""
-        return trial.passes if self.task else not trial.passes
-
     def restore(self, trial: Trial) -> None:
-        self.change.load_state(self._state(trial))
+        if trial.candidate == TUNED:
+            self.change.scale(1)
+        else:
+            self.change.load_state(self._state(trial))
 
     def _measured(self, candidate: str, strength: float) -> Trial:
         """A trial whose output is not finite is given the fine-tune's damage, and fails."""
         quiet = self.runtime.quiet()
-        harm, size = damage(self.model, self.general.choose, quiet), self.change.size()
+        harm, size = damage(self.model, self.held_out, quiet), self.change.size()
         if not isfinite(harm + size):
             return Trial(candidate, strength, self.trials[1].damage, self.trials[1].size, None, None, False)
         if self.task is None:
             return Trial(candidate, strength, harm, size, None, None, harm <= self.tolerance)
-        found = task_score(self.model, self.task.choose.pairs, quiet)
+        found = task_score(self.model, self.sample, quiet)
         ends = [TaskScore([one.score or 0], [one.loss or 0]) for one in self.trials[:2]]
         passes = found.keeps(ends[0], ends[1], self.tolerance) if len(ends) == 2 else candidate == TUNED
         return Trial(candidate, strength, harm, size, found.score, found.loss, passes)

@@ -1,10 +1,15 @@
-"""A repaired model's folder gets uploaded, so what it says of files names none of the user's folders."""
+"""A repaired model's folder gets uploaded, so it holds none of the user's paths, and no row of the task."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from wirework.assistant.abilities.task import TASK
+from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.repair.result import Repair
 
 
 def public_name(name: str) -> str:
@@ -31,3 +36,13 @@ def without_paths(value: Any, given: Iterable[object]) -> Any:
         return [cut(entry) for entry in part] if isinstance(part, list) else part
 
     return cut(value) if public else value
+
+
+def for_publishing(repair: Repair) -> Repair:
+    """Return the repair with only the grades of its replies to the task."""
+
+    def graded_only(reply: GradedReply) -> GradedReply:
+        return replace(reply, prompt="", text=None) if reply.ability == TASK else reply
+
+    snapshots = [replace(one, replies=tuple(map(graded_only, one.replies))) for one in repair.snapshots]
+    return replace(repair, snapshots=snapshots)

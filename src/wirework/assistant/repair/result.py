@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +10,29 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
+from wirework.assistant.abilities.task import TASK
 from wirework.assistant.diff import Diff, diff
-from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.graded_reply import GradedReply, paired
 from wirework.assistant.location import Location
 from wirework.assistant.monitor.history import read_history
 from wirework.assistant.repair.problem import Trial
 from wirework.assistant.repair.scores import TaskScore
+from wirework.assistant.sentences import finding
+from wirework.assistant.shown_replies import SHOWN_CHARACTERS, BeforeAndAfter
 from wirework.assistant.snapshot import Snapshot
-from wirework.assistant.tolerances import Tolerances
+from wirework.assistant.tolerances import Criteria
 from wirework.errors import InputError, option
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
-from wirework.text import html_table, on_one_line, printable, table
+from wirework.text import html_table, listed, on_one_line, printable, table
 from wirework.tracking.measurement import Measurement
 
 FORMAT = 2
 FILE = "repair.json"
 MODELS = ("base", "fine-tune", "repair")
 SHOWN_REPLIES = 3
+ABILITY_HEADER = ["ability", *MODELS, "verdict"]
 HEADER = ["candidate", "strength", "damage", "task score", "task loss", ""]
 
 
@@ -40,14 +45,11 @@ class Repair:
         snapshots: The base, the fine-tune and any repair, as `watch` reads them, each loaded from its own folder.
         trials: Every candidate that was tried, after the base and the fine-tune.
         chosen: The trial that was written, or None.
-        task: How each of those models does on rows that chose nothing, if there is a task.
+        task: How each of those models does on the rows that are reported, if there is a task.
         location: Where the fine-tune's damage lies.
         stamp: A hash of the model that was written.
+        criteria: What counted as worse.
         made: The models and the settings of the run.
-
-    Example:
-        >>> mended = ww.repair("runs/my-adapter", task="train.jsonl", out="runs/mended")  # doctest: +SKIP
-        >>> mended.undone, mended.written  # doctest: +SKIP
     """
 
     folder: Path
@@ -57,6 +59,7 @@ class Repair:
     task: Sequence[TaskScore]
     location: Location | None
     stamp: str | None
+    criteria: Criteria
     made: Mapping[str, Any]
 
     @property
@@ -64,15 +67,40 @@ class Repair:
         """Whether the folder holds a model."""
         return self.chosen is not None
 
-    @property
+    @cached_property
     def before(self) -> Diff:
         """The verdict on the fine-tune."""
-        return self._diff_to(self.snapshots[1])
+        return diff(self.snapshots[0], self.snapshots[1], self.criteria)
 
-    @property
+    @cached_property
     def after(self) -> Diff:
         """The verdict on the repair, or if none was written, on the fine-tune."""
-        return self._diff_to(self.snapshots[-1])
+        return diff(self.snapshots[0], self.snapshots[-1], self.criteria)
+
+    @property
+    def keeps_task(self) -> bool:
+        """Whether the repair does the task as the fine-tune did, within the tolerance, and in the same format."""
+        if len(self.task) < len(MODELS):
+            return False
+        base, tuned, repaired = self.task
+        tolerance = self.made["tolerance"]["task"]
+        before, after = ([reply.in_format for reply in one.of(TASK)] for one in self.snapshots[1:])
+        keeps_format = after.count(False) - before.count(False) <= max(tolerance * len(before), 1)
+        return keeps_format and repaired.keeps(base, tuned, tolerance)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the saved repair is nowhere worse than the base, and keeps the task; or whether none was needed."""
+        return self.after.passed and (self.keeps_task or not self.written)
+
+    @property
+    def abilities(self) -> dict[str, dict[str, Any]]:
+        """For each ability, the fine-tune's verdict (`before`) and the repair's (`after`), as `watch` gives them."""
+        after = self.after.abilities if self.written else {}
+        return {
+            name: {"before": change.to_json(), "after": after[name].to_json() if name in after else None}
+            for name, change in self.before.abilities.items()
+        }
 
     @property
     def undone(self) -> float | None:
@@ -97,54 +125,60 @@ class Repair:
                 "prompt": tuned.after.prompt,
                 "base": tuned.before.text,
                 "before": tuned.after.text,
-                "after": mended and mended.after.text,
+                "after": repaired and repaired.after.text,
             }
-            for tuned, mended in self.exchanges()
+            for tuned, repaired in self.exchanges()
         ]
 
-    def exchanges(self) -> list[tuple[shown_replies.BeforeAndAfter, shown_replies.BeforeAndAfter | None]]:
-        """Return the fine-tune's replies and the repair's, each beside the base's. Those that it broke come first."""
-        if self.before.replies is None:
+    def exchanges(self) -> list[tuple[BeforeAndAfter, BeforeAndAfter | None]]:
+        """Return the fine-tune's replies and the repair's, each beside the base's, but for those to the task.
+
+        If the repair is still worse, its faulty replies come first. Otherwise those that the fine-tune broke do.
+        """
+        if self.before.replies is None or self.after.replies is None:
             return []
-        mended = dict(zip(map(id, self.snapshots[1].replies), self.snapshots[-1].replies, strict=True))
-        return [
-            (pair, shown_replies.BeforeAndAfter(pair.before, mended[id(pair.after)]) if self.written else None)
-            for pair in shown_replies.a_few_first(self.before.replies, 2 * SHOWN_REPLIES)
+        tuned, repaired = (
+            {id(then): BeforeAndAfter(then, now) for then, now in one.pairs}
+            for one in (self.before.replies, self.after.replies)
+        )
+        leading = self.before.replies if self.after.passed else self.after.replies
+        order = [
+            id(pair.before)
+            for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)
+            if pair.before.ability != TASK
         ]
+        return [(tuned[key], repaired[key] if self.written else None) for key in order if key in tuned]
 
     @property
     def finding(self) -> str:
-        """What the repair comes to, in a few sentences."""
-        harm = self.before.finding
-        if not self.before.worse:
-            lower = f"To mend a smaller change, lower {option('tolerance')} for divergence, in another folder."
-            return " ".join(filter(None, ["Nothing was harmed, so no model was written.", harm, lower]))
+        """What the repair comes to, in a few sentences. What is still broken comes first."""
+        harm = finding(self.before)
+        if self.before.passed:
+            lower = f"To repair a smaller change, lower {option('tolerance')}, in another folder."
+            return f"Nothing was harmed, so no model was written. {harm} {lower}"
         if self.chosen is None or self.undone is None or self.interval is None:
             why = "kept the task and undid much damage" if self.task else "undid enough of the damage"
-            looser = (
-                f" To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
-                if self.task
-                else ""
-            )
-            return f"Nothing helped, so no model was written: no candidate {why}. {harm}{looser}"
+            looser = f" To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
+            return f"Nothing helped, so no model was written: no candidate {why}. {harm}{looser if self.task else ''}"
+        if self.passed:
+            said = ["The repair passes: nothing is worse than in the base, and the task is kept.", self._of_task()]
+        elif self.after.passed:
+            said = ["The repair does not pass.", self._of_task(), "Nothing is worse than in the base."]
+        else:
+            said = ["The repair does not pass.", finding(self.after, "The repair"), self._of_task()]
         before, after = (own.mean() for own in self._divergences)
-        said = (
-            f"The repair undid {self.undone:z.0%} of the damage ({self.interval[0]:z.0%} to {self.interval[1]:z.0%}): "
-            f"divergence fell from {before:.2f} to {after:.2f} on {len(self.snapshots[0].replies)} prompts that it "
-            f"never saw. {self._of_task()} {self._of_circuits()}"
+        moved = (
+            f"It undid {self.undone:z.0%} of the divergence from the base ({self.interval[0]:z.0%} to "
+            f"{self.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} on prompts that it never saw."
         )
-        still = self.after
-        return said + (f"Some harm is left. {still.finding}" if still.worse else "Nothing is worse than in the base.")
+        return " ".join(filter(None, [*said, self._of_abilities(), moved, self._of_circuits()]))
 
     def to_json(self) -> dict[str, Any]:
         """Return the repair as plain values, which `--json` prints.
 
         Returns:
-            A dict of `finding`, `written`, `undone`, `interval`, `passed`, `task`, `chosen`, `trials`, `replies`,
-            `probes`, `location` and `made`.
-
-        Example:
-            >>> ww.load("runs/mended").to_json()["undone"]  # doctest: +SKIP
+            A dict of `finding`, `written`, `undone`, `interval`, `passed`, `abilities`, `task`, `chosen`, `trials`,
+            `replies`, `probes`, `location` and `made`.
         """
         keys = ("base", "before", "after")
         task = {key: {"score": one.score, "loss": one.loss} for key, one in zip(keys, self.task, strict=False)}
@@ -154,8 +188,9 @@ class Repair:
             "written": self.written,
             "undone": self.undone,
             "interval": self.interval and list(self.interval),
-            "passed": self.after.passed,
-            "task": {**task, "rows": len(self.task[0].scores)} if task else None,
+            "passed": self.passed,
+            "abilities": self.abilities,
+            "task": {**task, "rows": len(self.task[0].scores), "held_out": self._is_held_out} if task else None,
             "chosen": self.chosen and asdict(self.chosen),
             "trials": [asdict(trial) for trial in self.trials],
             "replies": self.replies,
@@ -182,16 +217,41 @@ class Repair:
             for place, one in enumerate(self.trials)
         ]
 
+    def ability_rows(self) -> list[list[str]]:
+        """Return a table's row for each ability that was tested, under ABILITY_HEADER."""
+        rows = []
+        for name, after in self.after.abilities.items():
+            before = self.before.abilities[name]
+            shown = after if after.has_fallen or not before.has_fallen else before
+            if shown.sample and (shown.verdict != "untested" or shown.is_unsure):
+                samples = [one.samples.get(shown.sample.about) for one in (before, after)]
+                shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
+                label = f"{name} ({shown.sample.about})" if shown.sample.about else name
+                rows.append([label, f"{shown.sample.sound[0] / len(shown.sample):.0%}", *shares, after.verdict])
+        return rows
+
     def __repr__(self) -> str:
         lines = [self.finding]
+        if self.written and self.after.abilities:
+            lines += ["", table(ABILITY_HEADER, self.ability_rows())]
+        if self.after.replies and not self.passed:  # the folder does not hold these
+            of_task = [
+                BeforeAndAfter(*pair) for pair in paired(self.snapshots[1].of(TASK), self.snapshots[-1].of(TASK))
+            ]
+            if faulty := [pair for pair in of_task if pair.after.text and (pair.new_faults or pair.after.ending)]:
+                lines += [
+                    "",
+                    "On the task, before and after the repair:",
+                    shown_replies.as_text(faulty[:SHOWN_REPLIES]),
+                ]
         for reply in self.replies[:SHOWN_REPLIES] if self.written else ():
             lines += ["", f"> {on_one_line(reply['prompt'][-200:])}"]
             for name, key in zip(MODELS, ("base", "before", "after"), strict=True):
-                lines.append(f"{name:>11}: {on_one_line(reply[key])}")
+                lines.append(f"{name:>11}: {on_one_line(reply[key][:SHOWN_CHARACTERS])}")
         if self.trials:
             lines += [
                 "",
-                "Every candidate, on the text and rows that were held out to choose by:",
+                "Every candidate, on held-out texts and a sample of the task's rows:",
                 table(HEADER, self.rows()),
             ]
         if self.location:
@@ -201,36 +261,45 @@ class Repair:
     def _repr_html_(self) -> str:
         return html_table(self.finding, HEADER, self.rows())
 
-    def _diff_to(self, later: Snapshot) -> Diff:
-        tolerance = {name: size for name, size in self.made["tolerance"].items() if name != "task"}
-        return diff(self.snapshots[0], later, Tolerances(**tolerance))
+    @property
+    def _is_held_out(self) -> bool:
+        """Whether the task's score is of rows that the fine-tune never saw."""
+        return bool(self.made.get("eval"))
 
     @property
     def _divergences(self) -> tuple[Any, Any]:
-        before, after = (np.array([reply.divergence for reply in one.replies]) for one in self.snapshots[1:])
+        before, after = (
+            np.array([reply.divergence for reply in one.replies if reply.divergence is not None])
+            for one in self.snapshots[1:]
+        )
         return before, after
+
+    def _of_abilities(self) -> str:
+        back = [
+            name
+            for name, one in self.before.abilities.items()
+            if one.has_fallen and not self.after.abilities[name].has_fallen
+        ]
+        return f"Back within the tolerance: {listed(back)}." if back else ""
 
     def _of_task(self) -> str:
         if not self.task:
-            return f"The gain was not measured, and much of it may be gone: give the task's rows with {option('task')}."
-        base, tuned, mended = self.task
+            return f"The task was not measured, and much of it may be gone: give its rows with {option('task')}."
+        base, tuned, repaired = self.task
         said = (
-            f"On {len(base.scores)} rows of the task held out from it, it scores {mended.score:.0%}, against the "
-            f"fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
+            f"On {len(base.scores)} {'held-out' if self._is_held_out else 'training'} rows of the task it scores "
+            f"{repaired.score:.0%}, against the fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
         )
-        tolerance = self.made["tolerance"]["task"]
-        if mended.keeps(base, tuned, tolerance):
-            if mended.score < tuned.score - tolerance:
-                return f"{said}. That is too few rows to tell whether the fall is real."
-            return f"{said}."
-        return f"{said}, with a loss of {mended.loss:.2f} against {tuned.loss:.2f}. That is outside the tolerance."
+        if not self.keeps_task:
+            said += f", with a loss of {repaired.loss:.2f} against {tuned.loss:.2f}, so the task is not kept"
+        return f"{said}." if self._is_held_out else f"{said}. For rows that neither saw, give {option('eval')}."
 
     def _of_circuits(self) -> str:
         found = [[one.retention for one in taken.probes.values()] for taken in self.snapshots[1:]]
         before, after = ([value for value in own if value is not None] for own in found)
         if not (before and after):
             return ""
-        return f"The retention of the base's circuits went from {np.mean(before):z.2f} to {np.mean(after):z.2f}. "
+        return f"The retention of the base's circuits went from {np.mean(before):z.2f} to {np.mean(after):z.2f}."
 
 
 def _undone(before: Any, after: Any) -> Any:
@@ -240,6 +309,7 @@ def _undone(before: Any, after: Any) -> Any:
 class _StoredSnapshot(BaseModel, from_attributes=True):
     replies: tuple[GradedReply, ...]
     probes: dict[str, Measurement]
+    untested: dict[str, str] | None
 
 
 class _Stored(BaseModel):
@@ -249,6 +319,7 @@ class _Stored(BaseModel):
     task: list[TaskScore]
     location: Location | None
     stamp: str | None
+    criteria: Criteria
     made: dict[str, Any]
 
 
@@ -261,11 +332,22 @@ def read_repair(folder: Path) -> Repair:
     with read_result(folder / FILE) as stored:
         require_format(folder / FILE, stored, "repair", FORMAT)
     if stored["format"] == 1:  # which kept its snapshots as a run of three steps
-        models = read_history(folder / "measured").milestones[: 3 if stored.get("chosen") else 2]
-        stored = {**stored, "snapshots": models, "stamp": models[-1].stamp}
+        history = read_history(folder / "measured")
+        models = history.milestones[: 3 if stored.get("chosen") else 2]
+        stored = {**stored, "snapshots": models, "stamp": models[-1].stamp, "criteria": history.rules.criteria}
     try:
         found = _Stored.model_validate(stored)
     except ValidationError as error:
         raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
-    snapshots = [Snapshot(one.replies, one.probes) for one in found.snapshots]
-    return Repair(folder, snapshots, found.trials, found.chosen, found.task, found.location, found.stamp, found.made)
+    snapshots = [Snapshot(one.replies, one.probes, one.untested) for one in found.snapshots]
+    return Repair(
+        folder,
+        snapshots,
+        found.trials,
+        found.chosen,
+        found.task,
+        found.location,
+        found.stamp,
+        found.criteria,
+        found.made,
+    )

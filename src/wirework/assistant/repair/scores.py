@@ -1,6 +1,5 @@
 """How a model does on the task's rows, and how far it is from its base."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
@@ -40,10 +39,10 @@ class TaskScore:
     def keeps(self, base: "TaskScore", tuned: "TaskScore", tolerance: float) -> bool:
         """Return whether this is the fine-tune's score within the tolerance, and most of its gain in loss.
 
-        Where rows are right or wrong, the tolerance is rounded up to whole rows, or one close call would decide.
+        Where rows are right or wrong, one row may always go, or one close call would decide.
         """
         rows = len(self.scores)
-        allowed = math.ceil(tolerance * rows) / rows if set(self.scores) <= {0, 1} else tolerance
+        allowed = max(tolerance, 1 / rows) if set(self.scores) <= {0, 1} else tolerance
         most_loss = tuned.loss + max(LOSS_SLACK * tolerance, LEAST_SLACK) * max(base.loss - tuned.loss, 0)
         return self.score >= tuned.score - allowed - 1e-9 and self.loss <= most_loss + 1e-6
 

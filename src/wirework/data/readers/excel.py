@@ -44,7 +44,7 @@ def _text(cell: Any) -> str:
     """Return a cell's value as text. One that the sheet may show otherwise can only serve to group rows by."""
     value = cell.value
     if cell.data_type == "e":
-        return UnreadableCell.of(value, f"is the spreadsheet error {value}. Mend its formula, or remove the row.")
+        return UnreadableCell.of(value, f"is the spreadsheet error {value}. Correct its formula, or remove the row.")
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, bool):

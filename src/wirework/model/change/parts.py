@@ -45,9 +45,6 @@ class Part(Protocol):
     def mix_inputs(self, mix: Callable[[Tensor], Tensor]) -> None:
         """Replace a matrix's change D, as inputs by outputs, with mix(D). `mix` must be a product from the left."""
 
-    def drop_top(self, count: int) -> None:
-        """Take the top singular directions out of a matrix's change."""
-
     def squared_size(self) -> float:
         """Return the squared norm of the change that is set now."""
 
@@ -80,14 +77,6 @@ class Dense:
 
     def mix_inputs(self, mix: Callable[[Tensor], Tensor]) -> None:
         self._set(mix(self._matrix()))
-
-    def drop_top(self, count: int) -> None:
-        if self.layer is None:
-            self.scale(1)
-            return
-        change = self._matrix()
-        left, right = _top_factors(change, count)
-        self._set(change - left @ right)
 
     def squared_size(self) -> float:
         return (self.weight.detach() - self._base()).square().sum().item()
@@ -140,7 +129,7 @@ class LowRank:
     """
 
     def __init__(self, name: str, lora: Any, adapter: str, known_tokens: int) -> None:
-        self._known = known_tokens
+        self._known, self._adapter = known_tokens, adapter
         self.name, self._lora, self._scaling = name, lora, lora.scaling[adapter]
         self._is_table = is_table = adapter in lora.lora_embedding_A
         self.layer = None if is_table or hasattr(lora, "parameter_name") else lora
@@ -167,12 +156,9 @@ class LowRank:
         if self._is_table:
             self._set(self._down * (torch.arange(self._down.shape[1]) >= self._known).to(self._down), self._up)
 
-    def drop_top(self, count: int) -> None:
-        basis, rest = torch.linalg.qr(self._up.float())
-        top = basis @ torch.linalg.svd(rest @ self._down.float(), full_matrices=False).U[:, :count]
-        self._set(self._down, self._up - top @ (top.T @ self._up.float()))
-
     def squared_size(self) -> float:
+        if hasattr(self._lora, "parameter_name"):  # its factors hold every expert's, side by side
+            return self._lora.get_delta_weight(self._adapter).detach().float().square().sum().item()
         down, up = self.down.detach().float(), self.up.detach().float()
         return self._scaling**2 * ((up.T @ up) * (down @ down.T)).sum().item()
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +35,35 @@ def save_model(change: WeightChange, tuned: Saved, tokenizer: Any, scratch: Path
         if change.adapter:
             _save_adapter(change, tuned, staging)
         else:
-            stored = read_tensors(weight_files(fetch(tuned.name), MODEL_WEIGHTS)).values()
-            ((dtype, _),) = Counter(one.dtype for one in stored if one.is_floating_point()).most_common(1)
-            change.module.to(dtype).save_pretrained(staging)
+            _save_whole(change, fetch(tuned.name), staging)
         tokenizer.save_pretrained(staging)
+        for file in fetch(tuned.name).glob("*processor_config.json"):
+            write_json(staging / file.name, _without_path(read_stated(file)))
         for file in sorted(staging.iterdir(), key=lambda file: file.name in CONFIGS):
             if file.is_dir():  # a tokenizer's further chat templates
                 shutil.rmtree(out / file.name, ignore_errors=True)
             file.replace(out / file.name)
+
+
+def _save_whole(change: WeightChange, tuned: Path, folder: Path) -> None:
+    """Of a model that also sees or hears, only the text model was loaded. Its other parts are copied as they are."""
+    stored = read_tensors(weight_files(tuned, MODEL_WEIGHTS))
+    ((dtype, _),) = Counter(one.dtype for one in stored.values() if one.is_floating_point()).most_common(1)
+    change.module.to(dtype).save_pretrained(folder)
+    stated = read_stated(tuned / "config.json")
+    if stated.get("model_type") == change.module.config.model_type:
+        return
+    files = weight_files(folder, MODEL_WEIGHTS)
+    written = {plain_name(name): tensor for name, tensor in read_tensors(files).items()}
+    whole = {name: written.get(plain_name(name), tensor).clone() for name, tensor in stored.items()}
+    for file in [*files, *folder.glob("*.index.json")]:
+        file.unlink()
+    write_tensors(folder / MODEL_WEIGHTS[0], whole)
+    write_json(folder / "config.json", _without_path(stated))
+
+
+def _without_path(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != "_name_or_path"}
 
 
 def _save_adapter(change: WeightChange, tuned: Saved, folder: Path) -> None:
@@ -50,16 +72,13 @@ def _save_adapter(change: WeightChange, tuned: Saved, folder: Path) -> None:
     live = {plain_name(name): weight for name, weight in change.module.named_parameters(remove_duplicate=False)}
     changed = {id(weight) for part in change.parts for weight in part.weights}
     tensors = {}
-    for key, tensor in adapter.renamed(change.wrapper, tuned.base_name or "").items():
+    for key, tensor in adapter.tensors.items():  # under the names that it was saved with
         weight = live.get(plain_name(key))
         tensors[key] = (weight if weight is not None and id(weight) in changed else tensor).to(tensor.dtype, copy=True)
     write_tensors(folder / ADAPTER_WEIGHTS[0], tensors)
     for name in ("config.json", GENERATION):  # which the adapter was measured with
         if (adapter.folder / name).exists():
-            write_json(
-                folder / name,
-                {key: value for key, value in read_stated(adapter.folder / name).items() if key != "_name_or_path"},
-            )
+            write_json(folder / name, _without_path(read_stated(adapter.folder / name)))
     if quantisation := quantisation_of(tuned):
         write_text(folder / CARD, as_card(quantisation))
     write_json(folder / ADAPTER, adapter.stated | ({"base_model_name_or_path": tuned.base} if tuned.base else {}))

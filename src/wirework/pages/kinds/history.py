@@ -30,6 +30,7 @@ from wirework.pages.sections import (
     made_section,
     notes_of,
     table_section,
+    text_section,
     title_of,
 )
 from wirework.pages.view import View
@@ -44,7 +45,7 @@ SHARED = 120
 """The other probes share this many circuits."""
 CLICKABLE = 16
 CURVES = {
-    "gain": ("Gain against damage", "Each point is a milestone, marked with its step. Up and to the left is better."),
+    "gain": ("Gain against damage", "Each point is one measured step. Up and to the left is better."),
     "replies": ("Replies, step by step", "Over all the prompts, with 95% intervals."),
     "grokking": (
         "Accuracy and stability",
@@ -62,28 +63,38 @@ def chapter(result: History, labels: Labels) -> Chapter:
     title = title_of("Training", result.made)
     notes = _notes(result)
     made = [made_section({"": {**result.made, **asdict(result.rules)}}), _probes(result)]
+    what_next = [reply_sections.causes(result.causes)] if result.causes else []
     if step := result.next_step:
-        made.append(line_section("What to do next", step.why, step.line))
+        what_next.append(line_section("What to do next", step.why, step.line))
+    finding, sections = result.finding, []
+    if result.abilities:  # one sentence, the table and the next command come before all else
+        finding, *others = result.sentences
+        sections = [reply_sections.abilities(result.abilities), *what_next, text_section("In detail", " ".join(others))]
+    else:
+        made += what_next
+    if change := result.diff.replies:
+        sections.append(reply_sections.before_and_after(change))
     main = _main_probe(result)
-    change = result.diff.replies
-    sections = [reply_sections.before_and_after(change)] if change else []
     if main is None:
-        return Chapter(title, result.finding, notes, [*sections, *made])
-    about = "Each probe at the reference step, and at its last reading."
-    if result.reads_circuits:
-        about += f" Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
+        return Chapter(title, finding, notes, [*sections, *made])
     sections += _at_grokking(result)
     if diagnoses := result.diagnoses:
         sections.append(reply_sections.lost_or_overridden(diagnoses))
     sections += _drawn(_of_model(result))
-    if change:
+    if change and not result.abilities:
         sections.append(reply_sections.by_kind(change))
     if result.location:
         sections += location_sections(result.location)
-    header = [name.capitalize() for name in result.header]
-    sections.append(table_section("The probes" if sections else "", about, header, result.rows()))
-    sections += _drawn(_curves(result))
-    if result.events:
+    if result.probes.keys() - set(result.rules.unjudged):
+        about = (
+            "A probe is a small set of rows with answers. Here is each at the reference step, and at its last reading."
+        )
+        if result.reads_circuits:
+            about += f" Edges are scored by {Score.recorded(result.made)}. {ABOUT_CEILING}"
+        header = [name.capitalize() for name in result.header]
+        sections.append(table_section("The probes" if sections else "", about, header, result.rows()))
+        sections += _drawn(_curves(result))
+    if result.events and (len(result.milestones) > 2 or not result.abilities):  # or they only repeat the verdict
         rows = [[event.text, f"{event.step:,}", _p_value(event.p_value)] for event in result.events]
         about = (
             f"Each was raised from earlier steps alone. Those with a p-value are false alarms in at most "
@@ -94,7 +105,7 @@ def chapter(result: History, labels: Labels) -> Chapter:
         sections.append(_correlations(result))
     if result.reads_circuits:
         sections += _circuits(result, main, labels)
-    return Chapter(title, result.finding, notes, [*sections, *made])
+    return Chapter(title, finding, notes, [*sections, *made])
 
 
 def figures(result: History, labels: Labels, edges: int) -> dict[str, Figure]:
@@ -220,13 +231,14 @@ def _correlations(history: History) -> Section:
 def _probes(history: History) -> Section:
     keys = {"data": "Data", "rows": "Rows", "by": "Subtasks by", "metric": "Metric", "data_fingerprint": "Fingerprint"}
     rows = [[name, *(str(made.get(key, "")) for key in keys)] for name, made in history.probes.items()]
-    return table_section("", "", ["Probe", *keys.values()], rows)
+    return table_section("", "", ["Rows tracked", *keys.values()], rows)
 
 
 def _notes(history: History) -> Sequence[str]:
-    notes = notes_of(history.made)
+    of_run = notes_of(history.made)
+    notes = list(dict.fromkeys(of_run))
     for probe in dict.fromkeys([*history.probes, REPLIES, TASK]):
-        notes += [f"{probe}: {note}" for note in notes_of(history.probes.get(probe, {}))]
+        notes += [f"{probe}: {note}" for note in notes_of(history.probes.get(probe, {})) if note not in of_run]
         if lost := [milestone for milestone in history.milestones if probe in milestone.missing]:
             more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
             notes.append(f"{probe} is missing at {lost[0].label}{more}: {lost[0].missing[probe]}")

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from wirework.assistant.repair.result import HEADER, MODELS, Repair
+from wirework.assistant.repair.result import ABILITY_HEADER, HEADER, MODELS, Repair
 from wirework.pages.groups import Labels
 from wirework.pages.location_sections import location_sections
 from wirework.pages.plots.repair import plot_candidates, plot_layers
@@ -23,9 +23,12 @@ from wirework.pages.sections import (
 
 def chapter(result: Repair, labels: Labels) -> Chapter:
     sections = [_facts(result)] if result.written else []
+    if result.written and result.after.abilities:
+        header = [name.capitalize() for name in ABILITY_HEADER]
+        sections.append(table_section("Abilities", "The share of sound replies.", header, result.ability_rows()))
     sections.append(_replies(result))
     if result.trials:
-        about = "On the text and rows that were held out to choose by. Up and to the left is better."
+        about = "On held-out texts, and a sample of the task's rows. Up and to the left is better."
         sections.append(figure_section("Gain against damage", about, plot_candidates(result), "Every candidate"))
         sections.append(table_section("", "", [name.capitalize() for name in HEADER], result.rows()))
     sections.append(_probes(result))
@@ -43,9 +46,11 @@ def figures(result: Repair, labels: Labels, edges: int) -> dict[str, Figure]:
 def _facts(result: Repair) -> Section:
     facts = [Fact("Damage undone", f"{result.undone:z.0%}", "Of the divergence from the base, on unseen prompts.")]
     if result.task:
-        _, tuned, mended = result.task
-        about = "The repair's score and the fine-tune's, on rows that played no part in the repair."
-        facts.append(Fact("Task kept", f"{mended.score:.0%} of {tuned.score:.0%}", about))
+        _, tuned, repaired = result.task
+        about = (
+            f"The repair's score and the fine-tune's, on {'held-out' if result.made.get('eval') else 'training'} rows."
+        )
+        facts.append(Fact("Task kept", f"{repaired.score:.0%} of {tuned.score:.0%}", about))
     else:
         facts.append(Fact("Task kept", "not measured", "No rows of the task were given."))
     return facts_section(facts)
@@ -53,9 +58,13 @@ def _facts(result: Repair) -> Section:
 
 def _replies(result: Repair) -> Section:
     rows: list[Exchange] = []
-    for tuned, mended in result.exchanges():
+    for tuned, repaired in result.exchanges():
         texts = [[(text, False) for text, _ in tuned.marked_before], tuned.marked_after]
-        rows.append((tuned.after.prompt, tuned.after.kind, [*texts, mended.marked_after] if mended else texts))
+        texts += [repaired.marked_after] if repaired else []
+        faults = (repaired or tuned).new_faults
+        rows.append(
+            Exchange(tuned.after.prompt, ", ".join([tuned.after.kind, *faults]), texts, tuned.after.kind, faults)
+        )
     names = [name.capitalize() for name in MODELS[: 2 + result.written]]
     return replies_section("Replies", "Marked words are those that the base's reply does not have there.", names, rows)
 

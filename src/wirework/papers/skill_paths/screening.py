@@ -91,7 +91,7 @@ def candidates(skill: Skill, source: SampleSource, wanted: SampleCounts) -> Cand
     left_out = "".join(f" Samples left out as {reason}: {count:,}." for reason, count in reasons.items())
     origin = _origin(source.data)
     if len(samples) < wanted.fewest:
-        advice = "Mend that first." if len(samples) + reasons.total() >= wanted.fewest else _remedy(wanted)
+        advice = "Put that right first." if len(samples) + reasons.total() >= wanted.fewest else _remedy(wanted)
         raise InputError(
             f"{source.name}: at least {wanted.fewest} samples are needed, and {origin} gives {len(samples)}."
             f"{left_out} {advice}"

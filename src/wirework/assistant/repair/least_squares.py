@@ -2,8 +2,8 @@
 
 With T and G the means of x xᵀ over a matrix's inputs on the task and on general text, D becomes (T + λ G + ε I)⁻¹ T D.
 That is RegMean (Jin et al. 2023) between the fine-tune and its base. All the rows go through in one pass, and each
-matrix is mended just before it runs. So one matrix's statistics are held at a time, and later matrices are fitted to
-what the mended earlier ones give them.
+matrix is refitted just before it runs. So one matrix's statistics are held at a time, and later matrices are fitted to
+what the refitted earlier ones give them.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ NAME = "formula"
 FIRST, STRONGER, GENTLER = 4, 16, 1
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
-TOKENS, FEWEST_ROWS = 1024, 8
+TOKENS, FEWEST_ROWS = 2048, 8
 """The least that is used of each kind of text. A model wider than that gets a token for each dimension."""
 FIRST_TOKEN = 9
 """The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
@@ -34,11 +34,14 @@ FIRST_TOKEN = 9
 
 def search(problem: RepairProblem) -> None:
     assert problem.task is not None
-    mend = partial(apply, problem.model, problem.change, problem.task.fit.pairs, problem.general.fit.pairs)
-    first = problem.attempt(NAME, FIRST, partial(mend, FIRST), keep=True)
+    general = [text.pairs[0] for text in problem.lessons.of_base]
+    if len(general) < FEWEST_ROWS:  # the fine-tune teaches nearly everything, so there is no change to take away
+        return
+    fit = partial(apply, problem.model, problem.change, problem.task.pairs, general)
+    first = problem.attempt(NAME, FIRST, partial(fit, FIRST), keep=True)
     if not problem.is_repaired:
         strength = STRONGER if first.passes else GENTLER
-        problem.attempt(NAME, strength, partial(mend, strength), keep=True)
+        problem.attempt(NAME, strength, partial(fit, strength), keep=True)
 
 
 @torch.no_grad()
@@ -62,18 +65,18 @@ def apply(
     with eval_mode(model) as hooks:
         for part in change.parts:
             if part.layer is not None:
-                hooks.before(part.layer, partial(solver.mend, part))
+                hooks.before(part.layer, partial(solver.refit, part))
         logits_of(model, batch, torch.zeros(1, dtype=torch.long))
 
 
 class Solver:
-    """Mends a matrix from its inputs. Matrices that read the same tensor, as q, k and v do, share its statistics."""
+    """Refits a matrix from its inputs. Matrices that read the same tensor, as q, k and v do, share its statistics."""
 
     def __init__(self, of_task: Tensor, of_general: Tensor, strength: float) -> None:
         self.of_task, self.of_general, self.strength = of_task, of_general, strength
         self._seen: Tensor | None = None
 
-    def mend(self, part: Part, inputs: Tensor) -> None:
+    def refit(self, part: Part, inputs: Tensor) -> None:
         if inputs.shape[:-1].numel() != len(self.of_task):  # an expert sees only some tokens, and stays as it is
             return
         if inputs is not self._seen:

@@ -1,0 +1,72 @@
+"""From replies to their grades: an assistant's by ability, and plain text by the faults that it shows."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from wirework.assistant.abilities import task, yours
+from wirework.assistant.abilities.ability import Ability, words
+from wirework.assistant.abilities.stopping import ending_fault
+from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.graded_reply import GradedReply, are_labels, is_curt, loops
+from wirework.assistant.local_model import SCORED_TOKENS
+from wirework.data.conversation import transcript
+
+OWN = "its own"
+"""The kind of a prompt that the model wrote."""
+
+
+def graded_replies(
+    abilities: Sequence[Ability], prompts: Sequence[Prompt], replies: Sequence[Reply], labels: Collection[str]
+) -> list[GradedReply]:
+    are_label = are_labels([reply.text for reply in replies], labels)
+    return list(map(_graded, abilities, prompts, replies, are_label))
+
+
+def graded_texts(
+    asked: Sequence[tuple[str, Prompt]], replies: Sequence[Reply], labels: Collection[str]
+) -> list[GradedReply]:
+    """Grade the text that follows each prompt, which comes with its kind."""
+    are_label = are_labels([reply.text for reply in replies], labels)
+    graded = []
+    for (kind, prompt), reply, is_label in zip(asked, replies, are_label, strict=True):
+        found = _described(kind, prompt, reply, yours.is_right(prompt, reply), is_label)
+        graded.append(replace(found, loops=loops(reply.ids[:SCORED_TOKENS])))
+    return graded
+
+
+def _graded(ability: Ability, prompt: Prompt, reply: Reply, is_label: bool) -> GradedReply:
+    fault, ending = ability.grade(prompt, reply), ending_fault(prompt, reply)
+    if ability.name == task.TASK:  # whose replies are meant to be labels, if its rows' are
+        found = _described(ability.name, prompt, reply, fault != task.WRONG if task.is_checked(prompt) else None, False)
+        found = replace(found, curt=False, in_format=task.in_format(prompt, reply))
+    elif ability.name == yours.YOURS:
+        found = _described(ability.name, prompt, reply, yours.is_right(prompt, reply), is_label)
+        if fault is None and (found.label or found.curt):
+            fault = "just a word or a label"
+    else:
+        found = _described(ability.name, prompt, reply, fault is None, is_label)
+    return replace(
+        found,
+        loops=ending == "loops",
+        endless=not reply.stopped,
+        ability=ability.name,
+        side=ability.side(prompt) if ability.side else None,
+        fault=fault,
+        ending=ending,
+        thought=bool(words(reply.thinking or "")) if prompt.thinking else None,
+    )
+
+
+def _described(kind: str, prompt: Prompt, reply: Reply, right: bool | None, is_label: bool) -> GradedReply:
+    """A right answer may be as short as it likes."""
+    is_one_turn = len(prompt.messages) == 1
+    return GradedReply(
+        kind=prompt.expected.get("kind", kind) if kind == yours.YOURS else kind,
+        prompt=prompt.text if is_one_turn else transcript(prompt.messages).rstrip(),
+        text=reply.written,
+        tokens=reply.tokens,
+        stopped=reply.stopped,
+        right=right,
+        label=is_label and not right,
+        curt=is_curt(reply.written) and not right,
+    )

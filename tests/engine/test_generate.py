@@ -1,0 +1,70 @@
+"""Generation in batches, against `transformers.generate` on one prompt at a time."""
+
+import pytest
+import torch
+from model_types import tiny_of_type
+from tiny import byte_tokenizer, tiny_module
+from transformers import GenerationConfig
+
+from wirework.data.tokens import Pair
+from wirework.engine.generate import as_saved, continuations, each_continuation
+from wirework.model.load import load_language_model, load_model
+
+SYSTEM = tuple(range(30, 42))
+RANDOM = torch.Generator().manual_seed(0)
+PROMPTS = [
+    Pair(start + tuple(torch.randint(1, 257, (length,), generator=RANDOM).tolist()), ())
+    for start, lengths in {SYSTEM: (1, 2, 3, 3, 9, 40, 44), (): (2, 5, 30)}.items()
+    for length in lengths
+]
+LIMITS = [5, 30, 12, 30, 1, 30, 22, 30, 30, 17]
+ENDS = set(range(0, 257, 23))
+MODELS = {
+    "packed": lambda: load_model(tiny_module("llama"), byte_tokenizer()),
+    "learned positions": lambda: load_model(tiny_module("gpt2"), byte_tokenizer()),
+    "window": lambda: load_model(tiny_module("mistral", sliding_window=6), byte_tokenizer()),
+    "convolution": lambda: load_language_model(tiny_of_type("lfm2"), byte_tokenizer()),
+    "hybrid": lambda: load_language_model(tiny_of_type("falcon_h1"), byte_tokenizer()),
+    "recurrent": lambda: load_language_model(tiny_of_type("mamba"), byte_tokenizer()),
+}
+
+
+def alone(module, pair, limit, **settings):
+    ids = torch.tensor([pair.prompt])
+    settings |= {"max_new_tokens": limit, "eos_token_id": sorted(ENDS), "pad_token_id": 0, "do_sample": False}
+    return tuple(module.generate(ids, attention_mask=torch.ones_like(ids), **settings)[0, ids.shape[1] :].tolist())
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("penalties", [{}, {"repetition_penalty": 1.7, "suppress_tokens": list(range(100, 200))}])
+def test_rows_that_leave_the_batch_as_they_end_write_what_each_would_alone(kind, penalties):
+    model = MODELS[kind]()
+    found = dict(each_continuation(model, PROMPTS, LIMITS, ENDS, settings=GenerationConfig(**penalties)))
+    expected = [alone(model.module, pair, limit, **penalties) for pair, limit in zip(PROMPTS, LIMITS, strict=True)]
+    assert [found[place] for place in range(len(PROMPTS))] == expected
+    assert len({len(reply) for reply in expected}) > 3
+
+
+def test_the_models_own_settings_play_no_part_unless_they_are_given():
+    model = MODELS["packed"]()
+    plain = continuations(model, PROMPTS, 8, ())
+    model.module.generation_config.update(suppress_tokens=[reply[0] for reply in plain], min_new_tokens=50)
+    assert continuations(model, PROMPTS, 8, ()) == plain
+    assert model.module.generation_config.min_new_tokens == 50
+
+
+def test_a_loop_is_cut_short_and_no_other_reply_is():
+    def choose(places, written, logits):
+        """The first prompt says the same five tokens for ever, and the second counts."""
+        wanted = [written.shape[1] % (5 if place == 0 else 200) + 1 for place in places]
+        return torch.nn.functional.one_hot(torch.tensor(wanted), logits.shape[1]).float()
+
+    found = dict(each_continuation(MODELS["packed"](), PROMPTS[:2], [100, 100], (), choose=choose, until_loop=True))
+    assert [len(found[0]), len(found[1])] == [64, 100]
+
+
+def test_sampling_as_saved_draws_from_the_distribution_that_the_settings_give():
+    logits = torch.tensor([[2.0, 1.5, 1.0, 0.5, 0.0]]).expand(4000, -1)
+    rule = as_saved(GenerationConfig(do_sample=True, temperature=0.5, top_k=3), [0])
+    shares = rule(range(4000), torch.zeros(4000, 0), logits).argmax(1).bincount(minlength=5) / 4000
+    assert shares.tolist() == pytest.approx([*(logits[0, :3] / 0.5).softmax(0).tolist(), 0, 0], abs=0.02)
