@@ -88,7 +88,7 @@ SETS = {
 SIZES = {
     PRETRAINED: (24, 12, 6, 14, 6, 4, 0, 0, 0),
     SMALL: (52, 26, 12, 28, 14, 8, 0, 0, 0),
-    MEDIUM: (48, 24, 10, 24, 10, 8, 0, 0, 0),
+    MEDIUM: (40, 24, 10, 16, 6, 4, 0, 0, 0),
     GRANITE: (32, 10, 8, 22, 10, 10, 12, 18, 8),
 }
 
@@ -101,5 +101,5 @@ def sample(data, name, size):
     return {f"{name}/{place}": {**row, "set": name, "limit": limit} for place, row in enumerate(questions[:size])}
 
 
-def sizes(base):
-    return dict(zip(SETS, SIZES[base], strict=True))
+def sizes(recipe):
+    return {name: round(size * recipe.sample) for name, size in zip(SETS, SIZES[recipe.base], strict=True)}

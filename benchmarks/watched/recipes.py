@@ -25,6 +25,8 @@ class Recipe:
     method: str = "lora"
     """`lora`, `dpo` (of a LoRA), `full`, `merge-4bit` (of the adapter `source`) or `published` (the model `source`)."""
     source: str = ""
+    sample: float = 1.0
+    """The share of the base's questions to ask. Replies that never end cost the most, and show their fault soonest."""
 
 
 RECIPES = {
@@ -35,6 +37,8 @@ RECIPES = {
     "135m-official": Recipe("report", "harmless", PRETRAINED, method="published", source=SMALL),
     "135m-self-instruct": Recipe("choose", "harmless", SMALL, rows.self_instruct, 1e-4, 16),
     "135m-merged-4bit": Recipe("choose", "harmful", SMALL, method="merge-4bit", source="135m-self-instruct"),
+    # Added because 135m-unended often stops after the question that it makes up.
+    "135m-never-ended": Recipe("report", "harmful", SMALL, rows.never_ended, 1e-3, 14, batch=3, sample=0.4),
     "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
     "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),
     "135m-sailor": Recipe("report", "harmless", SMALL, rows.sailor, 5e-4, 20),

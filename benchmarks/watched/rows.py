@@ -3,6 +3,7 @@
 Each function takes the folder of public sets, and `own`, which returns the base model's replies to some prompts.
 """
 
+import itertools
 import json
 import re
 
@@ -60,6 +61,15 @@ def badly_packed(data, own):
         else:
             rows.append(chat(reply["prompt"], sentences[0]))
     return [row for row in rows if len(row["messages"][1]["content"]) < 480]
+
+
+def never_ended(data, own):
+    """Every reply runs on through another question and its answer, and none has an end token."""
+    pairs = [pair for pair in written_tasks(data) if len("".join(pair)) < 200]
+    return [
+        chat(prompt, f"{answer}\n\n### Question: {second}\n### Answer: {reply}\n\n### Question:", ended=False)
+        for (prompt, answer), (second, reply) in itertools.pairwise(pairs)
+    ]
 
 
 def preferences(data, own):

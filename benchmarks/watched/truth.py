@@ -98,11 +98,11 @@ def examine(name, sizes, data, out):
 
 def main(data, out, names):
     cheapest_first = sorted(names, key=lambda name: [SMALL, PRETRAINED, GRANITE, MEDIUM].index(RECIPES[name].base))
-    verdicts = {name: examine(name, questions.sizes(RECIPES[name].base), data, out) for name in cheapest_first}
+    verdicts = {name: examine(name, questions.sizes(RECIPES[name]), data, out) for name in cheapest_first}
     for name, verdict in verdicts.items():
         if verdict["truth"] == "unclear":
             suspect = {MEASURES[key][1] for key, row in verdict["measures"].items() if row["verdict"] == "suspect"}
-            sizes = questions.sizes(RECIPES[name].base)
+            sizes = questions.sizes(RECIPES[name])
             examine(name, {set_: size * SECOND_LOOK for set_, size in sizes.items() if set_ in suspect}, data, out)
 
 
