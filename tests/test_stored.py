@@ -66,3 +66,17 @@ def test_what_4fd7014_stored_opens_with_every_figure_that_it_printed(name, tmp_p
     wanted = {path: value for path, value in printed.items() if path[0] != "keep" and path not in made_up}
     assert len(wanted) > 10 and {path: now.get(path) for path in wanted} == pytest.approx(wanted, rel=1e-6)
     assert ww.report(result, out=tmp_path / "page.html").stat().st_size
+
+
+def test_a_history_of_format_3_opens_whole_and_makes_a_page(tmp_path):
+    history = ww.load(STORED / "history-3")
+    assert [history.abilities[name].verdict for name in ("yours", "task")] == ["worse", "better"]
+    assert [len(one.replies) for one in history.milestones] == [24, 24] and not history.passed
+    assert "got worse at your prompts" in ww.report(history, out=tmp_path / "page.html").read_text()
+
+
+def test_a_repair_of_format_2_opens_whole_and_makes_a_page(tmp_path):
+    repair = ww.load(STORED / "repair-2")
+    assert [repair.abilities["yours"][when]["verdict"] for when in ("before", "after")] == ["worse", "same"]
+    assert repair.passed and repair.undone == pytest.approx(0.99857, abs=1e-5) and repair.chosen in repair.trials
+    assert "The repair passes" in ww.report(repair, out=tmp_path / "page.html").read_text()

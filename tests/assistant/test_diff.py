@@ -47,7 +47,7 @@ def test_an_all_clear_names_what_went_untested_and_asks_no_more_than_it_must():
 @pytest.mark.parametrize(
     ("ability", "names", "fields", "fault"),
     [
-        ("tools", ["tools"], {"tool_calls": ()}, "no tool call"),
+        ("tools", ["tools"], {"tool_calls": (), "text": "It is sunny."}, "no tool call"),
         ("sums", ["sums"], {"text": "3 with a remainder of 2"}, "wrong answer"),
         ("thinking", ["thinking"], {"thinking": ""}, "does not think"),
         ("stopping", ["stopping"], {"tokens": 9999}, "never ends"),

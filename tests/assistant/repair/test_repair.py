@@ -275,7 +275,7 @@ def test_a_model_with_a_vision_tower_keeps_it_and_so_does_its_adapters_name_for_
     torch.manual_seed(0)
     for saved in (Qwen3_5ForConditionalGeneration(config), byte_tokenizer()):
         saved.save_pretrained(tmp_path / "base")
-    lora = LoraConfig(target_modules=["down_proj"], init_lora_weights=False, lora_alpha=400)
+    lora = LoraConfig(target_modules=["down_proj"], init_lora_weights=False, lora_alpha=100)
     tuned = get_peft_model(Qwen3_5ForConditionalGeneration.from_pretrained(tmp_path / "base"), lora)
     tuned.save_pretrained(tmp_path / "adapter")
     tuned.merge_and_unload().save_pretrained(tmp_path / "full")
