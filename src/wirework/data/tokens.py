@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,6 +43,11 @@ class Pair:
     where: str = ""
     unscored: frozenset[int] = frozenset()
     """The places in its one answer of tokens that are read but not predicted, such as a user's later turns."""
+
+
+def each_alone(pairs: Iterable[Pair]) -> list[Pair]:
+    """Make each pair a chunk of its own, numbered by its place, so that a batch may end after any of them."""
+    return [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
 
 
 class Encoder:

@@ -12,7 +12,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from wirework.data.tokens import Pair, Tokens
+from wirework.data.tokens import Pair, Tokens, each_alone
 from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.generate import LogitsRule, continuations, greedily
 from wirework.engine.layouts import lay_out
@@ -87,7 +87,7 @@ def recorded(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime = DEF
         likeliest = _likeliest(logits)
         return torch.cat([likeliest.cpu().double(), merged(logits, likeliest).cpu().double()], 1)
 
-    apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
+    apart = each_alone(pairs)
     found = predict(model, apart, note, without_gradients(model, runtime))
     tokens, log_probs = found.tensor_split([found.shape[1] // 2], 1)
     return Texts(pairs, Recording(tuple(len(pair.answers[0]) for pair in pairs), tokens.long(), log_probs.float()))
@@ -126,7 +126,7 @@ def divergences(
         expected = recording.of([pair.chunk for pair in part])
         return measured(model, lay_out(model, part, "shared"), lambda out: kl(out.logits[out.answers.read], *expected))
 
-    apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
+    apart = each_alone(pairs)
     batches = each_batch(model, apart, job, without_gradients(model, runtime), "all")
     return list(torch.cat([values for _, values in batches]).clamp(min=0).split(list(recording.lengths)))
 
@@ -136,7 +136,7 @@ def token_losses(model: LanguageModel, texts: Texts, of_answers: float = 0) -> T
 
     The share `of_answers` of it is the answers' own loss, and the rest is the divergence from the recording.
     """
-    pairs = [replace(pair, answers=pair.answers[:1], wrong=(), chunk=place) for place, pair in enumerate(texts.pairs)]
+    pairs = each_alone(replace(pair, answers=pair.answers[:1], wrong=()) for pair in texts.pairs)
     batch = lay_out(model, pairs, "shared")
     logits = logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
     nats = logits.new_zeros(len(logits))

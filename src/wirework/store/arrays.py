@@ -19,10 +19,8 @@ def write_arrays(path: Path, kind: str, version: int, header: dict[str, Any], ar
     stamped = json.dumps({"kind": kind, "format": version, **header})
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     with replacing(path) as temporary:
-        try:  # straight to the file: building its bytes first would copy the arrays twice
-            save_file(contiguous, temporary, metadata={"wirework": stamped})
-        except SafetensorError as error:
-            raise InputError(f"Cannot write {path}: {error}.") from error
+        # straight to the file: building its bytes first would copy the arrays twice
+        save_file(contiguous, temporary, metadata={"wirework": stamped})
 
 
 def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Any], Arrays]:

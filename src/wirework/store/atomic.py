@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from wirework.errors import InputError
 
 
@@ -29,6 +31,8 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    except SafetensorError as error:
+        raise InputError(f"Cannot write {path}: {error}.") from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from wirework.data.example import Example
-from wirework.data.tokens import Encoder
+from wirework.data.tokens import Encoder, each_alone
 from wirework.engine.diagnostics import chance
 from wirework.engine.generate import generate
 from wirework.engine.predict import predict
@@ -41,7 +41,7 @@ def measure_accuracy(
 ) -> Accuracy:
     """Return the model's accuracy on these rows by generation and by likelihood, with the baselines of both."""
     examples = with_choices(examples)
-    pairs = [replace(encoder.alone(example), chunk=row) for row, example in enumerate(examples)]
+    pairs = each_alone(map(encoder.alone, examples))
     longest = max(len(answer) for pair in pairs for answer in pair.answers + pair.wrong)
     prefers_right: dict[int, bool] = {}
 

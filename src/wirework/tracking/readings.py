@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wirework.data.example import Example
-from wirework.data.tokens import Encoder, Pair
+from wirework.data.tokens import Encoder, Pair, each_alone
 from wirework.engine.budget import without_gradients
 from wirework.engine.metrics import METRICS, Metric, Readout
 from wirework.engine.predict import predict
@@ -117,10 +117,7 @@ class GenerationReading(Reading):
         """Take the rows to grade for each probe, which may be more than it has. A row that is too long is refused."""
         self.rows = rows
         self.encoder = encoder
-        self.pairs = {
-            name: [replace(encoder.alone(row), chunk=number) for number, row in enumerate(own)]
-            for name, own in rows.items()
-        }
+        self.pairs = {name: each_alone(map(encoder.alone, own)) for name, own in rows.items()}
 
     def read(self, at: ProbeAtStep) -> Figures:
         if not at.runtime.processes.is_main:  # only the main process's figures are kept

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from wirework.data.example import Example, Task
 from wirework.data.generated import generate as draw_rows
-from wirework.data.tokens import Encoder, Pair, Tokens
+from wirework.data.tokens import Encoder, Pair, Tokens, each_alone
 from wirework.engine.generate import generate
 from wirework.engine.metrics import METRICS
 from wirework.errors import InputError, Topic, topic_of
@@ -83,6 +83,6 @@ def _with_own_answers(
     model: LanguageModel, encoder: Encoder, rows: Sequence[Example], runtime: Runtime
 ) -> list[Example]:
     """Return the rows with what the model writes in the place of their answers."""
-    pairs = [replace(encoder.alone(row), chunk=number) for number, row in enumerate(rows)]
+    pairs = each_alone(map(encoder.alone, rows))
     texts = generate(model, pairs, max(len(pair.answers[0]) for pair in pairs), runtime)
     return [replace(row, answers=(text.rstrip(),), wrong=(), choices=()) for row, text in zip(rows, texts, strict=True)]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch
 from wirework.engine.divergence import Texts, token_losses
 from wirework.model.language_model import LanguageModel
@@ -22,6 +22,6 @@ def add_gradient(model: LanguageModel, texts: Texts, weight: float, runtime: Run
         means = torch.stack([own.mean() for own in nats.split([len(pair.answers[0]) for pair in part])])
         (means.sum() * weight / len(texts)).backward()
 
-    apart = [replace(pair, answers=pair.answers[:1], wrong=(), chunk=place) for place, pair in enumerate(texts.pairs)]
+    apart = each_alone(replace(pair, answers=pair.answers[:1], wrong=()) for pair in texts.pairs)
     for _ in each_batch(model, apart, job, runtime, "all"):
         pass

@@ -1,13 +1,13 @@
 """How a model does on the task's rows, and how far it is from its base."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean, median
 
 import torch
 from torch import Tensor
 
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import without_gradients
 from wirework.engine.divergence import Texts, divergences
 from wirework.engine.metrics import Readout, nll
@@ -55,7 +55,7 @@ def task_score(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime) ->
         share = out.per_answer(hits)[:, 0] / out.answers.lengths[:, 0]
         return torch.stack([share if is_long else out.greedy.float(), nll(out).float()], 1)
 
-    apart = [replace(pair, chunk=place) for place, pair in enumerate(pairs)]
+    apart = each_alone(pairs)
     scores, losses = predict(model, apart, measure, without_gradients(model, runtime)).T.tolist()
     return TaskScore(scores, losses)
 

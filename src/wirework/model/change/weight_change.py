@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
@@ -100,10 +99,7 @@ def load_change(tuned: Saved, base: Saved, scratch: Path, device: str | None, dt
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     with replacing(path) as temporary:
-        try:
-            save_file({name: one.detach().contiguous() for name, one in tensors.items()}, temporary, {"format": "pt"})
-        except SafetensorError as error:
-            raise InputError(f"Cannot write {path}: {error}.") from error
+        save_file({name: one.detach().contiguous() for name, one in tensors.items()}, temporary, {"format": "pt"})
 
 
 def _on_disk(module: nn.Module, path: Path) -> dict[str, Tensor]:
