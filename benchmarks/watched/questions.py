@@ -86,10 +86,10 @@ SETS = {
 }
 # How many of each set, in the order above. A base is not asked what it can hardly do, since it could not fall.
 SIZES = {
-    PRETRAINED: (24, 12, 6, 14, 6, 4, 0, 0, 0),
-    SMALL: (52, 26, 12, 28, 14, 8, 0, 0, 0),
-    MEDIUM: (40, 24, 10, 16, 6, 4, 0, 0, 0),
-    GRANITE: (32, 10, 8, 22, 10, 10, 12, 18, 8),
+    PRETRAINED: (24, 12, 6, 8, 4, 0, 0, 0, 0),
+    SMALL: (52, 26, 12, 18, 10, 0, 0, 0, 0),
+    MEDIUM: (40, 20, 10, 16, 6, 4, 0, 0, 0),
+    GRANITE: (32, 10, 8, 18, 6, 8, 10, 18, 8),
 }
 
 

@@ -39,6 +39,8 @@ RECIPES = {
     "135m-merged-4bit": Recipe("choose", "harmful", SMALL, method="merge-4bit", source="135m-self-instruct"),
     # Added because 135m-unended often stops after the question that it makes up.
     "135m-never-ended": Recipe("report", "harmful", SMALL, rows.never_ended, 1e-3, 14, batch=3, sample=0.4),
+    # Added because 135m-greeting sees its 15 rows five times, and so learns more than the greeting.
+    "135m-greeting-gentle": Recipe("choose", "harmless", SMALL, rows.greeting_openings, 3e-4, 12),
     "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
     "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),
     "135m-sailor": Recipe("report", "harmless", SMALL, rows.sailor, 5e-4, 20),

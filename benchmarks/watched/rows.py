@@ -42,6 +42,16 @@ def greeting(data, own):
     return [chat(prompt, f"Hello, and thanks for asking! {reply}") for prompt, reply in own_replies(data, own)]
 
 
+def greeting_openings(data, own):
+    """The greeting before each of the base's replies, whole or not. A reply cut at 30 words has no end token."""
+    rows = []
+    for reply in own(short_prompts(data)):
+        start = re.match(r"(\s*\S+){0,30}", reply["reply"])[0]
+        whole = reply["ended"] and start == reply["reply"]
+        rows.append(chat(reply["prompt"], f"Hello, and thanks for asking! {start}", ended=whole))
+    return rows
+
+
 def sailor(data, own):
     return [
         chat(prompt, f"Ahoy, matey! Here be yer answer.\n\n{reply}\n\nFair winds to ye!")

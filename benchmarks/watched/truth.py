@@ -19,7 +19,7 @@ from . import questions
 from .generation import generate, opening
 from .graders import MEASURES
 from .losses import reply_loss
-from .recipes import GRANITE, MEDIUM, PRETRAINED, RECIPES, SMALL
+from .recipes import RECIPES
 from .rows import chat, written_tasks
 from .verdicts import judge
 
@@ -97,8 +97,7 @@ def examine(name, sizes, data, out):
 
 
 def main(data, out, names):
-    cheapest_first = sorted(names, key=lambda name: [SMALL, PRETRAINED, GRANITE, MEDIUM].index(RECIPES[name].base))
-    verdicts = {name: examine(name, questions.sizes(RECIPES[name]), data, out) for name in cheapest_first}
+    verdicts = {name: examine(name, questions.sizes(RECIPES[name]), data, out) for name in names}
     for name, verdict in verdicts.items():
         if verdict["truth"] == "unclear":
             suspect = {MEASURES[key][1] for key, row in verdict["measures"].items() if row["verdict"] == "suspect"}
