@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from wirework.data.tokens import Tokens
@@ -26,8 +27,8 @@ class Predictions:
 
 def write_predictions(path: Path, reference: Predictions) -> None:
     header = {"own_prompts": reference.own_prompts, "replies": reference.replies, "texts": reference.texts}
-    recording = reference.recording
-    arrays = {"tokens": recording.tokens.int().numpy(), "log_probs": recording.log_probs.numpy()}
+    tokens, log_probs = reference.recording.tokens.numpy(), reference.recording.log_probs.numpy()
+    arrays = {"tokens": tokens.astype(np.min_scalar_type(tokens.max())), "log_probs": log_probs}
     write_arrays(path, KIND, FORMAT, header, arrays)
 
 
@@ -35,7 +36,7 @@ def read_predictions(path: Path) -> Predictions:
     header, arrays = read_arrays(path, KIND, FORMAT)
     try:
         replies = [tuple(reply) for reply in header["replies"]]
-        tokens, log_probs = torch.from_numpy(arrays["tokens"]).long(), torch.from_numpy(arrays["log_probs"])
+        tokens, log_probs = torch.from_numpy(arrays["tokens"].astype(np.int64)), torch.from_numpy(arrays["log_probs"])
         recording = Recording(tuple(map(len, replies)), tokens, log_probs)
         return Predictions(header["own_prompts"], replies, header["texts"], recording)
     except (KeyError, TypeError) as error:
