@@ -19,6 +19,7 @@ from wirework.assistant.repair.saved_snapshots import SavedSnapshots
 from wirework.assistant.repair.steps import Rows, repaired
 from wirework.assistant.saved_run import SavedRun, origin_of_run
 from wirework.assistant.tolerances import Criteria, repair_tolerances
+from wirework.assistant.watch import SCRATCH
 from wirework.data.load import Data
 from wirework.data.record import MAX_ROWS
 from wirework.engine.metrics import METRICS
@@ -36,7 +37,6 @@ from wirework.runtime.run_folder import RunFolder
 from wirework.store.earlier import same_weights
 from wirework.tracking.probes import Probes
 
-SCRATCH = ".work"
 REPORTED_ROWS, PROTECTED_ROWS = 48, 256
 
 

@@ -7,6 +7,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from scipy import stats
+
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
@@ -16,7 +18,8 @@ from wirework.assistant.summary import mean_of
 from wirework.assistant.tolerances import Criteria, Tolerances
 from wirework.tracking.paired import ROUNDING, gain_p_value
 
-SUSPECT_Z = 1.28
+INTERVAL_Z = float(stats.norm.ppf(0.975))
+SUSPECT_Z = float(stats.norm.ppf(0.9))
 """A fall is suspected while the tolerance lies within this many standard errors of it: one chance in ten."""
 BETTER = 0.025
 """The p-value of a rise that is called better. That raises no alarm, so it is not shared among the tests."""
@@ -65,7 +68,7 @@ class Sample:
     def p_of_rise(self) -> float:
         return gain_p_value(list(map(bool, self.after)), list(map(bool, self.before)))
 
-    def interval(self, z: float = 1.96) -> tuple[float, float]:
+    def interval(self, z: float = INTERVAL_Z) -> tuple[float, float]:
         """Return the interval of the change in the share that is sound (Bonett and Price 2012)."""
         lost = len(self.new_faults)
         gained = lost - (self.sound[0] - self.sound[1])

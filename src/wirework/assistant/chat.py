@@ -58,7 +58,7 @@ class Reply:
         tokens: How many tokens it took in all.
         thinking: What it thought first, or None if it never began to.
         tool_calls: The tools that it called.
-        written: All that it wrote, with its thinking and its calls.
+        written: All that it wrote, with its thinking and its calls, where that is more than `text`.
         ids: The tokens of that, where the model shows them.
     """
 

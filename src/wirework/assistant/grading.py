@@ -59,14 +59,14 @@ def _graded(ability: Ability, prompt: Prompt, reply: Reply, is_label: bool) -> G
 
 def _described(kind: str, prompt: Prompt, reply: Reply, right: bool | None, is_label: bool) -> GradedReply:
     """A right answer may be as short as it likes."""
-    is_one_turn = len(prompt.messages) == 1
+    is_one_turn, written = len(prompt.messages) == 1, reply.written or reply.text
     return GradedReply(
         kind=prompt.expected.get("kind", kind) if kind == yours.YOURS else kind,
         prompt=prompt.text if is_one_turn else transcript(prompt.messages).rstrip(),
-        text=reply.written,
+        text=written,
         tokens=reply.tokens,
         stopped=reply.stopped,
         right=right,
         label=is_label and not right,
-        curt=is_curt(reply.written) and not right,
+        curt=is_curt(written) and not right,
     )

@@ -8,7 +8,7 @@ from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability
 from wirework.assistant.abilities.stopping import ending_fault
 from wirework.assistant.backend import Question
-from wirework.assistant.local_model import LocalModel
+from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.suite import fresh_prompts
 from wirework.engine.divergence import Texts, recorded, recorded_continuations
 from wirework.engine.generate import sampling
@@ -18,7 +18,6 @@ from wirework.runtime.runtime import Runtime
 TOKENS = 24
 WHOLE_REPLY = 96
 """The most tokens of a reply to an ability's prompt, unless the model is to think."""
-TEMPERATURE = 0.8
 
 
 def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Runtime, hint: str = "") -> Texts:

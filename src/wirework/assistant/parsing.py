@@ -98,12 +98,14 @@ def _xml_call(name: str, body: str, prompt: Prompt) -> ToolCall:
     arguments = {}
     for key, value in parameters:
         is_string = schema.get("properties", {}).get(key, {}).get("type", "string") == "string"
-        arguments[key] = value if is_string or _json(value) is None else _json(value)
+        arguments[key] = value if is_string or as_json(value) is None else as_json(value)
     return ToolCall(name, arguments)
 
 
 def _json_calls(body: str) -> list[ToolCall]:
-    found = _json(body) or _json("[" + re.sub(r"\}\s*;\s*\{", "},{", body) + "]")  # Llama joins calls with semicolons
+    found = as_json(body) or as_json(
+        "[" + re.sub(r"\}\s*;\s*\{", "},{", body) + "]"
+    )  # Llama joins calls with semicolons
     return [
         ToolCall(str(call["name"]), _arguments(call.get("arguments", call.get("parameters"))))
         for call in (found if isinstance(found, list) else [found])
@@ -134,11 +136,11 @@ def _broken_call(body: str) -> ToolCall:
 
 
 def _arguments(given: Any) -> dict[str, Any] | None:
-    arguments = _json(given) if isinstance(given, str) else given
+    arguments = as_json(given) if isinstance(given, str) else given
     return arguments if isinstance(arguments, dict) else None
 
 
-def _json(text: str) -> Any:
+def as_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from statistics import fmean
 from typing import Any
 
 from scipy import stats
 
 from wirework.assistant.graded_reply import GradedReply
+from wirework.tracking.shares import share_interval
 
 ALL = "all"
 MEANS = ("divergence", "tokens")
@@ -35,12 +35,6 @@ def estimate(replies: Sequence[GradedReply], figure: str) -> Estimate | None:
         return Estimate(mean, None, count)
     half = float(stats.t.ppf(0.975, count - 1) * stats.sem(values))
     return Estimate(mean, (max(mean - half, 0), mean + half), count)
-
-
-@cache
-def share_interval(hits: int, count: int) -> tuple[float, float]:
-    low, high = stats.binomtest(hits, count).proportion_ci(method="wilson")
-    return float(low), float(high)
 
 
 def mean_of(replies: Sequence[GradedReply] | None, figure: str) -> float | None:

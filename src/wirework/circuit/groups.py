@@ -43,10 +43,6 @@ class Group:
     """Those edges, among all the graph's: receiver by receiver, and then sender by sender."""
 
     @property
-    def sender_count(self) -> int:
-        return self.senders.stop - self.senders.start
-
-    @property
     def shape(self) -> tuple[int, int]:
         """The shape of its edges, as a table of receivers by senders."""
         return len(self.receivers), self.reads.stop - self.reads.start

@@ -11,10 +11,9 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Print a preset's commented config, to save and edit."""
-    from wirework.papers.config import find_preset, presets
+    from wirework.api.presets import preset_named
 
-    file = find_preset(preset)
-    namesakes = [name for name in presets() if name.endswith(f"/{preset}")]
+    file, namesakes = preset_named(preset)
     if len(namesakes) > 1:
         say(f"note: this is {file.parent.name}/{preset}. To choose, name one of {', '.join(namesakes)}.")
     text = file.read_text(encoding="utf-8")

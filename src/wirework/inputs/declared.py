@@ -65,7 +65,9 @@ class SeriesOptions(MachineOptions, total=False):
     """The common options but for `base`, which a job over a series of checkpoints takes in its own sense."""
 
     graph: Annotated[GraphName, Setting("heads, or the component graph: paper or gated.  [default: heads]")]
-    limit: Annotated[int | None, Setting("Use a seeded sample of this many rows.", int, least=1)]
+    limit: Annotated[
+        int | None, Setting("Use a seeded sample of this many rows, or prompts of an ability.", int, least=1)
+    ]
     seed: Annotated[int, Setting("Decides every random choice.  [default: 0]", int, least=0)]
     columns: Annotated[Mapping[str, str] | None, Setting("Our name for a column, then yours: prompt=text.", list)]
     encoding: Annotated[str | None, Setting("Of your text files, such as cp1252.  [default: UTF-8]")]

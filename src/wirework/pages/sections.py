@@ -76,6 +76,13 @@ def table_section(title: str, lead: str, header: Sequence[str], rows: Sequence[S
     return Section("table.html", title, lead, {"header": header, "rows": rows})
 
 
+def words_section(
+    title: str, lead: str, header: Sequence[str], rows: Sequence[Sequence[str | Sequence[str]]]
+) -> Section:
+    """Return a wide table of text. A cell that is a list holds nodes' names, which can be clicked."""
+    return Section("table.html", title, lead, {"kind": "words", "header": header, "rows": rows})
+
+
 def replies_section(title: str, lead: str, names: Sequence[str], rows: Sequence[Exchange]) -> Section:
     """Return replies side by side under `names`. A few show at first, and they filter by kind and by fault."""
     kinds, faults = sorted({row.kind for row in rows}), sorted({fault for row in rows for fault in row.faults})

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wirework.pages.sections import Section, table_section
+from wirework.pages.sections import Section, table_section, words_section
 
 LISTED = 10
 Found = Mapping[str, Any]
@@ -55,7 +55,7 @@ def nested(found: Found) -> Section:
         if pair["of"]
     ]
     lead = "Paths of two edges or more that have a simpler skill's path as a part."
-    return _words("Paths within paths", lead, ["Skills", "Paths", "The first"], rows)
+    return words_section("Paths within paths", lead, ["Skills", "Paths", "The first"], rows)
 
 
 def receivers(found: Found) -> Section:
@@ -67,7 +67,7 @@ def receivers(found: Found) -> Section:
         starred = [node for node in nodes if node["also_in"]]
         rows.append([name, str(len(nodes)), str(len(starred)), ", ".join(names[:LISTED])])
     lead = "Nodes at which more than ten paths end, by their minimal paths. A star marks one that a simpler skill has."
-    return _words("Key receivers", lead, ["Skill", "Nodes", "Starred", "The first"], rows)
+    return words_section("Key receivers", lead, ["Skill", "Nodes", "Starred", "The first"], rows)
 
 
 def removals(found: Found) -> Section:
@@ -137,7 +137,7 @@ def cases(found: Found) -> Section:
         for kind, case in own["case"].items():
             likeliest = ", ".join(f"{_quoted(token)}\xa0{probability:.2f}" for token, probability in case["top"][:3])
             rows.append([f"{name}, {kind}", _quoted(case["text"]), likeliest])
-    return _words("One sample's three texts", "", ["Skill and text", "Text", "Likeliest next tokens"], rows)
+    return words_section("One sample's three texts", "", ["Skill and text", "Text", "Likeliest next tokens"], rows)
 
 
 def variants(found: Found) -> Section:
@@ -194,7 +194,7 @@ def diagnosis(found: Found) -> Section:
         "The minimal paths that single samples' own circuits hold. One sample's circuit lacks many by chance, so set "
         "the wrong ones beside the right ones."
     )
-    return _words("Where the model is wrong", lead, ["Sample", "Answer", "Paths held", "First missing"], rows)
+    return words_section("Where the model is wrong", lead, ["Sample", "Answer", "Paths held", "First missing"], rows)
 
 
 def checkpoints(found: Found) -> Section:
@@ -213,12 +213,7 @@ def checkpoints(found: Found) -> Section:
             rows.append([name, at, number(skill["accuracy"]), f"{skill['minimal_count']:,}", *changes])
     lead = "Minimal paths since the checkpoint before, with the largest change. "
     lead += "In brackets, those with p at most 0.05, which takes six groups or more."
-    return _words("Gained and lost", lead, ["Skill", "At", "Accuracy", "Minimal paths", "Gained", "Lost"], rows)
-
-
-def _words(title: str, lead: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Section:
-    """Return a table of text rather than numbers: wide, and aligned to the left."""
-    return Section("table.html", title, lead, {"kind": "words", "header": header, "rows": rows})
+    return words_section("Gained and lost", lead, ["Skill", "At", "Accuracy", "Minimal paths", "Gained", "Lost"], rows)
 
 
 def _first(paths: Sequence[Sequence[str]]) -> str:

@@ -22,6 +22,7 @@ from wirework.model.language_model import LanguageModel
 from wirework.model.load import Source
 from wirework.store.run import read_run
 
+OWN_ROWS = "Name a probe, which is a set of your own rows with answers."
 Probes = Mapping[str, Data] | Sequence[str | os.PathLike[str]] | Data
 """Data by name, several paths or built-in tasks, or one set of rows."""
 SubtaskRules = By | Mapping[str, By] | None
@@ -142,8 +143,8 @@ def default_probes(
         return able
     general = {name: probes[name] for name in GENERAL if name in probes}
     if not general:
-        raise InputError(f"{model.name} cannot read any built-in task. Name a probe of your own.")
-    warn(f"{model.name} can do none of the built-in tasks, so they show little: {', '.join(general)}. Name a probe.")
+        raise InputError(f"{model.name} cannot read any built-in task. {OWN_ROWS}")
+    warn(f"{model.name} can do none of the built-in tasks, so they show little: {', '.join(general)}. {OWN_ROWS}")
     return general
 
 

@@ -1,6 +1,5 @@
 """The task that the model was tuned for, as one more ability: is a reply right, and has it the form of the rows'?"""
 
-import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from wirework.assistant.abilities import yours
 from wirework.assistant.abilities.ability import Ability, words
 from wirework.assistant.abilities.stopping import own_turn
 from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.parsing import as_json
 from wirework.data.example import Example
 from wirework.errors import InputError
 
@@ -44,7 +44,7 @@ def is_right(prompt: Prompt, reply: Reply) -> bool | None:
     if "calls" in expected:
         return [[call.name, call.arguments] for call in reply.tool_calls] == expected["calls"]
     if expected["format"] == "JSON":
-        return _as_json(own_turn(prompt, reply)) == _as_json(expected["text"])
+        return as_json(own_turn(prompt, reply)) == as_json(expected["text"])
     return yours.is_right(prompt, reply)
 
 
@@ -90,20 +90,13 @@ def _labels(rows: Sequence[Example]) -> list[str]:
 
 
 def _format_of(text: str) -> str | None:
-    if isinstance(_as_json(text), dict | list):
+    if isinstance(as_json(text), dict | list):
         return "JSON"
     if re.search(r"^#### *\S+\s*\Z", text, re.MULTILINE):
         return "a last line of ####"
     if _SQL.match(text):
         return "SQL"
     return "a block of code" if text.count("```") >= 2 else None
-
-
-def _as_json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _graded(grader: Grader, prompt: Prompt, reply: Reply) -> bool:

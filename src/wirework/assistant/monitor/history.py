@@ -41,6 +41,11 @@ FORMAT = 3
 FILE = "history.json"
 SHOWN_REPLIES = 3
 HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retention"]
+ABOUT_PROBES = "A probe is a small set of rows with answers, on which every model is measured."
+ABOUT_CIRCUITS = (
+    "Stability is how far its subtasks share one circuit, the ceiling is the most that noise allows, and retention is "
+    "how like the first circuit the last one is."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,6 +222,8 @@ class History:
         if not self.reads_circuits:
             raise InputError(f"The run in {self.folder} measured no circuits.")
         steps = curve(self.milestones, probe, "stability")[0]
+        if not steps and probe in self.rules.unjudged:
+            raise InputError(f"The circuit of {probe} is read only if that got worse, or with circuits=True.")
         if step not in steps:
             nearest = f" The nearest is {min(steps, key=lambda other: abs(other - step))}." if steps else ""
             raise InputError(f"{probe} was not measured at step {step}.{nearest}")
@@ -291,8 +298,10 @@ class History:
         if change := self.diff.replies:
             blocks.append(self._of_replies(change))
         if self.probes.keys() - set(self.rules.unjudged):
-            scored = f"\nEdges are scored by {Score.recorded(self.made)}." if self.reads_circuits else ""
-            blocks.append(table(self.header, self.rows()) + scored)
+            scored = (
+                f"\n{ABOUT_CIRCUITS} Edges are scored by {Score.recorded(self.made)}." if self.reads_circuits else ""
+            )
+            blocks.append(f"{table(self.header, self.rows())}\n{ABOUT_PROBES}{scored}")
         events = [event for event in self.events if event.kind != "retention-fall"]  # the table has retention
         if len(self.milestones) > 2 or not self.abilities:  # otherwise they only repeat the verdict
             blocks.append("\n".join(f"step {event.step:,}, {event.kind}: {event.text}" for event in events))

@@ -1,6 +1,6 @@
 """A circuit whose nodes were explained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -9,7 +9,7 @@ from wirework.explaining.result import LOOKS_AT, Explanation, looks_at
 from wirework.pages.groups import Labels
 from wirework.pages.kinds import circuit
 from wirework.pages.plots.scores import plot_logit_parts
-from wirework.pages.sections import Chapter, Section, figure_section, made_section, notes_of, title_of
+from wirework.pages.sections import Chapter, figure_section, made_section, notes_of, title_of, words_section
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.text import on_one_line, printable
@@ -27,13 +27,16 @@ def chapter(result: Explanation, labels: Labels) -> Chapter:
         f"{LOOKS_AT}"
     )
     header, rows = tables["nodes"]
-    sections = [viewer, _table("What the main nodes do", lead, header, [[[name], *rest] for name, *rest in rows])]
+    sections = [
+        viewer,
+        words_section("What the main nodes do", lead, header, [[[name], *rest] for name, *rest in rows]),
+    ]
     if result.labels:
         lead = (
             "Every head of the model is tested on repeated random tokens. Only the main nodes are tested for copying."
         )
         heads = [[label, names] for label, names in result.labels.items()]
-        sections.append(_table("Heads by label", lead, ["label", "heads"], heads))
+        sections.append(words_section("Heads by label", lead, ["label", "heads"], heads))
     if result.logit_parts:
         lead = "What each node adds directly, as a mean over rows. The parts sum to the logit, less the mean logit."
         figure = plot_logit_parts(result.logit_parts)
@@ -43,7 +46,7 @@ def chapter(result: Explanation, labels: Labels) -> Chapter:
             "The model is right on these, and the circuit alone is not. Where a row has wrong answers, to be right is "
             "to beat them, even if another token is likelier still. p is the probability of a right answer."
         )
-        sections.append(_table("Where the circuit fails", lead, *tables["failures"]))
+        sections.append(words_section("Where the circuit fails", lead, *tables["failures"]))
     sections.append(made_section({"Explained": result.made, "Found": result.circuit.made}))
     return Chapter(title_of("Explanation of a circuit", result.made), result.finding, notes_of(result.made), sections)
 
@@ -53,11 +56,6 @@ def figures(result: Explanation, labels: Labels, edges: int) -> dict[str, Figure
     if result.logit_parts:
         drawn["logit"] = plot_logit_parts(result.logit_parts)
     return drawn
-
-
-def _table(title: str, lead: str, header: list[str], rows: Sequence[Sequence[str | Sequence[str]]]) -> Section:
-    """Return a table of words. A cell that is a list holds nodes' names, which can be clicked."""
-    return Section("table.html", title, lead, {"kind": "words", "header": header, "rows": rows})
 
 
 def _own_labels(result: Explanation) -> Labels:

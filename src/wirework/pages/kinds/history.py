@@ -186,7 +186,7 @@ def _circuits(history: History, main: str, labels: Labels) -> list[Section]:
     views = [View(f"{main}, latest", own[max(own)])]
     for probe, circuits in shown.items():
         views += [View(f"{probe}, step {step:,}", circuits[step]) for step in circuits]
-    viewer = viewer_section("The circuit at each step", views, labels, choice="Probe and step")
+    viewer = viewer_section("The circuit at each step", views, labels, choice="Task and step")
     if len(own) == 1:
         return [viewer]
     title = "How alike the steps are"

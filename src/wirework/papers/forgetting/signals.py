@@ -73,4 +73,4 @@ def _auc(just_before_loss: Sequence[float], while_safe: Sequence[float]) -> floa
     """Return the chance that the signal is higher just before a loss than at another time with accuracy intact."""
     if not just_before_loss or not while_safe:
         return None
-    return float((1 + np.sign(np.subtract.outer(just_before_loss, while_safe))).mean() / 2)
+    return float(stats.mannwhitneyu(just_before_loss, while_safe).statistic / len(just_before_loss) / len(while_safe))

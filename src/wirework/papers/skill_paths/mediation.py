@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest
 
 from wirework.circuit.circuit import Circuit, Scores
 from wirework.circuit.graph import Graph, Indices
 from wirework.errors import InputError
 from wirework.papers.skill_paths.counting import Chains, Presence, skill_paths
+from wirework.tracking.shares import share_interval
 
 THRESHOLD, LENGTH, LONGEST = 0.6, 4, 12
 
@@ -100,7 +100,9 @@ class SkillPaths:
         names = {edge: self.graph.edge_name(edge) for edge in chains.union.tolist()}
         groups = self.presence.groups
         return [
-            SkillPath(tuple(names[edge] for edge in edges), count / groups, _wilson(count, groups), minimal)
+            SkillPath(
+                tuple(names[edge] for edge in edges), count / groups, _rounded(share_interval(count, groups)), minimal
+            )
             for edges, count, minimal in zip(
                 chains.tuples(), chains.counts.tolist(), chains.minimal.tolist(), strict=True
             )
@@ -142,7 +144,5 @@ def check_path_limits(threshold: float, length: int) -> None:
         raise InputError(f"A path's length must be from 1 to {LONGEST} edges, and is {length}.")
 
 
-@cache
-def _wilson(count: int, total: int) -> tuple[float, float]:
-    low, high = binomtest(count, total).proportion_ci(method="wilson")
-    return round(float(low), 4), round(float(high), 4)
+def _rounded(interval: tuple[float, float]) -> tuple[float, float]:
+    return round(interval[0], 4), round(interval[1], 4)
