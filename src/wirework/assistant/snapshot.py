@@ -23,8 +23,8 @@ ROOM_FOR_ANSWER = 96
 """How much of a plain model's text is read where it is checked for an answer."""
 SLACK = 64
 """A reply may take twice the tokens of the reference's, and this many more, before it counts as never ending."""
-LONGER = 3
-"""How many times its limit a reply gets, if it was cut too soon."""
+LONGER = 2
+"""A reply that was cut too soon gets this many times its ability's limit more."""
 MANY_CUT = 0.1
 ENDINGS_COUNT = ("stopping", YOURS, TASK)
 SCORED_PROMPTS = 6
@@ -125,7 +125,8 @@ def _answered(
     at_limit = [place for place, one in enumerate(questions) if replies[place].tokens >= one.limit]
     unfinished = [place for place in at_limit if ending_fault(questions[place].prompt, replies[place]) == "never ends"]
     if cut := _cut_too_soon(abilities, unfinished, replies, before):
-        longer = [replace(questions[place], limit=LONGER * questions[place].limit) for place in cut]
+        limits = {place: questions[place].limit + LONGER * abilities[place].tokens for place in cut}
+        longer = [replace(questions[place], limit=limit) for place, limit in limits.items()]
         for place, reply in zip(cut, backend.replies(longer), strict=True):
             replies[place] = reply
     return replies, graded_replies(abilities, [one.prompt for one in questions], replies, suite.labels)
