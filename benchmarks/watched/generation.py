@@ -14,6 +14,8 @@ def opening(tokenizer, messages, tools=None):
 def generate(model, tokenizer, texts, limits):
     """Return, for each text, the reply, its length in tokens, and whether it ended within its limit."""
     end = tokenizer.eos_token_id
+    # Given a view of each row's last token, a CPU in bfloat16 copies the frozen unembedding once for every row.
+    model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     batch = tokenizer(texts, return_tensors="pt", padding=True, padding_side="left", add_special_tokens=False)
     tokens, mask, cache = batch["input_ids"], batch["attention_mask"], None
     written = [[] for _ in texts]

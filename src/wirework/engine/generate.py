@@ -108,6 +108,8 @@ def each_continuation(
 
         with torch.no_grad(), eval_mode(model) as hooks:
             hooks.attribute(model.module, "forward", partial(type(model.module).forward, model.module))
+            # Given a view of each row's last token, a CPU in half precision copies frozen weights once for every row.
+            hooks.before(model.unembedding, Tensor.contiguous)
             hooks.attribute(model.module, "generation_config", _greedy(settings, ends))
             return _written(model, part, [limits[pair.chunk] for pair in part], ends, choose, until_loop, show)
 

@@ -11,7 +11,7 @@ from wirework.errors import InputError
 _LIMITS = re.compile(r"window|chunk|local_att|sparse_att|block_size|index_top|attn_temperature")
 _UNDERSTOOD = {
     *("sliding_window", "use_sliding_window", "max_window_layers", "sliding_window_pattern", "_sliding_window_pattern"),
-    "chunk_size_feed_forward",
+    *("chunk_size_feed_forward", "mamba_chunk_size"),
 }
 
 
