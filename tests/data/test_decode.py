@@ -77,3 +77,13 @@ def test_bad_toml_gets_a_hint_on_backslashes_only_if_they_are_the_cause(tmp_path
     with pytest.raises(InputError, match="not valid TOML") as refusal:
         read_toml(tmp_path / "a.toml")
     assert ("single quotes" in str(refusal.value)) == is_the_cause
+
+
+def test_japanese_in_seven_bits_is_refused_until_it_is_named(read):
+    with pytest.raises(InputError, match="line 1: is ISO-2022-JP"):
+        read("日本の首都は".encode("iso2022_jp"))
+    assert read("日本の首都は".encode("iso2022_jp"), "iso2022_jp") == "日本の首都は"
+
+
+def test_files_that_were_joined_lose_each_of_their_marks(read):
+    assert read("a,b\n".encode("utf-8-sig") * 2) == "a,b\na,b\n"

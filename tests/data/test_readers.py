@@ -96,6 +96,10 @@ def test_however_a_table_was_saved_its_values_stay_as_typed(read, name):
     assert seen(read(name, SAVED[name])) == ROWS
 
 
+def test_a_line_break_that_excel_escaped_is_one(read):
+    assert seen(read("a.xlsx", workbook(rows=[["prompt", "answer"], ["a_x000D_\nb", "c"]]))) == [["a\nb", "c"]]
+
+
 def test_rows_in_memory_and_saved_datasets_read_like_files(tmp_path):
     datasets.Dataset.from_list(DICTS).save_to_disk(tmp_path)
     frame = pd.DataFrame(DICTS).replace("", None)

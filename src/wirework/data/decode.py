@@ -110,7 +110,9 @@ def _decoded(path: Path, encoding: str | None, max_bytes: int, advice: str) -> I
                 while piece := text.readline(PIECE):
                     if "\0" in piece:  # as in UTF-16 without its mark, which may well be valid UTF-8
                         raise InputError(f"{path}, line {line}: has a NUL, so is not {encoding.upper()} text. {advice}")
-                    yield piece if size else piece.lstrip("\ufeff")
+                    if "\x1b$B" in piece:  # which is valid UTF-8 too
+                        raise InputError(f"{path}, line {line}: is ISO-2022-JP, and not {encoding.upper()}. {advice}")
+                    yield piece.lstrip("\ufeff")  # files that were joined each bring their mark
                     line, size = line + piece.endswith("\n"), size + len(piece)
                     check_size(path, size, max_bytes)
         except UnicodeError as error:

@@ -46,13 +46,16 @@ def _text(cell: Any) -> str:
     if cell.data_type == "e":
         return UnreadableCell.of(value, f"is the spreadsheet error {value}. Correct its formula, or remove the row.")
     if value is None or isinstance(value, str):
-        return value or ""
+        from openpyxl.utils.escape import unescape
+
+        return unescape(value or "").replace("\r\n", "\n")
     if isinstance(value, bool):
         return str(value).upper()
     # A sheet keeps 15 digits, so it shows 0.1 + 0.2 as 0.3.
     text = f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
     code = cell.number_format.lower().replace("\\", "")
-    if code in ("general", "@", "yyyy-mm-dd") or (code == "0" and isinstance(value, int)):
+    is_date = code == "yyyy-mm-dd" and ":" not in text
+    if code in ("general", "@") or is_date or (code == "0" and isinstance(value, int)):
         return text
     return UnreadableCell.of(
         text,
