@@ -170,3 +170,10 @@ def test_scores_from_elsewhere_get_a_size_and_are_not_called_held_out(ranked, tm
     result = ww.evaluate(path, ranked[1], model=planted_module(), limit=4, **COMMON)
     assert (len(result.circuit), result.held_out, "seen" in result.circuit.extras) == (4, None, False)
     assert json.loads(json.dumps(result.to_json()))["made"]["size_chosen"]["other_rows"]
+
+
+def test_a_faithfulness_that_is_noise_is_not_given_as_a_result(ranked):
+    circuit, rows = ranked
+    result = ww.evaluate(circuit, rows, model=planted_module(), **COMMON)
+    assert "noise" not in result.finding
+    assert "cannot be told from noise" in replace(result, interval=(-20, 22)).finding

@@ -109,3 +109,13 @@ def test_gpt2s_known_heads_get_their_labels_with_no_hints(gpt2):
     assert "a4.h11" in labels["previous token"] and {"a5.h5", "a6.h9"} <= set(labels["induction"])
     assert "a3.h0" in labels["duplicate token"] and "a10.h7" in labels["copy suppression"]
     assert {"a9.h6", "a9.h9"} <= set(labels["copying"]) and len(labels["copying"]) < 7
+
+
+def test_a_space_that_every_answer_begins_with_is_not_what_is_explained():
+    module = tiny_module()
+    rows = [{"prompt": f"{a}{b}=", "answer": f" {a}", "wrong": f" {b}"} for a, b in ("xy", "yz", "zx")]
+    result = ww.explain(["0.1"], rows, model=module, **COMMON)
+    assert {(one["tokens"][-1], one["answer"]) for one in result.examples} == {(" ", letter) for letter in "xyz"}
+    logits = [module(tokens_of(one)).logits[0, -1] for one in result.examples]
+    expected = np.mean([own[answer].item() for own, answer in zip(logits, answer_of(result), strict=True)])
+    assert sum(result.logit_parts.values()) == pytest.approx(expected, abs=1e-4)

@@ -20,6 +20,8 @@ AREAS = (
     "CPR, the circuit performance ratio, is the area under the signed curve: higher is better. "
     "CMD, the circuit-model distance, is the area between the magnitude curve and 1: lower is better."
 )
+WIDEST = 2
+"""An interval of faithfulness that is wider than this says nothing."""
 _SEEN = {True: "", False: " These rows were used to find it.", None: " It may have been found on these rows."}
 
 
@@ -99,6 +101,11 @@ class Evaluation(ShownAsText):
                 f"(random: {self.random_cmd:.2f}; lower is better).{self._needed}{seen}"
             )
         low, high = self.interval
+        if high - low > WIDEST:
+            return (
+                f"On {rows}, the faithfulness of these {len(self.circuit):,} edges cannot be told from noise (95% "
+                f"interval {low:z.2f} to {high:z.2f}). Give more rows, or counterfactuals that change the answer.{seen}"
+            )
         if chosen:
             return (
                 f"On {rows}, {what_it_gives(self.circuit, self.faithfulness)}. That faithfulness has a 95% interval of "

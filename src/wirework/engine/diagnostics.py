@@ -56,7 +56,7 @@ def diagnose_scores(model: HookedModel, pairs: Sequence[Pair], metric: Metric, s
     """Warn of what would make these edge scores mean little, and return the warnings."""
     notes = saturation(metric, steps, scored.losses)
     effect = None if notes else whole_effect(model, scored)  # saturated scores say nothing of it
-    notes += diagnose_task(model, pairs, scored.correct, effect, metric, steps)
+    notes += diagnose_task(model, metric.fit(pairs), scored.correct, effect, metric, steps)
     if not model.graph.traits.gradients_rank_well:
         notes.append(warn(poor_ranking()))
     return notes

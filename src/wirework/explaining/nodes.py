@@ -40,7 +40,8 @@ def main_nodes(circuit: Circuit, count: int) -> list[int]:
 def explain(
     model: HookedModel, probe: Probe, circuit: Circuit, nodes: Sequence[int], metric: Metric, runtime: Runtime
 ) -> Explanation:
-    graph, pairs, notes = model.graph, metric.fit(probe.pairs), list[str]()
+    graph, notes = model.graph, list[str]()
+    pairs = [past_space(pair, model.tokenizer) for pair in metric.fit(probe.pairs)]
     heads = [node for node in nodes if graph.having("head")[node]]
     labels = by_attention(model, probe.encoder.start, probe.settings["seed"])
     drawn = _rows_to_draw(pairs)
@@ -88,6 +89,22 @@ def explain(
         model_right=right,
         failures=failures,
         made=probe.made(model, notes),
+    )
+
+
+def past_space(pair: Pair, tokenizer: Any) -> Pair:
+    """Move a bare space that all its answers begin with into the prompt, since the choice comes after that."""
+    space = pair.answers[0][:1]
+    every = [*pair.answers, *pair.wrong, *filter(None, [pair.other_answer])]
+    if tokenizer.decode(space).strip() or pair.unscored or any(one[:1] != space or len(one) == 1 for one in every):
+        return pair
+    return replace(
+        pair,
+        prompt=pair.prompt + space,
+        other=pair.other + space,
+        answers=tuple(one[1:] for one in pair.answers),
+        wrong=tuple(one[1:] for one in pair.wrong),
+        other_answer=pair.other_answer and pair.other_answer[1:],
     )
 
 
