@@ -57,6 +57,18 @@ def untrained_adapter(folder):
     get_peft_model(AutoModelForCausalLM.from_pretrained(folder.with_name("base")), LoraConfig()).save_pretrained(folder)
 
 
+def merged_beside_its_adapter(folder):
+    base = AutoModelForCausalLM.from_pretrained(folder.with_name("base"))
+    tuned = get_peft_model(base, LoraConfig(init_lora_weights=False))
+    for saved in (tuned, chat_tokenizer()):
+        saved.save_pretrained(folder)
+    tuned.merge_and_unload().save_pretrained(folder)
+
+
+def generating_with(**settings):
+    return lambda at: restate(save(at) / "generation_config.json", **settings)
+
+
 PLANTS = {
     "nothing": (save, None),
     "no template": (lambda at: save(at, tokenizer=with_template(None)), ("template", True, "without the base's")),
@@ -75,6 +87,11 @@ PLANTS = {
         lambda at: restate(save(at) / "generation_config.json", repetition_penalty=1.5),
         ("config", False, "repetition_penalty"),
     ),
+    "no vocabulary": (lambda at: (save(at) / "tokenizer.json").unlink(), ("tokenizer", True, "no vocabulary")),
+    "short replies": (generating_with(max_new_tokens=1), ("config", True, "max_new_tokens")),
+    "long replies": (generating_with(max_length=4096), ("config", False, "max_length")),
+    "beams": (generating_with(num_beams=4), ("config", True, "measured without")),
+    "merged twice": (merged_beside_its_adapter, ("merge", True, "a second time")),
     "same weights": (lambda at: save(at, size=0, max_shard_size="10KB"), ("merge", True, "same as the base's")),
     "same in half": (
         lambda at: save(at, tiny_module("llama", vocab_size=258).bfloat16(), size=0),
@@ -111,3 +128,23 @@ def test_a_cause_fails_the_gate_until_it_is_fixed_or_allowed(tmp_path, no_page):
         ww.repair(tuned, base=base, out=tmp_path / "repaired")
     (tuned / "chat_template.jinja").write_text((base / "chat_template.jinja").read_text())
     assert ww.watch(tuned, **options).causes == ()
+
+
+def test_a_setting_is_not_measured_where_no_reply_is_written(tmp_path):
+    generating_with(suppress_tokens=[257])(tmp_path / "tuned")
+    models = Saved(str(save(tmp_path / "base", size=0))), Saved(str(tmp_path / "tuned"))
+    assert [causes_of(*models, generates)[0].fails for generates in (True, False)] == [False, True]
+
+
+def test_a_model_that_overflows_in_its_saved_precision_fails_though_it_passed_before(tmp_path, no_page):
+    module = assistant()
+    mlp = module.model.layers[0].mlp
+    mlp.up_proj.weight.data *= 2**20
+    mlp.down_proj.weight.data /= 2**20
+    base, tuned = save(tmp_path / "base", assistant(), size=0), save(tmp_path / "tuned", module, size=0)
+    options = {"base": base, "prompts": KNOWN, "circuits": False, "out": tmp_path / "out"}
+    assert ww.watch(tuned, **options).passed
+    restate(tuned / "config.json", dtype="float16")
+    assert not AutoModelForCausalLM.from_pretrained(tuned)(torch.tensor([[1, 2, 3]])).logits.isfinite().all()
+    history = ww.watch(tuned, **options)
+    assert not history.passed and "overflow" in history.finding

@@ -1,31 +1,38 @@
 """Faults in how a fine-tune was saved. They need no training to put right, so each comes with its fix."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from wirework.assistant.prompt_encoder import end_of_turn
-from wirework.engine.generate import stated_ends
+from wirework.engine.generate import PENALTIES, SAMPLING, stated_ends
 from wirework.model.adapters import read_tensors
 from wirework.model.configs import is_quantised
+from wirework.model.language_model import LanguageModel
 from wirework.model.load import Source, base_of, load_config, unwrap, whole_config
 from wirework.model.merged import adapter_to_apply
+from wirework.model.modes import eval_mode
 from wirework.model.pretrained import read_generation_config
 from wirework.model.saved import MODEL_WEIGHTS, Saved, fetch, weight_files
 from wirework.model.settings import decisive
-from wirework.model.tokenizer import NoTokenizerError, saved_tokenizer
+from wirework.model.tokenizer import NoTokenizerError, lacks_vocabulary, saved_tokenizer
 from wirework.text import listed
 
 KINDS = ("template", "end-token", "tokenizer", "config", "merge")
 SAMPLED_MATRICES = 8
 LOST_TO_ROUNDING = 0.5
 """An adapter changes every entry of a matrix. If this share of them are as they were, rounding took the change."""
+AMPLE_TOKENS = 256
+"""A saved limit on length that is shorter than this cuts ordinary replies."""
+APPLIED = {*PENALTIES, *SAMPLING, "stop_strings"}
+SAMPLE = "What is the capital of France? It is Paris, which lies on the Seine."
 _TOKEN_SETTINGS = {"bos_token_id", "eos_token_id", "pad_token_id", "vocab_size", "quantization_config"}
 """Settings that other causes speak for, or that change no reply."""
 
@@ -47,13 +54,35 @@ class Cause:
     fails: bool = False
 
 
-def causes_of(base: Saved, tuned: Saved) -> tuple[Cause, ...]:
-    """Compare a fine-tune's files with its base's."""
+def causes_of(base: Saved, tuned: Saved, generates: bool = True) -> tuple[Cause, ...]:
+    """Compare a fine-tune's files with its base's. `generates` says whether the fine-tune is to write replies."""
     found = []
     with suppress(NoTokenizerError):
         before, after = saved_tokenizer(base), saved_tokenizer(tuned)
         found += [*_template(before, after), *_end_token(base, tuned, before, after), *_tokenizer(tuned, before, after)]
-    return (*found, *_config(base, tuned), *_merge(base, tuned))
+    return (*found, *_config(base, tuned, generates), *_merge(base, tuned))
+
+
+def overflow(tuned: Saved, model: Callable[[], LanguageModel]) -> tuple[Cause, ...]:
+    """A model loads in the precision that its config names, which may have less range than it is measured in."""
+    if tuned.needs_base or whole_config(tuned).dtype != torch.float16:
+        return ()
+    loaded, peaks = model(), []
+
+    def note(values: Any) -> None:
+        if isinstance(values, Tensor) and values.is_floating_point() and values.numel():
+            peaks.append(values.abs().max().item())
+
+    with torch.no_grad(), eval_mode(loaded) as hooks:
+        for layer in loaded.module.modules():
+            if hasattr(layer, "weight"):
+                hooks.before(layer, note)
+                hooks.after(layer, note)
+        loaded.forward(input_ids=torch.tensor([loaded.tokenizer.encode(SAMPLE)], device=loaded.device))
+    if all(peak <= torch.finfo(torch.float16).max for peak in peaks):
+        return ()
+    text = "Its config.json has it load in float16, in which its activations overflow."
+    return (Cause("config", text, "Save it again in bfloat16 or float32.", fails=True),)
 
 
 def generation_settings(source: Source) -> Any:
@@ -97,6 +126,9 @@ def _tokenizer(tuned: Saved, before: Any, after: Any) -> Iterator[Cause]:
 
     (started, ended), (starts, ends) = around(before), around(after)
     save_again = "Save the base's tokenizer into its folder"
+    if before.vocab_files_names and lacks_vocabulary(tuned):
+        text = "It has a tokenizer's settings but no vocabulary, so the tokenizer that loads from it reads no text."
+        yield Cause("tokenizer", text, f"{save_again}.", fails=True)
     if ends and not ended:
         text = f"Its tokenizer adds {''.join(ends)} after every prompt, so the model takes the text to be over."
         yield Cause("tokenizer", text, f"{save_again}, or save its own with add_eos_token=False.", fails=True)
@@ -113,19 +145,38 @@ def _tokenizer(tuned: Saved, before: Any, after: Any) -> Iterator[Cause]:
         yield Cause("tokenizer", text, "Ship this tokenizer with the model, and train the new tokens' embeddings.")
 
 
-def _config(base: Saved, tuned: Saved) -> Iterator[Cause]:
+def _config(base: Saved, tuned: Saved, generates: bool) -> Iterator[Cause]:
     readers = {"config.json": load_config, "generation_config.json": generation_settings}
     for file, read in readers.items():
         before, after = (_flat(decisive(read(saved).to_dict())) for saved in (base, tuned))
         keys = [key for key in {**before, **after} if key.partition(".")[0] not in _TOKEN_SETTINGS]
-        changes = [
-            f"{key} from {before.get(key)!r:.40} to {after.get(key)!r:.40}"
+        changes = {
+            key: f"{key} from {before.get(key)!r:.40} to {after.get(key)!r:.40}"
             for key in keys
             if before.get(key) != after.get(key)
+        }
+        unmeasured = [
+            key for key in changes if read is generation_settings and not _is_measured(key, after.get(key), generates)
         ]
-        if changes:
-            text = f"Its {file} changes {listed(changes)}. It was measured with its own."
-            yield Cause("config", text, f"Unless that was meant, put the base's values back in its {file}.")
+        fix = f"put the base's values back in its {file}."
+        if unmeasured:
+            text = (
+                f"Its {file} changes {listed([changes[key] for key in unmeasured])}, and it was measured without that."
+            )
+            yield Cause("config", text, f"Allow that if it was meant, or else {fix}", fails=True)
+        elif changes:
+            yield Cause(
+                "config", f"Its {file} changes {listed(list(changes.values()))}.", f"Unless that was meant, {fix}"
+            )
+
+
+def _is_measured(setting: str, value: Any, generates: bool) -> bool:
+    """Return whether the replies that were read show what this generation setting does, or it does nothing to them."""
+    if setting in ("max_length", "max_new_tokens"):
+        return value is None or value >= AMPLE_TOKENS
+    if setting in APPLIED:
+        return generates
+    return not value or value == 1 or setting in ("cache_implementation", "return_dict_in_generate")
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,6 +195,11 @@ def _merge(base: Saved, tuned: Saved) -> Iterator[Cause]:
             text = "The adapter is as it was before training, so its weights are the same as the base's."
             yield Cause("merge", text, "Save the adapter that was trained, after training.", fails=True)
         return
+    if tuned.adapter_folder:
+        text = (
+            "Its weights are merged and its adapter lies beside them, so transformers adds the adapter a second time."
+        )
+        yield Cause("merge", text, "Move adapter_config.json and the adapter's weights out of its folder.", fails=True)
     if is_quantised(whole_config(tuned)) and not is_quantised(whole_config(base)):
         text = "It is quantised and its base is not, and rounding can lose both skill and what an adapter taught."
         yield Cause(

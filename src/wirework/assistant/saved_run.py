@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from wirework.assistant.causes import Cause, causes_of
+from wirework.assistant.causes import Cause, causes_of, overflow
 from wirework.assistant.local_model import LocalModel, is_assistant
 from wirework.assistant.plan import Plan, Request
 from wirework.assistant.reply_cache import ReplyCache
@@ -125,11 +125,12 @@ class SavedRun:
     def _first_stamp(self) -> str:
         return self.first.stamp()
 
-    def causes(self, checkpoint: Checkpoint) -> tuple[Cause, ...]:
+    def causes(self, checkpoint: Checkpoint, generates: bool = True) -> tuple[Cause, ...]:
         """Return what is amiss in a checkpoint's files, if the model that it was tuned from is known."""
         if not self.has_origin or checkpoint == self.first:
             return ()
-        return causes_of(self.first.on(self.base), checkpoint.on(self.base))
+        tuned = checkpoint.on(self.base)
+        return causes_of(self.first.on(self.base), tuned, generates) + overflow(tuned, lambda: self.hold(checkpoint))
 
     def _require_alike(self, checkpoint: Checkpoint) -> None:
         own = architecture(checkpoint.on(self.base))

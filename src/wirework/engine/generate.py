@@ -24,6 +24,8 @@ LogitsRule = Callable[[Sequence[int], Tensor, Tensor], Tensor]
 """From the prompts' places, what each has written (B, T), and the logits (B, V), to scores. The highest wins."""
 PENALTIES = ("repetition_penalty", "no_repeat_ngram_size", "suppress_tokens", "bad_words_ids", "sequence_bias")
 """The generation settings that change a token's score, whether or not the model samples."""
+SAMPLING = ("do_sample", "temperature", "top_k", "top_p", "min_p")
+"""The settings that `as_saved` follows."""
 ENDED_SHARE = 1 / 8
 SPARE_PADDING = 96
 LOOP_TOKENS, LONGEST_LOOP, LOOP_CHECKS = 48, 64, 16

@@ -51,6 +51,12 @@ def has_own_tokenizer(folder: Path) -> bool:
     return _has_vocabulary(folder) or _run_with_tokenizer(folder) is not None
 
 
+def lacks_vocabulary(saved: Saved) -> bool:
+    """Return whether a folder holds a tokenizer's settings, and no vocabulary to go with them."""
+    folder = Path(saved.name)
+    return not saved.tokenizer and (folder / "tokenizer_config.json").exists() and not _has_vocabulary(folder)
+
+
 def tokenizer_files(folder: Path) -> dict[str, Path]:
     """Return a folder's files that set special tokens or templates, by their names in it."""
     found = (path for pattern in _SETTINGS for path in sorted(folder.glob(pattern)))

@@ -144,7 +144,8 @@ def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, stamp: str, run:
     """Return the step of a checkpoint's milestone, measuring it if need be. One with no step goes after the last."""
     milestones = recorder.history.milestones
     held = _held(milestones, checkpoint, stamp)
-    if held and _is_fresh(held, stamp) and not held.missing:
+    causes = run.causes(checkpoint, generates=recorder.suite is None or recorder.suite.generate)
+    if held and _is_fresh(held, stamp) and held.causes == causes and not held.missing:
         _follow_move(recorder, held, checkpoint)
         return held.step
     step = held.step if held else checkpoint.step
@@ -154,9 +155,7 @@ def _measure_if_new(recorder: Recorder, checkpoint: Checkpoint, stamp: str, run:
         recorder.rewind(milestones[0].step)  # every later model was scored along this one's replies
     model = run.hold(checkpoint)
     tracker, backend = run.tracker_for(model, recorder.tracker), _loader(recorder, run, checkpoint, stamp)
-    return recorder.measure(
-        model, step, SavedModel(checkpoint.name, stamp, tracker, backend, run.causes(checkpoint))
-    ).step
+    return recorder.measure(model, step, SavedModel(checkpoint.name, stamp, tracker, backend, causes)).step
 
 
 def _settle(
