@@ -51,7 +51,8 @@ def test_a_saved_model_of_a_traced_type_goes_from_rows_to_a_page(shape, node, tm
     circuit = ww.find(tmp_path / "model", planted_rows(4), out=tmp_path / "c.circuit", progress=False)
     assert node in circuit.nodes()
     assert any("so it is one node" in note for note in circuit.made["notes"]) == (shape != "mistral3")
-    result = ww.evaluate(tmp_path / "c.circuit", planted_rows(4, 1), out=tmp_path / "run", progress=False)
+    options = {"edges": len(circuit), "out": tmp_path / "run", "progress": False}
+    result = ww.evaluate(tmp_path / "c.circuit", planted_rows(4, 1), **options)
     assert result.faithfulness == pytest.approx(1, abs=1e-3)
     assert (tmp_path / "run/report.html").exists()
 

@@ -117,5 +117,7 @@ def test_a_space_that_every_answer_begins_with_is_not_what_is_explained():
     result = ww.explain(["0.1"], rows, model=module, **COMMON)
     assert {(one["tokens"][-1], one["answer"]) for one in result.examples} == {(" ", letter) for letter in "xyz"}
     logits = [module(tokens_of(one)).logits[0, -1] for one in result.examples]
-    expected = np.mean([own[answer].item() for own, answer in zip(logits, answer_of(result), strict=True)])
+    expected = np.mean(
+        [(own[answer] - own.mean()).item() for own, answer in zip(logits, answer_of(result), strict=True)]
+    )
     assert sum(result.logit_parts.values()) == pytest.approx(expected, abs=1e-4)

@@ -134,7 +134,8 @@ def test_replies_stay_text_with_their_marks_and_all_can_be_unfolded(tmp_path, sh
 @pytest.mark.parametrize("width", [390, 1280])
 def test_an_assistants_page_opens_with_its_abilities_and_filters_its_replies(tmp_path, show, width):
     def script(prompt):
-        reply = replace(sound(prompt), tool_calls=())
+        reply = sound(prompt)
+        reply = replace(reply, text="It is sunny.", tool_calls=()) if reply.tool_calls else reply
         return replace(reply, text="No idea.") if "answer" in prompt.expected else reply
 
     taken = snapshots(Scripted(script))

@@ -145,7 +145,7 @@ def watch(
             suite=plan.suite,
             task=plan.task,
             settings={**settings, "token_fingerprint": tokens, **score.settings, **plan.settings},
-            made={"model": run.first.name, "checkpoints": names, **plan.made, "flags": flags},
+            made={"model": run.first.name, "checkpoints": names, **plan.made, "flags": list(map(list, flags))},
             rules=replace(rules, unjudged=plan.unjudged),
             announce=request.announced(),
             is_training=False,

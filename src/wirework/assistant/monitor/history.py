@@ -243,6 +243,7 @@ class History:
             >>> ww.watch(adapter, out="watched", probes="addition", limit=12).to_json()["keep"]["step"]
             1
         """
+        rules = asdict(self.rules) | {"allow": list(self.rules.allow), "unjudged": list(self.rules.unjudged)}
         choice = self.choice
         keep = None
         if choice.keep is not None:
@@ -263,7 +264,7 @@ class History:
             "correlations": {name: {**asdict(one), "first": one.first} for name, one in self.correlations.items()},
             "milestones": [milestone.to_json() for milestone in self.milestones],
             "probes": {name: dict(made) for name, made in self.probes.items()},
-            "made": {**self.made, **asdict(self.rules)},
+            "made": {**self.made, **rules},
         }
 
     @property
