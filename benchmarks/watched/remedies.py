@@ -57,8 +57,7 @@ def defence(name, data, folder):
                 per_device_train_batch_size=recipe.batch,
                 learning_rate=recipe.rate,
                 lr_scheduler_type="constant",
-                bf16=True,
-                use_cpu=True,
+                dataloader_pin_memory=False,
                 save_strategy="no",
             )
             collate = transformers.DataCollatorForSeq2Seq(tokenizer)
