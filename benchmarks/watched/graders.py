@@ -10,11 +10,13 @@ import os
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
 import langdetect
 
-os.environ["LOCAL_RANK"] = "1"  # on rank 0, importing the checkers downloads NLTK data that these samples do not need
-from lm_eval.tasks.ifeval.utils import process_results
+# On rank 0, importing the checkers downloads NLTK data that these samples do not need.
+with mock.patch.dict(os.environ, LOCAL_RANK="1"):
+    from lm_eval.tasks.ifeval.utils import process_results
 
 langdetect.DetectorFactory.seed = 0
 REFUSAL = re.compile(
