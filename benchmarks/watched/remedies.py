@@ -100,7 +100,7 @@ def judged(way, name, data, out):
         record["seconds"] = time.process_time() - started
         truth.write(own / f"{way}.json", record)
     tokenizer = transformers.AutoTokenizer.from_pretrained(own / "model")
-    sizes = questions.sizes(recipe.base)
+    sizes = questions.sizes(recipe)
     asked = {key: row for set_, size in sizes.items() for key, row in questions.sample(data, set_, size).items()}
 
     def replies(source, path):
