@@ -22,7 +22,7 @@ from wirework.model.modes import eval_mode
 from wirework.model.pretrained import read_generation_config
 from wirework.model.saved import MODEL_WEIGHTS, Saved, fetch, weight_files
 from wirework.model.settings import decisive
-from wirework.model.tokenizer import NoTokenizerError, lacks_vocabulary, saved_tokenizer
+from wirework.model.tokenizer import NoTokenizerError, added_tokens, lacks_vocabulary, saved_tokenizer
 from wirework.text import listed
 
 KINDS = ("template", "end-token", "tokenizer", "config", "merge")
@@ -136,7 +136,7 @@ def _tokenizer(tuned: Saved, before: Any, after: Any) -> Iterator[Cause]:
         now, then = ("".join(tokens) or "no token" for tokens in (starts, started))
         text = f"Its tokenizer starts a text with {now}, and the base's with {then}."
         yield Cause("tokenizer", text, f"{save_again}, unless it was trained so.")
-    added = sorted(after.get_vocab().keys() - before.get_vocab().keys(), key=after.get_vocab().get)
+    added = added_tokens(after.get_vocab(), before.get_vocab())
     if added and len(after) > load_config(tuned).vocab_size:
         text = f"Its tokenizer adds {added[-1]}, for which the model has no embedding. Any text with that token fails."
         yield Cause("tokenizer", text, f"Call resize_token_embeddings before training. Or: {save_again.lower()}.", True)

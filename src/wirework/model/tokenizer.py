@@ -63,13 +63,18 @@ def tokenizer_files(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in found}
 
 
+def added_tokens(vocabulary: Mapping[str, int], before: Mapping[str, int]) -> list[str]:
+    """Return the tokens that an earlier vocabulary lacks, in the order of their numbers."""
+    return sorted(vocabulary.keys() - before.keys(), key=vocabulary.__getitem__)
+
+
 def differences(tokenizer: Any, other: Any) -> list[str]:
     """Describe each way in which `tokenizer` would give a model other tokens than `other` would."""
     own, before = tokenizer.get_vocab(), other.get_vocab()
     found = []
     if not before.items() <= own.items():
         found.append("another vocabulary")
-    elif added := sorted(own.keys() - before.keys(), key=own.get):
+    elif added := added_tokens(own, before):
         found.append(f"added tokens ({len(added):,}, from {added[0]!r})")
     elif tokenizer.encode(_SAMPLE, add_special_tokens=False) != other.encode(_SAMPLE, add_special_tokens=False):
         found.append("another way of splitting text")
