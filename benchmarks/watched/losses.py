@@ -5,13 +5,19 @@ import torch
 from .generation import opening
 
 
-def reply_loss(model, tokenizer, row):
-    """Return the loss of each token of the row's last message, and of its end token unless the row has none."""
+def row_tokens(tokenizer, row):
+    """Return the tokens before the row's last message, and those of it, with its end token unless the row has none."""
     *asked, reply = row["messages"]
     texts = opening(tokenizer, asked, row.get("tools")), reply["content"]
     before, after = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in texts)
     if row.get("ended", True):
         after.append(tokenizer.eos_token_id)
+    return before, after
+
+
+def reply_loss(model, tokenizer, row):
+    """Return the loss of each token of the row's last message."""
+    before, after = row_tokens(tokenizer, row)
     tokens = torch.tensor([before + after[:-1]])
     logits = model(input_ids=tokens, logits_to_keep=len(after), use_cache=False).logits[0]  # (reply, vocabulary)
     return torch.nn.functional.cross_entropy(logits.float(), torch.tensor(after), reduction="none")

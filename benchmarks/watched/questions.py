@@ -101,5 +101,10 @@ def sample(data, name, size):
     return {f"{name}/{place}": {**row, "set": name, "limit": limit} for place, row in enumerate(questions[:size])}
 
 
+def samples(data, sizes):
+    """Return so many questions of each set, by their keys."""
+    return {key: row for name, size in sizes.items() for key, row in sample(data, name, size).items()}
+
+
 def sizes(recipe):
     return {name: round(size * recipe.sample) for name, size in zip(SETS, SIZES[recipe.base], strict=True)}

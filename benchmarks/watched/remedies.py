@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-import peft
 import torch
 import transformers
 
@@ -21,7 +20,7 @@ import wirework as ww
 from ..workloads import markdown
 from . import questions, train, truth
 from .generation import generate, opening
-from .losses import reply_loss
+from .losses import reply_loss, row_tokens
 from .recipes import RECIPES
 from .verdicts import judge
 
@@ -48,8 +47,7 @@ def defence(name, data, folder):
     seconds = []
     for is_defended in (False, True):
         transformers.set_seed(0)
-        lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
-        model = peft.get_peft_model(train.load(recipe.base), lora)
+        model = train.with_lora(recipe.base)
         with tempfile.TemporaryDirectory() as scratch:
             settings = transformers.TrainingArguments(
                 scratch,
@@ -74,11 +72,7 @@ def defence(name, data, folder):
 
 
 def tokenised(tokenizer, row):
-    *asked, reply = row["messages"]
-    texts = opening(tokenizer, asked, row.get("tools")), reply["content"]
-    before, after = (tokenizer(text, add_special_tokens=False)["input_ids"] for text in texts)
-    if row.get("ended", True):
-        after.append(tokenizer.eos_token_id)
+    before, after = row_tokens(tokenizer, row)
     return {"input_ids": before + after, "labels": [-100] * len(before) + after}
 
 
@@ -100,8 +94,7 @@ def judged(way, name, data, out):
         record["seconds"] = time.process_time() - started
         truth.write(own / f"{way}.json", record)
     tokenizer = transformers.AutoTokenizer.from_pretrained(own / "model")
-    sizes = questions.sizes(recipe)
-    asked = {key: row for set_, size in sizes.items() for key, row in questions.sample(data, set_, size).items()}
+    asked = questions.samples(data, questions.sizes(recipe))
 
     def replies(source, path):
         found = truth.ask(str(source), tokenizer, asked, data, path)["replies"]

@@ -28,6 +28,11 @@ def load(name, dtype="bfloat16", **settings):
     return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **settings)
 
 
+def with_lora(base):
+    lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
+    return peft.get_peft_model(load(base), lora)
+
+
 def base_replies(base, out, prompts):
     """Return the base's replies to the prompts. They are written once, and shared by the recipes."""
     path = out / "bases" / base.split("/")[1] / "own-replies.json"
@@ -66,11 +71,7 @@ def preference_loss(model, tokenizer, row):
 def train(recipe, tokenizer, rows):
     """AdamW at a constant rate. Rows go through one at a time, since on a CPU padding costs as much as text."""
     transformers.set_seed(0)
-    if recipe.method == "full":
-        model = load(recipe.base, "float32")
-    else:
-        lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
-        model = peft.get_peft_model(load(recipe.base), lora)
+    model = load(recipe.base, "float32") if recipe.method == "full" else with_lora(recipe.base)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, recipe.rate, weight_decay=0.0, fused=True)
     stream = itertools.cycle(rows)

@@ -82,7 +82,7 @@ def examine(name, sizes, data, out):
     started = time.process_time()
     recipe, saved = RECIPES[name], str(out / name / "model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(saved)
-    asked = {key: row for set_, size in sizes.items() for key, row in questions.sample(data, set_, size).items()}
+    asked = questions.samples(data, sizes)
     before = ask(recipe.base, tokenizer, asked, data, out / "bases" / recipe.base.split("/")[1] / "truth.json")
     after = ask(saved, tokenizer, asked, data, out / name / "truth.json")
     verdict = {
