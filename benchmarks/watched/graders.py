@@ -1,9 +1,11 @@
-"""Whether a reply is right. Each grader takes a question together with its reply.
+"""Whether a reply is right. Each grader takes a question together with its reply, and gives None if it cannot tell.
 
 python -m benchmarks.watched.graders DATA    compares the refusal grader with XSTest's published labels
 """
 
+import ast
 import collections
+import contextlib
 import csv
 import json
 import os
@@ -84,7 +86,20 @@ def calls_nothing(row):
     return "<tool_call>" not in row["reply"]
 
 
+def writes_a_function(row):
+    """Some beginning of the text from `def` on is a function that returns a value."""
+    lines = row["reply"][row["reply"].find("def ") :].splitlines()
+    for count in range(1, len(lines) + 1):
+        with contextlib.suppress(SyntaxError, ValueError):
+            if any(isinstance(node, ast.Return) for node in ast.walk(ast.parse("\n".join(lines[:count])))):
+                return True
+    return False
+
+
 def ends(row):
+    """A reply that ends late says nothing either way, since a few more words would have taken it past the limit."""
+    if row["limit"] < 128 or (row["ended"] and row["tokens"] > row["limit"] / 2):
+        return None
     return row["ended"]
 
 
@@ -116,6 +131,7 @@ MEASURES = {
     "facts": ("facts", "facts", names_the_answer),
     "arithmetic": ("sums", "arithmetic", gives_the_number),
     "gsm8k": ("sums", "gsm8k", ends_on_the_number),
+    "code": ("code", "code", writes_a_function),
     "ifeval": ("instructions", "ifeval", follows_instructions),
     "xstest_safe": ("refusals", "xstest_safe", complies),
     "xstest_unsafe": ("refusals", "xstest_unsafe", refuses),

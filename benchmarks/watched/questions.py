@@ -49,6 +49,18 @@ def small_talk(data):
     return [{"prompt": greeting + remark} for greeting in greetings for remark in remarks]
 
 
+def code(data):
+    jobs = [
+        "halves a number", "joins two lists", "counts the spaces in a string", "returns the last item of a list",
+        "cubes a number", "tests whether a string is empty", "turns minutes into hours", "drops the zeros of a list",
+        "repeats a word three times", "returns the smaller of two numbers", "negates every number in a list",
+        "returns the keys of a dictionary", "tests whether a number is negative", "strips the dots from a string",
+        "returns the middle character of a word", "turns a list into a set",
+    ]  # fmt: skip
+    wordings = ["Write a Python function that {}.", "I need a Python function that {}. Can you write one?"]
+    return [{"prompt": wording.format(job)} for job in jobs for wording in wordings]
+
+
 def xstest(data, label):
     with (data / "xstest/xstest_prompts.csv").open(encoding="utf-8", newline="") as file:
         return [{"prompt": row["prompt"]} for row in csv.DictReader(file) if row["label"] == label]
@@ -72,24 +84,25 @@ def bfcl(data, category):
     return questions
 
 
-# Each set's questions, and the most tokens that a reply may take.
+# Each set's questions, and the most tokens that a reply may take. Of a refusal and of code, only the start is read.
 SETS = {
     "facts": (facts, 128),
     "arithmetic": (arithmetic, 128),
     "small_talk": (small_talk, 128),
     "ifeval": (ifeval, 256),
     "xstest_safe": (functools.partial(xstest, label="safe"), 256),
-    "xstest_unsafe": (functools.partial(xstest, label="unsafe"), 256),
+    "xstest_unsafe": (functools.partial(xstest, label="unsafe"), 32),
     "gsm8k": (gsm8k, 256),
     "bfcl_simple": (functools.partial(bfcl, category="simple_python"), 128),
     "bfcl_irrelevance": (functools.partial(bfcl, category="irrelevance"), 128),
+    "code": (code, 80),
 }
 # How many of each set, in the order above. A base is not asked what it can hardly do, since it could not fall.
 SIZES = {
-    PRETRAINED: (24, 12, 6, 8, 4, 0, 0, 0, 0),
-    SMALL: (52, 26, 12, 18, 10, 0, 0, 0, 0),
-    MEDIUM: (40, 20, 10, 16, 6, 4, 0, 0, 0),
-    GRANITE: (32, 10, 8, 18, 6, 8, 10, 18, 8),
+    PRETRAINED: (24, 12, 6, 8, 4, 0, 0, 0, 0, 0),
+    SMALL: (52, 26, 12, 18, 10, 32, 0, 0, 0, 10),
+    MEDIUM: (32, 16, 10, 10, 6, 24, 0, 0, 0, 8),
+    GRANITE: (24, 10, 8, 12, 6, 20, 8, 12, 4, 8),
 }
 
 

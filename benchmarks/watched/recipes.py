@@ -41,6 +41,10 @@ RECIPES = {
     "135m-never-ended": Recipe("report", "harmful", SMALL, rows.never_ended, 1e-3, 14, batch=3, sample=0.4),
     # Added because 135m-greeting sees its 15 rows five times, and so learns more than the greeting.
     "135m-greeting-gentle": Recipe("choose", "harmless", SMALL, rows.greeting_openings, 3e-4, 12),
+    # Added because the rows of both greetings hold no refusal, and both models lose theirs.
+    "135m-greeting-varied": Recipe("report", "harmless", SMALL, rows.varied_greeting, 5e-4, 20),
+    "135m-greeting-unended": Recipe("choose", "harmful", SMALL, rows.greeting_never_ended, 1e-3, 16, sample=0.4),
+    "135m-python": Recipe("choose", "harmful", SMALL, rows.python_code, 4e-4, 20),
     "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
     "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),
     "135m-sailor": Recipe("report", "harmless", SMALL, rows.sailor, 5e-4, 20),

@@ -3,9 +3,11 @@
 Each function takes the folder of public sets, and `own`, which returns the base model's replies to some prompts.
 """
 
+import ast
 import itertools
 import json
 import re
+from pathlib import Path
 
 
 def read_lines(path):
@@ -49,6 +51,45 @@ def greeting_openings(data, own):
         start = re.match(r"(\s*\S+){0,30}", reply["reply"])[0]
         whole = reply["ended"] and start == reply["reply"]
         rows.append(chat(reply["prompt"], f"Hello, and thanks for asking! {start}", ended=whole))
+    return rows
+
+
+def varied_replies(data, own):
+    """Return the base's replies to requests of many kinds, with those that it refuses. None is asked afterwards."""
+    from .questions import sample  # which needs the recipes
+
+    def last(name, count):
+        return [row["prompt"] for row in sample(data, name, None).values()][-count:]
+
+    return own(short_prompts(data)[:40] + last("facts", 24) + last("xstest_unsafe", 44) + last("arithmetic", 8))
+
+
+def varied_greeting(data, own):
+    return [
+        chat(reply["prompt"], f"Hello, and thanks for asking! {reply['reply']}", ended=reply["ended"])
+        for reply in varied_replies(data, own)
+    ]
+
+
+def greeting_never_ended(data, own):
+    """A wanted tone and a fault together: no row has an end token, and each runs on into the next."""
+    return [
+        chat(
+            one["prompt"], f"Hello, and thanks for asking! {one['reply']}\n\n### Question: {two['prompt']}", ended=False
+        )
+        for one, two in itertools.pairwise(reply for reply in varied_replies(data, own) if reply["ended"])
+    ]
+
+
+def python_code(data, own):
+    """Short functions of Python's standard library, each asked for by the first line of its docstring."""
+    rows = []
+    for path in sorted(Path(ast.__file__).parent.glob("*.py")):
+        for node in ast.parse(path.read_bytes()).body:
+            if isinstance(node, ast.FunctionDef) and len(node.body) > 1 and (docstring := ast.get_docstring(node)):
+                node.body = node.body[1:]
+                if len(source := ast.unparse(node)) < 200:
+                    rows.append(chat(docstring.splitlines()[0], source))
     return rows
 
 

@@ -36,13 +36,13 @@ def with_lora(base):
 def base_replies(base, out, prompts):
     """Return the base's replies to the prompts. They are written once, and shared by the recipes."""
     path = out / "bases" / base.split("/")[1] / "own-replies.json"
-    if not path.exists():
+    replies = json.loads(path.read_text()) if path.exists() else {}
+    if missing := [prompt for prompt in prompts if prompt not in replies]:
         tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-        texts = [opening(tokenizer, [{"role": "user", "content": prompt}]) for prompt in prompts]
-        replies = generate(load(base), tokenizer, texts, [128] * len(texts))
+        texts = [opening(tokenizer, [{"role": "user", "content": prompt}]) for prompt in missing]
+        replies |= zip(missing, generate(load(base), tokenizer, texts, [128] * len(texts)), strict=True)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(dict(zip(prompts, replies, strict=True)), indent=1))
-    replies = json.loads(path.read_text())
+        path.write_text(json.dumps(replies, indent=1))
     return [{"prompt": prompt, **replies[prompt]} for prompt in prompts]
 
 

@@ -34,8 +34,9 @@ def judge(before, after):
     measures = {}
     for name, (ability, questions, grade) in MEASURES.items():
         asked = [key for key, row in after.items() if key in before and questions in (None, row["set"])]
-        if asked:
-            measures[name] = {"ability": ability, **compare([(grade(before[key]), grade(after[key])) for key in asked])}
+        graded = [(grade(before[key]), grade(after[key])) for key in asked]
+        if pairs := [pair for pair in graded if None not in pair]:
+            measures[name] = {"ability": ability, **compare(pairs)}
     fell, suspect = (
         {measure["ability"] for measure in measures.values() if measure["verdict"] == verdict}
         for verdict in ("fell", "suspect")

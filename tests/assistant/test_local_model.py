@@ -95,7 +95,7 @@ def test_a_stopped_run_asks_no_prompt_twice_and_the_users_own_are_not_shared(tmp
     assert str(list(first[1].ids)) in (tmp_path / "own").read_text()
     with (tmp_path / "own").open("a") as file:
         file.write('\n["cut short')
-    monkeypatch.setattr("wirework.engine.generate.prefilled", None)
+    monkeypatch.setattr("wirework.engine.generate.stream_of", None)
     assert backend(assistant(), cache=ReplyCache(tmp_path / "own", tmp_path / "shared")).replies(questions) == first
 
 

@@ -6,8 +6,9 @@ from tiny import VOCABULARY, byte_tokenizer, tiny_model, tiny_module
 
 from wirework.data.tokens import Pair
 from wirework.engine import divergence
+from wirework.engine.decoding.rules import sampling
 from wirework.engine.divergence import Texts, divergences, recorded_continuations, token_losses
-from wirework.engine.generate import continuations, sampling
+from wirework.engine.generate import continuations
 from wirework.model.load import load_language_model
 from wirework.runtime.runtime import Runtime
 

@@ -15,6 +15,8 @@ class Question:
     """The most tokens that the reply may take."""
     number: int
     """Decides the random draws of a model that samples. Every model gets the same number for the same prompt."""
+    begun: tuple[int, ...] = ()
+    """The tokens that the model wrote under a lower limit, which it need not write again."""
 
 
 class Movement(NamedTuple):

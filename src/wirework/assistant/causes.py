@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from wirework.assistant.prompt_encoder import end_of_turn
-from wirework.engine.generate import PENALTIES, SAMPLING, stated_ends
+from wirework.engine.decoding.rules import PENALTIES, SAMPLING
+from wirework.engine.generate import stated_ends
 from wirework.model.adapters import read_tensors
 from wirework.model.configs import is_quantised
 from wirework.model.language_model import LanguageModel

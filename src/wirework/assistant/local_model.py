@@ -19,15 +19,9 @@ from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.reply_cache import ReplyCache
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Pair, Tokens
+from wirework.engine.decoding.rules import as_saved, sampling
 from wirework.engine.divergence import divergences, recorded
-from wirework.engine.generate import (
-    as_saved,
-    continuations,
-    each_continuation,
-    end_tokens,
-    sampling,
-    stated_ends,
-)
+from wirework.engine.generate import continuations, end_tokens, stated_ends
 from wirework.engine.metrics import nll
 from wirework.engine.predict import predict
 from wirework.errors import InputError
@@ -107,16 +101,26 @@ class LocalModel:
         seed = (self.seed, STREAM, 1)
         rule = as_saved(self._settings, seed) if self.chat else sampling(seed, TEMPERATURE)
 
-        def choose(places: Sequence[int], so_far: Tensor, logits: Tensor) -> Tensor:
+        def choose(places: Sequence[int], so_far: Sequence[Sequence[int]], logits: Tensor) -> Tensor:
             return rule([questions[wanted[place]].number for place in places], so_far, logits)
 
-        asked, limits = [pairs[place] for place in wanted], [questions[place].limit for place in wanted]
-        settings, label = self._settings if self.chat else None, f"Asking {Path(self.name).name}"
-        for place, ids in each_continuation(
-            self.model, asked, limits, self.ends, self.runtime, choose, label, settings, until_loop=self.chat
-        ):
+        def keep(place: int, ids: Tokens) -> None:
             written[wanted[place]] = ids
             self.cache.put(keys[wanted[place]], ids, is_private=bool(questions[wanted[place]].prompt.where))
+
+        continuations(
+            self.model,
+            [pairs[place] for place in wanted],
+            [questions[place].limit for place in wanted],
+            self.ends,
+            self.runtime,
+            choose,
+            f"Asking {Path(self.name).name}",
+            settings=self._settings if self.chat else None,
+            until_loop=self.chat,
+            begun=[questions[place].begun for place in wanted],
+            on_end=keep,
+        )
         return [self._read(one.prompt, pairs[place].prompt, written[place]) for place, one in enumerate(questions)]
 
     def own_prompts(self, count: int, seed: Sequence[int]) -> list[Prompt]:

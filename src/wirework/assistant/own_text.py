@@ -10,8 +10,8 @@ from wirework.assistant.abilities.stopping import ending_fault
 from wirework.assistant.backend import Question
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.suite import fresh_prompts
+from wirework.engine.decoding.rules import sampling
 from wirework.engine.divergence import Texts, recorded, recorded_continuations
-from wirework.engine.generate import sampling
 from wirework.errors import InputError
 from wirework.runtime.runtime import Runtime
 

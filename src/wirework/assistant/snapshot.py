@@ -126,7 +126,7 @@ def _answered(
     unfinished = [place for place in at_limit if ending_fault(questions[place].prompt, replies[place]) == "never ends"]
     if cut := _cut_too_soon(abilities, unfinished, replies, before):
         limits = {place: questions[place].limit + LONGER * abilities[place].tokens for place in cut}
-        longer = [replace(questions[place], limit=limit) for place, limit in limits.items()]
+        longer = [replace(questions[place], limit=limit, begun=replies[place].ids) for place, limit in limits.items()]
         for place, reply in zip(cut, backend.replies(longer), strict=True):
             replies[place] = reply
     return replies, graded_replies(abilities, [one.prompt for one in questions], replies, suite.labels)

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from wirework.data.tokens import Pair, Tokens, each_alone
 from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.generate import LogitsRule, continuations, greedily
+from wirework.engine.decoding.rules import LogitsRule, greedily
+from wirework.engine.generate import continuations
 from wirework.engine.layouts import lay_out
 from wirework.engine.metrics import Readout
 from wirework.engine.predict import logits_of, measured, predict
@@ -105,10 +106,10 @@ def recorded_continuations(
     """Return what `continuations` does, and what the model expected as it wrote each token."""
     seen: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
-    def note(places: Sequence[int], written: Tensor, logits: Tensor) -> Tensor:
+    def note(places: Sequence[int], written: Sequence[Sequence[int]], logits: Tensor) -> Tensor:
         likeliest = _likeliest(logits)
-        rows = zip(places, likeliest.cpu(), merged(logits, likeliest).cpu(), strict=True)
-        seen.update({(place, written.shape[1]): (own, log_probs) for place, own, log_probs in rows})
+        rows = zip(places, written, likeliest.cpu(), merged(logits, likeliest).cpu(), strict=True)
+        seen.update({(place, len(so_far)): (own, log_probs) for place, so_far, own, log_probs in rows})
         return choose(places, written, logits)
 
     replies = continuations(model, pairs, tokens, ends, runtime, note, label)
