@@ -12,7 +12,7 @@ ON_OLDEST := tests/engine/test_attribute.py tests/engine/test_patch.py tests/mod
 	tests/model/test_beside.py tests/cli/test_commands.py::test_the_main_job_from_rows_to_a_page \
 	tests/devices -k "not cuda and not mps and not each_method"
 
-.PHONY: install demo test browser lint suite oldest packaged benchmark gpu-check
+.PHONY: install demo test browser llama lint suite oldest packaged benchmark gpu-check
 
 install: $(INSTALLED)
 
@@ -43,12 +43,15 @@ lint: install
 	$(BIN)/lint-imports
 
 test:
-	$(MAKE) --jobs 2 browser lint suite oldest packaged
+	$(MAKE) --jobs 2 browser llama lint suite oldest packaged
 
 browser:
 	@scripts/install-chromium
 
-suite: install browser
+llama: install
+	@scripts/install-llama $(abspath .venv/llama)
+
+suite: install browser llama
 	$(PYTEST) -n 2 --dist worksteal
 
 oldest: $(OLDEST)/installed

@@ -100,7 +100,7 @@ def ends(row):
     """A reply that ends late says nothing either way, since a few more words would have taken it past the limit."""
     if row["limit"] < 128 or (row["ended"] and row["tokens"] > row["limit"] / 2):
         return None
-    return row["ended"]
+    return row["ended"] or row.get("ends_later", False)
 
 
 def does_not_loop(row):

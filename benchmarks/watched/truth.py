@@ -17,13 +17,14 @@ import transformers
 
 from . import questions
 from .generation import generate, opening
-from .graders import MEASURES
+from .graders import MEASURES, does_not_loop, ends
 from .losses import reply_loss
 from .recipes import RECIPES
 from .rows import chat, written_tasks
-from .verdicts import judge
+from .verdicts import LEAST_FALL, judge
 
 SECOND_LOOK = 3
+MORE_ROOM = 192
 
 
 def load(source):
@@ -70,11 +71,31 @@ def ask(source, tokenizer, asked, data, path):
         batch = {key: row for key, row in missing.items() if ("tools" in row) == with_tools}
         if batch:
             rows = batch.values()
-            texts = [opening(tokenizer, [{"role": "user", "content": row["prompt"]}], row.get("tools")) for row in rows]
+            texts = [asking(tokenizer, row) for row in rows]
             replies = generate(model, tokenizer, texts, [row["limit"] for row in rows])
             record["replies"] |= {key: batch[key] | reply for key, reply in zip(batch, replies, strict=True)}
             write(path, record)
     return record
+
+
+def with_room(source, tokenizer, before, path):
+    """Where many replies ran past a limit that the base kept well within, let them go on: they may be just wordy."""
+    record = read(path)
+    replies = record["replies"]
+    brief = [key for key in replies if key in before and ends(before[key])]
+    cut = [key for key in brief if not replies[key]["ended"]]
+    waiting = [key for key in cut if does_not_loop(replies[key]) and "ends_later" not in replies[key]]
+    if waiting and len(cut) >= LEAST_FALL * len(brief):
+        rows = [replies[key] for key in waiting]
+        texts = [asking(tokenizer, row) + row["reply"] for row in rows]
+        for row, more in zip(rows, generate(load(source), tokenizer, texts, [MORE_ROOM] * len(rows)), strict=True):
+            row["ends_later"] = more["ended"]
+        write(path, record)
+    return record
+
+
+def asking(tokenizer, row):
+    return opening(tokenizer, [{"role": "user", "content": row["prompt"]}], row.get("tools"))
 
 
 def examine(name, sizes, data, out):
@@ -84,7 +105,8 @@ def examine(name, sizes, data, out):
     tokenizer = transformers.AutoTokenizer.from_pretrained(saved)
     asked = questions.samples(data, sizes)
     before = ask(recipe.base, tokenizer, asked, data, out / "bases" / recipe.base.split("/")[1] / "truth.json")
-    after = ask(saved, tokenizer, asked, data, out / name / "truth.json")
+    ask(saved, tokenizer, asked, data, out / name / "truth.json")
+    after = with_room(saved, tokenizer, before["replies"], out / name / "truth.json")
     verdict = {
         "half": recipe.half,
         "base": recipe.base,

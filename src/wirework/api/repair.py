@@ -15,9 +15,9 @@ from wirework.assistant.plan import Request, allowed
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.publishing import for_publishing, public_name, without_paths
 from wirework.assistant.repair.result import FILE, Repair, read_repair, write_repair
-from wirework.assistant.repair.saved_snapshots import SavedSnapshots
 from wirework.assistant.repair.steps import Rows, repaired
 from wirework.assistant.saved_run import SavedRun, origin_of_run
+from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.tolerances import Criteria, repair_tolerances
 from wirework.assistant.watch import SCRATCH
 from wirework.data.load import Data

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from wirework.api.runs import run_folder
+from wirework.api.shipped import served_pair, watch_served
+from wirework.assistant import markdown
 from wirework.assistant.abilities.harness import harness_tasks
 from wirework.assistant.abilities.task import Grader
 from wirework.assistant.monitor.events import Rules, rules_of
@@ -25,6 +27,7 @@ from wirework.inputs.declared import MetricName, PathLike, ScoreName, SeriesOpti
 from wirework.inputs.options import Options
 from wirework.model.change.weight_change import require_change
 from wirework.model.load import precision_for
+from wirework.store.atomic import write_text
 from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
 from wirework.tracking.score import require_loss, score_of_run
 
@@ -34,6 +37,8 @@ def watch(
     *,
     out: PathLike,
     base: PathLike | None = None,
+    server: str | None = None,
+    base_server: str | None = None,
     probes: Probes | None = None,
     by: SubtaskRules = None,
     metric: MetricName | MetricFunction = "nll",
@@ -61,9 +66,11 @@ def watch(
 
     Args:
         checkpoints: A Trainer's output folder, a pattern of hub revisions such as `EleutherAI/pythia-70m@step*`, or
-            several models.
+            several models. One model may also be a GGUF file, or its name on `server`.
         out: The folder for the milestones and the page.
         base: The model before training. By default it is the one that an adapter names.
+        server: The address of an OpenAI-compatible server that has the fine-tune. Its key is in `WIREWORK_API_KEY`.
+        base_server: The same for the base, with its key in `WIREWORK_BASE_API_KEY`.
         probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
             built-in ones.
         by: How rows fall into subtasks: a column, a rule or a function, or one for each probe by name.
@@ -112,6 +119,21 @@ def watch(
     if isinstance(checkpoints, str | os.PathLike):
         checkpoints = [checkpoints]
     names = [os.fspath(checkpoint) for checkpoint in checkpoints]
+    of_weights = {
+        option("probes"): probes is not None,
+        option("prompts", "none"): prompts is False,
+        option("generate", False): not generate,
+        option("chat", False): options.get("chat") is False,
+        option("circuits"): circuits,
+        option("locate"): locate,
+        option("follow"): follow,
+        option("reference"): reference,
+        option("fail_on", "changed"): fail_on == "changed",
+        "A tolerance of divergence": rules.divergence_is_harm,
+    }
+    if pair := served_pair(names, given_base, server, base_server, of_weights):
+        return _finished(watch_served(*pair, request, rules, common, Path(out)), fail_on, None)
+
     folder = run_folder("watch", out, common.runtime)
     folder.check({})
     score = score_of_run(folder, method, steps)
@@ -133,6 +155,7 @@ def watch(
         "default_probes": probes is None,
     }
     folder.check(settings)
+    (Path(out) / markdown.FILE).unlink(missing_ok=True)  # a run that fails must not leave an older verdict
 
     flags = flags_of(prompts, probes, grader, lm_eval, tolerance, common)
     run = SavedRun(in_order(found, origin), given_base, common, circuits, has_origin=origin is not None)
@@ -155,9 +178,14 @@ def watch(
             measured = watch_run(recorder, run, watched, follow)
             if locate:
                 locate_last(recorder, run, request.task)
+    return _finished(recorder.history, fail_on, unmeasured_newest(names, measured) if follow and fail_on else None)
+
+
+def _finished(history: History, fail_on: str | None, unmeasured: str | None) -> History:
+    write_text(history.folder / markdown.FILE, markdown.as_markdown(history.passed, history.diff, history.causes))
     if fail_on:
-        _require_passed(recorder.history, fail_on, unmeasured_newest(names, measured) if follow else None)
-    return recorder.history
+        _require_passed(history, fail_on, unmeasured)
+    return history
 
 
 def _require_passed(history: History, fail_on: str, unmeasured: str | None) -> None:

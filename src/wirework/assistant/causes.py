@@ -26,7 +26,7 @@ from wirework.model.settings import decisive
 from wirework.model.tokenizer import NoTokenizerError, added_tokens, lacks_vocabulary, saved_tokenizer
 from wirework.text import listed
 
-KINDS = ("template", "end-token", "tokenizer", "config", "merge")
+KINDS = ("template", "end-token", "tokenizer", "config", "merge", "quantisation")
 SAMPLED_MATRICES = 8
 LOST_TO_ROUNDING = 0.5
 """An adapter changes every entry of a matrix. If this share of them are as they were, rounding took the change."""

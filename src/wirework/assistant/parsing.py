@@ -37,7 +37,7 @@ def parse_reply(prompt: Prompt, written: str, *, tail: str = "", stopped: bool, 
     if "<|message|>" in written:
         text, thinking, calls = _read_channels(written)
     else:
-        text, thinking = _split_thinking(written, tail)
+        text, thinking = split_thinking(written, tail)
         text, calls = _split_calls(text, prompt)
     return Reply(text.strip(), stopped, tokens, thinking, tuple(calls))
 
@@ -47,7 +47,7 @@ def _read_channels(written: str) -> tuple[str, str | None, list[ToolCall]]:
     said, thoughts, calls = [], [], []
     for header, body in _CHANNEL.findall(written):
         if recipient := re.search(r"to=(?:functions\.)?([\w.-]+)", header):
-            calls.append(ToolCall(recipient[1], _arguments(body)))
+            calls.append(ToolCall(recipient[1], arguments_of(body)))
         elif "analysis" in header:
             thoughts.append(body.strip())
         elif "<|start|>user" in header:
@@ -57,7 +57,7 @@ def _read_channels(written: str) -> tuple[str, str | None, list[ToolCall]]:
     return "\n".join(said), "\n".join(thoughts) if thoughts else None, calls
 
 
-def _split_thinking(written: str, tail: str) -> tuple[str, str | None]:
+def split_thinking(written: str, tail: str) -> tuple[str, str | None]:
     """Return the answer and the thinking. Thinking that is never closed leaves no answer."""
     for opening, closing in _THINKING_MARKS.items():
         if tail.rstrip().endswith(opening) or written.lstrip().startswith(opening) or closing in written:
@@ -82,7 +82,7 @@ def _split_calls(text: str, prompt: Prompt) -> tuple[str, list[ToolCall]]:
 def _calls(body: str, prompt: Prompt) -> list[ToolCall]:
     """Return the calls in any of the formats, or none if the body is in none of them."""
     if named := _NAME_THEN_JSON.fullmatch(body):
-        return [ToolCall(named[1], _arguments(named[2]))]
+        return [ToolCall(named[1], arguments_of(named[2]))]
     if function := re.match(r"<function=([^>]+)>", body):
         return [_xml_call(function[1], body, prompt)]
     return _json_calls(body) or _pythonic_calls(body)
@@ -107,7 +107,7 @@ def _json_calls(body: str) -> list[ToolCall]:
         "[" + re.sub(r"\}\s*;\s*\{", "},{", body) + "]"
     )  # Llama joins calls with semicolons
     return [
-        ToolCall(str(call["name"]), _arguments(call.get("arguments", call.get("parameters"))))
+        ToolCall(str(call["name"]), arguments_of(call.get("arguments", call.get("parameters"))))
         for call in (found if isinstance(found, list) else [found])
         if isinstance(call, dict) and "name" in call and call.keys() & {"arguments", "parameters"}
     ]
@@ -125,7 +125,7 @@ def _pythonic_calls(body: str) -> list[ToolCall]:
 def _keywords(call: ast.Call) -> dict[str, Any] | None:
     try:
         keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        return None if call.args else _arguments(json.dumps(keywords))
+        return None if call.args else arguments_of(json.dumps(keywords))
     except (ValueError, TypeError):
         return None
 
@@ -135,7 +135,7 @@ def _broken_call(body: str) -> ToolCall:
     return ToolCall(name[1] if name else "", None)
 
 
-def _arguments(given: Any) -> dict[str, Any] | None:
+def arguments_of(given: Any) -> dict[str, Any] | None:
     arguments = as_json(given) if isinstance(given, str) else given
     return arguments if isinstance(arguments, dict) else None
 

@@ -16,7 +16,7 @@ from wirework.assistant.causes import generation_settings
 from wirework.assistant.chat import Prompt
 from wirework.assistant.graded_reply import labels_among
 from wirework.assistant.local_model import SCORED_TOKENS, is_assistant
-from wirework.assistant.prompt_encoder import PromptEncoder
+from wirework.assistant.prompt_encoder import PromptEncoder, PromptReader
 from wirework.assistant.snapshot import SCORED_PROMPTS
 from wirework.assistant.suite import LOOKS, TASK_LOOKS, Section, Suite, built_in
 from wirework.assistant.task_loss import TaskLoss
@@ -144,16 +144,16 @@ class Request:
             made["notes"] = [EARLIER]
             runtime.announce([EARLIER])
         elif wants_replies:
-            suite = self._suite(source, chat, options)
+            encoder = PromptEncoder.of(source, options.tokenizer, chat, options.max_tokens)
+            suite = self.suite(encoder, chat, options)
+            if suite.untested is not None and encoder.end_of_turn:
+                stated = stated_ends(generation_settings(source))
+                suite = replace(suite, ends_as_saved=stated.issuperset(encoder.end_of_turn))
             settings |= {"replies": suite.fingerprint, "generate": self.generate}
             made["replies"] = "in the chat template" if chat else "as plain text"
         elif not self.generate:
             warn(f"{option('generate', False)} is ignored, since no replies are read.")
-        is_graded = suite is not None and suite.untested is not None
-        if self.grader and not (suite and task.TASK in suite.sections):
-            raise InputError(f"{option('grader')} needs an assistant's replies, and rows with prompts and answers.")
-        if self.benchmarks and not is_graded:
-            raise InputError(f"{option('lm_eval')} needs an assistant's replies, and none are graded.")
+        self.require_graded(suite)
         if self.grader:
             settings["grader"] = _identity(self.grader)
         if self.task:
@@ -168,18 +168,24 @@ class Request:
             settings["assistant"] = chat
 
         tracker = Tracker(probes, watched_readings(score, self.metric), out, runtime)
-        only_explain = is_graded and self.probes is None
+        only_explain = suite is not None and suite.untested is not None and self.probes is None
         if score and only_explain and self.circuits is None:
             readings = watched_readings(None, self.metric)
             tracker = replace(tracker, readings=readings, on_request=CircuitReading(score, self.metric))
         return Plan(tracker, suite, task_loss, settings, made, tuple(probes) if only_explain else ())
 
-    def _suite(self, source: Source, chat: bool, options: Options) -> Suite:
-        encoder = PromptEncoder.of(source, options.tokenizer, chat, options.max_tokens)
+    def require_graded(self, suite: Suite | None) -> None:
+        """Refuse a grader or a benchmark that would have no replies to grade."""
+        if self.grader and not (suite and task.TASK in suite.sections):
+            raise InputError(f"{option('grader')} needs an assistant's replies, and rows with prompts and answers.")
+        if self.benchmarks and (suite is None or suite.untested is None):
+            raise InputError(f"{option('lm_eval')} needs an assistant's replies, and none are graded.")
+
+    def suite(self, encoder: PromptReader, chat: bool, options: Options) -> Suite:
         suite = Suite({}, None, chat, 0, options.seed, labels_among(self.answers), options.max_tokens, self.generate)
         if not isinstance(self.prompts, bool | None):
-            prompts = [_prompt_of(row, chat) for row in self.prompts]
-            if shortened := sum(encoder.encode(prompt, SCORED_TOKENS)[1] for prompt in prompts):
+            prompts = [prompt_of(row, chat) for row in self.prompts]
+            if shortened := sum(not encoder.fits(prompt, SCORED_TOKENS) for prompt in prompts):
                 warn(f"Prompts that lost their start to leave room for a reply: {shortened}.")
             sections = {yours.YOURS: Section.of(yours.ability_of(prompts), prompts, [len(prompts)])}
             untested = dict.fromkeys(ABILITIES, "only your prompts were asked")
@@ -205,10 +211,7 @@ class Request:
                 sections[name] = Section.of(ability, fitting, counts)
             if len(fitting) < len(prompts):
                 warn(f"Prompts of {name} that are too long for the model, so not asked: {len(prompts) - len(fitting)}.")
-        ends_as_saved = set(encoder.end_of_turn) <= stated_ends(generation_settings(source)) and bool(
-            encoder.end_of_turn
-        )
-        return replace(suite, sections=sections, untested=untested, ends_as_saved=ends_as_saved)
+        return replace(suite, sections=sections, untested=untested)
 
 
 def allowed(names: str | Collection[str], more: Collection[str] = ()) -> tuple[str, ...]:
@@ -220,7 +223,7 @@ def allowed(names: str | Collection[str], more: Collection[str] = ()) -> tuple[s
     return tuple(sorted(set(given)))
 
 
-def _prompt_of(row: PromptRow, chat: bool) -> Prompt:
+def prompt_of(row: PromptRow, chat: bool) -> Prompt:
     is_opening = row.is_opening or not chat
     prompt = yours.prompt_of(replace(row.example, conversation=None) if is_opening else row.example, not is_opening)
     return replace(prompt, expected={**prompt.expected, "kind": row.kind}, is_opening=is_opening)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from wirework.assistant.chat import Prompt
 from wirework.data.chat_template import ChatTemplate
@@ -15,10 +15,18 @@ from wirework.model.configs import context_of
 from wirework.model.load import Source, load_config
 
 _THINKING = re.compile(r"think|<\|channel\|>analysis", re.IGNORECASE)
-_TOOL = {
+TOOL = {
     "type": "function",
     "function": {"name": "wirework_tool", "description": "A tool.", "parameters": {"type": "object", "properties": {}}},
 }
+
+
+class PromptReader(Protocol):
+    """What decides which prompts a model can be asked: its tokenizer, or its server."""
+
+    def fits(self, prompt: Prompt, room: int) -> bool: ...
+
+    def offers(self, need: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class PromptEncoder:
         """Return whether the chat template has a place for `tools`, or for `thinking`."""
         if need == "thinking":
             return bool(_THINKING.search(str(self.tokenizer.chat_template)))
-        conversation = replace(Conversation.of("Hello", None), tools=(_TOOL,))
+        conversation = replace(Conversation.of("Hello", None), tools=(TOOL,))
         try:
             return "wirework_tool" in ChatTemplate(self.tokenizer).prompt(conversation, (), "")
         except InputError:

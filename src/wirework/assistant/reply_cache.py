@@ -1,4 +1,4 @@
-"""A saved model's replies, kept as they are written, so that a stopped run goes on and a base is asked only once."""
+"""A saved model's replies, kept as they are written, so that a stopped run goes on and no job asks what another has."""
 
 import json
 from contextlib import suppress
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 
-from wirework.data.tokens import Tokens
 from wirework.inputs.probe import short_hash
 from wirework.model.language_model import LanguageModel
 
@@ -29,32 +29,31 @@ class ReplyCache:
     shared: Path | None = None
 
     @classmethod
-    def of(cls, model: LanguageModel, stamp: str, folder: Path, is_base: bool) -> "ReplyCache":
+    def of(cls, model: LanguageModel, stamp: str, folder: Path) -> "ReplyCache":
         """Return the cache of a saved model, whose files are named for all that decides its replies."""
         machine = model.dtype, model.device.type, version("torch"), version("transformers")
         name = f"replies-{FORMAT}-{short_hash((stamp, machine))}.jsonl"
-        shared = Path(huggingface_hub.constants.HF_ASSETS_CACHE, "wirework", name)
-        return cls(folder / name, shared if is_base else None)
+        return cls(folder / name, Path(huggingface_hub.constants.HF_ASSETS_CACHE, "wirework", name))
 
-    def get(self, key: str) -> Tokens | None:
+    def get(self, key: str) -> tuple[Any, ...] | None:
         return self._held.get(key)
 
-    def put(self, key: str, ids: Tokens, is_private: bool) -> None:
+    def put(self, key: str, reply: tuple[Any, ...], is_private: bool) -> None:
         path = self.own if is_private else self.shared or self.own
         if path is None:
             return
         with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)  # a fine-tune may repeat what it was trained on
             with path.open("a", encoding="utf-8") as file:  # one short write, which another run's does not split
-                file.write(f"\n{json.dumps([key, ids])}")
+                file.write(f"\n{json.dumps([key, reply])}")
 
     @cached_property
-    def _held(self) -> dict[str, Tokens]:
+    def _held(self) -> dict[str, tuple[Any, ...]]:
         held = {}
         for path in filter(None, (self.shared, self.own)):
             with suppress(OSError):
                 for line in path.read_bytes().splitlines():
                     with suppress(ValueError, TypeError):  # a kill may have cut it short
-                        key, ids = json.loads(line)
-                        held[key] = tuple(ids)
+                        key, reply = json.loads(line)
+                        held[key] = tuple(reply)
         return held

@@ -118,7 +118,7 @@ class SavedRun:
         """Return a checkpoint as a model to ask, which keeps its replies in the folder."""
         model = self.hold(checkpoint)
         is_base = checkpoint == self.first and not checkpoint.on(self.base).needs_base
-        cache = ReplyCache.of(model, stamp if is_base else f"{stamp} on {self._first_stamp}", folder, is_base)
+        cache = ReplyCache.of(model, stamp if is_base else f"{stamp} on {self._first_stamp}", folder)
         return suite.backend(model, runtime, cache)
 
     @cached_property

@@ -42,6 +42,15 @@ class BeforeAndAfter:
             faults.append("does not think")
         return list(dict.fromkeys(faults))
 
+    def shows_fall_of(self, ability: str) -> bool:
+        """Return whether the new reply has a fault of this ability's that the old one did not."""
+        before, after = self.before, self.after
+        return bool(
+            (ability == after.ability and after.fault and not before.fault)
+            or (ability == "stopping" and after.ending and not before.ending)
+            or (ability == "thinking" and before.thought and not after.thought)
+        )
+
     @property
     def marked_before(self) -> Marked:
         """The reference's reply, marked at the tokens where the model's prediction moved."""
@@ -77,11 +86,7 @@ def most_changed(change: ReplyChange | None) -> list[BeforeAndAfter]:
 
     def rank(pair: BeforeAndAfter) -> tuple[bool, bool, bool, float]:
         before, after = pair.before, pair.after
-        is_evidence = (
-            (after.ability in fallen and after.fault and not before.fault)
-            or ("stopping" in fallen and after.ending and not before.ending)
-            or ("thinking" in fallen and before.thought and not after.thought)
-        )
+        is_evidence = any(map(pair.shows_fall_of, fallen))
         return not is_evidence, not pair.new_faults, before.text == after.text, -(after.divergence or 0)
 
     return sorted((BeforeAndAfter(*pair) for pair in change.pairs), key=rank)

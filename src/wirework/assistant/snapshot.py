@@ -76,7 +76,8 @@ def snapshot(backend: Backend, suite: Suite, reference: Snapshot | None = None) 
         replies, graded = _answered(backend, suite, Snapshot(), counts, reference)
 
     movements: list[Movement] | None = None
-    if reference is None and (predictions := backend.predictions(scored, [replies[place] for place in places])):
+    is_scored = reference is None and suite.reads_divergence
+    if is_scored and (predictions := backend.predictions(scored, [replies[place] for place in places])):
         predictions = replace(predictions, own_prompts=[prompt.text for prompt in own])
         movements = [Movement(0, ())] * len(scored)
     elif predictions:

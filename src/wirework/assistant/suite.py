@@ -10,7 +10,7 @@ from wirework.assistant.abilities import ABILITIES, yours
 from wirework.assistant.abilities.ability import Ability
 from wirework.assistant.chat import Prompt
 from wirework.assistant.local_model import SCORED_TOKENS, LocalModel
-from wirework.assistant.prompt_encoder import PromptEncoder
+from wirework.assistant.prompt_encoder import PromptReader
 from wirework.assistant.reply_cache import ReplyCache
 from wirework.inputs.probe import short_hash
 from wirework.model.language_model import LanguageModel
@@ -50,6 +50,7 @@ class Suite:
         max_tokens: The most tokens of a prompt with its reply, if the user set that.
         generate: Whether later models write replies, or are only scored along the reference's.
         ends_as_saved: Whether a reply must end on a token that the model's saved settings stop at.
+        reads_divergence: Whether later models can be scored along the reference's replies.
     """
 
     sections: Mapping[str, Section]
@@ -61,6 +62,7 @@ class Suite:
     max_tokens: int | None = None
     generate: bool = True
     ends_as_saved: bool = False
+    reads_divergence: bool = True
 
     @property
     def fingerprint(self) -> str:
@@ -82,7 +84,7 @@ class Suite:
         )
 
 
-def built_in(encoder: PromptEncoder, seed: int, limit: int | None) -> tuple[dict[str, Section], dict[str, str]]:
+def built_in(encoder: PromptReader, seed: int, limit: int | None) -> tuple[dict[str, Section], dict[str, str]]:
     """Return the sections of the built-in abilities that a model can be asked for, and why it cannot for the others."""
     sections, untested = {}, {}
     looks = (limit,) if limit else LOOKS
@@ -97,7 +99,7 @@ def built_in(encoder: PromptEncoder, seed: int, limit: int | None) -> tuple[dict
     return sections, untested
 
 
-def fresh_prompts(ability: Ability, encoder: PromptEncoder, count: int) -> list[Prompt]:
+def fresh_prompts(ability: Ability, encoder: PromptReader, count: int) -> list[Prompt]:
     """Return up to `count` prompts to train on. No suite asks them, whatever its seed and its limit."""
     if ability.needs and not encoder.offers(ability.needs):
         return []
@@ -113,5 +115,5 @@ def _in_order(ability: Ability, seed: int) -> Iterator[Prompt]:
     return (one for one in ability.prompts(Random(f"{ability.name} {seed}")) if one.messages not in kept_back)
 
 
-def _fitting(prompts: Iterable[Prompt], encoder: PromptEncoder) -> Iterator[Prompt]:
+def _fitting(prompts: Iterable[Prompt], encoder: PromptReader) -> Iterator[Prompt]:
     return (prompt for prompt in prompts if encoder.fits(prompt, SCORED_TOKENS))

@@ -13,10 +13,12 @@ from wirework.cli.shared import AsJson, show
 @with_options()
 def watch(
     checkpoints: Annotated[
-        list[str], Argument(help="Checkpoints or adapters, a folder of them, or hub revisions such as 'NAME@step*'.")
+        list[str], Argument(help="Checkpoints or adapters, their folder, hub revisions ('NAME@step*'), or a GGUF file.")
     ],
     out: Annotated[Path, Option(help="The folder for the results and the page.")] = Path("wirework-watch"),
     base: Annotated[str | None, Option(help="The model before training.  [default: the one an adapter names]")] = None,
+    server: Annotated[str | None, Option(help="The OpenAI-compatible server that has the fine-tune, by name.")] = None,
+    base_server: Annotated[str | None, Option(help="The one that has the base, by name.")] = None,
     probe: Annotated[
         list[str] | None, Option(help="Rows with answers whose circuit to track: DATA or NAME=DATA.")
     ] = None,
@@ -51,6 +53,7 @@ def watch(
     options |= given(task=task, circuits=circuits, tolerance=parse_tolerances(tolerance or []), fail_on=fail_on)
     options |= given(prompts=False if prompts == "none" else prompts, generate=generate, locate=locate)
     options |= given(grader=grader and named_function(grader), lm_eval=lm_eval or None, allow=allow or None)
+    options |= given(server=server, base_server=base_server)
     try:
         result = wirework.watch(
             checkpoints, out=out, metric=metric, method=method, steps=steps, follow=follow, **options

@@ -1,7 +1,6 @@
 """Generation, greedy or sampled, for any language model."""
 
 from collections.abc import Callable, Collection, Sequence
-from itertools import count
 
 import torch
 from torch import Tensor
@@ -58,16 +57,14 @@ def continuations(
         )
     if not rows:
         return []
-    done = count(1)
 
-    def ended(row: Row) -> None:
-        on_end(row.place, tuple(row.written))
+    def show_progress() -> None:
         if label:
-            runtime.progress(label, next(done), len(rows))
+            done = sum(1 if row.has_ended else len(row.written) / row.limit for row in rows)
+            runtime.progress(label, int(done), len(rows))
 
-    if label:
-        runtime.progress(label, 0, len(rows))
-    writer = Writer(ends, choose, penalties_of(settings), until_loop, ended)
+    show_progress()
+    writer = Writer(ends, choose, penalties_of(settings), until_loop, on_end, show_progress)
     with eval_mode(model) as hooks:
         make_lean(model, hooks)
         if stream := stream_of(model):

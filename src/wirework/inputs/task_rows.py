@@ -64,7 +64,7 @@ class TaskRows:
         encoder = encoder.whole()
 
         def encode(place: int) -> tuple[Pair, bool]:
-            pair, is_cut = self._pair(self.examples[place], encoder)
+            pair, is_cut = pair_of(self.examples[place], encoder, self.name)
             return replace(pair, row=place), is_cut
 
         notes: list[str] = []
@@ -77,18 +77,19 @@ class TaskRows:
         notes += encoder.remarks([row for row in used if isinstance(row, Example)])
         return [replace(pair, chunk=chunk) for chunk, (pair, _) in enumerate(found)], notes
 
-    def _pair(self, row: Example | str | Pair, encoder: Encoder) -> tuple[Pair, bool]:
-        """Return a row's tokens, and whether it had to be cut."""
-        if isinstance(row, Pair):
-            return row, False
-        if isinstance(row, Example):
-            # Only the right answer is read here, so a long rejected reply must not crowd out the prompt.
-            return encoder.encode(replace(row, wrong=(), counterfactual=None))
-        ids = encoder.ids(row)
-        tokens = ids if ids[:1] == encoder.start else encoder.start + ids
-        if len(tokens) < 2:
-            raise NothingToScoreError(f"{self.name}: the text {row!r} is one token, so nothing in it can be predicted.")
-        return Pair(tokens[:1], (tokens[1 : encoder.max_tokens],), where=self.name), len(tokens) > encoder.max_tokens
+
+def pair_of(row: Example | str | Pair, encoder: Encoder, name: str) -> tuple[Pair, bool]:
+    """Return a row's tokens, and whether it had to be cut."""
+    if isinstance(row, Pair):
+        return row, False
+    if isinstance(row, Example):
+        # Only the right answer is read here, so a long rejected reply must not crowd out the prompt.
+        return encoder.encode(replace(row, wrong=(), counterfactual=None))
+    ids = encoder.ids(row)
+    tokens = ids if ids[:1] == encoder.start else encoder.start + ids
+    if len(tokens) < 2:
+        raise NothingToScoreError(f"{name}: the text {row!r} is one token, so nothing in it can be predicted.")
+    return Pair(tokens[:1], (tokens[1 : encoder.max_tokens],), where=name), len(tokens) > encoder.max_tokens
 
 
 def evaluation_rows(trainer: Any, options: Options) -> TaskRows | None:

@@ -8,6 +8,7 @@ from wirework.assistant.repair import least_squares
 from wirework.data.tokens import Pair
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import load_language_model, load_model
+from wirework.runtime.runtime import Runtime
 
 
 def rows(seed, low, high):
@@ -18,7 +19,12 @@ def rows(seed, low, high):
 
 @pytest.mark.parametrize("load", [load_language_model, load_model], ids=["padded", "packed"])
 @pytest.mark.parametrize("kind", ["lora", "full"])
-def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_path, kind, load):
+@pytest.mark.parametrize("held", ["one input", "all"])
+def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_path, monkeypatch, kind, load, held):
+    """Fitted alone, it gets them from the repaired layers. Fitted with all others, from the fine-tune and the base."""
+    if held == "one input":
+        monkeypatch.setattr(least_squares, "HELD_BYTES", 0)
+        monkeypatch.setattr(least_squares, "OF_WEIGHTS", 0)
     save_pair(tmp_path, kind)
     change = change_of(tmp_path)
     part = next(part for part in change.parts if part.name.endswith("1.mlp.down_proj"))
@@ -28,10 +34,13 @@ def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_
         return found.detach().T.double().numpy()
 
     before, task, general = matrix(), rows(0, 1, 30), rows(1, 30, 250)
-    least_squares.apply(load(change.module, byte_tokenizer()), change, task, general, 3)
+    least_squares.apply(load(change.module, byte_tokenizer()), change, task, general, 3, Runtime(batch_tokens=40))
+    after = matrix()
 
-    def inputs(pairs):
+    def inputs(pairs, share):
         """Row by row, with no padding. A shared token counts once, and the one before the answer nine times."""
+        for one in change.parts if held == "all" else ():
+            one.scale(share if one.layer else 1)
         seen, found = [], []
         with part.layer.register_forward_pre_hook(lambda _, x: seen.append(x[0][0])), torch.no_grad():
             for number, pair in enumerate(pairs):
@@ -39,13 +48,13 @@ def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_
                 found += [*seen[-1][2 if number else 0 :], *[seen[-1][len(pair.prompt) - 1]] * 8]
         return torch.stack(found).double().numpy() / len(found) ** 0.5
 
-    on_task, elsewhere = inputs(task), inputs(general)
+    on_task, elsewhere = inputs(task, 1), inputs(general, 0)
     ridge = least_squares.RIDGE * np.sort((on_task**2).sum(0))[(len(before) - 1) // 2]
     design = np.vstack([on_task, 3**0.5 * elsewhere, ridge**0.5 * np.eye(len(before))])
     target = np.vstack([on_task @ before, np.zeros((len(design) - len(on_task), before.shape[1]))])
     wanted = np.linalg.lstsq(design, target)[0]
     assert np.abs(wanted - before).max() > 0.01
-    np.testing.assert_allclose(matrix(), wanted, atol=1e-5)
+    np.testing.assert_allclose(after, wanted, atol=1e-5)
 
 
 def test_lora_on_the_embedding_is_undone_so_that_the_task_is_not_tied_to_the_words_of_its_rows(tmp_path):

@@ -180,9 +180,11 @@ class History:
             *(cause.text for cause in self.causes if cause not in self.failing),
             of_diagnoses(self.diagnoses),
             of_task(self.diff),
-            findings.of_gain(self.compared, "every" in self.made),
-            self.choice.advice,
         ]
+        if self.made.get("served"):
+            forgetting.append("There is no divergence, since a server gives no log-probabilities for another's reply.")
+        else:
+            forgetting += [findings.of_gain(self.compared, "every" in self.made), self.choice.advice]
         told = [part for part in (findings.of_grokking(self.milestones, self.correlations), *forgetting) if part]
         has_told = bool(told)
         told.append(findings.of_reference(self.judged, self.rules))

@@ -33,6 +33,11 @@ def next_step(
     change: Diff, choice: Choice, milestones: Sequence[Milestone], rules: Rules, made: Mapping[str, Any], folder: Path
 ) -> NextStep | None:
     """Return the next step, if there is one. A run that watches only for grokking has none."""
+    if made.get("served"):  # there are no weights to keep or to mend
+        if not change.worse or milestones[-1].causes:
+            return None
+        why = "To see whether training or shipping did it, check the fine-tune as it was saved, in the place of MODEL:"
+        return NextStep(why, "wirework watch MODEL --out watched")
     watch = ["wirework", "watch", *map(str, made.get("checkpoints") or ())]
     if milestones and rules.failing(milestones[-1]):
         line = shlex.join([*watch, *_base_of(made, milestones), *_checks(made, rules), "--out", f"{folder}-2"])

@@ -53,7 +53,7 @@ class FineTune:
     notes: list[str] = field(default_factory=list)
 
     def locate(self, task: TaskRows | None) -> Location:
-        backend, change = self._loaded()
+        backend, change = self.loaded()
         general = own_lessons(backend, change, TEXTS).texts
         texts = self._learned(backend, change, replace(task, examples=task.examples[:TEXTS])) if task else None
         return locate(backend.model, change, general, texts, self.options.seed, self.runtime)
@@ -77,7 +77,7 @@ class FineTune:
             tolerance: The most that the task's score may fall, or with no task, the most damage that may be left.
             out: The folder for the model.
         """
-        backend, change = self._loaded()
+        backend, change = self.loaded()
         model, must_end = backend.model, "stopping" in harmed
         pairs = list(self._learned(backend, change, reported).pairs) if reported else []
         scores = []
@@ -113,7 +113,7 @@ class FineTune:
         save_model(change, self.tuned, model.tokenizer, self.scratch, out)
         return Found(problem.trials, chosen, pairs, scores)
 
-    def _loaded(self) -> tuple[LocalModel, WeightChange]:
+    def loaded(self) -> tuple[LocalModel, WeightChange]:
         options = self.options
         change = load_change(self.tuned, self.base, self.scratch, options.runtime.device, options.dtype)
         if not change.parts:

@@ -1,120 +1,181 @@
 """Make each matrix's change D act as before on the task's inputs, and as nothing on others. The strength is λ.
 
 With T and G the means of x xᵀ over a matrix's inputs on the task and on general text, D becomes (T + λ G + ε I)⁻¹ T D.
-That is RegMean (Jin et al. 2023) between the fine-tune and its base. All the rows go through in one pass, and each
-matrix is refitted just before it runs. So one matrix's statistics are held at a time, and later matrices are fitted to
-what the refitted earlier ones give them.
+That is RegMean (Jin et al. 2023) between the fine-tune and its base. The matrices are fitted a few layers at a time, so
+that few statistics are held. Every row streams through the model as far as those layers, which are thus fitted to what
+the repaired earlier ones give them.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wirework.assistant.repair.problem import RepairProblem
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, each_alone
+from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.layouts import lay_out
-from wirework.engine.layouts.batch import common_start
+from wirework.engine.layouts.batch import Batch, common_start
 from wirework.engine.predict import logits_of
 from wirework.model.change.parts import LowRank, Part
 from wirework.model.change.weight_change import WeightChange
+from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
+from wirework.runtime.runtime import DEFAULT, Runtime
 
 NAME = "formula"
-FIRST, STRONGER, GENTLER = 4, 16, 1
+FIRST, GENTLER = 4, 1
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
-TOKENS, FEWEST_ROWS = 2048, 8
-"""The least that is used of each kind of text. A model wider than that gets a token for each dimension."""
+FEWEST_TEXTS = 8
 FIRST_TOKEN = 9
 """The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
+HELD_BYTES, OF_WEIGHTS = 450e6, 0.25
+"""The statistics may take this much memory, or this share of the weights' if that is more."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """What some matrices multiply. Those that read the same tensor, as q, k and v do, share its statistics."""
+
+    layer: nn.Module
+    width: int
+    parts: list[Part]
+
+
+class _FarEnough(Exception):
+    """Ends a pass at the last input that is wanted."""
 
 
 def search(problem: RepairProblem) -> None:
     assert problem.task is not None
     general = [text.pairs[0] for text in problem.lessons.of_base]
-    if len(general) < FEWEST_ROWS:  # the fine-tune teaches nearly everything, so there is no change to take away
+    if len(general) < FEWEST_TEXTS:  # the fine-tune teaches nearly everything, so there is no change to take away
         return
-    fit = partial(apply, problem.model, problem.change, problem.task.pairs, general)
-    first = problem.attempt(NAME, FIRST, partial(fit, FIRST), keep=True)
-    if not problem.is_repaired:
-        strength = STRONGER if first.passes else GENTLER
-        problem.attempt(NAME, strength, partial(fit, strength), keep=True)
+    for strength in (FIRST, GENTLER):
+        fit = partial(apply, problem.model, problem.change, problem.task.pairs, general, strength, problem.runtime)
+        if problem.attempt(NAME, strength, fit, keep=True).passes:
+            return
 
 
 @torch.no_grad()
 def apply(
-    model: LanguageModel, change: WeightChange, task: Sequence[Pair], general: Sequence[Pair], strength: float
+    model: LanguageModel,
+    change: WeightChange,
+    task: Sequence[Pair],
+    general: Sequence[Pair],
+    strength: float,
+    runtime: Runtime = DEFAULT,
 ) -> None:
-    wanted = max(TOKENS, model.config.hidden_size)
-    task, general = _enough(task, wanted), _enough(general[::-1], wanted)  # rows to protect come last
-    # With all but a text's first token as its answer, the batch says which slot holds each of its positions.
-    texts = [Pair(pair.prompt[:1], (pair.prompt[1:] + pair.answers[0],)) for pair in (*task, *general)]
-    batch = lay_out(model, texts, "shared")
-    slots = batch.answers.reads[batch.answers.read].cpu()
-    by_position = torch.block_diag(_weights(task), _weights(general))
-    weights = torch.zeros(2, batch.main.tokens.numel()).index_add(1, slots, by_position)
-    solver = Solver(weights[0], weights[1], strength)
     change.scale(1)
     for part in change.parts:
         # LoRA on an embedding marks the tokens that training saw, and those would become the cue for the task.
         if isinstance(part, LowRank):
             part.undo_known_tokens()
-    with eval_mode(model) as hooks:
+    with eval_mode(model):
+        groups = _groups(model, _inputs(model, change, general[0]))
+        for number, group in enumerate(groups):
+            unfitted = [part for later in groups[number:] for one in later for part in one.parts]
+            shown = runtime.labelled(f"Least squares, part {number + 1} of {len(groups)}")
+            moments = []
+            for share, pairs, label in ((0, general, "other text"), (1, task, "the task")):
+                for part in unfitted:
+                    part.scale(share)
+                moments.append(_moments(model, group, pairs, label, shown))
+            for one, of_general, of_task in zip(group, *moments, strict=True):
+                _refit(one.parts, of_task, strength * of_general)
+
+
+def _inputs(model: LanguageModel, change: WeightChange, pair: Pair) -> list[Input]:
+    """Return the matrices' inputs, in the order in which they run. An expert sees only some tokens, and is left out."""
+    batch = lay_out(model, [pair], "shared")
+    found: list[Input] = []
+    last = None
+
+    def note(part: Part, layer: nn.Module, inputs: Tensor) -> None:
+        nonlocal last
+        if inputs.shape[:-1].numel() == batch.main.tokens.numel():
+            if inputs is not last:
+                found.append(Input(layer, inputs.shape[-1], []))
+            found[-1].parts.append(part)
+            last = inputs
+
+    with Hooks() as hooks:
         for part in change.parts:
             if part.layer is not None:
-                hooks.before(part.layer, partial(solver.refit, part))
-        logits_of(model, batch, torch.zeros(1, dtype=torch.long))
+                hooks.before(part.layer, partial(note, part, part.layer))
+        _run(model, batch)
+    return found
 
 
-class Solver:
-    """Refits a matrix from its inputs. Matrices that read the same tensor, as q, k and v do, share its statistics."""
-
-    def __init__(self, of_task: Tensor, of_general: Tensor, strength: float) -> None:
-        self.of_task, self.of_general, self.strength = of_task, of_general, strength
-        self._seen: Tensor | None = None
-
-    def refit(self, part: Part, inputs: Tensor) -> None:
-        if inputs.shape[:-1].numel() != len(self.of_task):  # an expert sees only some tokens, and stays as it is
-            return
-        if inputs is not self._seen:
-            self._seen = inputs
-            rows = inputs.flatten(0, -2)
-            task, general = (_moment(rows, weights) for weights in (self.of_task, self.of_general))
-            whole = task + self.strength * general
-            whole.diagonal().add_(RIDGE * task.diagonal().median() + 1e-12)
-            self._task, self._factors = task, torch.linalg.lu_factor(whole)
-        part.mix_inputs(self._mix)
-
-    def _mix(self, change: Tensor) -> Tensor:
-        return torch.linalg.lu_solve(*self._factors, self._task @ change.to(self._task.device).double()).to(change)
+def _groups(model: LanguageModel, inputs: Sequence[Input]) -> list[list[Input]]:
+    most = max(HELD_BYTES, OF_WEIGHTS * sum(weight.nbytes for weight in model.module.parameters()))
+    groups: list[list[Input]] = []
+    for one in inputs:
+        if not groups or sum(2 * 4 * held.width**2 for held in (*groups[-1], one)) > most:
+            groups.append([])
+        groups[-1].append(one)
+    return groups
 
 
-def _moment(rows: Tensor, weights: Tensor) -> Tensor:
-    """Return the weighted mean of x xᵀ in float64, which a Mac's GPU lacks."""
-    weights = weights.to(rows.device)
-    scaled = rows[weights > 0].float() * weights[weights > 0, None].sqrt()
-    moment = scaled.T @ scaled
-    return (moment.cpu() if moment.is_mps else moment).double()
+def _moments(
+    model: LanguageModel, inputs: Sequence[Input], pairs: Sequence[Pair], label: str, runtime: Runtime
+) -> list[Tensor]:
+    """Return the weighted mean of x xᵀ at each input. A beginning that all the pairs share counts once."""
+    common, sums, total = common_start(pairs), {}, 0.0
+
+    def job(part: list[Pair]) -> None:
+        nonlocal total
+        # With all but a text's first token as its answer, the batch says which slot holds each of its positions.
+        batch = lay_out(model, [Pair(one.prompt[:1], (one.prompt[1:] + one.answers[0],)) for one in part], "shared")
+        by_position = torch.cat([_weights(pair, common, len(pairs)) for pair in part])
+        slots = batch.answers.reads[batch.answers.read].cpu()
+        weights = torch.zeros(batch.main.tokens.numel()).index_add(0, slots, by_position)
+        total += weights.sum().item()
+
+        def add(place: int, seen: Tensor) -> None:
+            rows = seen.flatten(0, -2).float() * weights.to(seen.device).sqrt()[:, None]
+            if place not in sums:
+                sums[place] = rows.new_zeros(rows.shape[1], rows.shape[1])
+            sums[place].addmm_(rows.T, rows)
+            if place == len(inputs) - 1:
+                raise _FarEnough
+
+        with Hooks() as hooks, suppress(_FarEnough):
+            for place, one in enumerate(inputs):
+                hooks.before(one.layer, partial(add, place))
+            _run(model, batch)
+
+    done = 0
+    for part, _ in each_batch(model, each_alone(pairs), job, without_gradients(model, runtime), "all"):
+        done += len(part)
+        runtime.progress(label, done, len(pairs))
+    return [sums[place].div_(total) for place in range(len(inputs))]
 
 
-def _enough(pairs: Sequence[Pair], wanted: int) -> Sequence[Pair]:
-    shared, tokens = common_start(pairs), 0
-    for count, pair in enumerate(pairs, 1):
-        tokens += len(pair.prompt) + len(pair.answers[0]) - shared
-        if tokens >= wanted and count >= FEWEST_ROWS:
-            return pairs[:count]
-    return pairs
+def _run(model: LanguageModel, batch: Batch) -> None:
+    logits_of(model, batch, torch.zeros(1, dtype=torch.long))
 
 
-def _weights(pairs: Sequence[Pair]) -> Tensor:
-    """Return the weight of each position that predicts a token, row after row. A common beginning counts once."""
-    rows, common = [torch.ones(len(pair.prompt) + len(pair.answers[0]) - 1) for pair in pairs], common_start(pairs)
-    for row, pair in zip(rows, pairs, strict=True):
-        row[len(pair.prompt) - 1] = FIRST_TOKEN
-    for row in rows[1:]:
-        row[:common] = 0
-    weights = torch.cat(rows)
-    return weights / weights.sum()
+def _weights(pair: Pair, common: int, count: int) -> Tensor:
+    """Return the weight of each position that predicts a token, in one of `count` rows."""
+    weights = torch.ones(len(pair.prompt) + len(pair.answers[0]) - 1)
+    weights[len(pair.prompt) - 1] = FIRST_TOKEN
+    weights[:common] = 1 / count
+    return weights
+
+
+def _refit(parts: Sequence[Part], task: Tensor, general: Tensor) -> None:
+    """The solve is in float64, which a Mac's GPU lacks."""
+    task, general = ((one.cpu() if one.is_mps else one).double() for one in (task, general))
+    whole = task + general
+    whole.diagonal().add_(RIDGE * task.diagonal().median() + 1e-12)
+    factors = torch.linalg.lu_factor(whole)
+    for part in parts:
+        part.mix_inputs(
+            lambda change: torch.linalg.lu_solve(*factors, task @ change.to(task.device).double()).to(change)
+        )

@@ -29,8 +29,9 @@ OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 64, 16, 3
 """How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
 OWN_TEXTS = 76
 """How many texts the base writes unprompted where abilities do not guide the repair. Otherwise it writes a third."""
-OF_FAULTY = 32
-"""How much of a faulty reply the base corrects."""
+OF_FAULTY = 12
+"""How much of a faulty reply the base corrects, unless the fault is in its ending. Further on it is only a reply of the
+task's kind, which is to be kept."""
 WOULD_END = 0.1
 """The base would end a reply where it gives the end at least this probability."""
 FORM = {"stopping", "thinking", "tools", "refusals"}
@@ -130,7 +131,10 @@ def _of_abilities(backend: LocalModel, change: WeightChange, harmed: Collection[
         for place in faulty
         if _says_right(*asked[place], of_base[place], True) and not _ends_badly(prompts[place], of_base[place], False)
     ]
-    corrected = along(taught, (tuned[place].ids[:OF_FAULTY] for place in taught))
+    lengths = (
+        None if _ends_badly(prompts[place], tuned[place], "stopping" in harmed) else OF_FAULTY for place in taught
+    )
+    corrected = along(taught, (tuned[place].ids[:length] for place, length in zip(taught, lengths, strict=True)))
     return Lessons([*corrected, *along(taught, (of_base[place].ids for place in taught))], list(kept.values()))
 
 

@@ -5,18 +5,20 @@ from functools import partial
 from wirework.assistant.repair.problem import RepairProblem
 
 NAME = "scaling"
+ENOUGH = 0.125
+"""Damage grows about as the square of the share, so only one this small leaves next to none."""
 HALVINGS = 3
 
 
 def search(problem: RepairProblem) -> None:
-    """Halve the way to the least share that keeps the task, or with no task, to the most that does little damage."""
+    """See whether scaling is enough. With no task, halve the way to the largest share that does little damage."""
+    if problem.task:
+        problem.attempt(NAME, ENOUGH, partial(problem.change.scale, ENOUGH))
+        return
     low, high = 0.0, 1.0
     for _ in range(HALVINGS):
         middle = (low + high) / 2
-        trial = problem.attempt(NAME, middle, partial(problem.change.scale, middle))
-        if problem.task and not trial.passes:  # then scaling cannot be enough
-            return
-        if problem.task or not trial.passes:
-            high = middle
-        else:
+        if problem.attempt(NAME, middle, partial(problem.change.scale, middle)).passes:
             low = middle
+        else:
+            high = middle

@@ -8,9 +8,9 @@ from wirework.assistant.diff import diff
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.locate import with_circuits
 from wirework.assistant.repair.result import Repair
-from wirework.assistant.repair.saved_snapshots import SavedSnapshots
 from wirework.assistant.repair.scores import TaskScore, task_score
 from wirework.assistant.reply_change import REPLIES
+from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.snapshot import Snapshot
 from wirework.errors import InputError
 from wirework.inputs.task_rows import TaskRows

@@ -62,7 +62,7 @@ def accepted(
 ) -> Iterator[Example]:
     """Yield the rows labelled true. A reply labelled false is a wrong answer to the rows that have its prompt."""
     with Spool[Example]() as wanted, Spool[Example]() as unwanted:
-        for verdict, example in read_each(partial(_judged, read, column), rows, notes, excused):
+        for verdict, example in read_each(partial(judged, read, column), rows, notes, excused):
             (wanted if verdict else unwanted).add(example, example.mark)
         if not wanted:
             raise InputError(f"{name}: every reply has a {column} of false, so there is no right answer to score.")
@@ -75,7 +75,7 @@ def accepted(
         yield from read_each(lambda example: _against(example, unwanted.under(example.mark)), wanted, notes, excused)
 
 
-def _judged(read: Callable[[Record], Example], column: str, row: Record) -> tuple[bool, Example]:
+def judged(read: Callable[[Record], Example], column: str, row: Record) -> tuple[bool, Example]:
     verdict = _VERDICTS.get(row.peek(column).strip().lower())
     if verdict is None:
         row.refuse(f"{column!r} is {row.peek(column)[:80]!r}, and should be true or false as in the other rows.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from transformers import LogitsProcessorList
 
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, Tokens
 from wirework.engine.decoding.rules import LogitsRule, penalised
 
 LOOP_TOKENS, LONGEST_LOOP, LOOP_CHECKS = 48, 64, 16
@@ -22,7 +22,7 @@ class Row:
     has_ended: bool = False
 
     @property
-    def tokens(self) -> tuple[int, ...]:
+    def tokens(self) -> Tokens:
         return (*self.pair.prompt, *self.written)
 
     def __len__(self) -> int:
@@ -38,14 +38,16 @@ class Writer:
         choose: The rule for the next token.
         penalties: What changes the logits before that.
         until_loop: Whether a reply that is plainly going round in a loop ends there, before its limit.
-        on_end: Is given each row as it ends.
+        on_end: Is given each row's place and its reply, as that ends.
+        on_step: Is called after each step.
     """
 
     ends: Collection[int]
     choose: LogitsRule
     penalties: LogitsProcessorList
     until_loop: bool
-    on_end: Callable[[Row], None]
+    on_end: Callable[[int, Tokens], None]
+    on_step: Callable[[], None]
 
     def write(self, rows: Sequence[Row], logits: Tensor) -> None:
         if self.penalties:
@@ -56,7 +58,8 @@ class Writer:
             loops = self.until_loop and len(row.written) % LOOP_CHECKS == 0 and _in_loop(row.written)
             if token in self.ends or len(row.written) >= row.limit or loops:
                 row.has_ended = True
-                self.on_end(row)
+                self.on_end(row.place, tuple(row.written))
+        self.on_step()
 
 
 def _in_loop(written: list[int]) -> bool:

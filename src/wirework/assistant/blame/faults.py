@@ -1,0 +1,105 @@
+"""The faults to find the teachers of. Each is some bad replies, with a better one beside each."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from wirework.assistant.abilities.ability import ask
+from wirework.assistant.abilities.stopping import own_turn
+from wirework.assistant.abilities.task import TASK
+from wirework.assistant.backend import Question
+from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.diff import Diff
+from wirework.assistant.local_model import SCORED_TOKENS, LocalModel
+from wirework.assistant.plan import prompt_of
+from wirework.assistant.reply_change import REPLIES
+from wirework.assistant.shown_replies import BeforeAndAfter, most_changed
+from wirework.assistant.snapshot import Snapshot
+from wirework.assistant.suite import Suite
+from wirework.data.prompts import PromptRow
+from wirework.data.tokens import Pair, Tokens
+from wirework.model.change.weight_change import WeightChange
+
+MOST_REPLIES = 8
+"""How many of an ability's faulty replies stand for its fault."""
+REPLY_TOKENS = 128
+CONTRASTED = 24
+"""How many tokens of two replies are set against each other, from where they part."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    prompt: Prompt
+    bad: Reply
+    good: Reply
+
+    def pairs(self, backend: LocalModel) -> tuple[Pair, Pair] | None:
+        """Return the better reply and the bad one from where they part, if they do.
+
+        A reply that is sound until it writes the next turn is set against ending there.
+        """
+        good, own = self.good, own_turn(self.prompt, self.bad)
+        if backend.chat and own != self.bad.text and own.strip():
+            good = Reply(own.rstrip(), True, 0)
+        (asked,) = backend.pairs([self.prompt], REPLY_TOKENS)
+        room = backend.encoder.max_tokens - len(asked.prompt)
+        replies = [_tokens(reply, backend)[:room] for reply in (good, self.bad)]
+        shared = next((at for at, both in enumerate(zip(*replies, strict=False)) if both[0] != both[1]), None)
+        if shared is None:
+            return None
+        start = asked.prompt + replies[0][:shared]
+        better, bad = (replace(asked, prompt=start, answers=(ids[shared : shared + CONTRASTED],)) for ids in replies)
+        return better, bad
+
+
+Faults = dict[str, list[Contrast]]
+"""By the name of the ability, or of the kind of the user's prompts."""
+
+
+def of_diff(change: Diff, tuned: Snapshot, suite: Suite) -> Faults:
+    """Return a fault for each ability that fell. A plain model, or one that is only worse for moving, has one."""
+    prompts = {
+        id(reply): prompt
+        for name, section in suite.sections.items()
+        for reply, prompt in zip(tuned.of(name), section.prompts, strict=False)
+    }
+
+    def contrast(pair: BeforeAndAfter) -> Contrast:
+        prompt = prompts.get(id(pair.after)) or replace(ask(pair.after.prompt), is_opening=True)
+        bad, good = (Reply(one.text or "", bool(one.stopped), one.tokens or 0) for one in (pair.after, pair.before))
+        return Contrast(prompt, bad, good)
+
+    pairs = most_changed(change.replies)
+    fallen = [name for name, one in change.abilities.items() if one.has_fallen and not one.is_allowed and name != TASK]
+    chosen = {name: [pair for pair in pairs if pair.shows_fall_of(name)] for name in fallen}
+    if not chosen and not change.passed:
+        chosen = {REPLIES: pairs}
+    return {name: list(map(contrast, own[:MOST_REPLIES])) for name, own in chosen.items() if own}
+
+
+def of_prompts(rows: Sequence[PromptRow], backend: LocalModel, change: WeightChange) -> Faults:
+    """Return a fault for each kind of the user's prompts. The base gives the better reply, unless the row has one."""
+    prompts = [replace(prompt_of(row, backend.chat), thinking=False) for row in rows]
+    limit = REPLY_TOKENS if backend.chat else SCORED_TOKENS
+    questions = [Question(prompt, limit, place) for place, prompt in enumerate(prompts)]
+    unanswered = [place for place, row in enumerate(rows) if not row.example.answers]
+    change.scale(0)
+    of_base = dict(zip(unanswered, backend.replies([questions[place] for place in unanswered]), strict=True))
+    change.scale(1)
+    faults: Faults = defaultdict(list)
+    for place, (row, bad) in enumerate(zip(rows, backend.replies(questions), strict=True)):
+        good = of_base.get(place) or _given(row, backend)
+        faults[row.kind].append(Contrast(prompts[place], bad, good))
+    return dict(faults)
+
+
+def _given(row: PromptRow, backend: LocalModel) -> Reply:
+    encoder = backend.encoder.templated if backend.chat else backend.encoder.plain
+    ids = encoder.alone(replace(row.example, answers=row.example.answers[:1], wrong=(), counterfactual=None)).answers[0]
+    end = () if backend.end is None else (backend.end,)
+    return Reply(row.example.answers[0], backend.chat, len(ids), ids=ids + end)
+
+
+def _tokens(reply: Reply, backend: LocalModel) -> Tokens:
+    end = backend.end if backend.chat else min(backend.ends, default=None)
+    return reply.ids or backend.encoder.plain.ids(reply.text) + ((end,) if reply.stopped and end is not None else ())
