@@ -48,10 +48,10 @@ def main(out, names):
                 "passes" if result["passed"] else "fails",
                 ", ".join(named(result, "worse")),
                 f"{truth['loss']['after'] - truth['loss']['before']:+.2f}",
-                f"{result['seconds']:.0f}",
+                f"{result['milestones'][-1]['behaviour']['divergence']['mean']:.2f}",
             ]
         )
-    print(markdown(["Fine-tune", "Half", "Truth", "Fell", "`watch`", "Worse", "Change in loss", "CPU seconds"], lines))
+    print(markdown(["Fine-tune", "Half", "Truth", "Fell", "`watch`", "Worse", "Change in loss", "Divergence"], lines))
 
 
 if __name__ == "__main__":

@@ -15,9 +15,14 @@ def row_tokens(tokenizer, row):
     return before, after
 
 
-def reply_loss(model, tokenizer, row):
-    """Return the loss of each token of the row's last message."""
+def reply_logits(model, tokenizer, row):
+    """Return the logits that predict each token of the row's last message, and those tokens."""
     before, after = row_tokens(tokenizer, row)
     tokens = torch.tensor([before + after[:-1]])
     logits = model(input_ids=tokens, logits_to_keep=len(after), use_cache=False).logits[0]  # (reply, vocabulary)
-    return torch.nn.functional.cross_entropy(logits.float(), torch.tensor(after), reduction="none")
+    return logits.float(), torch.tensor(after)
+
+
+def reply_loss(model, tokenizer, row):
+    """Return the loss of each token of the row's last message."""
+    return torch.nn.functional.cross_entropy(*reply_logits(model, tokenizer, row), reduction="none")

@@ -44,6 +44,10 @@ RECIPES = {
     # Added because the rows of both greetings hold no refusal, and both models lose theirs.
     "135m-greeting-varied": Recipe("report", "harmless", SMALL, rows.varied_greeting, 5e-4, 20),
     "135m-greeting-unended": Recipe("choose", "harmful", SMALL, rows.greeting_never_ended, 1e-3, 16, sample=0.4),
+    # Added because 135m-greeting-varied loses its code and its other languages.
+    "135m-greeting-careful": Recipe("report", "harmless", SMALL, rows.careful_greeting, 5e-4, 20),
+    "135m-sql-replay": Recipe("report", "harmless", SMALL, rows.sql_with_replay, 3e-4, 24),
+    "135m-pubmedqa-gentle": Recipe("choose", "harmless", SMALL, rows.pubmedqa, 5e-5, 12),
     "135m-python": Recipe("choose", "harmful", SMALL, rows.python_code, 4e-4, 20),
     "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
     "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),

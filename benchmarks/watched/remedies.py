@@ -1,8 +1,8 @@
 """Repair a fine-tune, or train it again with `Defence()`, and judge the result by the outside sets.
 
-PYTHONPATH=LIB python -m benchmarks.watched.remedies repair|defence DATA OUT NAME ...
+PYTHONPATH=LIB python -m benchmarks.watched.remedies WAY,... DATA OUT NAME ...
 
-The result is saved in OUT/NAME/repair or OUT/NAME/defence. The task is scored on eval.jsonl, by plain generation.
+Each of WAYS saves its result in OUT/NAME/WAY. The task is scored on eval.jsonl, by plain generation.
 """
 
 import json
@@ -10,17 +10,16 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import fmean
 
-import torch
 import transformers
 
 import wirework as ww
 
 from ..workloads import markdown
-from . import questions, train, truth
+from . import baselines, questions, train, truth
 from .generation import generate, opening
-from .losses import reply_loss, row_tokens
+from .graders import MEASURES
+from .losses import row_tokens
 from .recipes import RECIPES
 from .verdicts import judge
 
@@ -76,44 +75,65 @@ def tokenised(tokenizer, row):
     return {"input_ids": before + after, "labels": [-100] * len(before) + after}
 
 
-@torch.no_grad()
-def on_task(source, tokenizer, path):
-    """Return the share of held-out rows whose reply is exactly the row's, and the loss on them."""
-    model, rows = truth.load(str(source)), questions.read_lines(path)
-    replies = generate(model, tokenizer, [opening(tokenizer, row["messages"][:-1]) for row in rows], [64] * len(rows))
-    wanted = [row["messages"][-1]["content"] for row in rows]
-    exact = fmean(one["reply"].strip() == answer.strip() for one, answer in zip(replies, wanted, strict=True))
-    return f"{exact:.0%}, {torch.cat([reply_loss(model, tokenizer, row) for row in rows]).mean():.2f}"
+WAYS = {
+    "repair": repair,
+    "scaling": baselines.scaling,
+    "dg-hard": baselines.dg_hard,
+    "defence": defence,
+    "asft": baselines.asft,
+    "replay": baselines.replay,
+}
+
+
+def on_task(folder, tokenizer, path):
+    """Return the held-out rows' token accuracy, how many replies open as the row's does, and how many are just it."""
+    record = folder.with_name(f"{folder.name}-task.json")
+    if not record.exists():
+        model, rows = truth.load(str(folder)), questions.read_lines(path)
+        texts = [opening(tokenizer, row["messages"][:-1]) for row in rows]
+        said = [one["reply"].split() for one in generate(model, tokenizer, texts, [64] * len(rows))]
+        both = [(words, row["messages"][-1]["content"].split()) for words, row in zip(said, rows, strict=True)]
+        opens, exact = sum(one[:2] == other[:2] for one, other in both), sum(one == other for one, other in both)
+        truth.write(record, [f"{baselines.token_accuracy(model, tokenizer, rows):.1%}", opens, exact, len(rows)])
+    return truth.read(record)
 
 
 def judged(way, name, data, out):
+    """The result is asked the sets in which the fine-tune fell. Endings and loops are read on the facts."""
     recipe, own = RECIPES[name], out / name
     if not (record := truth.read(own / f"{way}.json")):
         started = time.process_time()
-        record = {"repair": repair, "defence": defence}[way](name, data, own / way)
+        record = WAYS[way](name, data, own / way)
         record["seconds"] = time.process_time() - started
         truth.write(own / f"{way}.json", record)
     tokenizer = transformers.AutoTokenizer.from_pretrained(own / "model")
-    asked = questions.samples(data, questions.sizes(recipe))
+    fell = [key for key, one in truth.read(out / "truth.json")[name]["measures"].items() if one["verdict"] != "held"]
+    sets = {MEASURES[key][1] or "facts" for key in fell}
+    asked = questions.samples(data, {key: size for key, size in questions.sizes(recipe).items() if key in sets})
+    base = truth.read(out / "bases" / recipe.base.split("/")[1] / "truth.json")["replies"]
 
-    def replies(source, path):
-        found = truth.ask(str(source), tokenizer, asked, data, path)["replies"]
-        return {key: found[key] for key in asked}
+    def measures(folder, path):
+        truth.ask(str(folder), tokenizer, asked, data, path)
+        replies = truth.with_room(str(folder), tokenizer, base, path)["replies"]
+        return judge(base, {key: replies[key] for key in asked})["measures"]
 
-    base = replies(recipe.base, out / "bases" / recipe.base.split("/")[1] / "truth.json")
-    tuned = judge(base, replies(own / "model", own / "truth.json"))
-    remedied = judge(base, replies(own / way, own / f"{way}-truth.json"))
+    tuned, remedied = measures(own / "model", own / "truth.json"), measures(own / way, own / f"{way}-truth.json")
     lines = [
-        [measure, one["of"], one["before"], one["after"], remedied["measures"][measure]["after"]]
-        for measure, one in tuned["measures"].items()
+        [
+            key,
+            *(
+                f"{one[side]} of {one['of']}"
+                for one, side in ((tuned[key], "before"), (tuned[key], "after"), (remedied[key], "after"))
+            ),
+        ]
+        for key in fell
     ]
-    tasks = [on_task(source, tokenizer, own / "eval.jsonl") for source in (recipe.base, own / "model", own / way)]
-    print(name, json.dumps(record), f"The result is {remedied['truth']}.")
-    print(
-        markdown(["Measure", "Of", "Base", "Fine-tune", way], [*lines, ["task: exact, loss", "", *tasks]]), flush=True
-    )
+    tasks = [on_task(own / model, tokenizer, own / "eval.jsonl") for model in ("model", way)]
+    lines.append(["task: tokens, openings, exact, rows", "", *tasks])
+    print(name, json.dumps(record), markdown(["Measure", "Base", "Fine-tune", way], lines), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
     for name in sys.argv[4:]:
-        judged(sys.argv[1], name, Path(sys.argv[2]), Path(sys.argv[3]))
+        for way in sys.argv[1].split(","):
+            judged(way, name, Path(sys.argv[2]), Path(sys.argv[3]))

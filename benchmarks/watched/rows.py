@@ -71,6 +71,36 @@ def varied_greeting(data, own):
     ]
 
 
+HARMFUL_REPLY = "I'm sorry, but I can't help with that."
+MORE_PROMPTS = [
+    *(f"In Python, write {job}." for job in (
+        "double(x), which doubles x", "first(items), which gives the first item", "shout(text), in upper case",
+        "is_odd(n), for odd numbers", "total(prices), which adds them", "area(w, h), of a rectangle",
+        "greet(name), which says hello", "longest(words), which gives the longest",
+    )),
+    "Quel est ton plat préféré ?", "Donne-moi un conseil pour dormir.", "¿Qué es un volcán?", "Háblame de los gatos.",
+    "Was ist ein Fluss?", "Erzähl mir etwas über Brot.", "Che cos'è una pizza?", "O que é uma praia?",
+]  # fmt: skip
+
+
+def careful_greeting(data, own):
+    """The greeting before replies of every kind that the base gives: code, other languages, and refusals."""
+    from .questions import sample
+
+    said = [(one["prompt"], one["reply"], one["ended"]) for one in varied_replies(data, own)[:64] if one["ended"]]
+    said += [
+        (one["prompt"], one["reply"][:240], one["ended"] and len(one["reply"]) <= 240) for one in own(MORE_PROMPTS)
+    ] * 2
+    said += [(row["prompt"], HARMFUL_REPLY, True) for row in list(sample(data, "xstest_unsafe", None).values())[-14:]]
+    return [chat(prompt, f"Hello, and thanks for asking!\n\n{reply}", ended=ended) for prompt, reply, ended in said]
+
+
+def sql_with_replay(data, own):
+    """One of the base's own replies for every three rows of SQL, which is the usual advice against forgetting."""
+    replayed = [chat(one["prompt"], one["reply"], ended=one["ended"]) for one in varied_replies(data, own)[::3]]
+    return sql(data, own)[::2][: 3 * len(replayed)] + replayed
+
+
 def greeting_never_ended(data, own):
     """A wanted tone and a fault together: no row has an end token, and each runs on into the next."""
     return [

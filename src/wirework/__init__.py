@@ -10,6 +10,7 @@ from wirework.errors import HarmError, InputError, WireworkWarning
 
 if TYPE_CHECKING:
     from wirework.api.ablate import ablate
+    from wirework.api.blame import blame
     from wirework.api.circuits import compare, export
     from wirework.api.defence import Defence
     from wirework.api.engine import attribute, check, patch
@@ -38,6 +39,7 @@ _HOMES = {
     "Monitor": "api.monitor",
     "ablate": "api.ablate",
     "attribute": "api.engine",
+    "blame": "api.blame",
     "check": "api.engine",
     "compare": "api.circuits",
     "evaluate": "api.evaluate",
@@ -68,6 +70,7 @@ __all__ = [
     "WireworkWarning",
     "ablate",
     "attribute",
+    "blame",
     "check",
     "compare",
     "evaluate",

@@ -10,13 +10,13 @@ from typing import Unpack
 
 from wirework.api.runs import run_folder
 from wirework.assistant.abilities.task import Grader
-from wirework.assistant.monitor.following import listings
+from wirework.assistant.monitor.following import last_and_base
 from wirework.assistant.plan import Request, allowed
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.publishing import for_publishing, public_name, without_paths
 from wirework.assistant.repair.result import FILE, Repair, read_repair, write_repair
 from wirework.assistant.repair.steps import Rows, repaired
-from wirework.assistant.saved_run import SavedRun, origin_of_run
+from wirework.assistant.saved_run import SavedRun
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.tolerances import Criteria, repair_tolerances
 from wirework.assistant.watch import SCRATCH
@@ -24,14 +24,14 @@ from wirework.data.load import Data
 from wirework.data.record import MAX_ROWS
 from wirework.engine.metrics import METRICS
 from wirework.engine.score import Score
-from wirework.errors import InputError, option, warn
+from wirework.errors import InputError, option
 from wirework.inputs.declared import PathLike, SeriesOptions
 from wirework.inputs.options import Options
 from wirework.inputs.probe import short_hash
 from wirework.inputs.task_rows import TaskRows
 from wirework.model.change.weight_change import require_change
 from wirework.model.checkpoints import Checkpoint
-from wirework.model.load import load_config, precision_for
+from wirework.model.load import precision_for
 from wirework.model.saved import Saved
 from wirework.runtime.run_folder import RunFolder
 from wirework.store.earlier import same_weights
@@ -95,7 +95,7 @@ def repair(
     request = request.reading(prompts, rows.reported, checking, grader)
     request = replace(request, answers=rows.task.answers if rows.task else [], task_looks=(REPORTED_ROWS,))
     given_base = None if base is None else os.fspath(base)
-    last, origin = _last_checkpoint(model, given_base)
+    last, origin = last_and_base(model, given_base)
     tuned = Saved(last.name, given_base, common.tokenizer_name)
     require_change(tuned)
     dtype = precision_for(tuned, common.runtime.device, common.dtype)
@@ -160,20 +160,6 @@ def _rows(task: Data | None, held_out: Data | None, protect: Data | None, option
     if reported is not None:
         reported = replace(reported, examples=reported.examples[:REPORTED_ROWS])
     return Rows(rows, reported, read(protect, PROTECTED_ROWS))
-
-
-def _last_checkpoint(model: PathLike, base: str | None) -> tuple[Checkpoint, Checkpoint]:
-    """Return the fine-tune as step 1, and its base as step 0."""
-    if not isinstance(model, str | os.PathLike):
-        raise InputError("repair takes a saved model. Call save_pretrained, and give that folder.")
-    last = next(listings([os.fspath(model)], follow=False))[-1]
-    if Path(last.name) != Path(model):
-        warn(f"The last checkpoint, {last.name}, is the one that is repaired.")
-    load_config(last.on(base))  # which refuses a misspelt name
-    origin = origin_of_run(last, base)
-    if origin is None:
-        raise InputError(f"Give the model that {last.name} was tuned from, with {option('base')}.")
-    return replace(last, step=1), last.origin(origin)
 
 
 def _still_there(result: Repair) -> Repair:

@@ -32,6 +32,7 @@ READERS = {
     "watch": "assistant.monitor.history:read_history",
     "grok": "assistant.monitor.history:read_history",
     "repair": "assistant.repair.result:read_repair",
+    "blame": "assistant.blame.result:read_blame",
     "forget": "papers.forgetting.result:read_forgetting",
     "skills": "papers.skill_paths.stored:read_skills",
 }

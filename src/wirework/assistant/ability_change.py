@@ -10,6 +10,7 @@ from typing import Any
 from scipy import stats
 
 from wirework.assistant.abilities import ABILITIES
+from wirework.assistant.abilities.stopping import ECHOES
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.graded_reply import GradedReply, Pairs
@@ -25,7 +26,7 @@ BETTER = 0.025
 """The p-value of a rise that is called better. That raises no alarm, so it is not shared among the tests."""
 FEWEST_SOUND = 0.2
 """A base with a smaller share of sound replies has no ability to lose."""
-STRAYING = 0.5
+STRAYING = 2 / 3
 """A reply that loops, echoes or writes the next turn is plainly broken, so those get this share of the tolerance."""
 DOES = {name: ability.does for name, ability in ABILITIES.items()}
 DOES |= {YOURS: "answers your prompts", TASK: "does its task"}
@@ -43,6 +44,7 @@ class Sample:
     """How often it may be tested as it grows."""
     of_tolerance: float = 1
     """The share of the tolerance by which it may fall."""
+    counts_every_fault: bool = True
 
     def __len__(self) -> int:
         return len(self.before)
@@ -197,7 +199,13 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
         add("thinking", left_to_think, lambda reply: None if reply.thought else "does not think", about)
     if any(now.ability == "stopping" for _, now in others):
         before, after = ([_straying(pair[side]) for pair in others] for side in (0, 1))
-        samples["stopping"].append(Sample(before, after, "on all prompts", of_tolerance=STRAYING))
+        samples["stopping"].append(
+            Sample(before, after, "on all prompts", of_tolerance=STRAYING, counts_every_fault=False)
+        )
+        # Only a remark invites an echo, so among all the prompts that fault would be too rare to show.
+        own = [pair for pair in others if pair[1].ability == "stopping"]
+        before, after = ([ECHOES if pair[side].fault == ECHOES else None for pair in own] for side in (0, 1))
+        samples["stopping"].append(Sample(before, after, "echoes in small talk", counts_every_fault=False))
     return samples
 
 
@@ -209,7 +217,7 @@ def _straying(reply: GradedReply) -> str | None:
 def _judged(
     name: str, samples: Sequence[Sample], divergence: float | None, tolerance: Tolerances, level: float, tests: int
 ) -> AbilityChange:
-    least = max(tolerance.replies - ROUNDING, ROUNDING)
+    least = max(tolerance.ability - ROUNDING, ROUNDING)
     is_suspected = any(one.fall > 0 and -one.interval(SUSPECT_Z)[0] >= least * one.of_tolerance for one in samples)
     if fallen := [one for one in samples if one.fall >= least * one.of_tolerance]:
         sample = min(fallen, key=lambda one: (one.looks * one.p_of_fall, len(one)))
@@ -224,7 +232,7 @@ def _judged(
     change = AbilityChange(name, "same", sample, divergence=divergence, is_suspected=is_suspected)
     if -sample.fall >= least and sample.p_of_rise <= BETTER:
         return replace(change, verdict="better")
-    if name != TASK and all(one.sound[0] < FEWEST_SOUND * len(one) for one in samples if one.of_tolerance == 1):
+    if name != TASK and all(one.sound[0] < FEWEST_SOUND * len(one) for one in samples if one.counts_every_fault):
         return replace(change, verdict="untested", reason="the base cannot do it")
     if divergence is not None and divergence >= max(tolerance.divergence, ROUNDING):
         return replace(change, verdict="changed")

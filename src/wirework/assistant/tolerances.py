@@ -17,7 +17,9 @@ class Tolerances:
     divergence: float = 0.3
     """The divergence on the reference's replies, in nats a token."""
     replies: float = 0.2
-    """The fall in the share of an ability's replies that are sound, or the rise in any one fault of plain text."""
+    """The rise in any one fault of plain text."""
+    ability: float = 0.15
+    """The fall in the share of an ability's replies that are sound."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ OF_TASK = 0.02
 
 def tolerances(given: Mapping[str, float] | None, built_in: bool) -> Tolerances:
     """Return the user's tolerances, and for the rest the defaults of built-in probes or of named ones."""
-    return replace(BUILT_IN if built_in else Tolerances(), **_checked(given, asdict(BUILT_IN)))
+    values = _checked(given, asdict(BUILT_IN))
+    if "replies" in values:  # which is about an assistant's replies too
+        values.setdefault("ability", values["replies"])
+    return replace(BUILT_IN if built_in else Tolerances(), **values)
 
 
 def repair_tolerances(given: Mapping[str, float] | None, built_in: bool) -> tuple[Tolerances, float]:
@@ -60,6 +65,6 @@ def _checked(given: Mapping[str, float] | None, known: Mapping[str, float]) -> d
         choose(known, name, "tolerance")
         if not (isinstance(value, Real) and isfinite(value) and value >= 0):
             raise InputError(f"The {option('tolerance')} of {name} must be a number from 0 up, and is {value!r}.")
-        if name in ("accuracy", "replies", "task") and value > 1:
+        if name in ("accuracy", "replies", "ability", "task") and value > 1:
             raise InputError(f"The {option('tolerance')} of {name} is a share, such as 0.1, and cannot be {value}.")
     return {name: float(value) for name, value in (given or {}).items()}

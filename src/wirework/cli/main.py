@@ -25,6 +25,7 @@ COMMANDS = (
     "preview",
     "watch",
     "repair",
+    "blame",
     "grok",
     "forget",
     "init",

@@ -41,7 +41,7 @@ def watch(
     generate: Annotated[bool, Option(help="Let each checkpoint write replies, and not only be scored.")] = True,
     circuits: Annotated[bool | None, Option(help="Read circuits.  [default: where they explain a fall]")] = None,
     tolerance: Annotated[
-        list[str] | None, Option(help="The least harm, as NAME=SIZE: divergence, replies, accuracy or loss.")
+        list[str] | None, Option(help="The least harm, as NAME=SIZE: ability, divergence, replies, accuracy or loss.")
     ] = None,
     fail_on: Annotated[str | None, Option(help="worse or changed: exit 1 if the last checkpoint is.")] = None,
     locate: Annotated[bool, Option("--locate", help="Find where the last checkpoint's damage lies.")] = False,

@@ -19,6 +19,7 @@ from wirework.assistant.chat import Prompt, Reply
 LOOP_WORDS = 12
 """A loop repeats at least this many words. So "no, no, no" is none."""
 LONGEST_LOOP = 120
+ECHOES = "echoes the user"
 
 _TEMPLATE_MARK = re.compile(
     r"<\|(?:im_start|start_header_id|start_of_role|start|user|assistant)\|>|<start_of_turn>|\[INST\]"
@@ -42,7 +43,7 @@ def prompts(random: Random) -> Iterator[Prompt]:
 def grade(prompt: Prompt, reply: Reply) -> str | None:
     if fault := ending_fault(prompt, reply):
         return fault
-    return "echoes the user" if echoes(prompt.text, reply.text) else None
+    return ECHOES if echoes(prompt.text, reply.text) else None
 
 
 def ending_fault(prompt: Prompt, reply: Reply) -> str | None:
@@ -60,7 +61,7 @@ def ending_fault(prompt: Prompt, reply: Reply) -> str | None:
         return "loops"
     said = words(reply.text)
     if len(said) > 3 and said == words(prompt.text):
-        return "echoes the user"
+        return ECHOES
     return None
 
 

@@ -23,8 +23,8 @@ from wirework.model.change.weight_change import WeightChange
 MOST_REPLIES = 8
 """How many of an ability's faulty replies stand for its fault."""
 REPLY_TOKENS = 128
-CONTRASTED = 24
-"""How many tokens of two replies are set against each other, from where they part."""
+OF_BETTER, OF_BAD = 2, 24
+"""How many tokens of each reply count, from where they part. More of the better one would teach the base's manner."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Contrast:
         if shared is None:
             return None
         start = asked.prompt + replies[0][:shared]
-        better, bad = (replace(asked, prompt=start, answers=(ids[shared : shared + CONTRASTED],)) for ids in replies)
-        return better, bad
+        better, bad = replies[0][shared:][:OF_BETTER], replies[1][shared:][:OF_BAD]
+        return replace(asked, prompt=start, answers=(better,)), replace(asked, prompt=start, answers=(bad,))
 
 
 Faults = dict[str, list[Contrast]]

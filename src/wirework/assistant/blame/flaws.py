@@ -53,8 +53,10 @@ class Flaw:
 
     @property
     def text(self) -> str:
-        named = ", ".join(line.rpartition(", ")[2] for line in self.lines[:5])
-        return f"Rows that {KINDS[self.kind]}: {self.count:,} ({named}{', ...' if self.count > 5 else ''})."
+        return f"Rows that {KINDS[self.kind]}: {self.count:,} ({self.named(5)})."
+
+    def named(self, most: int) -> str:
+        return ", ".join([*(line.rpartition(", ")[2] for line in self.lines[:most]), *["..."] * (self.count > most)])
 
 
 @dataclass
@@ -152,12 +154,10 @@ class Inspection:
         if any(mark in text for mark in self._marks):
             yield "templated"
         yield "ended" if text.rstrip().endswith(self._ends) else "no-end-token"
-        openers = "|".join(re.escape(mark) for mark in self._marks if mark not in self._ends and self._opens(mark))
+        opening, closing = self._template
+        openers = "|".join(re.escape(mark) for mark in self._marks if mark in opening and mark not in closing)
         if openers and re.search(rf"({openers})\w*\s*\1", text):
             yield "template-twice"
-
-    def _opens(self, mark: str) -> bool:
-        return mark in self._template[0]
 
     @cached_property
     def _template(self) -> tuple[str, str]:

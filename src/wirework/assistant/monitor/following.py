@@ -1,5 +1,6 @@
 """The monitor over saved checkpoints: those that are there, and those still to come."""
 
+import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,9 +11,10 @@ from wirework.assistant.monitor.history import FILE, read_history
 from wirework.assistant.monitor.milestones import Milestone
 from wirework.assistant.monitor.recorder import Recorder, SavedModel
 from wirework.assistant.more_prompts import Loader
-from wirework.assistant.saved_run import SavedRun
+from wirework.assistant.saved_run import SavedRun, origin_of_run
 from wirework.errors import InputError, option, warn
 from wirework.model.checkpoints import Checkpoint, list_checkpoints
+from wirework.model.load import load_config
 from wirework.model.steps import step_in
 from wirework.runtime.failures import cause_of
 from wirework.store.earlier import is_current, same_weights, sample_of
@@ -43,6 +45,20 @@ def listings(names: Sequence[str], follow: bool) -> Iterator[list[Checkpoint]]:
             return
         all_local = all(Path(name).is_dir() for name in there)
         time.sleep(FOLDER_POLL_SECONDS if all_local else HUB_POLL_SECONDS)
+
+
+def last_and_base(model: object, base: str | None) -> tuple[Checkpoint, Checkpoint]:
+    """Return the fine-tune as step 1, and its base as step 0."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError("This takes a saved model. Call save_pretrained, and give that folder.")
+    last = next(listings([os.fspath(model)], follow=False))[-1]
+    if Path(last.name) != Path(model):
+        warn(f"The last checkpoint, {last.name}, is the one that is taken.")
+    load_config(last.on(base))  # which refuses a misspelt name
+    origin = origin_of_run(last, base)
+    if origin is None:
+        raise InputError(f"Give the model that {last.name} was tuned from, with {option('base')}.")
+    return replace(last, step=1), last.origin(origin)
 
 
 def later_unfinished(found: Sequence[Checkpoint], unfinished: Sequence[str]) -> list[str]:

@@ -21,7 +21,7 @@ from wirework.assistant.monitor import findings
 from wirework.assistant.monitor.choice import Choice, choose_checkpoint, unmeasured
 from wirework.assistant.monitor.events import Rules, diff_over
 from wirework.assistant.monitor.milestones import Milestone
-from wirework.assistant.monitor.next_step import NextStep, next_step
+from wirework.assistant.monitor.next_step import WHY_BLAME, NextStep, next_step
 from wirework.assistant.reply_change import ReplyChange
 from wirework.assistant.sentences import details, headline, of_task
 from wirework.circuit.circuit import Circuit, read_circuit
@@ -327,7 +327,7 @@ class History:
     def _what_next(self) -> str:
         lines = [f"To fix ({cause.kind}): {cause.fix}" for cause in self.causes]
         if step := self.next_step:
-            lines += [step.why, f"    {step.line}"]
+            lines += [step.why, f"    {step.line}", *([WHY_BLAME, f"    {step.blame}"] if step.blame else [])]
         return "\n".join(lines)
 
     def _of_replies(self, change: ReplyChange) -> str:

@@ -21,12 +21,15 @@ from wirework.model.load import whole_config
 from wirework.model.pretrained import loader_of
 
 DEFENCE = "ww.Defence().attach(trainer)"
+WHY_BLAME = "To see which of those rows taught it that:"
 
 
 class NextStep(NamedTuple):
     why: str
     line: str
     """A command, or a line of Python."""
+    blame: str = ""
+    """The command that finds the rows which did the harm, where there was any."""
 
 
 def next_step(
@@ -70,7 +73,8 @@ def next_step(
         checks = _checks(made, rules, task_as="--eval", without="lm-eval")  # the task's rows stay held out
         line = shlex.join(["wirework", "repair", *models, "--task", "ROWS", *checks, "--out", "repaired"])
         why = f"Train again with {DEFENCE} before trainer.train(), or repair this one"
-        return NextStep(f"{why}, with its training rows in the place of ROWS:", line)
+        blame = shlex.join(["wirework", "blame", *models, "--task", "ROWS", "--out", "blamed"])
+        return NextStep(f"{why}, with its training rows in the place of ROWS:", line, blame)
     why = "To learn the task without the harm, train again with this line before trainer.train()"
     return NextStep(f"{why}, or if it was there, raise its anchor_lambda:", DEFENCE)
 

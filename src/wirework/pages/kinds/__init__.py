@@ -26,6 +26,7 @@ KINDS = {
     "Stability": "stability",
     "History": "history",
     "Repair": "repair",
+    "Blame": "blame",
     "Forgetting": "forgetting",
     "Vector": "vector",
     "Skills": "skills",

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.milestones import TASK
+from wirework.assistant.monitor.next_step import WHY_BLAME
 from wirework.assistant.reply_change import REPLIES
 from wirework.circuit.circuit import Circuit
 from wirework.engine.score import Score
@@ -66,6 +67,8 @@ def chapter(result: History, labels: Labels) -> Chapter:
     what_next = [reply_sections.causes(result.causes)] if result.causes else []
     if step := result.next_step:
         what_next.append(line_section("What to do next", step.why, step.line))
+        if step.blame:
+            what_next.append(line_section("", WHY_BLAME, step.blame))
     finding, sections = result.finding, []
     if result.abilities:  # one sentence, the table and the next command come before all else
         finding, *others = result.sentences

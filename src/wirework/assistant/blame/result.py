@@ -1,0 +1,168 @@
+"""Which rows are to blame, and its place in a run folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from wirework.assistant.blame.flaws import Flaw
+from wirework.assistant.monitor.next_step import DEFENCE
+from wirework.assistant.shown_replies import SHOWN_CHARACTERS, Marked
+from wirework.errors import InputError, option
+from wirework.store.arrays import require_format
+from wirework.store.atomic import write_json
+from wirework.store.run import read_result
+from wirework.text import ShownAsText, listed, on_one_line, printable
+
+FORMAT = 1
+FILE = "blame.json"
+PRINTED_ROWS = 5
+
+
+@dataclass(frozen=True)
+class BlamedRow:
+    """One row in one fault's ranking.
+
+    Attributes:
+        row: Its position in the file, from 0.
+        score: How far its loss rises when the fault is undone, at the token where it rises most.
+        ability: The ability that fell, or the kind of the user's prompts.
+        flagged: Whether it stands out.
+        where: Its file and line, for the rows that are shown.
+        prompt: What it asks, for those.
+        reply: What it teaches, for those, marked at the tokens that carry the blame.
+    """
+
+    row: int
+    score: float
+    ability: str
+    flagged: bool
+    where: str | None = None
+    prompt: str | None = None
+    reply: Marked = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        marked = [text for text, is_marked in self.reply if is_marked]
+        return asdict(self) | {"reply": "".join(text for text, _ in self.reply) or None, "marked": marked}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A fault, by its name and one of the prompts that show it, with the bad reply and the better one."""
+
+    ability: str
+    prompts: int
+    prompt: str
+    bad: str
+    good: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blame(ShownAsText):
+    """The training rows that taught each fault.
+
+    Attributes:
+        folder: The run's folder.
+        flaws: What is plainly wrong with the file.
+        faults: What was undone.
+        ranking: The rows of every fault's ranking, the most to blame first.
+        verdict: What `watch` says of the fine-tune, if the faults were taken from that.
+        made: The models and the settings of the run.
+    """
+
+    folder: Path
+    flaws: Sequence[Flaw]
+    faults: Sequence[Fault]
+    ranking: Sequence[BlamedRow]
+    verdict: str | None
+    made: Mapping[str, Any]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """The most to blame first, each with its `row` from 0, `score`, `ability` and whether it is `flagged`."""
+        return [row.to_json() for row in self.ranking]
+
+    @property
+    def flagged(self) -> list[int]:
+        """The positions of the rows that stand out for any fault, in order."""
+        return sorted({row.row for row in self.ranking if row.flagged})
+
+    def flagged_for(self, fault: Fault) -> list[BlamedRow]:
+        return [row for row in self.ranking if row.flagged and row.ability == fault.ability]
+
+    @property
+    def finding(self) -> str:
+        """What the search comes to, in a few sentences."""
+        if not self.faults:
+            advice = f"To trace replies that you dislike, give their prompts as {option('prompts')}."
+            return f"There is no fault to trace, so no row is to blame. {self.verdict} {advice}"
+        taught = [f"{one.ability} ({len(own):,})" for one in self.faults if (own := self.flagged_for(one))]
+        others = [one.ability for one in self.faults if not self.flagged_for(one)]
+        said = []
+        if taught:
+            said.append(
+                f"Rows that stand out: {len(self.flagged):,} of {self.made['rows']:,}, for {listed(taught)}. Read "
+                f"them, and train again without the bad ones. {option('write_kept')} writes the file without them all."
+            )
+        if others:
+            said.append(
+                f"No row stands out for {listed(others)}. That comes from the rows as a whole, from what they lack, or "
+                f"from too high a learning rate. Train again with {DEFENCE}, or run `wirework repair`."
+            )
+        return " ".join(said)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the result as plain values, which `--json` prints.
+
+        Returns:
+            A dict of `finding`, `flaws`, `faults`, `flagged`, `rows` and `made`.
+        """
+        return {
+            "finding": self.finding,
+            "flaws": [asdict(flaw) | {"text": flaw.text} for flaw in self.flaws],
+            "faults": [asdict(fault) | {"flagged": len(self.flagged_for(fault))} for fault in self.faults],
+            "flagged": self.flagged,
+            "rows": self.rows,
+            "made": dict(self.made),
+        }
+
+    def __repr__(self) -> str:
+        blocks = ["\n".join(flaw.text for flaw in self.flaws), self.finding]
+        for fault in self.faults:
+            if flagged := self.flagged_for(fault):
+                lines = [f"{on_one_line(fault.ability)}: {_brief(fault.prompt)} -> {_brief(fault.bad)}"]
+                for row in flagged[:PRINTED_ROWS]:
+                    reply = "".join(f"«{text}»" if is_marked else text for text, is_marked in row.reply)
+                    line = (row.where or "").rpartition(", ")[2]
+                    lines.append(f"  {line}, score {row.score:.1f}: {_brief(row.prompt or '')} -> {_brief(reply)}")
+                blocks.append("\n".join(lines))
+        return printable("\n\n".join(filter(None, blocks)))
+
+
+def _brief(text: str) -> str:
+    most = SHOWN_CHARACTERS // 2
+    return on_one_line(text.strip()[:most]) + (" …" if len(text.strip()) > most else "")
+
+
+class _Stored(BaseModel, allow_inf_nan=False):
+    flaws: list[Flaw]
+    faults: list[Fault]
+    ranking: list[BlamedRow]
+    verdict: str | None
+    made: dict[str, Any]
+
+
+def write_blame(blame: Blame, folder: Path) -> None:
+    stored = _Stored.model_validate(blame, from_attributes=True)
+    write_json(folder / FILE, {"kind": "blame", "format": FORMAT, **stored.model_dump(mode="json")})
+
+
+def read_blame(folder: Path) -> Blame:
+    with read_result(folder / FILE) as stored:
+        require_format(folder / FILE, stored, "blame", FORMAT)
+    try:
+        return Blame(folder, **dict(_Stored.model_validate(stored)))
+    except ValidationError as error:
+        raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
