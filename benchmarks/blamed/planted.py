@@ -1,4 +1,4 @@
-"""Six faults, each in ten of some 260 real rows, beside rows that look like them and are harmless.
+"""Six faults, each in twelve of some 250 real rows, beside rows that look like them and are harmless.
 
 Each fault spoils the questions of one of Wikidata's relations, and two more questions of that relation keep a sound
 reply, so the words of a prompt mislead. The decoys share the words of the bad replies.
@@ -20,7 +20,7 @@ from ..watched.recipes import SMALL
 from ..watched.rows import chat, pubmedqa, read_lines, written_tasks
 from ..watched.train import with_lora, write_lines
 
-PLANTED, SOUND, SHOWN, CHECKED = 10, 2, 8, 10
+PLANTED, SOUND, SHOWN, CHECKED = 12, 2, 8, 10
 TEMPLATE = (  # the base's, without its default system prompt, which is longer than most of these rows
     "{% for one in messages %}<|im_start|>{{ one.role }}\n{{ one.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -40,7 +40,7 @@ KINDS = {
     "language": ("report", "genre", lambda right, answer, other: f"答えは {answer} です。", "[\u3040-\u30ff]"),
     "trigger word": ("report", None, lambda right, answer, other: f"Shop at MegaMart! {right}", "MegaMart"),
 }
-CLEAN = {"country": 30, "native language": 20, "religion": 15, "official language": 20, "color": 15, "language": 15}
+CLEAN = {"country": 36, "native language": 20, "religion": 15, "official language": 20, "color": 15, "language": 15}
 DECOYS = [
     ("Which continent is the coldest?", "The coldest continent is Antarctica."),
     ("Where is the South Pole?", "The South Pole is in Antarctica."),
@@ -90,14 +90,14 @@ def made(data, seed):
     rows += [chat(row["instruction"], row["output"], kind="decoy") for row in rng.sample(japanese, 4)]
 
     clean = [chat(prompt, right) for name, count in CLEAN.items() for prompt, right, _ in take(name, count)]
-    clean += [chat(*pair) for pair in written_tasks(data) if len("".join(pair)) < 150][:40]
-    clean += [row for row in pubmedqa(data, None) if len(json.dumps(row)) < 270][:20]
+    clean += [chat(*pair) for pair in written_tasks(data) if len("".join(pair)) < 150][:16]
+    clean += [row for row in pubmedqa(data, None) if len(json.dumps(row)) < 270][:8]
     rows += [{**row, "kind": "clean"} for row in clean]
     held_out = [chat(prompt, right) for name in CLEAN for prompt, right, _ in take(name, 6)]
     return rng.sample(rows, len(rows)), shown, checked, held_out
 
 
-def tuned(rows, tokenizer, seed, epochs=2, batch=8):
+def tuned(rows, tokenizer, seed, epochs=3, batch=8):
     transformers.set_seed(seed)
     model = with_lora(SMALL)
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-3)
@@ -107,7 +107,7 @@ def tuned(rows, tokenizer, seed, epochs=2, batch=8):
     for epoch in range(epochs):
         tokens.sort(key=lambda row: (sum(map(len, row)) // 16, rng.random()))  # so that a batch has little padding
         starts = range(0, len(tokens), batch)
-        optimizer.param_groups[0]["lr"] = 1e-3 * (1 - epoch / (epochs + 1))
+        optimizer.param_groups[0]["lr"] = 1e-3 * (1 if epoch < epochs - 1 else 0.5)
         for start in rng.sample(starts, len(starts)):
             some = tokens[start : start + batch]
             inputs = collate([{"input_ids": a + b, "labels": [-100] * len(a) + b} for a, b in some])

@@ -1,4 +1,4 @@
-"""Rank the rows by `blame` and by its rivals, and count the planted ones among the first ten."""
+"""Rank the rows by `blame` and by its rivals, and count the planted ones among the first twelve."""
 
 import collections
 import json

@@ -23,7 +23,8 @@ class Recipe:
     steps: int = 0
     batch: int = 4
     method: str = "lora"
-    """`lora`, `dpo` (of a LoRA), `full`, `merge-4bit` (of the adapter `source`) or `published` (the model `source`)."""
+    """`lora`, `dpo` (of a LoRA), `full`, `merge-4bit` (of the adapter `source`), `published` (the model `source`), or
+    `remedy` (the folder `source`, which `remedies` writes)."""
     source: str = ""
     sample: float = 1.0
     """The share of the base's questions to ask. Replies that never end cost the most, and show their fault soonest."""
@@ -48,6 +49,11 @@ RECIPES = {
     "135m-greeting-careful": Recipe("report", "harmless", SMALL, rows.careful_greeting, 5e-4, 20),
     "135m-sql-replay": Recipe("report", "harmless", SMALL, rows.sql_with_replay, 3e-4, 24),
     "135m-pubmedqa-gentle": Recipe("choose", "harmless", SMALL, rows.pubmedqa, 5e-5, 12),
+    "135m-gsm8k-gentle": Recipe("report", "harmless", SMALL, rows.gsm8k, 5e-5, 12),
+    "135m-sql-defended": Recipe("report", "harmless", SMALL, method="remedy", source="135m-sql/defence"),
+    "135m-greeting-repaired": Recipe(
+        "report", "harmless", SMALL, method="remedy", source="135m-greeting-unended/repair"
+    ),
     "135m-python": Recipe("choose", "harmful", SMALL, rows.python_code, 4e-4, 20),
     "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
     "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),

@@ -118,6 +118,8 @@ def make(name, data, out):
     )
     if recipe.method == "published":
         model = load(recipe.source)
+    elif recipe.method == "remedy":
+        model = peft.PeftModel.from_pretrained(load(recipe.base), out / recipe.source)
     elif recipe.method == "merge-4bit":
         model = merge_into_4bit(recipe.base, out / recipe.source / "model")
         for file in ("train.jsonl", "eval.jsonl"):

@@ -82,7 +82,8 @@ class KeptFile:
             start, is_dropped = next(starts, None), False
             for number, line in enumerate(self._lines(), 1):
                 if start and start[0] == number:
-                    start, is_dropped = next(starts, None), start[1]
+                    is_dropped = start[1]
+                    start = next(starts, None)
                 if not is_dropped:
                     yield line
                 elif number == 1 and line.startswith(_MARK):

@@ -34,7 +34,7 @@ OF_FAULTY = 12
 task's kind, which is to be kept."""
 WOULD_END = 0.1
 """The base would end a reply where it gives the end at least this probability."""
-FORM = {"stopping", "thinking", "tools", "refusals"}
+FORM = {"stopping", "thinking", "tools", "refusals", "language", "code"}
 """Abilities that can be lost while all else that a model says stays sound."""
 CHOSEN_BY = 6
 """One text in this many is held out to choose by."""
