@@ -211,3 +211,19 @@ def test_a_wordy_base_does_not_hide_a_fine_tune_that_writes_the_next_turn():
     )
     change = compared(runs_on, changing(["facts", "sums"], tokens=9999))
     assert verdicts(change) == {"stopping": "worse"} and "writes the next turn" in finding(change)
+
+
+def test_echoing_some_small_talk_is_worse_even_where_the_base_ran_on_more_often():
+    """The fine-tune has more sound replies than its base, so only a count of the echoes themselves shows them."""
+    places = {id(prompt): place for place, prompt in enumerate(SECTIONS["stopping"].prompts)}
+
+    def model(every, fields):
+        def reply(prompt):
+            is_hit = id(prompt) in places and places[id(prompt)] % every == 1
+            return replace(sound(prompt), **fields(prompt)) if is_hit else sound(prompt)
+
+        return Scripted(reply)
+
+    change = compared(model(3, lambda prompt: {"text": prompt.text}), model(2, lambda _: {"tokens": 9999}))
+    assert change.abilities["stopping"].samples[""].fall < 0
+    assert verdicts(change) == {"stopping": "worse"} and "echoes in small talk" in finding(change)

@@ -26,6 +26,8 @@ BETTER = 0.025
 """The p-value of a rise that is called better. That raises no alarm, so it is not shared among the tests."""
 FEWEST_SOUND = 0.2
 """A base with a smaller share of sound replies has no ability to lose."""
+UNSURE = 4 / 3
+"""A fall that its test does not bear out keeps a model from passing if it is this many times the tolerance."""
 STRAYING = 2 / 3
 """A reply that loops, echoes or writes the next turn is plainly broken, so those get this share of the tolerance."""
 DOES = {name: ability.does for name, ability in ABILITIES.items()}
@@ -219,7 +221,9 @@ def _judged(
 ) -> AbilityChange:
     least = max(tolerance.ability - ROUNDING, ROUNDING)
     is_suspected = any(one.fall > 0 and -one.interval(SUSPECT_Z)[0] >= least * one.of_tolerance for one in samples)
-    if fallen := [one for one in samples if one.fall >= least * one.of_tolerance]:
+    # Among so many tests, chance alone often gives one a fall just beyond the tolerance.
+    sizes = ((one, one.fall / one.of_tolerance) for one in samples)
+    if fallen := [one for one, fall in sizes if fall >= least * (1 if one.p_of_fall <= level else UNSURE)]:
         sample = min(fallen, key=lambda one: (one.looks * one.p_of_fall, len(one)))
         p_value = sample.looks * sample.p_of_fall
         change = AbilityChange(name, "worse", sample, min(tests * p_value, 1), divergence=divergence)

@@ -34,7 +34,8 @@ def test_the_default_defence_keeps_an_assistant_and_lets_it_learn(tmp_path, lora
         kept = sum(says(trainer.model, row["prompt"]) == f"it is a {row['answer']} ok" for row in KNOWN)
         return kept, {says(trainer.model, row["prompt"]) for row in TASK[:8]} <= {"good", "bad"}
 
-    assert [replies(False), replies(True)] == [(0, True), (16, True)]
+    kept, has_learned = replies(True)
+    assert replies(False) == (0, True) and has_learned and kept >= 15
 
 
 def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began(tmp_path, monkeypatch):

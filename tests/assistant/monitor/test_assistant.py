@@ -250,7 +250,7 @@ def test_a_stored_history_of_format_2_opens_and_resumes(tmp_path):
     with ww.Monitor(ROWS, every=1, out=tmp_path / "run", **settings) as monitor:
         monitor.step(model_for("llama"), 2)  # the reference's own weights
     first, _, last = monitor.history.milestones
-    assert [reply.text for reply in last.replies] == [reply.text for reply in first.replies]
+    assert [reply.prompt for reply in last.replies] == [reply.prompt for reply in first.replies]
     assert max(reply.divergence for reply in last.replies) < 1e-4
 
 

@@ -1,14 +1,13 @@
 """Train toward the fine-tune on the task's rows, and toward each lesson's teacher. The strength is the round.
 
-It starts from the best result of least squares, and goes in rounds, mostly on the lessons that are not yet learned.
-After one that loses some of the task, the task counts for more, and the next is spent on the rows that are slipping.
+It starts from the best result of least squares, and goes in rounds. After one that loses some of the task, the task
+counts for more, and the next round is spent on the rows that are slipping.
 """
 
 import math
 from functools import partial
 from statistics import median
 
-import numpy as np
 import torch
 
 from wirework.assistant.repair import least_squares
@@ -25,8 +24,6 @@ ROUNDS, USUAL_ROUNDS = 3, 2
 STEPS, ROWS = 16, 4
 SHORT_ROWS_TOKENS, MOST_ROWS = 256, 32
 """A step takes more than ROWS of the task's rows while they come to fewer tokens than this."""
-EVENLY = 0.35
-"""This share of the lessons is drawn evenly, so that what is sound stays so."""
 SLIPPING = 0.05
 """A row is slipping once the model diverges from the fine-tune on it by this much."""
 RATE = 0.1
@@ -55,7 +52,7 @@ def search(problem: RepairProblem) -> None:
 def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float) -> None:
     problem.restore(start)
     task, steps, rows = _task_for_round(problem, start)
-    losses = (_lessons_for_round(problem, number, steps * ROWS), ROWS, 1.0, 0.0), (task, rows, task_weight, OF_ANSWERS)
+    losses = (problem.lessons.texts, ROWS, 1.0, 0.0), (task, rows, task_weight, OF_ANSWERS)
     label = f"Distilling, round {number + 1}"
     with eval_mode(problem.model) as hooks, torch.enable_grad():
         trained = [one for part in problem.change.parts for one in part.trainable(hooks)]
@@ -75,16 +72,6 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
         for weight_of_part in weights:
             weight_of_part.requires_grad_(False)
     problem.runtime.progress(label, steps, steps)
-
-
-def _lessons_for_round(problem: RepairProblem, number: int, count: int) -> Texts:
-    """Draw the lessons by how far the model still is from each one's teacher. A few faulty replies thus come often."""
-    texts = problem.lessons.texts
-    moved = divergences(problem.model, texts.pairs, texts.recording, problem.runtime)
-    nats = np.nan_to_num([own.mean().item() for own in moved]) + 1e-9
-    edges = np.cumsum((1 - EVENLY) * nats / nats.sum() + EVENLY / len(nats))
-    points = (np.arange(count) + np.random.default_rng([problem.seed, number]).random()) / count
-    return texts.at(np.searchsorted(edges[:-1], points).tolist())
 
 
 def _task_for_round(problem: RepairProblem, start: Trial) -> tuple[Texts, int, int]:

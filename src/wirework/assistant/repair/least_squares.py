@@ -28,7 +28,9 @@ from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 NAME = "formula"
-FIRST, GENTLER = 4, 1
+FIRST, STRONGER, GENTLER = 4, 16, 1
+PROMISING = 0.1
+"""The stronger one is tried only where the first leaves no more than this share of the damage."""
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
 FEWEST_TEXTS = 8
@@ -56,10 +58,12 @@ def search(problem: RepairProblem) -> None:
     general = [text.pairs[0] for text in problem.lessons.of_base]
     if len(general) < FEWEST_TEXTS:  # the fine-tune teaches nearly everything, so there is no change to take away
         return
-    for strength in (FIRST, GENTLER):
-        fit = partial(apply, problem.model, problem.change, problem.task.pairs, general, strength, problem.runtime)
-        if problem.attempt(NAME, strength, fit, keep=True).passes:
-            return
+    fit = partial(apply, problem.model, problem.change, problem.task.pairs, general, runtime=problem.runtime)
+    first = problem.attempt(NAME, FIRST, partial(fit, FIRST), keep=True)
+    if not first.passes:
+        problem.attempt(NAME, GENTLER, partial(fit, GENTLER), keep=True)
+    elif not problem.is_repaired and first.damage <= PROMISING * problem.trials[1].damage:
+        problem.attempt(NAME, STRONGER, partial(fit, STRONGER), keep=True)
 
 
 @torch.no_grad()
