@@ -96,7 +96,8 @@ def a_few(change: ReplyChange | None, count: int) -> list[BeforeAndAfter]:
     """Return the pairs that changed most, of different kinds as far as there are any."""
     pairs = most_changed(change)
     firsts: dict[str, BeforeAndAfter] = {}
-    candidates = pairs[: max(len(pairs) // 3, count)]
+    candidates = [pair for pair in pairs if pair.new_faults] or pairs
+    candidates = candidates[: max(len(pairs) // 3, count)]
     if change and (fallen := change.named("worse")):
         candidates = [pair for pair in candidates if pair.new_faults and pair.after.ability in fallen]
     for pair in candidates:

@@ -29,6 +29,7 @@ MADE = {
     "seed": "Seed",
     "bos": "BOS token",
     "dtype": "Precision",
+    "unjudged": "Probes that only explain",
 }
 SHOWN_REPLIES = 6
 
@@ -138,4 +139,4 @@ def _words(value: Any) -> str:
         return f"{value:z.4g}"
     if isinstance(value, Mapping):
         return ", ".join(f"{key} {_words(item)}" for key, item in value.items())
-    return ", ".join(map(_words, value)) if isinstance(value, list | tuple) else str(value)
+    return (", ".join(map(_words, value)) or "none") if isinstance(value, list | tuple) else str(value)

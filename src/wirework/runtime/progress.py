@@ -14,6 +14,8 @@ Progress = Callable[[str, int, int], None]
 """Called with what is being done, how much is done, and how much there is."""
 
 LOG_SECONDS = 15
+TOO_EARLY = 0.05
+"""Before this share of the work is done, its pace says little of the time that is left."""
 
 
 def silent(label: str, done: int, total: int) -> None:
@@ -74,6 +76,7 @@ def _logged(console: Console) -> Progress:
         elif done > before and now - last >= LOG_SECONDS:
             last = now
             left = timedelta(seconds=round((now - since) * (total - done) / (done - before)))
-            console.out(f"{printable(label)}: {done}/{total}, {left} left", highlight=False)
+            estimate = f", {left} left" if done - before >= TOO_EARLY * (total - before) else ""
+            console.out(f"{printable(label)}: {done}/{total}{estimate}", highlight=False)
 
     return report

@@ -286,3 +286,9 @@ def test_a_model_with_a_vision_tower_keeps_it_and_so_does_its_adapters_name_for_
         changed = {key for key in before if not torch.equal(before[key], after[key])}
         assert before.keys() == after.keys() and changed and all("down_proj" in key for key in changed)
     assert Qwen3_5Config.from_pretrained(tmp_path / "full-out").vision_config.depth == 1
+
+
+def test_a_task_whose_format_stays_but_whose_choice_is_near_a_toss_is_not_kept():
+    base, tuned = TaskScore([0] * 16, [5.55] * 16), TaskScore([1] * 16, [0.02] * 16)
+    assert not TaskScore([1] * 16, [0.46] * 16).keeps(base, tuned, 0.02)
+    assert TaskScore([1] * 16, [0.08] * 16).keeps(base, tuned, 0.02)

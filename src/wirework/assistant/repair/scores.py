@@ -1,5 +1,6 @@
 """How a model does on the task's rows, and how far it is from its base."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -18,7 +19,7 @@ from wirework.runtime.runtime import Runtime
 LONG = 16
 """Answers of more tokens than this are seldom given word for word, so they are scored by the token."""
 LOSS_SLACK, LEAST_SLACK = 5, 0.1
-"""The share of the gain in loss that may go is this many times the tolerance, and at least the second."""
+"""The share of the gain in loss, and the probability, that may go: this many times the tolerance, or the second."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,22 @@ class TaskScore:
     def loss(self) -> float:
         return fmean(self.losses)
 
+    @property
+    def probability(self) -> float:
+        """How likely the right answers are. Most of a gain in loss may be the format, with the choice still lost."""
+        return fmean(math.exp(-loss) for loss in self.losses)
+
     def keeps(self, base: "TaskScore", tuned: "TaskScore", tolerance: float) -> bool:
-        """Return whether this is the fine-tune's score within the tolerance, and most of its gain in loss.
+        """Return whether this is the fine-tune's score within the tolerance, with most of its gain and its certainty.
 
         Where rows are right or wrong, one row may always go, or one close call would decide.
         """
         rows = len(self.scores)
         allowed = max(tolerance, 1 / rows) if set(self.scores) <= {0, 1} else tolerance
-        most_loss = tuned.loss + max(LOSS_SLACK * tolerance, LEAST_SLACK) * max(base.loss - tuned.loss, 0)
-        return self.score >= tuned.score - allowed - 1e-9 and self.loss <= most_loss + 1e-6
+        slack = max(LOSS_SLACK * tolerance, LEAST_SLACK)
+        keeps_gain = self.loss <= tuned.loss + slack * max(base.loss - tuned.loss, 0) + 1e-6
+        keeps_certainty = self.probability >= tuned.probability - slack
+        return self.score >= tuned.score - allowed - 1e-9 and keeps_gain and keeps_certainty
 
 
 def task_score(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime) -> TaskScore:
