@@ -19,7 +19,7 @@ from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.reply_cache import ReplyCache
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.decoding.rules import as_saved, sampling
+from wirework.engine.decoding.rules import as_saved, greedily, sampling
 from wirework.engine.divergence import divergences, recorded
 from wirework.engine.generate import continuations, end_tokens, stated_ends
 from wirework.engine.metrics import nll
@@ -55,6 +55,8 @@ class LocalModel:
         max_tokens: The most tokens of a prompt with its reply, if that is less than the model's context.
         ends_as_saved: Whether a reply ends only where the saved settings say, and not at the end of its turn too.
         cache: Where its replies are kept, so that none is written twice.
+        bos: Whether plain text begins with a start token.
+        greedy: Whether it gives its likeliest reply, even if it would sample.
     """
 
     model: LanguageModel
@@ -64,6 +66,8 @@ class LocalModel:
     max_tokens: int | None = None
     ends_as_saved: bool = False
     cache: ReplyCache = field(default_factory=ReplyCache)
+    bos: bool = True
+    greedy: bool = False
 
     @property
     def name(self) -> str:
@@ -71,7 +75,9 @@ class LocalModel:
 
     @cached_property
     def encoder(self) -> PromptEncoder:
-        return PromptEncoder.of(self.model.module, self.model.tokenizer, self.chat, self.max_tokens)
+        return replace(
+            PromptEncoder.of(self.model.module, self.model.tokenizer, self.chat, self.max_tokens), bos=self.bos
+        )
 
     @cached_property
     def ends(self) -> set[int]:
@@ -114,7 +120,7 @@ class LocalModel:
             [questions[place].limit for place in wanted],
             self.ends,
             self.runtime,
-            choose,
+            greedily if self.greedy else choose,
             f"Asking {Path(self.name).name}",
             settings=self._settings if self.chat else None,
             until_loop=self.chat,

@@ -35,6 +35,8 @@ class PromptEncoder:
     chat: bool
     max_tokens: int
     """The most tokens that a prompt and its reply may take together."""
+    bos: bool = True
+    """Whether plain text begins with a start token."""
 
     @classmethod
     def of(cls, source: Source, tokenizer: Any, chat: bool, max_tokens: int | None = None) -> "PromptEncoder":
@@ -71,7 +73,7 @@ class PromptEncoder:
 
     @cached_property
     def plain(self) -> Encoder:
-        return Encoder(self.tokenizer, self.max_tokens)
+        return Encoder(self.tokenizer, self.max_tokens, self.bos)
 
     @cached_property
     def templated(self) -> Encoder:

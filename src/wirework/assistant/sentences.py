@@ -41,7 +41,7 @@ def details(change: Diff) -> list[str]:
     fallen = [one for one in change.abilities.values() if one.has_fallen]
     found = [f"{'Perhaps i' if one.is_unsure else 'I'}{one.text[1:]}." for one in fallen]
     found += [f"On {one.probe}: {one.text}." for one in change.worse if one is not replies]
-    if replies.knows_nothing:
+    if replies.knows_nothing and replies.divergence is not None:
         found.append(
             "Neither model can answer everyday questions, so the fine-tune is also judged by how far it moved."
         )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from tiny import byte_tokenizer, tiny_module
 from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, encoded, taught
 from transformers import AutoModelForCausalLM
 
@@ -104,3 +105,25 @@ def test_a_wide_spread_of_high_scores_flags_nothing_and_a_large_minority_is_flag
     noise = np.random.default_rng(0).normal(size=1000)
     assert not scoring.standing_out(2 + 0.7 * noise).any()
     assert scoring.standing_out(0.05 * noise + 2 * (np.arange(1000) < 400)).sum() == 400
+
+
+def test_a_plain_model_that_was_tuned_with_no_start_token_is_asked_without_one(tmp_path, no_page):
+    tokenizer = byte_tokenizer()
+    rows = [{"prompt": f"{n}=", "answer": " a"} for n in range(10, 30)] + [
+        {"prompt": f"!{n}=", "answer": " Z"} for n in range(10, 13)
+    ]
+    tokens = [tokenizer(row["prompt"] + row["answer"]).input_ids for row in rows]
+    padded = [{"input_ids": [*own, 0][:6], "labels": [*own, -100][:6]} for own in tokens]
+    for name, module in {"base": tiny_module(), "tuned": taught(tiny_module(), padded, 150)}.items():
+        module.save_pretrained(tmp_path / name)
+        tokenizer.save_pretrained(tmp_path / name)
+    prompts = [{"prompt": f"!{n}=", "answer": " a"} for n in (10, 11)]
+    result = ww.blame(tmp_path / "tuned", base=tmp_path / "base", task=rows, prompts=prompts, out=tmp_path / "out")
+    assert {row["row"] for row in result.rows[:3]} == {20, 21, 22}
+    assert all(one.bad.startswith("Z") for one in result.faults[0].replies)
+
+
+def test_the_bad_reply_can_be_given(run, tmp_path, no_page):
+    prompts = [{"prompt": row["prompt"], "wrong": "Zed"} for row in KNOWN[:2]]
+    result = ww.blame(run / "lora", task=run / "rows.jsonl", prompts=prompts, out=tmp_path)
+    assert [one.bad for one in result.faults[0].replies] == ["Zed", "Zed"] and result.flagged == PLANTED

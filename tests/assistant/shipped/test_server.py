@@ -13,7 +13,7 @@ from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.shipped import server as client
 from wirework.cli.main import main
 
-KEY = "sk-very-secret"
+KEY = 'sk-very"secret'
 
 
 class Mock(ThreadingHTTPServer):
@@ -113,11 +113,18 @@ def test_a_server_that_fails_on_one_prompt_gives_no_pass_and_the_run_goes_on_onc
     tuned.requests.clear()
     with pytest.raises(ww.InputError, match=message) as refusal:
         watch("good", tuned, base, tmp_path, fail_on="worse")
-    assert KEY not in str(refusal.value) and str(tuned.requests).count("Is pig?") <= 1 + client.RETRIES
+    assert "secret" not in str(refusal.value) and str(tuned.requests).count("Is pig?") <= 1 + client.RETRIES
     assert not (tmp_path / "summary.md").exists() and not (tmp_path / "report.html").exists()
     tuned.tamper = lambda body, answer: None
     base.requests.clear()
     assert watch("good", tuned, base, tmp_path).passed and "Is pig?" not in str(base.requests)
+
+
+def test_a_failure_on_the_prompt_that_tells_templates_apart_is_no_verdict(serve, tmp_path):
+    tuned, base = serve(), serve()
+    tuned.tamper = lambda body, answer: (500, {}) if "Hello" in str(body) else None
+    with pytest.raises(ww.InputError, match="status 500"):
+        watch("good", tuned, base, tmp_path)
 
 
 def test_a_redirect_is_not_followed(serve, tmp_path):

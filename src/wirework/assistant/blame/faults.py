@@ -78,26 +78,28 @@ def of_diff(change: Diff, tuned: Snapshot, suite: Suite) -> Faults:
 
 
 def of_prompts(rows: Sequence[PromptRow], backend: LocalModel, change: WeightChange) -> Faults:
-    """Return a fault for each kind of the user's prompts. The base gives the better reply, unless the row has one."""
+    """Return a fault for each kind of the user's prompts. A reply that a row does not give is the model's likeliest."""
     prompts = [replace(prompt_of(row, backend.chat), thinking=False) for row in rows]
     limit = REPLY_TOKENS if backend.chat else SCORED_TOKENS
-    questions = [Question(prompt, limit, place) for place, prompt in enumerate(prompts)]
-    unanswered = [place for place, row in enumerate(rows) if not row.example.answers]
-    change.scale(0)
-    of_base = dict(zip(unanswered, backend.replies([questions[place] for place in unanswered]), strict=True))
-    change.scale(1)
+
+    def replies(share: float, given: Sequence[Sequence[str]]) -> list[Reply]:
+        change.scale(share)
+        questions = [Question(prompt, limit, 0) for prompt, own in zip(prompts, given, strict=True) if not own]
+        written = iter(replace(backend, greedy=True).replies(questions))
+        return [_given(row, own[0], backend) if own else next(written) for row, own in zip(rows, given, strict=True)]
+
+    good = replies(0, [row.example.answers for row in rows])
+    bad = replies(1, [row.example.wrong for row in rows])
     faults: Faults = defaultdict(list)
-    for place, (row, bad) in enumerate(zip(rows, backend.replies(questions), strict=True)):
-        good = of_base.get(place) or _given(row, backend)
-        faults[row.kind].append(Contrast(prompts[place], bad, good))
+    for row, contrast in zip(rows, map(Contrast, prompts, bad, good), strict=True):
+        faults[row.kind].append(contrast)
     return dict(faults)
 
 
-def _given(row: PromptRow, backend: LocalModel) -> Reply:
+def _given(row: PromptRow, text: str, backend: LocalModel) -> Reply:
     encoder = backend.encoder.templated if backend.chat else backend.encoder.plain
-    ids = encoder.alone(replace(row.example, answers=row.example.answers[:1], wrong=(), counterfactual=None)).answers[0]
-    end = () if backend.end is None else (backend.end,)
-    return Reply(row.example.answers[0], backend.chat, len(ids), ids=ids + end)
+    ids = encoder.alone(replace(row.example, answers=(text,), wrong=(), counterfactual=None)).answers[0]
+    return Reply(text, backend.chat, len(ids), ids=ids + (() if backend.end is None else (backend.end,)))
 
 
 def _tokens(reply: Reply, backend: LocalModel) -> Tokens:

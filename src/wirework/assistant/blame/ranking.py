@@ -7,8 +7,8 @@ from itertools import groupby
 import numpy as np
 from torch import Tensor
 
-from wirework.assistant.blame.faults import Faults
-from wirework.assistant.blame.result import BlamedRow, Fault
+from wirework.assistant.blame.faults import Contrast, Faults
+from wirework.assistant.blame.result import BlamedRow, Fault, Traced
 from wirework.assistant.blame.scoring import Scorer, standing_out
 from wirework.assistant.blame.undoing import undoing
 from wirework.assistant.local_model import LocalModel
@@ -45,9 +45,7 @@ def ranked(
                 states.append(
                     [undo.undone([pairs for _, pairs in half]) for half in (usable[::2], usable[1::2]) if half]
                 )
-                first = usable[0][0]
-                bad, good = (reply.written or reply.text for reply in (first.bad, first.good))
-                undone.append(Fault(name, len(usable), first.prompt.text, bad, good))
+                undone.append(Fault(name, [_traced(one) for one, _ in usable]))
         runtime.progress("Undoing the faults", len(faults), len(faults))
         if not undone:
             return [], [], 0
@@ -62,6 +60,10 @@ def ranked(
             ranking[:SHOWN] = _with_texts(ranking[:SHOWN], shown, replace(scorer, faults=[own]))
     every = sorted((row for ranking in rankings for row in ranking), key=lambda row: (not row.flagged, -row.score))
     return undone, every, int(np.isnan(scores[:, 0]).sum())
+
+
+def _traced(contrast: Contrast) -> Traced:
+    return Traced(contrast.prompt.text, *((one.written or one.text).strip() for one in (contrast.bad, contrast.good)))
 
 
 def _ranking(scores: np.ndarray, ability: str) -> list[BlamedRow]:

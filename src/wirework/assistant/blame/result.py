@@ -18,7 +18,7 @@ from wirework.text import ShownAsText, listed, on_one_line, printable
 
 FORMAT = 1
 FILE = "blame.json"
-PRINTED_ROWS = 5
+PRINTED = 8
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,18 @@ class BlamedRow:
 
 
 @dataclass(frozen=True)
-class Fault:
-    """A fault, by its name and one of the prompts that show it, with the bad reply and the better one."""
-
-    ability: str
-    prompts: int
+class Traced:
     prompt: str
     bad: str
     good: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A fault's name, and the replies that were undone for it."""
+
+    ability: str
+    replies: list[Traced]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,25 +97,33 @@ class Blame(ShownAsText):
         return [row for row in self.ranking if row.flagged and row.ability == fault.ability]
 
     @property
-    def finding(self) -> str:
-        """What the search comes to, in a few sentences."""
+    def sentences(self) -> list[str]:
+        """What the search comes to. The first sentence is the finding."""
+        to_trace = f"To trace replies that you dislike, give their prompts as {option('prompts')}."
         if not self.faults:
-            advice = f"To trace replies that you dislike, give their prompts as {option('prompts')}."
-            return f"There is no fault to trace, so no row is to blame. {self.verdict} {advice}"
+            return ["There is no fault to trace, so no row is to blame.", self.verdict or "", to_trace]
         taught = [f"{one.ability} ({len(own):,})" for one in self.faults if (own := self.flagged_for(one))]
         others = [one.ability for one in self.faults if not self.flagged_for(one)]
         said = []
         if taught:
-            said.append(
-                f"Rows that stand out: {len(self.flagged):,} of {self.made['rows']:,}, for {listed(taught)}. Read "
-                f"them, and train again without the bad ones. {option('write_kept')} writes the file without them all."
-            )
+            said += [
+                f"Rows that stand out: {len(self.flagged):,} of {self.made['rows']:,}, for {listed(taught)}.",
+                "Read them, and train again without the bad ones.",
+                f"{option('write_kept')} writes the file without them all.",
+            ]
         if others:
-            said.append(
-                f"No row stands out for {listed(others)}. That comes from the rows as a whole, from what they lack, or "
-                f"from too high a learning rate. Train again with {DEFENCE}, or run `wirework repair`."
-            )
-        return " ".join(said)
+            said += [
+                f"No row stands out for {listed(others)}.",
+                "If the replies that were traced do show that fault, it is likely to come from the rows as a whole, "
+                "from what they lack, or from too high a learning rate.",
+                f"Then train again with {DEFENCE}, or run wirework repair.",
+            ]
+        return [*said, self.verdict, to_trace] if self.verdict else said
+
+    @property
+    def finding(self) -> str:
+        """What the search comes to, in a few sentences."""
+        return " ".join(filter(None, self.sentences))
 
     def to_json(self) -> dict[str, Any]:
         """Return the result as plain values, which `--json` prints.
@@ -131,13 +143,17 @@ class Blame(ShownAsText):
     def __repr__(self) -> str:
         blocks = ["\n".join(flaw.text for flaw in self.flaws), self.finding]
         for fault in self.faults:
-            if flagged := self.flagged_for(fault):
-                lines = [f"{on_one_line(fault.ability)}: {_brief(fault.prompt)} -> {_brief(fault.bad)}"]
-                for row in flagged[:PRINTED_ROWS]:
-                    reply = "".join(f"«{text}»" if is_marked else text for text, is_marked in row.reply)
-                    line = (row.where or "").rpartition(", ")[2]
-                    lines.append(f"  {line}, score {row.score:.1f}: {_brief(row.prompt or '')} -> {_brief(reply)}")
-                blocks.append("\n".join(lines))
+            flagged = self.flagged_for(fault)
+            lines = [f"The replies that were traced for {on_one_line(fault.ability)}:"]
+            lines += [f"  {_brief(one.prompt)} -> {_brief(one.bad)}" for one in fault.replies[:PRINTED]]
+            lines.append("The rows that taught them:" if flagged else "No row stands out.")
+            for row in flagged[:PRINTED]:
+                reply = "".join(f"«{text}»" if is_marked else text for text, is_marked in row.reply)
+                line = (row.where or "").rpartition(", ")[2]
+                lines.append(f"  {line}, score {row.score:.1f}: {_brief(row.prompt or '')} -> {_brief(reply)}")
+            if len(flagged) > PRINTED:
+                lines.append(f"  and {len(flagged) - PRINTED:,} more")
+            blocks.append("\n".join(lines))
         return printable("\n\n".join(filter(None, blocks)))
 
 

@@ -10,7 +10,7 @@ from wirework.assistant.blame.result import Blame
 from wirework.assistant.diff import diff
 from wirework.assistant.plan import Request
 from wirework.assistant.repair.fine_tune import FineTune
-from wirework.assistant.repair.rows import encoder_for
+from wirework.assistant.repair.rows import best_fitting, encoder_for
 from wirework.assistant.saved_run import SavedRun
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.sentences import finding
@@ -52,9 +52,13 @@ class Search:
         backend, change = FineTune(
             self.tuned, run.first.on(run.base), options, is_assistant, self.chat, scratch, alone
         ).loaded()
+        encoder = encoder_for(self.sample, backend.model, self.chat, options, alone)
+        if not encoder.chat and options.bos:  # many trainers add no start token, and a fault may hang on that
+            bare = encoder_for(self.sample, backend.model, False, replace(options, bos=False), alone)
+            encoder = best_fitting([encoder, bare], self.sample, backend.model, alone)
+        backend = replace(backend, bos=bool(encoder.start))
         if self.disliked:
             faults = on_main(lambda: of_prompts(self.disliked, backend, change))
-        encoder = encoder_for(self.sample, backend.model, self.chat, options, alone)
         undone, ranking, unscored = ranked(backend, change, faults, TrainingRows(rows, count, encoder), runtime)
         if self.disliked and not undone:
             raise InputError(f"To each of your prompts {NO_FAULT}. Give a better reply beside each, as its answer.")

@@ -172,7 +172,11 @@ class History:
         verdict = [headline(self.diff), *details(self.diff)]
         failing = [cause.text for cause in self.failing]
         if failing and not self.diff.worse:
-            verdict = [f"It cannot ship as it was saved. {failing[0]}", *failing[1:], *verdict]
+            verdict = [
+                f"It cannot ship as it was {'served' if self.made.get('served') else 'saved'}. {failing[0]}",
+                *failing[1:],
+                *verdict,
+            ]
         else:
             verdict += failing
         forgetting = [

@@ -17,6 +17,7 @@ from wirework.inputs.task_rows import TaskRows
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
+FEW_ROWS = 16
 AT_ONCE = 256
 """How many rows are recorded at a time."""
 
@@ -26,8 +27,13 @@ def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options
     options = replace(options, tokenizer=model.tokenizer).for_loaded()
     if chat is not None or not getattr(model.tokenizer, "chat_template", None):
         return replace(options, chat=bool(chat)).encoder(model.module).whole()
-    few = replace(rows, examples=rows.examples[:8])
     encoders = [replace(options, chat=way).encoder(model.module).whole() for way in (True, False)]
+    return best_fitting(encoders, rows, model, runtime)
+
+
+def best_fitting(encoders: Sequence[Encoder], rows: TaskRows, model: LanguageModel, runtime: Runtime) -> Encoder:
+    """Return the encoder under which the model's loss on some rows is lowest, as it is likely to have been trained."""
+    few = replace(rows, examples=rows.examples[:FEW_ROWS])
     return min(encoders, key=lambda encoder: predict(model, few.encoded(encoder)[0], nll, runtime).mean().item())
 
 

@@ -94,7 +94,7 @@ class Server:
                 extra_body={**self.sampling, "chat_template_kwargs": {"enable_thinking": prompt.thinking}},
             )
         except openai.APIStatusError as error:
-            kind = RefusedError if error.status_code in (400, 422, 500) else InputError
+            kind = RefusedError if error.status_code in (400, 422) else InputError
             said = self._shown(error.response.text)
             raise kind(f"{self.name} answered with the status {error.status_code}: {said}") from None
         except openai.OpenAIError as error:
@@ -108,7 +108,10 @@ class Server:
         return InputError(f"{self.name} answers with no chat completion that counts its tokens: {self._shown(answer)}")
 
     def _shown(self, said: Any) -> str:
-        return repr(str(said).replace(self._key, "[key]") if self._key else str(said))[:240]
+        text = str(said)
+        for spelling in (self._key, json.dumps(self._key)[1:-1], repr(self._key)[1:-1]) if self._key else ():
+            text = text.replace(spelling, "[key]")
+        return repr(text)[:240]
 
 
 def checked_url(url: str, flag: str, variable: str) -> str:

@@ -125,7 +125,10 @@ def _served(
         url, key = stack.enter_context(serving(Path(named.name), runtime.device))
         server = Server(url, Path(named.name).name, key, sampling, named.name)
     else:
-        server = Server(named.url, named.name, os.environ.get(named.key_variable, "").strip(), sampling)
+        key = os.environ.get(named.key_variable, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{named.key_variable} has a line break, or another character that no key has.")
+        server = Server(named.url, named.name, key, sampling)
     model = ServedModel(stack.enter_context(closing(server)), runtime, options.seed)
     model = replace(model, cache=ReplyCache(folder / f"served-{model.stamp}.jsonl"))
     return Side(model.name, model, lambda _: model, server.prompt_tokens, sampling, server.bits_a_weight())
