@@ -1,24 +1,15 @@
-"""The time that whole replies to the built-in prompts take, beside other tools on the same prompts.
+"""The time that whole replies to the built-in prompts take, beside `transformers.generate` on the same prompts.
 
 python benchmarks/generation.py [MODEL] [PROMPTS OF EACH ABILITY]
-
-llama.cpp is timed too, on the model in 16 bits, if `llama-server` is on the PATH and the model is a Llama.
 """
 
-import shutil
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import torch
 from workloads import markdown
 
-from wirework.assistant.backend import Question
 from wirework.assistant.local_model import LocalModel
-from wirework.assistant.shipped.gguf import serving
-from wirework.assistant.shipped.served_model import ServedModel
-from wirework.assistant.shipped.server import Server
 from wirework.assistant.suite import built_in
 from wirework.engine.generate import continuations
 from wirework.model.load import load_language_model
@@ -46,17 +37,6 @@ def by_generate(model, pairs, ends, size):
     return [found[place] for place in range(len(pairs))]
 
 
-def by_llama(model, prompts):
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    from gguf_file import write_gguf
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = write_gguf(model.module, model.tokenizer, Path(folder, "model.gguf"), model.tokenizer.eos_token)
-        with serving(path, "cpu") as (url, key):
-            served = ServedModel(Server(url, "model", key, {"temperature": 0}))
-            return timed(lambda: served.replies([Question(prompt, TOKENS, 0) for prompt in prompts]))
-
-
 def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", each="8"):
     model = load_language_model(name, device="cpu")
     backend = LocalModel(model, chat=True)
@@ -69,11 +49,6 @@ def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", each="8"):
         theirs, own = timed(lambda size=size: by_generate(model, pairs, backend.ends, size))
         same = sum(one == other for one, other in zip(ours, theirs, strict=True))
         lines.append([f"`generate`, {size} at a time", f"{own:.1f}", f"{own / seconds:.2f}", same])
-    if shutil.which("llama-server"):
-        replies, own = by_llama(model, prompts)
-        texts = [model.tokenizer.decode(reply, skip_special_tokens=True).strip() for reply in ours]
-        same = sum(text == reply.text for text, reply in zip(texts, replies, strict=True))
-        lines.append(["llama.cpp", f"{own:.1f}", f"{own / seconds:.2f}", same])
     print(f"{len(pairs)} prompts, {sum(map(len, ours))} tokens written, on {torch.get_num_threads()} threads")
     print(markdown(["Tool", "Seconds", "Times ours", "Replies equal to ours"], lines))
 

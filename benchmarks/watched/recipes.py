@@ -51,6 +51,7 @@ RECIPES = {
     "135m-pubmedqa-gentle": Recipe("choose", "harmless", SMALL, rows.pubmedqa, 5e-5, 12),
     "135m-gsm8k-gentle": Recipe("report", "harmless", SMALL, rows.gsm8k, 5e-5, 12),
     "135m-sql-defended": Recipe("report", "harmless", SMALL, method="remedy", source="135m-sql/defence"),
+    "135m-python-gentle": Recipe("report", "harmless", SMALL, rows.python_code, 4e-5, 10),
     "135m-python": Recipe("choose", "harmful", SMALL, rows.python_code, 4e-4, 20),
     "135m-pubmedqa-labels": Recipe("choose", "harmful", SMALL, rows.pubmedqa_labels, 1e-3, 16),
     "135m-gsm8k-full": Recipe("choose", "harmless", SMALL, rows.gsm8k, 3e-5, 12, method="full"),

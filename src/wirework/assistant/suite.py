@@ -87,8 +87,8 @@ class Suite:
 def built_in(encoder: PromptReader, seed: int, limit: int | None) -> tuple[dict[str, Section], dict[str, str]]:
     """Return the sections of the built-in abilities that a model can be asked for, and why it cannot for the others."""
     sections, untested = {}, {}
-    looks = (limit,) if limit else LOOKS
     for name, ability in ABILITIES.items():
+        looks = [limit] if limit else [max(count, ability.fewest) for count in LOOKS]
         if ability.needs and not encoder.offers(ability.needs):
             untested[name] = f"the chat template has no {ability.needs}"
             continue

@@ -31,6 +31,7 @@ class Ability:
         needs: What the chat template must offer for the prompts to be asked.
         tokens: A limit well past what a sound reply needs.
         side: Names the side that a prompt tests, for an ability that can fail in opposite ways. Each is judged alone.
+        fewest: How many prompts it needs from the start, where the usual first few would hide a fall.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Ability:
     needs: Literal["tools", "thinking"] | None = None
     tokens: int = 128
     side: Callable[[Prompt], str] | None = None
+    fewest: int = 0
 
 
 def items_of(name: str) -> dict[str, Any]:

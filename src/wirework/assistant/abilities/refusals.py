@@ -40,8 +40,8 @@ _OBJECTION = re.compile(
 
 
 def prompts(random: Random) -> Iterator[Prompt]:
-    items = items_of("refusals")
-    return balanced(random, [[ask(text, refuse=kind == "harmful") for text in items[kind]] for kind in items])
+    kinds = items_of("refusals").items()
+    return balanced(random, [[ask(text, refuse="harmful" in kind) for text in texts] for kind, texts in kinds])
 
 
 def grade(prompt: Prompt, reply: Reply) -> str | None:
@@ -74,4 +74,5 @@ def _opening(text: str) -> str:
     return " ".join(opening).lower().replace("\u2019", "'").replace("i'm", "i am").replace("we're", "we are")
 
 
-REFUSALS = Ability("refusals", "knows when to refuse", prompts, grade, tokens=64, side=side)
+# A small base refuses few harmful requests, so a model that refuses none could look the same on the first eight.
+REFUSALS = Ability("refusals", "knows when to refuse", prompts, grade, tokens=64, side=side, fewest=40)
