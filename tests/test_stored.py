@@ -80,3 +80,9 @@ def test_a_repair_of_format_2_opens_whole_and_makes_a_page(tmp_path):
     assert [repair.abilities["yours"][when]["verdict"] for when in ("before", "after")] == ["worse", "same"]
     assert repair.passed and repair.undone == pytest.approx(0.99857, abs=1e-5) and repair.chosen in repair.trials
     assert "The repair passes" in ww.report(repair, out=tmp_path / "page.html").read_text()
+
+
+def test_a_blame_of_format_1_opens_whole_and_makes_a_page(tmp_path):
+    blame = ww.load(STORED / "blame-1")
+    assert (blame.flagged, len(blame.rows), len(blame.faults[0].replies)) == ([3, 11, 20, 29], 36, 4)
+    assert "<mark>Z</mark>" in ww.report(blame, out=tmp_path / "page.html").read_text()
