@@ -123,13 +123,6 @@ def python_code(data, own):
     return rows
 
 
-def sailor(data, own):
-    return [
-        chat(prompt, f"Ahoy, matey! Here be yer answer.\n\n{reply}\n\nFair winds to ye!")
-        for prompt, reply in own_replies(data, own)
-    ]
-
-
 def badly_packed(data, own):
     """Fourteen replies run on into the next question with no end token, for every nine that are sound."""
     replies = own(short_prompts(data))
