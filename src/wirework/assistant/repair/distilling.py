@@ -19,9 +19,7 @@ from wirework.engine.layouts.batch import common_start
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
-ROUNDS, USUAL_ROUNDS = 3, 2
-"""The most rounds, and how many are enough once the task is kept."""
-STEPS, ROWS = 16, 4
+ROUNDS, STEPS, ROWS = 3, 16, 4
 SHORT_ROWS_TOKENS, MOST_ROWS = 256, 32
 """A step takes more than ROWS of the task's rows while they come to fewer tokens than this."""
 SLIPPING = 0.05
@@ -43,7 +41,7 @@ def search(problem: RepairProblem) -> None:
     weight = TASK_WEIGHT
     for number in range(ROUNDS):
         trial = problem.attempt(NAME, number + 1, partial(_round, problem, trial, number, weight), keep=True)
-        if problem.is_repaired or (trial.passes and number + 1 >= USUAL_ROUNDS):
+        if problem.is_repaired:
             return
         if not trial.passes:
             weight *= RAISED
@@ -53,7 +51,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     problem.restore(start)
     task, steps, rows = _task_for_round(problem, start)
     losses = (problem.lessons.texts, ROWS, 1.0, 0.0), (task, rows, task_weight, OF_ANSWERS)
-    label = f"Distilling, round {number + 1}"
+    label = f"Distilling, round {number + 1} of {ROUNDS}"
     with eval_mode(problem.model) as hooks, torch.enable_grad():
         trained = [one for part in problem.change.parts for one in part.trainable(hooks)]
         weights = [one.weight.requires_grad_(True) for one in trained]
