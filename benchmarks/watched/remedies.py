@@ -1,8 +1,8 @@
 """Repair a fine-tune, or train it again with `Defence()`, and judge the result by the outside sets.
 
-PYTHONPATH=LIB python -m benchmarks.watched.remedies WAY,... DATA OUT NAME ...
+PYTHONPATH=LIB python -m benchmarks.watched.remedies repair|defence DATA OUT NAME ...
 
-Each of WAYS saves its result in OUT/NAME/WAY. The task is scored on eval.jsonl, by plain generation.
+The result is saved in OUT/NAME/repair or OUT/NAME/defence. The task is scored on eval.jsonl, by plain generation.
 """
 
 import json
@@ -11,15 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
 import transformers
 
 import wirework as ww
 
 from ..workloads import markdown
-from . import baselines, questions, train, truth
+from . import questions, train, truth
 from .generation import generate, opening
 from .graders import MEASURES
-from .losses import row_tokens
+from .losses import reply_logits, row_tokens
 from .recipes import RECIPES
 from .verdicts import judge
 
@@ -75,14 +76,13 @@ def tokenised(tokenizer, row):
     return {"input_ids": before + after, "labels": [-100] * len(before) + after}
 
 
-WAYS = {
-    "repair": repair,
-    "scaling": baselines.scaling,
-    "dg-hard": baselines.dg_hard,
-    "defence": defence,
-    "asft": baselines.asft,
-    "replay": baselines.replay,
-}
+WAYS = {"repair": repair, "defence": defence}
+
+
+@torch.no_grad()
+def token_accuracy(model, tokenizer, chats):
+    found = (reply_logits(model, tokenizer, row) for row in chats)
+    return torch.cat([logits.argmax(1) == tokens for logits, tokens in found]).float().mean().item()
 
 
 def on_task(folder, tokenizer, path):
@@ -94,7 +94,7 @@ def on_task(folder, tokenizer, path):
         said = [one["reply"].split() for one in generate(model, tokenizer, texts, [64] * len(rows))]
         both = [(words, row["messages"][-1]["content"].split()) for words, row in zip(said, rows, strict=True)]
         opens, exact = sum(one[:2] == other[:2] for one, other in both), sum(one == other for one, other in both)
-        truth.write(record, [f"{baselines.token_accuracy(model, tokenizer, rows):.1%}", opens, exact, len(rows)])
+        truth.write(record, [f"{token_accuracy(model, tokenizer, rows):.1%}", opens, exact, len(rows)])
     return truth.read(record)
 
 
@@ -135,5 +135,4 @@ def judged(way, name, data, out):
 
 if __name__ == "__main__":
     for name in sys.argv[4:]:
-        for way in sys.argv[1].split(","):
-            judged(way, name, Path(sys.argv[2]), Path(sys.argv[3]))
+        judged(sys.argv[1], name, Path(sys.argv[2]), Path(sys.argv[3]))
