@@ -20,6 +20,7 @@ from wirework.assistant.local_model import LIKELY
 from wirework.data.conversation import Conversation, transcript, written
 from wirework.data.example import Example
 from wirework.data.numbered import NumberedRow
+from wirework.data.published.chat import is_to_be_learnt
 from wirework.data.tokens import Encoder, Pair
 from wirework.errors import InputError
 from wirework.inputs.task_rows import pair_of
@@ -120,8 +121,8 @@ def _turns(content: Example | str | InputError) -> Iterator[Example | str]:
     if isinstance(content, Example) and content.conversation:
         whole = content.conversation
         for place, message in enumerate(whole.messages):
-            reply = written(message)
-            if place and message["role"] == "assistant" and reply.strip() and message.get("weight") not in ("0", "0.0"):
+            if place and is_to_be_learnt(message):
+                reply = written(message)
                 prompt = transcript(whole.messages[:place], whole.tools) + "Assistant:"
                 calls = {reply: message} if "tool_calls" in message else {}
                 earlier = Conversation(prompt, whole.messages[:place], whole.tools, calls)

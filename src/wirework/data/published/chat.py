@@ -51,7 +51,7 @@ def conversation(row: Record) -> Example:
         if column:
             messages += reader.messages(column, "assistant")
             used.append(column)
-    replies = [at for at, message in enumerate(messages) if _is_to_be_learnt(message)]
+    replies = [at for at, message in enumerate(messages) if is_to_be_learnt(message)]
     if not replies:
         row.leave_out("the conversation has no reply of the assistant's to score.")
     if replies[-1] < len(messages) - 1:
@@ -171,7 +171,7 @@ def _first(row: Record, names: Sequence[str]) -> str | None:
     return next((name for name in names if row.fields.get(name) is not None), None)
 
 
-def _is_to_be_learnt(message: Message) -> bool:
+def is_to_be_learnt(message: Message) -> bool:
     """Return whether this is a reply that says something. OpenAI gives a weight of 0 to one that is not wanted."""
     return (
         message["role"] == "assistant" and bool(written(message).strip()) and message.get("weight") not in ("0", "0.0")
