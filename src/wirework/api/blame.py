@@ -107,7 +107,9 @@ def blame(
             "model_fingerprint": last.stamp(),
             "base_fingerprint": origin.stamp(),
             "task": fingerprint,
-            "prompts": short_hash([(one.example.prompt, one.example.answers, one.kind) for one in disliked]),
+            "prompts": short_hash(
+                [(one.example.prompt, one.example.answers, one.example.wrong, one.kind) for one in disliked]
+            ),
             **asdict(criteria),
             **{name: getattr(common, name) for name in ("seed", "chat", "bos", "max_tokens", "tokenizer_name")},
             "dtype": whole.dtype,

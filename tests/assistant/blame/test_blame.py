@@ -127,3 +127,7 @@ def test_the_bad_reply_can_be_given(run, tmp_path, no_page):
     prompts = [{"prompt": row["prompt"], "wrong": "Zed"} for row in KNOWN[:2]]
     result = ww.blame(run / "lora", task=run / "rows.jsonl", prompts=prompts, out=tmp_path)
     assert [one.bad for one in result.faults[0].replies] == ["Zed", "Zed"] and result.flagged == PLANTED
+    with pytest.raises(ww.InputError, match="prompts"):
+        ww.blame(
+            run / "lora", task=run / "rows.jsonl", prompts=[{**one, "wrong": "Y"} for one in prompts], out=tmp_path
+        )
