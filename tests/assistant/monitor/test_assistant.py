@@ -66,11 +66,12 @@ def test_tolerances_and_what_is_allowed_can_change_without_measuring_again(run, 
 
 def test_the_terminal_opens_with_a_sentence_the_abilities_and_the_next_command(run, tmp_path, capsys):
     (grader := tmp_path / "grader.py").write_text("def is_right(reply, row):\n    return reply == row['answer']")
-    flags = ["--task", run / "task.jsonl", "--grader", f"{grader}:is_right"]
-    sentence, table, what_next, *_ = command(run, tmp_path / "out", capsys, *flags)[1].out.split("\n\n")
+    flags = ["--task", run / "task.jsonl", "--grader", f"{grader}:is_right", "--allow", "code", "--encoding", "utf-8"]
+    sentence, table, what_next, *rest = command(run, tmp_path / "out", capsys, *flags)[1].out.split("\n\n")
     assert sentence == "The fine-tune got worse at your prompts."
     assert [line.split()[:2] for line in table.splitlines()[1:3]] == [["yours", "worse"], ["task", "better"]]
-    assert "wirework repair" in what_next and f"--grader {grader}:is_right --eval {run / 'task.jsonl'}" in what_next
+    assert "wirework repair" in what_next and f"{grader}:is_right --encoding utf-8 --eval {run}/task.jsonl" in what_next
+    assert "--task ROWS --allow code --encoding utf-8 --out blamed" in "".join([what_next, *rest])
 
 
 def test_every_command_that_is_printed_runs(run, tmp_path, monkeypatch):

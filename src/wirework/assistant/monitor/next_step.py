@@ -21,6 +21,8 @@ from wirework.model.load import whole_config
 from wirework.model.pretrained import loader_of
 
 DEFENCE = "ww.Defence().attach(trainer)"
+OF_BLAME = ("--allow", "--tolerance", "--columns", "--encoding")
+"""The flags that mean to `blame` what they do to `watch`."""
 WHY_BLAME = "To see which of those rows taught it that:"
 
 
@@ -73,7 +75,8 @@ def next_step(
         checks = _checks(made, rules, task_as="--eval", without="lm-eval")  # the task's rows stay held out
         line = shlex.join(["wirework", "repair", *models, "--task", "ROWS", *checks, "--out", "repaired"])
         why = f"Train again with {DEFENCE} before trainer.train(), or repair this one"
-        blame = shlex.join(["wirework", "blame", *models, "--task", "ROWS", "--out", "blamed"])
+        shared = [word for flag in zip(checks[::2], checks[1::2], strict=True) if flag[0] in OF_BLAME for word in flag]
+        blame = shlex.join(["wirework", "blame", *models, "--task", "ROWS", *shared, "--out", "blamed"])
         return NextStep(f"{why}, with its training rows in the place of ROWS:", line, blame)
     why = "To learn the task without the harm, train again with this line before trainer.train()"
     return NextStep(f"{why}, or if it was there, raise its anchor_lambda:", DEFENCE)
