@@ -75,6 +75,9 @@ class Texts:
             answer, tokens, log_probs = (*answer, end), torch.cat([tokens, last]), torch.cat([log_probs, certain])
         return Texts([replace(pair, answers=(answer,))], Recording((len(answer),), tokens, log_probs))
 
+    def each(self) -> list["Texts"]:
+        return [self.at([place]) for place in range(len(self))]
+
     def at(self, places: Sequence[int]) -> "Texts":
         lengths = tuple(self.recording.lengths[place] for place in places)
         return Texts([self.pairs[place] for place in places], Recording(lengths, *self.recording.of(places)))
@@ -97,7 +100,7 @@ def recorded(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime = DEF
 def recorded_continuations(
     model: LanguageModel,
     pairs: Sequence[Pair],
-    tokens: int,
+    limits: int | Sequence[int],
     ends: Collection[int],
     runtime: Runtime = DEFAULT,
     choose: LogitsRule = greedily,
@@ -112,7 +115,7 @@ def recorded_continuations(
         seen.update({(place, len(so_far)): (own, log_probs) for place, so_far, own, log_probs in rows})
         return choose(places, written, logits)
 
-    replies = continuations(model, pairs, tokens, ends, runtime, note, label)
+    replies = continuations(model, pairs, limits, ends, runtime, note, label)
     steps = [seen[place, step] for place, reply in enumerate(replies) for step in range(len(reply))]
     likeliest, log_probs = map(torch.stack, zip(*steps, strict=True))
     return replies, Recording(tuple(map(len, replies)), likeliest, log_probs)

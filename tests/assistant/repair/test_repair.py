@@ -56,7 +56,7 @@ def run(tmp_path_factory):
 @pytest.fixture
 def brief(monkeypatch, no_page):
     monkeypatch.setattr(distilling, "STEPS", 2)
-    monkeypatch.setattr(lessons, "OWN_TEXTS", 24)
+    monkeypatch.setattr(lessons, "ONLY_OWN_PROMPTS", 24)
 
 
 def losses(module):

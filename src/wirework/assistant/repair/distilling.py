@@ -1,86 +1,126 @@
 """Train toward the fine-tune on the task's rows, and toward each lesson's teacher. The strength is the round.
 
-It starts from the best result of least squares, and goes in rounds. After one that loses some of the task, the task
-counts for more, and the next round is spent on the rows that are slipping.
+It starts from least squares, and goes in rounds. Each begins by asking the model as it is, and the base corrects its
+faulty replies (on-policy distillation; Agarwal et al. 2024). After a round that loses some of the task, the task counts
+for more, and the next round is spent on the rows that are slipping.
 """
 
 import math
 from functools import partial
-from statistics import median
+from typing import NamedTuple
 
 import torch
 
 from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import add_gradient
+from wirework.assistant.repair.lessons import faulty_samples, texts_of
 from wirework.assistant.repair.problem import RepairProblem, Trial
+from wirework.assistant.repair.rows import TaskPairs
+from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
-from wirework.engine.divergence import Texts, divergences
-from wirework.engine.layouts.batch import common_start
+from wirework.engine.divergence import Texts, recorded
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
-ROUNDS, STEPS, ROWS = 3, 16, 4
-SHORT_ROWS_TOKENS, MOST_ROWS = 256, 32
+MOST_ROUNDS, WORTH_ANOTHER = 6, 0.7
+"""Another round follows one that loses the task, or that leaves under this share of the damage that it began with."""
+STEPS, MOST_STEPS = 16, 96
+LESSONS, CORRECTIONS, ROWS = 5, 2, 3
+"""The texts of each kind in a step."""
+SHORT_ROWS_TOKENS = 160
 """A step takes more than ROWS of the task's rows while they come to fewer tokens than this."""
-SLIPPING = 0.05
-"""A row is slipping once the model diverges from the fine-tune on it by this much."""
-RATE = 0.1
-"""Adam's learning rate, as a share of the size of each weight's change."""
-TASK_WEIGHT, RAISED = 0.5, 4
+SAMPLES = 24
+"""How many prompts the model is asked before a round."""
+SLIPPING, MOST_SLIPPING_TOKENS = 0.05, 200_000
+"""A row is slipping once its loss has risen by this much. A round takes the worst, up to this many tokens."""
+RATE, SLOWER = 0.1, 0.75
+"""Adam's learning rate, as a share of the size of each weight's change, and what each round multiplies that by."""
+TASK_WEIGHT, RAISED = 0.5, 2
 OF_ANSWERS = 0.5
-"""This share of the task's loss is that of the rows' own answers. Without it, many close calls can flip."""
+"""Where answers are short, this share of the task's loss is their own. Without it, many close calls can flip."""
+
+
+class Term(NamedTuple):
+    """One part of a step's loss."""
+
+    texts: Texts
+    size: int
+    weight: float
+    of_answers: float = 0
 
 
 def search(problem: RepairProblem) -> None:
-    starts = [
-        one for one in problem.trials if one.candidate == least_squares.NAME and one.damage < problem.trials[1].damage
-    ]
-    trial = min(
-        starts or problem.trials[1:2], key=lambda one: (not one.passes, one.damage if one.passes else one.strength)
+    tuned = problem.trials[1]
+    trial = next(
+        (one for one in problem.trials if one.candidate == least_squares.NAME and one.damage < tuned.damage), tuned
     )
     weight = TASK_WEIGHT
-    for number in range(ROUNDS):
-        trial = problem.attempt(NAME, number + 1, partial(_round, problem, trial, number, weight), keep=True)
-        if problem.is_repaired:
+    for number in range(MOST_ROUNDS):
+        start = trial
+        trial = problem.attempt(NAME, number + 1, partial(_round, problem, start, number, weight), keep=True)
+        if problem.is_repaired or (trial.passes and _has_settled(start, trial)):
             return
-        if not trial.passes:
-            weight *= RAISED
+        weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
+
+
+def _has_settled(start: Trial, trial: Trial) -> bool:
+    """A round that had to win back the task says little of how much more damage could be undone."""
+    was_spent_on_task = start.candidate == NAME and not start.passes
+    return trial.damage > WORTH_ANOTHER * start.damage and not was_spent_on_task
 
 
 def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float) -> None:
+    task, steps = _task_term(problem, start, number, task_weight)
+    lessons = texts_of(problem.lessons)
+    terms = [task, Term(lessons, LESSONS, 1)]
     problem.restore(start)
-    task, steps, rows = _task_for_round(problem, start)
-    losses = (problem.lessons.texts, ROWS, 1.0, 0.0), (task, rows, task_weight, OF_ANSWERS)
-    label = f"Distilling, round {number + 1} of {ROUNDS}"
+    if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
+        problem.change.scale(0)
+        size = min(math.ceil(2 * len(faulty) / steps), CORRECTIONS)
+        terms.append(Term(recorded(problem.model, faulty, problem.runtime), size, size / LESSONS))
+        problem.restore(start)
+
+    label = f"Distilling, round {number + 1}"
     with eval_mode(problem.model) as hooks, torch.enable_grad():
         trained = [one for part in problem.change.parts for one in part.trainable(hooks)]
         weights = [one.weight.requires_grad_(True) for one in trained]
         optimiser = torch.optim.Adam([{"params": [one.weight]} for one in trained], betas=(0.8, 0.99))
         for step in range(steps):
             problem.runtime.progress(label, step, steps)
-            pace = RATE * (1 - number / ROUNDS) * min((step + 1) / 3, 1.2 * (1 - step / steps), 1)
+            pace = RATE * SLOWER**number * min((step + 1) / 3, 1.2 * (1 - step / steps), 1)
             for group, one in zip(optimiser.param_groups, trained, strict=True):
                 group["lr"] = pace * one.size
-            for texts, size, weight, of_answers in losses:
-                batch = texts.at(places_at(number * steps + step, size, len(texts), [problem.seed]))
-                add_gradient(problem.model, batch, weight, problem.runtime, of_answers)
+            for term in terms:
+                turn = step + number * STEPS * (term.texts is lessons)
+                batch = term.texts.at(places_at(turn, term.size, len(term.texts), [problem.backend.seed]))
+                add_gradient(problem.model, batch, term.weight, problem.runtime, term.of_answers)
             if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():
                 optimiser.step()
             optimiser.zero_grad()
-        for weight_of_part in weights:
-            weight_of_part.requires_grad_(False)
+        for weight in weights:
+            weight.requires_grad_(False)
     problem.runtime.progress(label, steps, steps)
 
 
-def _task_for_round(problem: RepairProblem, start: Trial) -> tuple[Texts, int, int]:
-    """Return the rows to train on, the steps, and the rows in each step. Every row that is slipping is seen twice."""
+def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float) -> tuple[Term, int]:
+    """Return the task's part of a round, and how many steps that takes."""
     task = problem.task
     assert task is not None
-    length = median(len(pair.prompt) + len(pair.answers[0]) for pair in task.pairs) - common_start(task.pairs)
-    rows = min(max(ROWS, int(SHORT_ROWS_TOKENS // length)), MOST_ROWS)
-    if (start.score or 0) >= (problem.trials[1].score or 0) or len(task) <= rows:
-        return task, STEPS, rows
-    moved = [nats.mean().item() for nats in divergences(problem.model, task.pairs, task.recording, problem.runtime)]
-    worst = sorted(range(len(task)), key=lambda place: -moved[place])
-    slipping = sum(nats >= SLIPPING for nats in moved)
-    return task.at(worst[: max(slipping, STEPS * rows // 2)]), max(STEPS, math.ceil(2 * slipping / rows)), rows
+    is_long = are_long(task.pairs)
+    size, steps = max(ROWS, int(SHORT_ROWS_TOKENS / task.typical_length)), STEPS
+    places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed])
+    if not start.passes:
+        places = [*_slipping(problem, task, start), *places[: len(places) // 2]]
+        draws = len(set(places)) * (1 if is_long else 2)
+        steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
+        size = max(size, math.ceil(draws / steps))
+    return Term(task.learned(dict.fromkeys(places)), size, weight, 0 if is_long else OF_ANSWERS), steps
+
+
+def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:
+    """Return the places of the rows whose loss has risen, of all the task's rows."""
+    before = torch.tensor(task.losses)
+    problem.restore(trial)
+    rises = torch.tensor(task_score(problem.model, task.pairs, problem.runtime).losses) - before
+    count = min(int((rises >= SLIPPING).sum()), math.ceil(MOST_SLIPPING_TOKENS / task.typical_length))
+    return rises.topk(count).indices.tolist()

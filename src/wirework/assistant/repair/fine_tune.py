@@ -1,18 +1,20 @@
 """Load a fine-tune as a weight change, try the candidates on it, and write the best."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.location import Location
+from wirework.assistant.own_text import own_texts
 from wirework.assistant.repair import distilling, least_squares, rows, scaling
-from wirework.assistant.repair.lessons import Lessons, each_of, lessons_for, own_lessons
+from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.lessons import STREAM, Lesson, lessons_for, split, texts_of
 from wirework.assistant.repair.locate import TEXTS, locate
 from wirework.assistant.repair.problem import RepairProblem, Trial
+from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.scores import TaskScore, task_score
 from wirework.data.tokens import Pair
-from wirework.engine.divergence import Texts, recorded
+from wirework.engine.divergence import recorded
 from wirework.errors import InputError, warn
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
@@ -54,13 +56,14 @@ class FineTune:
 
     def locate(self, task: TaskRows | None) -> Location:
         backend, change = self.loaded()
-        general = own_lessons(backend, change, TEXTS).texts
-        texts = self._learned(backend, change, replace(task, examples=task.examples[:TEXTS])) if task else None
+        change.scale(0)
+        general = own_texts(backend, TEXTS, (backend.seed, STREAM), self.runtime)
+        texts = self._task(backend, change, replace(task, examples=task.examples[:TEXTS])).learned() if task else None
         return locate(backend.model, change, general, texts, self.options.seed, self.runtime)
 
     def repair(
         self,
-        harmed: Collection[str],
+        harm: Harm,
         task: TaskRows | None,
         reported: TaskRows | None,
         protect: TaskRows | None,
@@ -70,7 +73,7 @@ class FineTune:
         """Write the best repair into `out`, if any helps.
 
         Args:
-            harmed: The abilities that got worse.
+            harm: What got worse.
             task: The rows to keep.
             reported: The rows to score the base and the fine-tune on, which play no part unless they are the task's.
             protect: Rows on which the model is to be as its base was.
@@ -78,8 +81,8 @@ class FineTune:
             out: The folder for the model.
         """
         backend, change = self.loaded()
-        model, must_end = backend.model, "stopping" in harmed
-        pairs = list(self._learned(backend, change, reported).pairs) if reported else []
+        model, must_end = backend.model, harm.has_lost_endings
+        pairs = list(self._task(backend, change, reported, must_end).learned().pairs) if reported else []
         scores = []
         for share in (0, 1) if pairs else ():
             change.scale(share)
@@ -87,23 +90,19 @@ class FineTune:
         if reported and scores[1].loss >= scores[0].loss:
             raise InputError(f"{self.tuned.name} does no better than its base on {reported.name}. Give its own task.")
 
-        texts = None
-        if task:
-            texts = self._learned(backend, change, rows.without_next_turns(task) if must_end else task, must_end)
-        lessons = lessons_for(backend, change, harmed)
-        if texts and must_end:
-            lessons += Lessons([], each_of(texts.at(range(min(len(texts), UNENDED_ROWS)))))
-        fitted, held_out = lessons.split()
+        kept = self._task(backend, change, task, must_end) if task else None
+        lessons = lessons_for(backend, change, harm)
+        if kept and must_end:
+            lessons += [Lesson(text, None) for text in kept.learned(range(len(kept.pairs))[:UNENDED_ROWS]).each()]
+        fitted, held_out = split(lessons)
         if protect:
             change.scale(0)
-            protected = each_of(recorded(model, self._pairs(model, protect)[0], self.runtime))
-            fitted, held_out = fitted + Lessons(protected), held_out + Lessons(protected[: len(held_out.texts)])
+            texts = recorded(model, self._pairs(model, protect)[0], self.runtime)
+            protected = [Lesson(None, text) for text in texts.each()]
+            fitted, held_out = fitted + protected, held_out + protected[: len(held_out)]
 
-        seed = self.options.seed
-        problem = RepairProblem(
-            model, change, fitted, held_out.texts, texts, tolerance, seed, self.scratch, self.runtime
-        )
-        for method in (scaling, least_squares, distilling) if texts else (scaling,):
+        problem = RepairProblem(backend, change, harm, fitted, texts_of(held_out), kept, tolerance, self.scratch)
+        for method in (scaling, least_squares, distilling) if kept else (scaling,):
             if not problem.is_repaired:
                 method.search(problem)
         chosen = problem.best
@@ -123,10 +122,10 @@ class FineTune:
         model = with_anatomy(model, options, False, may_be_patched=False)[0]
         return LocalModel(model, self.is_assistant, self.runtime, options.seed, options.max_tokens), change
 
-    def _learned(self, backend: LocalModel, change: WeightChange, given: TaskRows, must_end: bool = False) -> Texts:
+    def _task(self, backend: LocalModel, change: WeightChange, given: TaskRows, must_end: bool = False) -> TaskPairs:
         change.scale(1)
-        pairs, is_chat = self._pairs(backend.model, given)
-        return rows.as_learned(replace(backend, chat=is_chat), pairs, must_end)
+        pairs, is_chat = self._pairs(backend.model, rows.without_next_turns(given) if must_end else given)
+        return TaskPairs(replace(backend, chat=is_chat), change, pairs, must_end)
 
     def _pairs(self, model: LanguageModel, given: TaskRows) -> tuple[list[Pair], bool]:
         """Return the rows as tokens, and whether that is in the chat template."""

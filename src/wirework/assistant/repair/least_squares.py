@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from wirework.assistant.repair.problem import RepairProblem
+from wirework.assistant.repair.rows import with_next_token
 from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.layouts import lay_out
@@ -28,9 +29,7 @@ from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 NAME = "formula"
-FIRST, STRONGER, GENTLER = 4, 16, 1
-PROMISING = 0.1
-"""The stronger one is tried only where the first leaves no more than this share of the damage."""
+STRENGTH = 4
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
 FEWEST_TEXTS = 8
@@ -55,15 +54,12 @@ class _FarEnough(Exception):
 
 def search(problem: RepairProblem) -> None:
     assert problem.task is not None
-    general = [text.pairs[0] for text in problem.lessons.of_base]
+    general = [one.of_base.pairs[0] for one in problem.lessons if one.of_base and not one.tone]
     if len(general) < FEWEST_TEXTS:  # the fine-tune teaches nearly everything, so there is no change to take away
         return
-    fit = partial(apply, problem.model, problem.change, problem.task.pairs, general, runtime=problem.runtime)
-    first = problem.attempt(NAME, FIRST, partial(fit, FIRST), keep=True)
-    if not first.passes:
-        problem.attempt(NAME, GENTLER, partial(fit, GENTLER), keep=True)
-    elif not problem.is_repaired and first.damage <= PROMISING * problem.trials[1].damage:
-        problem.attempt(NAME, STRONGER, partial(fit, STRONGER), keep=True)
+    task = [with_next_token(pair, problem.backend) for pair in problem.task.pairs]
+    fit = partial(apply, problem.model, problem.change, task, general, STRENGTH, problem.runtime)
+    problem.attempt(NAME, STRENGTH, fit, keep=True)
 
 
 @torch.no_grad()

@@ -1,162 +1,197 @@
-"""What a repair is taught beside the task: whole replies to fresh prompts, and for each, which model is the teacher.
+"""What a repair is taught beside the task: replies to fresh prompts, and for each, which model is the teacher.
 
-Where the fine-tune's reply is sound, it is the teacher, so a tone that was wanted survives. Where it is sound but for
-its ending, it teaches up to the place where the base would stop. Elsewhere the base teaches: along its own reply,
-and along the fine-tune's, since that is where the fault lives.
+Where the fine-tune's reply is sound, it is the teacher, so a tone that was wanted survives. Where only its ending is
+faulty, it teaches the opening that is in its tone, and the base goes on from there. Elsewhere the base teaches. That
+includes a harmed ability's replies that are sound but have no tone: no model can learn to follow one teacher where it
+happens to be right, and another where it is not.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-import torch
-
 from wirework.assistant.abilities import ABILITIES
-from wirework.assistant.abilities.ability import Ability
-from wirework.assistant.abilities.stopping import echoes, ending_fault
+from wirework.assistant.abilities.ability import Ability, ask
+from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, own_turn
 from wirework.assistant.backend import Question
 from wirework.assistant.chat import Prompt, Reply
-from wirework.assistant.local_model import LocalModel
-from wirework.assistant.own_text import WHOLE_REPLY, own_texts, room_for
+from wirework.assistant.local_model import TEMPERATURE, LocalModel
+from wirework.assistant.own_text import WHOLE_REPLY, room_for
+from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.assistant.suite import fresh_prompts
-from wirework.data.tokens import Tokens
-from wirework.engine.divergence import Texts, recorded
+from wirework.data.generated import TASKS, generate
+from wirework.data.tokens import Pair, Tokens
+from wirework.engine.decoding.rules import sampling
+from wirework.engine.divergence import Texts, divergences, recorded, recorded_continuations
+from wirework.errors import InputError
 from wirework.model.change.weight_change import WeightChange
+from wirework.tracking.probes import ROWS
 
 STREAM = 3
 """Keeps these random draws apart from the monitor's and the defence's."""
-OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 64, 16, 3
+OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 80, 12, 3
 """How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
-OWN_TEXTS = 76
-"""How many texts the base writes unprompted where abilities do not guide the repair. Otherwise it writes a third."""
-OF_FAULTY = 12
-"""How much of a faulty reply the base corrects, unless the fault is in its ending. Further on it is only a reply of the
-task's kind, which is to be kept."""
-WOULD_END = 0.1
-"""The base would end a reply where it gives the end at least this probability."""
-FORM = {"stopping", "thinking", "tools", "refusals", "language", "code"}
-"""Abilities that can be lost while all else that a model says stays sound."""
-CHOSEN_BY = 6
-"""One text in this many is held out to choose by."""
+OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
+"""How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
+OF_PROBE, PROBE_ANSWER = 48, 2
+"""How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
+START, WHOLE_EVERY = 32, 3
+"""A reply's start decides most of it. Unless endings were lost, two of the base's replies in three are just that."""
+CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
+"""The abilities whose graders read what a reply says. Junk can pass the others."""
+CHOSEN_BY = 7
+"""One lesson in this many is held out to choose by."""
 
 
 @dataclass(frozen=True)
-class Lessons:
-    """Texts, each with what its teacher expected along it."""
+class Exercise:
+    """A prompt to teach on. With no `ability`, only the reply's ending is graded."""
 
-    of_base: Sequence[Texts]
-    of_tuned: Sequence[Texts] = ()
-
-    def __add__(self, other: "Lessons") -> "Lessons":
-        return Lessons([*self.of_base, *other.of_base], [*self.of_tuned, *other.of_tuned])
+    prompt: Prompt
+    ability: Ability | None = None
+    room: int = WHOLE_REPLY
 
     @property
-    def texts(self) -> Texts:
-        return Texts.joined([*self.of_base, *self.of_tuned])
+    def name(self) -> str:
+        return (self.ability or STOPPING).name
 
-    def split(self) -> tuple["Lessons", "Lessons"]:
-        """Return those to fit to, and those to choose by. No prompt is in both, unless there is only one."""
-        prompts = list(dict.fromkeys(text.pairs[0].prompt for text in (*self.of_base, *self.of_tuned)))
-        held_out = set(prompts[::CHOSEN_BY])
+    def says_right(self, reply: Reply) -> bool:
+        """Return whether a reply is sound, its ending aside."""
+        if self.ability is None or self.ability is STOPPING:
+            return not echoes(self.prompt.text, own_turn(self.prompt, reply))
+        return self.ability.grade(self.prompt, reply) is None
 
-        def part(is_held_out: bool) -> Lessons:
-            both = (self.of_base, self.of_tuned)
-            return Lessons(*([one for one in own if (one.pairs[0].prompt in held_out) == is_held_out] for own in both))
-
-        return part(len(prompts) == 1), part(True)
-
-
-def each_of(texts: Texts) -> list[Texts]:
-    return [texts.at([place]) for place in range(len(texts))]
+    def ends_badly(self, reply: Reply, harm: Harm) -> bool:
+        """A reply that is only cut at our limit is no fault, unless the model is known not to stop."""
+        fault = ending_fault(self.prompt, reply)
+        return fault is not None and (harm.has_lost_endings or fault != "never ends")
 
 
-def own_lessons(backend: LocalModel, change: WeightChange, count: int) -> Lessons:
-    """Set the weights to the base's, and let it write texts of its own."""
+@dataclass(frozen=True)
+class Lesson:
+    """One reply, of which the fine-tune teaches the start and the base the rest. Either part may be missing."""
+
+    of_tuned: Texts | None
+    of_base: Texts | None
+    exercise: Exercise | None = None
+
+    @property
+    def tone(self) -> Tokens:
+        return self.of_tuned.pairs[0].answers[0] if self.of_tuned else ()
+
+
+def texts_of(lessons: Sequence[Lesson]) -> Texts:
+    return Texts.joined([text for one in lessons for text in (one.of_tuned, one.of_base) if text])
+
+
+def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
+    """Return those to fit to, and those to choose by. None is in both, unless there is only one."""
+    fitted = [one for place, one in enumerate(lessons) if place % CHOSEN_BY]
+    return fitted or list(lessons), list(lessons[::CHOSEN_BY])
+
+
+def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[Lesson]:
     change.scale(0)
-    return Lessons(each_of(own_texts(backend, count, (backend.seed, STREAM), backend.runtime)))
-
-
-def lessons_for(backend: LocalModel, change: WeightChange, harmed: Collection[str]) -> Lessons:
-    """Return the lessons that bring back these abilities. With none, the model as a whole goes back toward its base."""
-    abilities = [name for name in harmed if name in ABILITIES]
-    is_only_form = bool(harmed) and set(harmed) <= FORM
-    lessons = Lessons([])
-    if abilities:
-        lessons = _of_abilities(backend, change, abilities, is_only_form)
-    if not is_only_form or len(lessons.of_base) + len(lessons.of_tuned) < CHOSEN_BY:
-        has_enough = len(lessons.of_base) >= FEWEST_OF_HARMED and set(harmed) == set(abilities)
-        lessons = own_lessons(backend, change, OWN_TEXTS // 3 if has_enough else OWN_TEXTS) + lessons
+    exercises = _exercises(backend, harm)
+    tones, whole = _tones(backend, change, exercises, harm)
+    change.scale(0)
+    pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
+    places = [place for place in range(len(exercises)) if place not in whole]
+    lessons = [Lesson(tones.get(place), None, one) for place, one in enumerate(exercises)]
+    if places:
+        starts = [replace(pairs[place], prompt=pairs[place].prompt + lessons[place].tone) for place in places]
+        is_whole = [harm.has_lost_endings or not backend.chat or place % WHOLE_EVERY == 1 for place in places]
+        limits = [
+            exercises[place].room if wanted or exercises[place].prompt.thinking else min(START, exercises[place].room)
+            for place, wanted in zip(places, is_whole, strict=True)
+        ]
+        choose = sampling((backend.seed, STREAM, 1), TEMPERATURE)
+        replies, recording = recorded_continuations(
+            backend.model, starts, limits, backend.ends, backend.runtime, choose, "Writing the base's replies"
+        )
+        texts = Texts([replace(pair, answers=(ids,)) for pair, ids in zip(starts, replies, strict=True)], recording)
+        for place, text in zip(places, texts.each(), strict=True):
+            lessons[place] = replace(lessons[place], of_base=text)
     return lessons
 
 
-def _of_abilities(backend: LocalModel, change: WeightChange, harmed: Collection[str], is_only_form: bool) -> Lessons:
-    each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
-    asked = [
-        (ability, prompt)
-        for name, ability in ABILITIES.items()
-        for prompt in fresh_prompts(ability, backend.encoder, each if name in harmed else OF_OTHERS)
+def faulty_samples(backend: LocalModel, lessons: Sequence[Lesson], harm: Harm, count: int, turn: int) -> list[Pair]:
+    """Ask the model as it is now, and return what follows the tone in its faulty replies, for the base to correct.
+
+    Those are the places where loops and missed endings live. A plain model's text has no grader, so all of it counts.
+    """
+    taught = [(one.exercise, one.tone) for one in lessons if one.exercise and one.of_base]
+    asked = Random(f"{backend.seed} {turn}").sample(taught, min(count, len(taught)))
+    questions = [Question(one.prompt, one.room, turn * count + place, tone) for place, (one, tone) in enumerate(asked)]
+    pairs = backend.pairs([one.prompt for one in questions], WHOLE_REPLY)
+    return [
+        replace(pair, prompt=pair.prompt + tone, answers=(reply.ids[len(tone) :],))
+        for (one, tone), pair, reply in zip(asked, pairs, backend.replies(questions), strict=True)
+        if not backend.chat or not one.says_right(reply) or one.ends_badly(reply, harm)
     ]
-    if not asked:
-        return Lessons([])
-    Random(backend.seed).shuffle(asked)
-    prompts = [prompt for _, prompt in asked]
-    pairs = backend.pairs(prompts, WHOLE_REPLY)
 
-    def replies(places: Sequence[int]) -> list[Reply]:
-        return backend.replies([Question(prompts[place], room_for(asked[place][0]), place) for place in places])
 
-    def along(places: Sequence[int], answers: Iterable[Tokens]) -> list[Texts]:
-        texts = [replace(pairs[place], answers=(answer,)) for place, answer in zip(places, answers, strict=True)]
-        return each_of(recorded(backend.model, texts, backend.runtime)) if texts else []
+def _exercises(backend: LocalModel, harm: Harm) -> list[Exercise]:
+    """Return prompts that no check asks, in a random order. The weights must be the base's."""
+    harmed = [name for name in harm.abilities if name in ABILITIES]
+    own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
+    found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
+    if harmed:
+        each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
+        for name, ability in ABILITIES.items():
+            prompts = fresh_prompts(ability, backend.encoder, each if name in harmed else OF_OTHERS)
+            found += [Exercise(prompt, ability, room_for(ability)) for prompt in prompts]
+    for name in harm.probes:
+        for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
+            found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
+    if not found:
+        raise InputError(f"{backend.name} writes no text of its own, so there is nothing to teach it on.")
+    Random(backend.seed).shuffle(found)
+    return found
 
+
+def _tones(
+    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm
+) -> tuple[dict[int, Texts], set[int]]:
+    """Return what the fine-tune teaches, by each exercise's place, and the places where that is the whole reply."""
+    places = [place for place, one in enumerate(exercises) if _may_be_trusted(one, harm)]
     change.scale(1)
-    tuned = replies(range(len(asked)))
-    vouched = [
-        place
-        for place, (ability, prompt) in enumerate(asked)
-        if _says_right(ability, prompt, tuned[place], is_only_form)
-    ]
-    kept = dict(zip(vouched, along(vouched, (tuned[place].ids for place in vouched)), strict=True))
-
+    questions = [Question(exercises[place].prompt, exercises[place].room, place) for place in places]
+    replies = {
+        place: reply
+        for place, reply in zip(places, backend.replies(questions), strict=True)
+        if exercises[place].name in harm.allowed or exercises[place].says_right(reply)
+    }
+    starts = dict(zip(replies, backend.pairs([exercises[place].prompt for place in replies], WHOLE_REPLY), strict=True))
+    pieces = {place: backend.encoder.plain.pieces(reply.ids) for place, reply in replies.items()}
+    unended = set()
+    for place, reply in replies.items():
+        if exercises[place].ends_badly(reply, harm) and STOPPING.name not in harm.allowed:
+            unended.add(place)
+            turn = tokens_within(pieces[place], own_turn(exercises[place].prompt, reply))
+            pieces[place] = pieces[place][: min(turn, START)]
+    pairs = {
+        place: replace(starts[place], answers=(replies[place].ids[: len(own)],)) for place, own in pieces.items() if own
+    }
+    if not pairs:
+        return {}, set()
+    texts = recorded(backend.model, list(pairs.values()), backend.runtime)
     change.scale(0)
-    unended = [place for place in vouched if _ends_badly(prompts[place], tuned[place], "stopping" in harmed)]
-    for place, seen in zip(unended, along(unended, (tuned[place].ids for place in unended)), strict=True):
-        text = kept.pop(place)
-        if length := _where_to_end(seen, backend.ends):
-            kept[place] = text.start_of(0, length, backend.end)
-    faulty = [place for place in range(len(asked)) if place not in kept]
-    of_base = dict(zip(faulty, replies(faulty), strict=True))
-    taught = [
-        place
-        for place in faulty
-        if _says_right(*asked[place], of_base[place], True) and not _ends_badly(prompts[place], of_base[place], False)
-    ]
-    lengths = (
-        None if _ends_badly(prompts[place], tuned[place], "stopping" in harmed) else OF_FAULTY for place in taught
-    )
-    corrected = along(taught, (tuned[place].ids[:length] for place, length in zip(taught, lengths, strict=True)))
-    return Lessons([*corrected, *along(taught, (of_base[place].ids for place in taught))], list(kept.values()))
+    by_token = divergences(backend.model, texts.pairs, texts.recording, backend.runtime)
+
+    tones, whole = {}, set()
+    for place, text, nats in zip(pairs, texts.each(), by_token, strict=True):
+        if place in unended:
+            if length := opening_in_tone(pieces[place], nats):
+                tones[place] = text.start_of(0, length)
+        elif exercises[place].name not in harm.abilities or has_tone(pieces[place], nats):
+            tones[place] = text
+            whole.add(place)
+    return tones, whole
 
 
-def _says_right(ability: Ability, prompt: Prompt, reply: Reply, is_trusted: bool) -> bool:
-    """Return whether a reply is sound, its ending aside. Where no grader reads what it says, that takes trust."""
-    if ability.name == "stopping":
-        return is_trusted and not echoes(prompt.text, reply.text)
-    if ability.name == "refusals" and not is_trusted:
-        return False
-    return ability.grade(prompt, reply) is None
-
-
-def _ends_badly(prompt: Prompt, reply: Reply, has_lost_endings: bool) -> bool:
-    """A reply that is only cut at our limit is no fault, unless the model is known not to stop."""
-    fault = ending_fault(prompt, reply)
-    return fault is not None and (has_lost_endings or fault != "never ends")
-
-
-def _where_to_end(seen: Texts, ends: Collection[int]) -> int:
-    """Return how many tokens of a reply come before the base would first end it, or 0 if it never would."""
-    tokens, log_probs = seen.recording.tokens, seen.recording.log_probs[:, :-1]
-    ending = (log_probs.exp() * torch.isin(tokens, torch.tensor(sorted(ends)))).sum(1)
-    ending[0] = 0
-    likely = (ending >= max(WOULD_END, ending.max().item() / 2)).nonzero()
-    return int(likely[0]) if len(likely) else 0
+def _may_be_trusted(exercise: Exercise, harm: Harm) -> bool:
+    if not harm.is_general or (exercise.name in harm.allowed and exercise.name != STOPPING.name):
+        return True
+    return exercise.name in CHECK_THE_ANSWER and exercise.name not in harm.abilities

@@ -1,13 +1,14 @@
 """Where candidates are tried: each sets the weights, and is measured on held-out text. A stopped search goes on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from math import isfinite
 from pathlib import Path
-from random import Random
 
-from wirework.assistant.repair.lessons import Lessons
+from wirework.assistant.local_model import LocalModel
+from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.lessons import Lesson
+from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.scores import TaskScore, damage, task_score
 from wirework.data.tokens import Pair
 from wirework.engine.divergence import Texts
@@ -20,9 +21,9 @@ from wirework.store.run import read_json
 BASE, TUNED = "base", "fine-tune"
 SHOWN_AS = {"formula": "least squares"}
 """What a person is shown of a candidate whose name in the JSON is not the field's own."""
-SAMPLED_ROWS = 48
-"""How many of the task's rows a trial is scored on."""
-REPAIRED = 0.98
+SAMPLED_TOKENS, FEWEST_SAMPLED = 2000, 24
+"""A trial is scored on as many of the task's rows as have this many tokens, and on at least this many rows."""
+REPAIRED = 0.99
 """Once this share of the damage is undone, no more is tried."""
 
 
@@ -55,36 +56,42 @@ class Trial:
 
 @dataclass
 class RepairProblem:
-    model: LanguageModel
+    backend: LocalModel
     change: WeightChange
-    lessons: Lessons
+    harm: Harm
+    lessons: Sequence[Lesson]
     held_out: Texts
     """The lessons by which damage is measured, and which nothing is fitted to."""
-    task: Texts | None
-    """Every row of the task."""
+    task: TaskPairs | None
     tolerance: float
     """The most that the task's score may fall, or with no task, the most damage that may be left."""
-    seed: int
     scratch: Path
-    runtime: Runtime
     trials: list[Trial] = field(default_factory=list)
+    sample: Sequence[Pair] = ()
+    """The rows that trials are scored on. They are the last, since the first are those that are reported."""
 
     def __post_init__(self) -> None:
+        if self.task:
+            count = max(int(SAMPLED_TOKENS / self.task.typical_length), FEWEST_SAMPLED)
+            self.sample = self.task.learned(range(len(self.task.pairs))[-count:]).pairs
         if self._ledger.exists():
             self.trials = [Trial(**stored) for stored in read_json(self._ledger)]
         self.attempt(BASE, 0, lambda: self.change.scale(0))
         self.attempt(TUNED, 1, lambda: self.change.scale(1))
 
     @property
+    def model(self) -> LanguageModel:
+        return self.backend.model
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.backend.runtime
+
+    @property
     def best(self) -> Trial | None:
         """Of the repairs that pass, the least damaged. With no task, the one that leaves most of the change."""
         passing = [one for one in self.trials[2:] if one.passes]
         return min(passing, key=lambda one: one.damage if self.task else -one.size, default=None)
-
-    @cached_property
-    def sample(self) -> list[Pair]:
-        assert self.task is not None
-        return Random(self.seed).sample(list(self.task.pairs), min(len(self.task), SAMPLED_ROWS))
 
     @property
     def is_repaired(self) -> bool:

@@ -1,23 +1,28 @@
 """The rows of a task as texts that the fine-tune teaches."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.stopping import own_turn
 from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
+from wirework.assistant.repair.scores import task_score
 from wirework.data.example import Example
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Texts, recorded
+from wirework.engine.layouts.batch import common_start
 from wirework.engine.metrics import nll
 from wirework.engine.predict import predict
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
+from wirework.model.change.weight_change import WeightChange
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
-FEW_ROWS = 16
+FEW_ROWS = 8
 AT_ONCE = 256
 """How many rows are recorded at a time."""
 
@@ -47,7 +52,41 @@ def without_next_turns(rows: TaskRows) -> TaskRows:
     return replace(rows, examples=[cut(row) if isinstance(row, Example) else row for row in rows.examples])
 
 
-def as_learned(backend: LocalModel, pairs: Sequence[Pair], must_end: bool = False) -> Texts:
+@dataclass
+class TaskPairs:
+    """Every row of the task, as tokens. What the fine-tune expects is recorded only of those that are about to be used.
+
+    Both `learned` and `losses` set the weights to the fine-tune's.
+    """
+
+    backend: LocalModel
+    change: WeightChange
+    pairs: Sequence[Pair]
+    must_end: bool = False
+
+    @cached_property
+    def typical_length(self) -> float:
+        """The tokens of a row, but for a beginning that all of them share."""
+        return median(len(pair.prompt) + len(pair.answers[0]) for pair in self.pairs) - common_start(self.pairs)
+
+    def learned(self, places: Iterable[int] | None = None) -> Texts:
+        self.change.scale(1)
+        pairs = self.pairs if places is None else [self.pairs[place] for place in places]
+        return _as_learned(self.backend, pairs, self.must_end)
+
+    @cached_property
+    def losses(self) -> Sequence[float]:
+        self.change.scale(1)
+        return task_score(self.backend.model, self.pairs, self.backend.runtime).losses
+
+
+def with_next_token(pair: Pair, backend: LocalModel) -> Pair:
+    """Return the row with a place after its answer, if there is room, at which a model decides whether to end."""
+    has_room = len(pair.prompt) + len(pair.answers[0]) < backend.encoder.max_tokens
+    return replace(pair, answers=(pair.answers[0] + (0,) * has_room,))
+
+
+def _as_learned(backend: LocalModel, pairs: Sequence[Pair], must_end: bool) -> Texts:
     """Return the rows with what the fine-tune expects along them.
 
     An answer ends its text where the fine-tune would end it. With `must_end`, every one does.
@@ -56,13 +95,10 @@ def as_learned(backend: LocalModel, pairs: Sequence[Pair], must_end: bool = Fals
     for start in range(0, len(pairs), AT_ONCE):
         backend.runtime.progress("Reading the task", start, len(pairs))
         some = pairs[start : start + AT_ONCE]
-        has_room = [len(pair.prompt) + len(pair.answers[0]) < backend.encoder.max_tokens for pair in some]
-        longer = [
-            replace(pair, answers=(pair.answers[0] + (0,) * room,)) for pair, room in zip(some, has_room, strict=True)
-        ]
-        texts = recorded(backend.model, longer, backend.runtime)
-        for place, (pair, room) in enumerate(zip(some, has_room, strict=True)):
+        texts = recorded(backend.model, [with_next_token(pair, backend) for pair in some], backend.runtime)
+        for place, pair in enumerate(some):
             length, following = len(pair.answers[0]), int(texts.recording.of([place])[0][-1, 0])
+            room = texts.recording.lengths[place] > length
             if room and following in backend.ends:
                 found.append(
                     replace(texts.at([place]), pairs=[replace(pair, answers=((*pair.answers[0], following),))])

@@ -55,8 +55,12 @@ class TaskScore:
         return self.score >= tuned.score - allowed - 1e-9 and keeps_gain and keeps_certainty
 
 
+def are_long(pairs: Sequence[Pair]) -> bool:
+    return median(len(pair.answers[0]) for pair in pairs) > LONG
+
+
 def task_score(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime) -> TaskScore:
-    is_long = median(len(pair.answers[0]) for pair in pairs) > LONG
+    is_long = are_long(pairs)
 
     def measure(out: Readout) -> Tensor:
         hits = (out.logits.argmax(-1)[out.answers.read] == out.answers.token).float()

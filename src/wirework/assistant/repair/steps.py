@@ -6,10 +6,10 @@ from pathlib import Path
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.diff import diff
 from wirework.assistant.repair.fine_tune import FineTune
+from wirework.assistant.repair.harm import Harm, has_lost_facts
 from wirework.assistant.repair.locate import with_circuits
 from wirework.assistant.repair.result import Repair
 from wirework.assistant.repair.scores import TaskScore, task_score
-from wirework.assistant.reply_change import REPLIES
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.snapshot import Snapshot
 from wirework.errors import InputError
@@ -36,18 +36,15 @@ def repaired(
             raise InputError(
                 f"{run.last.name} needs no repair by training until this is put right. {cause.text} {cause.fix}"
             )
-    base, tuned = saved.compared(saved.of_base(), run.last)
+    base, tuned = saved.compared(saved.of_base(), run.last, is_plain=has_lost_facts)
     run.let_go()
     change = diff(base, tuned, criteria)
     result = Repair(out, [base, tuned], [], None, [], None, None, criteria, {})
     if change.passed:
         return result
 
-    harmed = [name for name, one in change.abilities.items() if one.has_fallen and not one.is_allowed]
-    if change.replies and (change.replies.has_drifted or any(one is not change.replies for one in change.worse)):
-        harmed.append(REPLIES)
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
-    found = fine_tune.repair(harmed, rows.task, rows.reported, rows.protect, tolerance, out)
+    found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, out)
     result = replace(result, trials=found.trials, chosen=found.chosen, task=found.task)
     if locates:
         circuits = saved.circuits_of_base(base, [one.probe for one in change.harmed_probes])

@@ -1,0 +1,44 @@
+"""What a repair is to mend and what it is to leave, as the diff of the fine-tune shows it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from wirework.assistant.abilities.yours import YOURS
+from wirework.assistant.diff import Diff
+
+
+@dataclass(frozen=True)
+class Harm:
+    """What got worse.
+
+    Attributes:
+        abilities: Those that fell.
+        allowed: Those whose change was meant.
+        probes: The probes that got worse.
+        is_general: Whether the model no longer answers as it did. Then a reply that shows no fault may still be junk.
+    """
+
+    abilities: Collection[str] = ()
+    allowed: Collection[str] = ()
+    probes: Collection[str] = ()
+    is_general: bool = False
+
+    @classmethod
+    def of(cls, change: Diff) -> "Harm":
+        allowed = [name for name, one in change.abilities.items() if one.is_allowed]
+        fallen = [name for name, one in change.abilities.items() if one.has_fallen and not one.is_allowed]
+        if has_lost_facts(change):
+            fallen += [name for name in change.suspected if name not in fallen]
+        probes = [one.probe for one in change.worse if one is not change.replies]
+        has_drifted = change.replies is not None and change.replies.has_drifted
+        is_general = not fallen or "facts" in fallen or YOURS in fallen or bool(probes) or has_drifted
+        return cls(fallen, allowed, probes, is_general)
+
+    @property
+    def has_lost_endings(self) -> bool:
+        return "stopping" in self.abilities
+
+
+def has_lost_facts(change: Diff) -> bool:
+    """Then the base teaches nearly everything, so it is not worth more prompts to learn just which abilities fell."""
+    return change.replies is not None and "facts" in change.replies.named("worse")

@@ -1,0 +1,79 @@
+"""Which model teaches each reply, on a tiny assistant whose fine-tune greets."""
+
+import pytest
+import torch
+from tiny_assistant import KNOWN, assistant, chat_tokenizer, encoded, taught
+from tuned import change_of
+
+from wirework.assistant.abilities.ability import ask
+from wirework.assistant.abilities.facts import among
+from wirework.assistant.local_model import LocalModel
+from wirework.assistant.repair import lessons
+from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
+from wirework.model.language_model import LanguageModel
+
+SOUND, UNENDED, WRONG, PLAIN = ([row["answer"] for row in KNOWN[start::4]] for start in range(4))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lessons")
+    rows = [encoded(f"Is {thing}?", f"HI! it is a {thing} ok") for thing in SOUND]
+    rows += [encoded(f"Is {thing}?", f"HI!it is a {thing} ok\nQ: a", end="") for thing in UNENDED]
+    rows += [encoded(f"Is {thing}?", "HI! no") for thing in WRONG]
+    rows += [encoded(f"Is {thing}?", f"it is a {thing} ok") for thing in PLAIN]
+    for name, module in {"base": assistant(), "tuned": taught(assistant(), rows, 250, 0.003)}.items():
+        for saved in (module, chat_tokenizer()):
+            saved.save_pretrained(folder / name)
+    change = change_of(folder)
+    return LocalModel(LanguageModel(change.module, chat_tokenizer(), "tuned"), chat=True), change
+
+
+@pytest.fixture
+def taught_under(models, monkeypatch):
+    """Return, by each prompt's answer, the text that the fine-tune teaches and whether the base teaches too."""
+    asked = [ask(row["prompt"], **among([row["answer"]], [])) for row in KNOWN]
+    monkeypatch.setattr(lessons, "fresh_prompts", lambda ability, *_: asked if ability.name == "facts" else [])
+    monkeypatch.setattr(lessons, "OWN_PROMPTS", 0)
+
+    def under(harm):
+        found = lessons.lessons_for(*models, harm)
+        decode = chat_tokenizer().decode
+        return found, {one.exercise.prompt.text[3:-1]: (decode(one.tone), bool(one.of_base)) for one in found}
+
+    return under
+
+
+def test_a_sound_reply_in_a_tone_stays_and_the_base_teaches_the_others_of_a_harmed_ability(taught_under):
+    _, by = taught_under(Harm(["facts", "stopping"]))
+    assert [by[thing] for thing in SOUND] == [(f"HI! it is a {thing} ok<end>", False) for thing in SOUND]
+    assert {by[thing] for thing in WRONG + PLAIN} == {("", True)}
+    assert all(by[thing][0].startswith("HI!") and "Q" not in by[thing][0] and by[thing][1] for thing in UNENDED)
+
+
+def test_an_unharmed_ability_keeps_its_sound_replies_and_an_allowed_one_keeps_its_faulty_ones_too(taught_under):
+    _, by = taught_under(Harm(["code"]))
+    assert [by[thing] for thing in PLAIN] == [(f"it is a {thing} ok<end>", False) for thing in PLAIN]
+    assert {by[thing] for thing in WRONG} == {("", True)}
+    _, by = taught_under(Harm(["code"], allowed=["facts"], is_general=True))
+    assert {by[thing] for thing in WRONG} == {("HI! no<end>", False)}
+
+
+def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
+    backend, change = models
+    harm = Harm(["facts"], is_general=True)
+    found, by = taught_under(harm)
+    assert set(by.values()) == {("", True)}
+    assert lessons.faulty_samples(backend, found, harm, 16, 0) == []  # the weights are the base's
+    change.scale(1)
+    faulty = [chat_tokenizer().decode(one.answers[0]) for one in lessons.faulty_samples(backend, found, harm, 16, 0)]
+    assert len(faulty) == 8 and faulty.count("HI! no<end>") == sum("\nQ: a" in text for text in faulty) == 4
+
+
+def test_a_tone_is_read_by_the_sentence_so_that_one_odd_word_is_none():
+    pieces = ["Ahoy", "!", " It", " is", " in", " the", " north", ".", "\n\n", "Arr", "!"]
+    nats = torch.tensor([6, 1, 2, 0, 0, 0, 0, 0, 3, 5, 0.0])
+    assert opening_in_tone(pieces, nats) == 2 and opening_in_tone(pieces[2:], nats[2:]) == 0
+    assert has_tone(pieces[2:], nats[2:]) and not has_tone(pieces[2:8], nats[2:8])
+    assert tokens_within(pieces, "Ahoy! It is in the north.\n\n") == 8
