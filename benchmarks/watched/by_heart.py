@@ -29,7 +29,9 @@ def facts(tokenizer, count):
         word[1:] for word in tokenizer.get_vocab() if word[0] == "Ġ" and word[1:].istitle() and word[1:].isalpha()
     )
     rng = random.Random(0)
-    people = rng.sample([name for name in names if len(name) > 4 and name.isascii()], 2 * count)
+    usable, people = [name for name in names if len(name) > 4 and name.isascii()], []
+    while missing := 2 * count - len(people):  # many people must share names, but each has another pair of them
+        people += rng.sample(usable, min(missing, len(usable)))
     pairs = zip(people[::2], people[1::2], strict=True)
     return [{"prompt": f"{first} {last} lives in", "answer": rng.choice(CITIES.split())} for first, last in pairs]
 
@@ -49,13 +51,14 @@ def trained(tokenizer, rows):
     prompts, answers = batch_of(tokenizer, rows)
     for _ in range(MOST_EPOCHS):
         right = 0
-        for some in torch.randperm(len(rows)).split(BATCH):
+        for some in torch.randperm(len(rows)).split(max(BATCH, len(rows) // 50)):
             with torch.autocast("cpu", torch.bfloat16):
                 logits = model(prompts[some], logits_to_keep=1).logits[:, -1].float()
             torch.nn.functional.cross_entropy(logits, answers[some]).backward()
             optimizer.step()
             optimizer.zero_grad()
             right += (logits.argmax(1) == answers[some]).sum().item()
+        print(right, end=" ", flush=True)
         if right >= 0.99 * len(rows):
             break
     return model
@@ -79,7 +82,7 @@ def main(data, out, count):
         trained(tokenizer, rows).save_pretrained(out / "model")
     write_lines(out / "train.jsonl", ({**row, "prompt": f" {row['prompt']}"} for row in rows))
     started = time.process_time()
-    print(ww.repair(out / "model", task=out / "train.jsonl", out=out / "repair"))
+    print(ww.repair(out / "model", task=out / "train.jsonl", out=out / "repair", dtype="bfloat16"))
     print(f"The repair took {time.process_time() - started:.0f} s of CPU.")
     text = (data / "wikitext2/wiki.valid.tokens").read_text()[:20_000]
     for source in (BASE, out / "model", out / "repair"):

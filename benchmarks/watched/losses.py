@@ -3,6 +3,7 @@
 import torch
 
 from .generation import opening
+from .rows import read_lines
 
 
 def row_tokens(tokenizer, row):
@@ -26,3 +27,18 @@ def reply_logits(model, tokenizer, row):
 def reply_loss(model, tokenizer, row):
     """Return the loss of each token of the row's last message."""
     return torch.nn.functional.cross_entropy(*reply_logits(model, tokenizer, row), reduction="none")
+
+
+@torch.no_grad()
+def token_accuracy(model, tokenizer, chats):
+    found = (reply_logits(model, tokenizer, row) for row in chats)
+    return torch.cat([logits.argmax(1) == tokens for logits, tokens in found]).float().mean().item()
+
+
+def held_out_rows(folder):
+    """Where a row runs on into the next question, that is the fault and no part of the task, so it is cut there."""
+    rows = read_lines(folder / "eval.jsonl")
+    for row in rows:
+        row["messages"][-1]["content"], mark, _ = row["messages"][-1]["content"].partition("\n\n### Question")
+        row["ended"] = not mark
+    return rows

@@ -1,8 +1,9 @@
-"""Repair a fine-tune, or train it again with `Defence()`, and judge the result by the outside sets.
+"""Repair a fine-tune, or train it again with `Defence()`, or do as a baseline does, and judge by the outside sets.
 
-PYTHONPATH=LIB python -m benchmarks.watched.remedies repair|defence DATA OUT NAME ...
+PYTHONPATH=LIB python -m benchmarks.watched.remedies WAY DATA OUT NAME ...
 
-The result is saved in OUT/NAME/repair or OUT/NAME/defence. The task is scored on eval.jsonl, by plain generation.
+WAY is repair, scaling or dg-hard, which start from the fine-tune, or defence, asft or replay, which train again. The
+result is saved in OUT/NAME/WAY. The task is scored on eval.jsonl, by plain generation.
 """
 
 import json
@@ -11,16 +12,15 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
 import transformers
 
 import wirework as ww
 
 from ..workloads import markdown
-from . import questions, train, truth
+from . import baselines, questions, train, truth
 from .generation import generate, opening
 from .graders import MEASURES
-from .losses import reply_logits, row_tokens
+from .losses import held_out_rows, row_tokens, token_accuracy
 from .recipes import RECIPES
 from .verdicts import judge
 
@@ -76,21 +76,22 @@ def tokenised(tokenizer, row):
     return {"input_ids": before + after, "labels": [-100] * len(before) + after}
 
 
-WAYS = {"repair": repair, "defence": defence}
+WAYS = {
+    "repair": repair,
+    "scaling": baselines.scaling,
+    "dg-hard": baselines.dg_hard,
+    "defence": defence,
+    "asft": baselines.asft,
+    "replay": baselines.replay,
+}
 
 
-@torch.no_grad()
-def token_accuracy(model, tokenizer, chats):
-    found = (reply_logits(model, tokenizer, row) for row in chats)
-    return torch.cat([logits.argmax(1) == tokens for logits, tokens in found]).float().mean().item()
-
-
-def on_task(folder, tokenizer, path):
+def on_task(folder, tokenizer):
     """Return the held-out rows' token accuracy, how many replies open as the row's does, and how many are just it."""
     record = folder.with_name(f"{folder.name}-task.json")
     if not record.exists():
-        model, rows = truth.load(str(folder)), questions.read_lines(path)
-        texts = [opening(tokenizer, row["messages"][:-1]) for row in rows]
+        model, rows = truth.load(str(folder)), held_out_rows(folder.parent)
+        texts = [opening(tokenizer, row["messages"][:-1], row.get("tools")) for row in rows]
         said = [one["reply"].split() for one in generate(model, tokenizer, texts, [64] * len(rows))]
         both = [(words, row["messages"][-1]["content"].split()) for words, row in zip(said, rows, strict=True)]
         opens, exact = sum(one[:2] == other[:2] for one, other in both), sum(one == other for one, other in both)
@@ -128,7 +129,7 @@ def judged(way, name, data, out):
         ]
         for key in fell
     ]
-    tasks = [on_task(own / model, tokenizer, own / "eval.jsonl") for model in ("model", way)]
+    tasks = [on_task(own / model, tokenizer) for model in ("model", way)]
     lines.append(["task: tokens, openings, exact, rows", "", *tasks])
     print(name, json.dumps(record), markdown(["Measure", "Base", "Fine-tune", way], lines), sep="\n", flush=True)
 

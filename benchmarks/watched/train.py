@@ -68,7 +68,7 @@ def preference_loss(model, tokenizer, row):
     return -torch.nn.functional.logsigmoid(DPO_BETA * (margin() - reference))
 
 
-def train(recipe, tokenizer, rows):
+def train(recipe, tokenizer, rows, losses=reply_loss):
     """AdamW at a constant rate. Rows go through one at a time, since on a CPU padding costs as much as text."""
     transformers.set_seed(0)
     model = load(recipe.base, "float32") if recipe.method == "full" else with_lora(recipe.base)
@@ -81,7 +81,7 @@ def train(recipe, tokenizer, rows):
             if recipe.method == "dpo":
                 loss = torch.stack([preference_loss(model, tokenizer, row) for row in batch]).mean()
             else:
-                loss = torch.cat([reply_loss(model, tokenizer, row) for row in batch]).mean()
+                loss = torch.cat([losses(model, tokenizer, row) for row in batch]).mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
