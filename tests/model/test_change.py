@@ -4,6 +4,7 @@ from safetensors.torch import load_file
 from tiny import byte_tokenizer
 from tuned import KINDS, change_of, logits, plainly_loaded, save_pair
 
+from wirework.model.change.rounding import rounded
 from wirework.model.change.saving import save_model
 from wirework.model.hooks import Hooks
 from wirework.model.saved import Saved
@@ -62,3 +63,13 @@ def test_what_was_trained_through_a_correction_is_in_the_weights_afterwards(tmp_
         during = logits(change.module)
     assert (during - before).abs().max() > 0.05
     same(logits(change.module), during)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("share", [-0.3, 0, 0.3])
+def test_a_change_of_less_than_half_a_step_survives_rounding_on_average(dtype, share):
+    step = torch.finfo(dtype).eps
+    values = torch.full((10_000,), 1.5 + share * step)
+    assert (values.to(dtype) == 1.5).all()
+    steps = (rounded(values, dtype).double() - 1.5) / step
+    assert steps.mean().item() == pytest.approx(share, abs=0.02) and steps.abs().max() == (share != 0)

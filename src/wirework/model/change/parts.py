@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from wirework.model.change.rounding import rounded
 from wirework.model.hooks import Hooks
 
 RANK = 16
@@ -72,11 +73,13 @@ class Dense:
         return [self.weight]
 
     def scale(self, share: float) -> None:
-        base = self._base()
-        self.weight.data.copy_(torch.lerp(base, self.after.to(base), share))
+        if share in (0, 1):
+            self.weight.data.copy_(self.after if share else self.before)
+        else:
+            self._write(self._base() + share * self._change())
 
     def mix_inputs(self, mix: Callable[[Tensor], Tensor]) -> None:
-        self._set(mix(self._matrix()))
+        self._write(self._base() + self._turned(mix(self._matrix())))
 
     def squared_size(self) -> float:
         return (self.weight.detach() - self._base()).square().sum().item()
@@ -102,7 +105,9 @@ class Dense:
             return output + (x @ down @ up - x @ first_down @ first_up).to(output)
 
         hooks.enter_context(self.layer.register_forward_hook(corrected))
-        hooks.callback(lambda: self.weight.data.add_(self._turned((down @ up - first_down @ first_up).detach())))
+        hooks.callback(
+            lambda: self._write(self.weight.data + self._turned((down @ up - first_down @ first_up).detach()))
+        )
         return [Trainable(down, _rms(down) / 5), Trainable(up, _rms(up))]
 
     def _base(self) -> Tensor:
@@ -115,8 +120,8 @@ class Dense:
     def _matrix(self) -> Tensor:
         return self._turned(self._change())
 
-    def _set(self, matrix: Tensor) -> None:
-        self.weight.data.copy_(self._base() + self._turned(matrix))
+    def _write(self, values: Tensor) -> None:
+        self.weight.data.copy_(rounded(values, self.weight.dtype))
 
     def _turned(self, matrix: Tensor) -> Tensor:
         return matrix if self.is_transposed else matrix.T

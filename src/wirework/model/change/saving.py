@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wirework.model.adapters import plain_name, read_tensors
+from wirework.model.change.rounding import rounded
 from wirework.model.change.weight_change import WeightChange, write_tensors
 from wirework.model.quantisation import as_card, quantisation_of
 from wirework.model.saved import (
@@ -49,6 +50,8 @@ def _save_whole(change: WeightChange, tuned: Path, folder: Path) -> None:
     """Of a model that also sees or hears, only the text model was loaded. Its other parts are copied as they are."""
     stored = read_tensors(weight_files(tuned, MODEL_WEIGHTS))
     ((dtype, _),) = Counter(one.dtype for one in stored.values() if one.is_floating_point()).most_common(1)
+    for weight in (weight for part in change.parts for weight in part.weights):
+        weight.data = rounded(weight.data, dtype)
     change.module.to(dtype).save_pretrained(folder)
     stated = read_stated(tuned / "config.json")
     if stated.get("model_type") == change.module.config.model_type:
