@@ -7,6 +7,7 @@ for more, and the next round is spent on the rows that are slipping.
 
 import math
 from functools import partial
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -19,16 +20,16 @@ from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
 from wirework.engine.divergence import Texts, recorded
+from wirework.engine.layouts.batch import common_start
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
 MOST_ROUNDS, WORTH_ANOTHER = 6, 0.7
 """Another round follows one that loses the task, or that leaves under this share of the damage that it began with."""
 STEPS, MOST_STEPS = 16, 96
-LESSONS, CORRECTIONS, ROWS = 5, 2, 3
-"""The texts of each kind in a step."""
-SHORT_ROWS_TOKENS = 160
-"""A step takes more than ROWS of the task's rows while they come to fewer tokens than this."""
+LESSON_TOKENS, TASK_TOKENS = 300, 220
+"""About how many tokens of the lessons are in a step, and of the task's rows."""
+MOST_LESSONS = 8
 SAMPLES = 24
 """How many prompts the model is asked before a round."""
 SLIPPING, MOST_SLIPPING_TOKENS = 0.05, 200_000
@@ -37,7 +38,8 @@ RATE, SLOWER = 0.1, 0.75
 """Adam's learning rate, as a share of the size of each weight's change, and what each round multiplies that by."""
 TASK_WEIGHT, RAISED = 0.5, 2
 OF_ANSWERS = 0.5
-"""Where answers are short, this share of the task's loss is their own. Without it, many close calls can flip."""
+"""This share of the task's loss is that of the rows' own answers, where they are short or a round lost the task.
+Without it, many close calls can flip."""
 
 
 class Term(NamedTuple):
@@ -65,19 +67,25 @@ def search(problem: RepairProblem) -> None:
 
 def _has_settled(start: Trial, trial: Trial) -> bool:
     """A round that had to win back the task says little of how much more damage could be undone."""
-    was_spent_on_task = start.candidate == NAME and not start.passes
-    return trial.damage > WORTH_ANOTHER * start.damage and not was_spent_on_task
+    return trial.damage > WORTH_ANOTHER * start.damage and not _has_lost_task(start)
+
+
+def _has_lost_task(trial: Trial) -> bool:
+    """Return whether this was a round that lost the task. Least squares often does, and one round wins it back."""
+    return trial.candidate == NAME and not trial.passes
 
 
 def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float) -> None:
     task, steps = _task_term(problem, start, number, task_weight)
     lessons = texts_of(problem.lessons)
-    terms = [task, Term(lessons, LESSONS, 1)]
+    length = fmean(len(pair.prompt) + len(pair.answers[0]) for pair in lessons.pairs) - common_start(lessons.pairs)
+    in_step = min(max(round(LESSON_TOKENS / length), 2), MOST_LESSONS)
+    terms = [task, Term(lessons, in_step, 1)]
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
-        size = min(math.ceil(2 * len(faulty) / steps), CORRECTIONS)
-        terms.append(Term(recorded(problem.model, faulty, problem.runtime), size, size / LESSONS))
+        size = min(math.ceil(len(faulty) / steps), in_step // 2)
+        terms.append(Term(recorded(problem.model, faulty, problem.runtime), size, size / in_step))
         problem.restore(start)
 
     label = f"Distilling, round {number + 1}"
@@ -107,14 +115,15 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
     task = problem.task
     assert task is not None
     is_long = are_long(task.pairs)
-    size, steps = max(ROWS, int(SHORT_ROWS_TOKENS / task.typical_length)), STEPS
+    size, steps = max(int(TASK_TOKENS / task.typical_length), 1), STEPS
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed])
     if not start.passes:
         places = [*_slipping(problem, task, start), *places[: len(places) // 2]]
         draws = len(set(places)) * (1 if is_long else 2)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
-    return Term(task.learned(dict.fromkeys(places)), size, weight, 0 if is_long else OF_ANSWERS), steps
+    of_answers = 0 if is_long and not _has_lost_task(start) else OF_ANSWERS
+    return Term(task.learned(dict.fromkeys(places)), size, weight, of_answers), steps
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:
