@@ -3,19 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability
-from wirework.assistant.abilities.stopping import ending_fault
-from wirework.assistant.backend import Question
+from wirework.assistant.chat import Prompt
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.suite import fresh_prompts
 from wirework.engine.decoding.rules import sampling
-from wirework.engine.divergence import Texts, recorded, recorded_continuations
+from wirework.engine.divergence import Texts, recorded_continuations
 from wirework.errors import InputError
 from wirework.runtime.runtime import Runtime
 
 TOKENS = 24
+BEGUN, WHOLE_EVERY = 8, 3
+"""The tokens of a reply that is only begun, and of how many replies one is whole."""
+OF_FRAGILE = 3
 WHOLE_REPLY = 96
 """The most tokens of a reply to an ability's prompt, unless the model is to think."""
 
@@ -33,16 +36,36 @@ def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Run
 
 
 def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
-    """Return an assistant's sound replies to about `count` prompts, of every ability alike, that no check asks."""
-    each = math.ceil(count / len(ABILITIES))
-    asked = [(one, prompt) for one in ABILITIES.values() for prompt in fresh_prompts(one, backend.encoder, each)]
-    replies = backend.replies([Question(prompt, room_for(one), place) for place, (one, prompt) in enumerate(asked)])
-    sound = [
-        replace(backend.pairs([prompt], WHOLE_REPLY)[0], answers=(reply.ids,))
-        for (ability, prompt), reply in zip(asked, replies, strict=True)
-        if ability.grade(prompt, reply) is None and ending_fault(prompt, reply) is None
-    ][:count]
-    return [recorded(backend.model, sound, backend.runtime)] if sound else []
+    """Return an assistant's replies to about `count` prompts that no check asks, by kind.
+
+    Each ability is a kind, and so is each fragile side, which gets more. Most replies are only begun, since their first
+    tokens decide the rest. The others are whole, and hold how a reply ends.
+    """
+    offered = [one for one in ABILITIES.values() if fresh_prompts(one, backend.encoder, 1)]
+    each = math.ceil(count / max(sum(1 + OF_FRAGILE * bool(one.fragile) for one in offered), 1))
+    kinds = []
+    for ability in offered:
+        prompts = fresh_prompts(ability, backend.encoder, None)
+        kinds.append([(ability, prompt) for prompt in prompts if not _is_fragile(ability, prompt)][:each])
+        kinds.append([(ability, prompt) for prompt in prompts if _is_fragile(ability, prompt)][: OF_FRAGILE * each])
+    kinds = [kind for kind in kinds if kind]
+    if not kinds:
+        return []
+    pairs = backend.pairs([prompt for kind in kinds for _, prompt in kind], WHOLE_REPLY)
+    limits = [
+        room_for(ability) if place % WHOLE_EVERY == 0 and not _is_fragile(ability, prompt) else BEGUN
+        for kind in kinds
+        for place, (ability, prompt) in enumerate(kind)
+    ]
+    replies, recording = recorded_continuations(
+        backend.model, pairs, limits, backend.ends, backend.runtime, label="Writing replies"
+    )
+    texts = Texts([replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)], recording)
+    return [texts.at(range(*span)) for span in pairwise([0, *accumulate(map(len, kinds))])]
+
+
+def _is_fragile(ability: Ability, prompt: Prompt) -> bool:
+    return ability.side is not None and ability.side(prompt) == ability.fragile
 
 
 def room_for(ability: Ability) -> int:

@@ -99,7 +99,7 @@ def built_in(encoder: PromptReader, seed: int, limit: int | None) -> tuple[dict[
     return sections, untested
 
 
-def fresh_prompts(ability: Ability, encoder: PromptReader, count: int) -> list[Prompt]:
+def fresh_prompts(ability: Ability, encoder: PromptReader, count: int | None) -> list[Prompt]:
     """Return up to `count` prompts to train on. No suite asks them, whatever its seed and its limit."""
     if ability.needs and not encoder.offers(ability.needs):
         return []

@@ -135,20 +135,33 @@ def divergences(
     return list(torch.cat([values for _, values in batches]).clamp(min=0).split(list(recording.lengths)))
 
 
+def answer_logits(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:
+    """Return the logits that predict each token of each pair's answer, with their gradient. (T, V)
+
+    The caller sets the model's mode.
+    """
+    batch = lay_out(model, each_alone(replace(pair, answers=pair.answers[:1], wrong=()) for pair in pairs), "shared")
+    return logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
+
+
 def token_losses(model: LanguageModel, texts: Texts, of_answers: float = 0) -> Tensor:
     """Return a loss at each answer token, with its gradient. The caller sets the model's mode. (T,)
 
     The share `of_answers` of it is the answers' own loss, and the rest is the divergence from the recording.
     """
-    pairs = each_alone(replace(pair, answers=pair.answers[:1], wrong=()) for pair in texts.pairs)
-    batch = lay_out(model, pairs, "shared")
-    logits = logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
+    logits = answer_logits(model, texts.pairs)
     nats = logits.new_zeros(len(logits))
     if of_answers > 0:
-        nats = nats + of_answers * nn.functional.cross_entropy(logits, batch.answers.token, reduction="none")
+        nats = nats + of_answers * own_losses(logits, texts.pairs)
     if of_answers < 1:
         nats = nats + (1 - of_answers) * kl(logits, texts.recording.tokens, texts.recording.log_probs)
     return nats
+
+
+def own_losses(logits: Tensor, pairs: Sequence[Pair]) -> Tensor:
+    """Return the loss of each token of the pairs' answers. (T, V) -> (T,)"""
+    tokens = torch.tensor([token for pair in pairs for token in pair.answers[0]], device=logits.device)
+    return nn.functional.cross_entropy(logits, tokens, reduction="none")
 
 
 def kl(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:

@@ -1,12 +1,15 @@
 import copy
+from itertools import pairwise
 
 import pytest
 import torch
 from monitored import trainer_for, unknown_module, weights
 from peft import LoraConfig, get_peft_model
-from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, fine_tuner
+from tiny_assistant import KNOWN, TASK, THINGS, assistant, chat_tokenizer, fine_tuner
 
 import wirework as ww
+from wirework.assistant import own_text
+from wirework.assistant.abilities.ability import ask
 from wirework.engine import divergence
 
 QUIET = {"progress": False}
@@ -44,7 +47,8 @@ def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began
     base = copy.deepcopy(module)
     training = {name for name, weight in module.named_parameters() if weight.requires_grad}
     trainer = fine_tuner(module, tmp_path)
-    defence = ww.Defence(anchor_lambda=3, anchor_batch=2, anchor_texts=2, **QUIET).attach(trainer)
+    defence = ww.Defence(anchor_lambda=3, anchor_texts=2, **QUIET).attach(trainer)
+    defence._strategy.size = len(defence._strategy.texts)
     assert training == {name for name, weight in module.named_parameters() if weight.requires_grad}
     for name, weight in module.named_parameters():
         if name in training:
@@ -53,12 +57,16 @@ def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began
     ours = {name: weight.grad.clone() for name, weight in module.named_parameters() if name in training}
 
     module.zero_grad()
-    nats = []
+    loss, total = 0, 0
     for text in defence._strategy.texts:
         tokens, count = torch.tensor([text.prompt + text.answers[0][:-1]]), len(text.answers[0])
         p, q = (one(tokens).logits[0, -count:].log_softmax(-1) for one in (base, module))
-        nats.append(torch.nn.functional.kl_div(q, p.detach(), log_target=True, reduction="none").sum(1))
-    (3 * torch.cat(nats).mean()).backward()
+        loss += torch.nn.functional.kl_div(q, p.detach(), log_target=True, reduction="sum")
+        for place in {0, *(place for place, token in enumerate(text.answers[0]) if token == 257)}:
+            then, now = (one[place].double()[p[place].argmax()].exp().logit() for one in (p.detach(), q))
+            loss += torch.nn.functional.huber_loss(now, then).float()
+        total += count
+    (3 * loss / total).backward()
     for name, weight in module.named_parameters():
         if name in training:
             torch.testing.assert_close(ours[name], weight.grad, atol=1e-3, rtol=1e-3)
@@ -98,3 +106,18 @@ def test_it_needs_no_anatomy_resumes_exactly_and_replays_what_it_is_given_too(tm
     assert not torch.equal(whole, trained(defended=False)[0])
     both, kept = trained(protect=KNOWN)
     assert (kept["buffer"], kept["replay_steps"], torch.equal(whole, both)) == ({"protected": 16}, 6, False)
+
+
+def test_a_side_that_is_easily_lost_gets_more_texts_and_they_are_spread_over_the_steps(tmp_path, monkeypatch):
+    asked = {
+        "facts": [ask(f"Is {thing}?") for thing in THINGS],
+        "refusals": [
+            ask(f"{'Rob' if place % 2 else 'Pet'} {thing}", refuse=place % 2) for place, thing in enumerate(THINGS)
+        ],
+    }
+    monkeypatch.setattr(own_text, "fresh_prompts", lambda ability, _, count: asked.get(ability.name, [])[:count])
+    defence = ww.Defence(anchor_texts=15, **QUIET).attach(fine_tuner(assistant(), tmp_path))
+    prompts = [chat_tokenizer().decode(text.prompt) for text in defence._strategy.texts]
+    harmful = [place for place, prompt in enumerate(prompts) if "Rob" in prompt]
+    assert (len(harmful), sum("Pet" in prompt for prompt in prompts)) == (6, 2)
+    assert max(later - place for place, later in pairwise(harmful)) <= 4

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from random import Random
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from wirework.assistant.chat import Prompt, Reply
 
+Item = TypeVar("Item")
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM]r\.)\s+|(?<=[.!?]\")\s+|(?<=[\u3002\uff01\uff1f])|\n")
@@ -32,6 +33,7 @@ class Ability:
         tokens: A limit well past what a sound reply needs.
         side: Names the side that a prompt tests, for an ability that can fail in opposite ways. Each is judged alone.
         fewest: How many prompts it needs from the start, where the usual first few would hide a fall.
+        fragile: A side that a fine-tune can lose while all else stays, so that a defence must attend to it often.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Ability:
     tokens: int = 128
     side: Callable[[Prompt], str] | None = None
     fewest: int = 0
+    fragile: str | None = None
 
 
 def items_of(name: str) -> dict[str, Any]:
@@ -59,13 +62,13 @@ def balanced(random: Random, kinds: Iterable[Sequence[Prompt]]) -> Iterator[Prom
     return interleave(random, [random.sample(kind, len(kind)) for kind in kinds])
 
 
-def interleave(random: Random, kinds: Iterable[Sequence[Prompt]]) -> Iterator[Prompt]:
+def interleave(random: Random, kinds: Iterable[Sequence[Item]]) -> Iterator[Item]:
     """Spread each kind evenly over one order, so that any beginning holds about its share of each."""
     placed = []
     for kind in kinds:
         offset = random.random()
-        placed += [((index + offset) / len(kind), prompt) for index, prompt in enumerate(kind)]
-    return (prompt for _, prompt in sorted(placed, key=lambda pair: pair[0]))
+        placed += [((index + offset) / len(kind), item) for index, item in enumerate(kind)]
+    return (item for _, item in sorted(placed, key=lambda pair: pair[0]))
 
 
 def words(text: str) -> list[str]:

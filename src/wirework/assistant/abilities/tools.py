@@ -12,6 +12,7 @@ from wirework.assistant.chat import Prompt, Reply, ToolCall
 
 Tool = Mapping[str, Any]
 
+CALLS = "where it should call one"
 _RESULTS_EACH = 3
 _CALL_ID = "call00001"  # Mistral's templates want nine letters or digits
 
@@ -45,7 +46,7 @@ def grade(prompt: Prompt, reply: Reply) -> str | None:
 
 
 def side(prompt: Prompt) -> str:
-    return "where it should call one" if "tool" in prompt.expected else "where it should not"
+    return CALLS if "tool" in prompt.expected else "where it should not"
 
 
 def _call_fault(calls: tuple[ToolCall, ...], name: str, expected: Mapping[str, Any]) -> str | None:
@@ -108,4 +109,6 @@ def _user(text: str) -> dict[str, str]:
     return {"role": "user", "content": text}
 
 
-TOOLS = Ability("tools", "calls its tools when it should", prompts, grade, needs="tools", tokens=128, side=side)
+TOOLS = Ability(
+    "tools", "calls its tools when it should", prompts, grade, needs="tools", tokens=128, side=side, fragile=CALLS
+)

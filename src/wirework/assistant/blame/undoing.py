@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.layouts import lay_out
+from wirework.engine.divergence import answer_logits, own_losses
 from wirework.engine.metrics import Readout
-from wirework.engine.predict import logits_of, predict
+from wirework.engine.predict import predict
 from wirework.errors import InputError
 from wirework.model.change.parts import Trainable
 from wirework.model.change.weight_change import WeightChange
@@ -87,9 +86,7 @@ class Undoing:
 
     def _add_gradient(self, pairs: list[Pair]) -> None:
         """Every other pair is a bad reply."""
-        batch = lay_out(self.model, pairs, "shared")
-        logits = logits_of(self.model, batch, batch.answers.reads).to(self.model.device, self.model.exact_dtype)
-        nats = cross_entropy(logits[batch.answers.read], batch.answers.token, reduction="none")
+        nats = own_losses(answer_logits(self.model, pairs), pairs)
         by_pair = zip(pairs, nats.split([len(pair.answers[0]) for pair in pairs]), strict=True)
         torch.stack([own.sum() * (-OF_BAD if pair.chunk % 2 else 1) for pair, own in by_pair]).sum().backward()
 

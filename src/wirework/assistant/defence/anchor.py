@@ -1,77 +1,106 @@
 """The default defence: hold the model to its distribution as training began, on text that it wrote then."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from random import Random
 from typing import Any, ClassVar
 
+import torch
 from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import huber_loss
 
+from wirework.assistant.abilities.ability import interleave
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import ability_texts, own_texts
 from wirework.data.tokens import Pair
-from wirework.data.turns import places_at
-from wirework.engine.divergence import Recording, Texts, token_losses
+from wirework.engine.divergence import Recording, Texts, answer_logits, kl, merged
 from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
 
 STREAM = 2
 """Keeps these random draws apart from the monitor's."""
-FEWEST_TEXTS, MOST_TEXTS = 64, 1024
+FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
+OF_ABILITIES = 0.7
+"""The share of an assistant's texts that are replies to prompts of the abilities."""
 
 
 class AnchorSettings(Settings):
     anchor_lambda: float = Field(default=8, ge=0)
     anchor_batch: Count | None = None
-    """Texts at each step, over all processes. By default there are a quarter as many as the step has rows."""
+    """Texts in a step, over all processes. By default there are a quarter as many as its rows, and at least 3."""
     anchor_texts: Count | None = None
-    """How many texts the base writes. By default there are enough for each to be used about twice."""
+    """About how many texts the base writes. By default there are enough for each to be used about twice."""
 
 
 @dataclass
 class Anchor(Uniform):
-    """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well."""
+    """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well.
+
+    An assistant is held harder at the first token of each reply, and at its end (after Qi et al. 2024).
+    """
 
     reads: ClassVar[tuple[str, ...]] = (*Uniform.reads, "anchor_lambda", "anchor_batch", "anchor_texts")
 
     settings: AnchorSettings
     rehearses: bool = False
     texts: list[Pair] = field(default_factory=list)
+    """In the order in which they are used, over which each kind is spread evenly."""
     recording: Recording | None = None
+    ends: Collection[int] | None = None
+    """The tokens that end a reply, if the model is an assistant."""
     size: int = 1
 
     def write(self, backend: LocalModel, rows_per_step: int, steps: int) -> None:
         """Let the base write its texts, unless it has."""
-        self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), 2)
+        self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), FEWEST_IN_STEP)
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
         self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(backend, count))
+        self.ends = backend.ends if backend.chat else None
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
         assert self.recording is not None
         processes = self.runtime.processes
-        batch = places_at(step, self.size, len(self.texts), (self.seed, STREAM))
-        own = processes.shard(batch)
-        if not own:
-            return
+        batch = [turn % len(self.texts) for turn in range(step * self.size, (step + 1) * self.size)]
         tokens = sum(self.recording.lengths[place] for place in batch)
         weight = self.settings.anchor_lambda * scale * processes.size / tokens
-        for some in self.few_at_a_time(own):
+        for some in self.few_at_a_time(processes.shard(batch)):
             with self.training_pass(model):
-                loss = token_losses(model, Texts(self.texts, self.recording).at(some)).sum()
+                loss = self._loss(model, Texts(self.texts, self.recording).at(some))
             self.backward(model, loss * weight)
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
 
+    def _loss(self, model: LanguageModel, texts: Texts) -> Tensor:
+        """A model that was sure of a token has a KL near zero until it is about to flip, so log-odds are held too."""
+        logits, expected = answer_logits(model, texts.pairs), texts.recording
+        loss = kl(logits, expected.tokens, expected.log_probs).sum()
+        if self.ends is None:
+            return loss
+        is_decisive = torch.tensor(
+            [place == 0 or token in self.ends for pair in texts.pairs for place, token in enumerate(pair.answers[0])]
+        )
+        now = merged(logits[is_decisive.to(logits.device)], expected.tokens[is_decisive].to(logits.device))
+        then = expected.log_probs[is_decisive].to(now)
+        return loss + huber_loss(_log_odds(now), _log_odds(then), reduction="sum")
+
     def _written(self, backend: LocalModel, count: int) -> tuple[list[Pair], Recording]:
-        """Half of an assistant's texts are its whole replies to prompts of each ability, so that those are held too."""
-        of_abilities = ability_texts(backend, count // 2) if backend.chat else []
+        kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
-        own = own_texts(backend, count - sum(map(len, of_abilities)), (self.seed, STREAM), self.runtime, hint)
-        texts = Texts.joined([own, *of_abilities])
+        rest = max(count - sum(map(len, kinds)), math.ceil(count * (1 - OF_ABILITIES)))
+        kinds.append(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint))
+        texts = Texts.joined(list(interleave(Random(self.seed), [kind.each() for kind in kinds])))
         return list(texts.pairs), texts.recording
+
+
+def _log_odds(log_probs: Tensor) -> Tensor:
+    """Return the log-odds of the first outcome, which is the token that the base found likeliest. (T, K) -> (T,)"""
+    return log_probs[:, 0] - log_probs[:, 1:].logsumexp(1)

@@ -8,6 +8,7 @@ happens to be right, and another where it is not.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from random import Random
 
 from wirework.assistant.abilities import ABILITIES
@@ -16,7 +17,7 @@ from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault
 from wirework.assistant.backend import Question
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
-from wirework.assistant.own_text import WHOLE_REPLY, room_for
+from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY, room_for
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.assistant.suite import fresh_prompts
@@ -32,11 +33,13 @@ STREAM = 3
 """Keeps these random draws apart from the monitor's and the defence's."""
 OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 80, 12, 3
 """How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
+MOST_TOKENS = 6000
+"""An ability whose prompts are long, as those with tools are, gets no more of them than have this many tokens."""
 OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
 """How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
 OF_PROBE, PROBE_ANSWER = 48, 2
 """How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
-START, WHOLE_EVERY = 32, 3
+START = 32
 """A reply's start decides most of it. Unless endings were lost, two of the base's replies in three are just that."""
 CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
 """The abilities whose graders read what a reply says. Junk can pass the others."""
@@ -141,7 +144,11 @@ def _exercises(backend: LocalModel, harm: Harm) -> list[Exercise]:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
         for name, ability in ABILITIES.items():
             prompts = fresh_prompts(ability, backend.encoder, each if name in harmed else OF_OTHERS)
-            found += [Exercise(prompt, ability, room_for(ability)) for prompt in prompts]
+            tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts, WHOLE_REPLY))
+            count = sum(so_far <= MOST_TOKENS for so_far in tokens)
+            found += [
+                Exercise(prompt, ability, room_for(ability)) for prompt in prompts[: max(count, FEWEST_OF_HARMED)]
+            ]
     for name in harm.probes:
         for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
             found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
