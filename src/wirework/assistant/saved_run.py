@@ -15,6 +15,7 @@ from wirework.assistant.suite import Suite
 from wirework.engine.score import Score
 from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
+from wirework.model import plans
 from wirework.model.anatomy import HookedModel
 from wirework.model.checkpoints import Checkpoint, architecture
 from wirework.model.configs import is_quantised
@@ -47,6 +48,7 @@ class SavedRun:
         self.options = options
         self.circuits = circuits
         self._held: dict[Checkpoint, LanguageModel] = {}
+        self._traced: dict[Checkpoint, plans.Plan] = {}
         self._anatomy_notes: list[str] = []
         self._lent_template = ""
         self.notes: list[str] = []
@@ -81,8 +83,15 @@ class SavedRun:
         self.let_go()
         self._require_alike(checkpoint)
         model = self.options.language_model(checkpoint.on(self.base), self._tokenizer(checkpoint))
-        model, self._anatomy_notes = with_anatomy(model, self.options, self.circuits, may_be_patched=False)
+        model, self._anatomy_notes = with_anatomy(model, self.options, self.circuits, False, self.traced(checkpoint))
+        if isinstance(model, HookedModel) and model.family is None:
+            self._traced[checkpoint] = model.plan
         return model
+
+    def traced(self, checkpoint: Checkpoint) -> plans.Plan | None:
+        """Return the anatomy that was traced for a checkpoint. Without circuits, any other's will do."""
+        others = self._traced.values() if self.circuits is False else ()
+        return self._traced.get(checkpoint) or next(iter(others), None)
 
     def reads_circuits(self) -> tuple[bool, list[str]]:
         """Return whether the circuits are read, and any note. A model loads only if its config cannot tell."""

@@ -6,6 +6,7 @@ from wirework.model.anatomy import HookedModel
 from wirework.model.families import FAMILIES, Family
 from wirework.model.foreign import is_out_of_memory
 from wirework.model.language_model import LanguageModel
+from wirework.model.plans import Plan
 from wirework.model.tracing.proposals import proposals
 from wirework.model.weights import require_gradients_pass, require_readable, require_whole
 
@@ -13,7 +14,7 @@ MISFITS = (AttributeError, TypeError, ValueError, LookupError, RuntimeError, Ass
 """What a model raises when it is hooked in the wrong places."""
 
 
-def read_anatomy(model: LanguageModel, family: Family | None = None, graph: str = "heads") -> HookedModel:
+def read_anatomy(model: LanguageModel, family: Family | Plan | None = None, graph: str = "heads") -> HookedModel:
     require_whole(model)
     require_gradients_pass(model)
     family = family or FAMILIES.get(model.module.config.model_type)

@@ -29,6 +29,7 @@ from wirework.model.load import (
     token_notes,
     whole_config,
 )
+from wirework.model.plans import Plan
 from wirework.model.saved import Saved
 from wirework.model.tokenizer import tokenizer_notes
 from wirework.runtime.process_group import ProcessGroup
@@ -163,9 +164,9 @@ class Options:
             warn(note)
         return model
 
-    def checked(self, plain: LanguageModel) -> HookedModel:
+    def checked(self, plain: LanguageModel, traced: Plan | None = None) -> HookedModel:
         """Return a loaded model's anatomy. The self-check tests any that is not a known family's on plain weights."""
-        model = read_anatomy(plain, self.family, self.graph)
+        model = read_anatomy(plain, self.family or traced, self.graph)
         if model.family and not model.has_known_family and not check(model, slopes=False).passed:
             raise InputError(f"The family given does not describe {model.name}. `check` shows what fails.")
         if model.family and is_quantised(model.module.config) and not check(model, slopes=False).passed:

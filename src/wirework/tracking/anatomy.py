@@ -5,6 +5,7 @@ from wirework.errors import InputError
 from wirework.inputs.options import Options
 from wirework.model.anatomy import HookedModel
 from wirework.model.language_model import LanguageModel
+from wirework.model.plans import Plan
 from wirework.runtime.failures import cause_of
 
 GROSS_ERROR = 0.1
@@ -12,14 +13,15 @@ GROSS_ERROR = 0.1
 
 
 def with_anatomy(
-    model: LanguageModel, options: Options, circuits: bool | None, may_be_patched: bool
+    model: LanguageModel, options: Options, circuits: bool | None, may_be_patched: bool, traced: Plan | None = None
 ) -> tuple[LanguageModel, list[str]]:
     """Return the model with its anatomy if that can be read, and any note. If `circuits` is True, it must be.
 
-    Even without circuits the anatomy is of use, since it lets texts share their beginnings.
+    Even without circuits the anatomy is of use, since it lets texts share their beginnings. `traced` is what was found
+    for this model before, where no family describes it: tracing and its self-check take far longer than loading.
     """
     try:
-        found = options.checked(model)
+        found = options.checked(model, traced)
         if may_be_patched and found.has_known_family:
             require_exact(found)
     except InputError as error:

@@ -4,10 +4,12 @@ import json
 
 import pytest
 from model.tuned import ROWS, base_in, restate, true_loss, with_lora
+from monitored import unknown_module
 from tiny import byte_tokenizer, save_tiny, tiny_module
 
 import wirework as ww
 from wirework.assistant import saved_run
+from wirework.engine import reading
 
 pytestmark = [pytest.mark.usefixtures("no_page"), pytest.mark.filterwarnings("ignore::UserWarning:peft")]
 
@@ -75,3 +77,19 @@ def test_a_run_that_moved_with_its_checkpoints_resumes_and_another_run_does_not(
     stale = names if first_release else names[-1:]  # that stamp vouches for no template or tokenizer
     assert sorted(loaded) == sorted(str(new / name) for name in stale)
     assert [one.path for one in ww.load(new / "out").milestones] == [str(new / name) for name in names]
+
+
+@pytest.mark.parametrize(("circuits", "times"), [(False, 1), (True, 2)])
+def test_a_model_of_no_known_family_is_traced_once_and_for_circuits_once_a_checkpoint(
+    tmp_path, monkeypatch, circuits, times
+):
+    module, expected = unknown_module(), []
+    for step in (1, 2):
+        module.lm_head.weight.data *= 0.9
+        for saved in (module, byte_tokenizer()):
+            saved.save_pretrained(tmp_path / f"run/checkpoint-{step}")
+        expected.append(true_loss(module, byte_tokenizer()))
+    traced, propose = [], reading.proposals
+    monkeypatch.setattr(reading, "proposals", lambda model: traced.append(model.name) or propose(model))
+    history = watch(tmp_path / "run", tmp_path / "out", circuits=circuits)
+    assert len(traced) == times and losses(history) == pytest.approx(expected, abs=1e-3)

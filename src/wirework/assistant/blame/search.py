@@ -50,7 +50,7 @@ class Search:
         options = replace(run.options, tokenizer=run.options.tokenizer if run.has_given_tokenizer else None)
         scratch = self.scratch / str(runtime.processes.rank)
         backend, change = FineTune(
-            self.tuned, run.first.on(run.base), options, is_assistant, self.chat, scratch, alone
+            self.tuned, run.first.on(run.base), options, is_assistant, self.chat, scratch, alone, run.traced(run.last)
         ).loaded()
         encoder = encoder_for(self.sample, backend.model, self.chat, options, alone)
         if not encoder.chat and options.bos:  # many trainers add no start token, and a fault may hang on that

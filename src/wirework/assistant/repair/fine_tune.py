@@ -22,6 +22,7 @@ from wirework.model.change.saving import save_model
 from wirework.model.change.weight_change import WeightChange, load_change
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import load_tokenizer
+from wirework.model.plans import Plan
 from wirework.model.saved import Saved
 from wirework.runtime.runtime import Runtime
 from wirework.tracking.anatomy import with_anatomy
@@ -52,6 +53,8 @@ class FineTune:
     """Whether the task's rows go in the chat template, if that is known."""
     scratch: Path
     runtime: Runtime
+    traced: Plan | None = None
+    """Its anatomy, if that has been traced."""
     notes: list[str] = field(default_factory=list)
 
     def locate(self, task: TaskRows | None) -> Location:
@@ -119,7 +122,7 @@ class FineTune:
             raise InputError(f"{self.tuned.name} has the same weights as {self.base.name}.")
         change.module.requires_grad_(False)
         model = LanguageModel(change.module, options.tokenizer or load_tokenizer(self.tuned), self.tuned.name)
-        model = with_anatomy(model, options, False, may_be_patched=False)[0]
+        model = with_anatomy(model, options, False, False, self.traced)[0]
         return LocalModel(model, self.is_assistant, self.runtime, options.seed, options.max_tokens), change
 
     def _task(self, backend: LocalModel, change: WeightChange, given: TaskRows, must_end: bool = False) -> TaskPairs:

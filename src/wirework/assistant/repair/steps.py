@@ -43,6 +43,7 @@ def repaired(
     if change.passed:
         return result
 
+    fine_tune = replace(fine_tune, traced=run.traced(run.last))
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
     found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, out)
     result = replace(result, trials=found.trials, chosen=found.chosen, task=found.task)
