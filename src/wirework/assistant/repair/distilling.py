@@ -24,8 +24,11 @@ from wirework.engine.layouts.batch import common_start
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
-MOST_ROUNDS, WORTH_ANOTHER = 6, 0.7
-"""Another round follows one that loses the task, or that leaves under this share of the damage that it began with."""
+MOST_ROUNDS = 6
+WORTH_ANOTHER = 0.3
+"""Another round follows one that undid this share of the damage that it began with."""
+MUCH, WHILE_MUCH_IS_LEFT = 0.3, 0.1
+"""While this share of the fine-tune's damage is left, a smaller gain is enough."""
 STEPS, MOST_STEPS = 16, 96
 LESSON_TOKENS, TASK_TOKENS = 300, 220
 """About how many tokens of the lessons are in a step, and of the task's rows."""
@@ -38,8 +41,9 @@ RATE, SLOWER = 0.1, 0.75
 """Adam's learning rate, as a share of the size of each weight's change, and what each round multiplies that by."""
 TASK_WEIGHT, RAISED = 0.5, 2
 OF_ANSWERS = 0.5
-"""This share of the task's loss is that of the rows' own answers, where they are short or a round lost the task.
-Without it, many close calls can flip."""
+"""To win back the task, this share of its loss is that of the rows' own answers, which settles close calls."""
+OF_FIRST = 0.25
+"""A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
 
 
 class Term(NamedTuple):
@@ -49,6 +53,7 @@ class Term(NamedTuple):
     size: int
     weight: float
     of_answers: float = 0
+    of_first: float = 0
 
 
 def search(problem: RepairProblem) -> None:
@@ -60,14 +65,15 @@ def search(problem: RepairProblem) -> None:
     for number in range(MOST_ROUNDS):
         start = trial
         trial = problem.attempt(NAME, number + 1, partial(_round, problem, start, number, weight), keep=True)
-        if problem.is_repaired or (trial.passes and _has_settled(start, trial)):
+        if problem.is_repaired or (trial.passes and _has_settled(start, trial, tuned)):
             return
         weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
 
 
-def _has_settled(start: Trial, trial: Trial) -> bool:
+def _has_settled(start: Trial, trial: Trial, tuned: Trial) -> bool:
     """A round that had to win back the task says little of how much more damage could be undone."""
-    return trial.damage > WORTH_ANOTHER * start.damage and not _has_lost_task(start)
+    worth = WHILE_MUCH_IS_LEFT if trial.damage > MUCH * tuned.damage else WORTH_ANOTHER
+    return trial.damage > (1 - worth) * start.damage and not _has_lost_task(start)
 
 
 def _has_lost_task(trial: Trial) -> bool:
@@ -80,12 +86,12 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     lessons = texts_of(problem.lessons)
     length = fmean(len(pair.prompt) + len(pair.answers[0]) for pair in lessons.pairs) - common_start(lessons.pairs)
     in_step = min(max(round(LESSON_TOKENS / length), 2), MOST_LESSONS)
-    terms = [task, Term(lessons, in_step, 1)]
+    terms = [task, Term(lessons, in_step, 1, of_first=OF_FIRST)]
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
         size = min(math.ceil(len(faulty) / steps), in_step // 2)
-        terms.append(Term(recorded(problem.model, faulty, problem.runtime), size, size / in_step))
+        terms.append(Term(recorded(problem.model, faulty, problem.runtime), size, size / in_step, of_first=OF_FIRST))
         problem.restore(start)
 
     label = f"Distilling, round {number + 1}"
@@ -101,7 +107,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
             for term in terms:
                 turn = step + number * STEPS * (term.texts is lessons)
                 batch = term.texts.at(places_at(turn, term.size, len(term.texts), [problem.backend.seed]))
-                add_gradient(problem.model, batch, term.weight, problem.runtime, term.of_answers)
+                add_gradient(problem.model, batch, term.weight, problem.runtime, term.of_answers, term.of_first)
             if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():
                 optimiser.step()
             optimiser.zero_grad()
@@ -122,7 +128,7 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
         draws = len(set(places)) * (1 if is_long else 2)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
-    of_answers = 0 if is_long and not _has_lost_task(start) else OF_ANSWERS
+    of_answers = OF_ANSWERS if _has_lost_task(start) or not (is_long or start.passes) else 0
     return Term(task.learned(dict.fromkeys(places)), size, weight, of_answers), steps
 
 
