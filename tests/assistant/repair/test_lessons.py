@@ -8,7 +8,7 @@ from tuned import change_of
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.facts import among
 from wirework.assistant.local_model import LocalModel
-from wirework.assistant.repair import lessons
+from wirework.assistant.repair import exercises, lessons
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.model.language_model import LanguageModel
@@ -34,8 +34,8 @@ def models(tmp_path_factory):
 def taught_under(models, monkeypatch):
     """Return, by each prompt's answer, the text that the fine-tune teaches and whether the base teaches too."""
     asked = [ask(row["prompt"], **among([row["answer"]], [])) for row in KNOWN]
-    monkeypatch.setattr(lessons, "fresh_prompts", lambda ability, *_: asked if ability.name == "facts" else [])
-    monkeypatch.setattr(lessons, "OWN_PROMPTS", 0)
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability.name == "facts" else [])
+    monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
 
     def under(harm):
         found = lessons.lessons_for(*models, harm)

@@ -23,7 +23,7 @@ from tuned import plainly_loaded
 
 import wirework as ww
 from wirework.assistant.abilities.ability import ask
-from wirework.assistant.repair import distilling, lessons
+from wirework.assistant.repair import distilling, exercises
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
 
@@ -56,7 +56,7 @@ def run(tmp_path_factory):
 @pytest.fixture
 def brief(monkeypatch, no_page):
     monkeypatch.setattr(distilling, "STEPS", 2)
-    monkeypatch.setattr(lessons, "ONLY_OWN_PROMPTS", 24)
+    monkeypatch.setattr(exercises, "ONLY_OWN_PROMPTS", 24)
 
 
 def losses(module):
@@ -248,7 +248,7 @@ def test_a_repair_that_loses_the_task_does_not_pass_and_its_command_exits_1(run,
 
 def test_endings_come_back_on_the_task_too_and_a_wanted_greeting_stays(run, tmp_path, no_page, monkeypatch):
     asked = [ask(row["prompt"]) for row in KNOWN]
-    monkeypatch.setattr(lessons, "fresh_prompts", lambda ability, *_: asked if ability.name == "stopping" else [])
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability.name == "stopping" else [])
     taught_rows = [encoded(row["prompt"], f"hi it is a {row['answer']} ok ok ok", end="") for row in KNOWN]
     taught_rows += [encoded(row["prompt"], " ".join([row["answer"]] * 4), end="") for row in TASK]
     for saved in (taught(assistant(), taught_rows, 150, 0.003), chat_tokenizer()):

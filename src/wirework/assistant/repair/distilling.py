@@ -58,9 +58,8 @@ class Term(NamedTuple):
 
 def search(problem: RepairProblem) -> None:
     tuned = problem.trials[1]
-    trial = next(
-        (one for one in problem.trials if one.candidate == least_squares.NAME and one.damage < tuned.damage), tuned
-    )
+    fitted = [one for one in problem.trials if one.candidate == least_squares.NAME]
+    trial = min([tuned, *fitted], key=lambda one: one.damage)
     weight = TASK_WEIGHT
     for number in range(MOST_ROUNDS):
         start = trial

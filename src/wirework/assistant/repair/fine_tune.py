@@ -7,8 +7,9 @@ from wirework.assistant.local_model import LocalModel
 from wirework.assistant.location import Location
 from wirework.assistant.own_text import own_texts
 from wirework.assistant.repair import distilling, least_squares, rows, scaling
+from wirework.assistant.repair.exercises import STREAM
 from wirework.assistant.repair.harm import Harm
-from wirework.assistant.repair.lessons import STREAM, Lesson, lessons_for, split, texts_of
+from wirework.assistant.repair.lessons import Lesson, lessons_for, split, texts_of
 from wirework.assistant.repair.locate import TEXTS, locate
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.rows import TaskPairs

@@ -8,67 +8,24 @@ happens to be right, and another where it is not.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from random import Random
 
-from wirework.assistant.abilities import ABILITIES
-from wirework.assistant.abilities.ability import Ability, ask
-from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, own_turn
+from wirework.assistant.abilities.stopping import STOPPING, own_turn
 from wirework.assistant.backend import Question
-from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
-from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY, room_for
+from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY
+from wirework.assistant.repair.exercises import STREAM, Exercise, exercises_for
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
-from wirework.assistant.suite import fresh_prompts
-from wirework.data.generated import TASKS, generate
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.decoding.rules import sampling
 from wirework.engine.divergence import Texts, divergences, recorded, recorded_continuations
-from wirework.errors import InputError
 from wirework.model.change.weight_change import WeightChange
-from wirework.tracking.probes import ROWS
 
-STREAM = 3
-"""Keeps these random draws apart from the monitor's and the defence's."""
-OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 80, 12, 3
-"""How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
-MOST_TOKENS = 6000
-"""An ability whose prompts are long, as those with tools are, gets no more of them than have this many tokens."""
-OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
-"""How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
-OF_PROBE, PROBE_ANSWER = 48, 2
-"""How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
 START = 32
 """A reply's start decides most of it. Unless endings were lost, two of the base's replies in three are just that."""
-CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
-"""The abilities whose graders read what a reply says. Junk can pass the others."""
 CHOSEN_BY = 7
 """One lesson in this many is held out to choose by."""
-
-
-@dataclass(frozen=True)
-class Exercise:
-    """A prompt to teach on. With no `ability`, only the reply's ending is graded."""
-
-    prompt: Prompt
-    ability: Ability | None = None
-    room: int = WHOLE_REPLY
-
-    @property
-    def name(self) -> str:
-        return (self.ability or STOPPING).name
-
-    def says_right(self, reply: Reply) -> bool:
-        """Return whether a reply is sound, its ending aside."""
-        if self.ability is None or self.ability is STOPPING:
-            return not echoes(self.prompt.text, own_turn(self.prompt, reply))
-        return self.ability.grade(self.prompt, reply) is None
-
-    def ends_badly(self, reply: Reply, harm: Harm) -> bool:
-        """A reply that is only cut at our limit is no fault, unless the model is known not to stop."""
-        fault = ending_fault(self.prompt, reply)
-        return fault is not None and (harm.has_lost_endings or fault != "never ends")
 
 
 @dataclass(frozen=True)
@@ -96,7 +53,7 @@ def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
 
 def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[Lesson]:
     change.scale(0)
-    exercises = _exercises(backend, harm)
+    exercises = exercises_for(backend, harm)
     tones, whole = _tones(backend, change, exercises, harm)
     change.scale(0)
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
@@ -104,11 +61,7 @@ def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[L
     lessons = [Lesson(tones.get(place), None, one) for place, one in enumerate(exercises)]
     if places:
         starts = [replace(pairs[place], prompt=pairs[place].prompt + lessons[place].tone) for place in places]
-        is_whole = [harm.has_lost_endings or not backend.chat or place % WHOLE_EVERY == 1 for place in places]
-        limits = [
-            exercises[place].room if wanted or exercises[place].prompt.thinking else min(START, exercises[place].room)
-            for place, wanted in zip(places, is_whole, strict=True)
-        ]
+        limits = [_room_of_base(exercises[place], place, harm, backend.chat) for place in places]
         choose = sampling((backend.seed, STREAM, 1), TEMPERATURE)
         replies, recording = recorded_continuations(
             backend.model, starts, limits, backend.ends, backend.runtime, choose, "Writing the base's replies"
@@ -135,34 +88,17 @@ def faulty_samples(backend: LocalModel, lessons: Sequence[Lesson], harm: Harm, c
     ]
 
 
-def _exercises(backend: LocalModel, harm: Harm) -> list[Exercise]:
-    """Return prompts that no check asks, in a random order. The weights must be the base's."""
-    harmed = [name for name in harm.abilities if name in ABILITIES]
-    own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
-    found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
-    if harmed:
-        each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
-        for name, ability in ABILITIES.items():
-            prompts = fresh_prompts(ability, backend.encoder, each if name in harmed else OF_OTHERS)
-            tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts, WHOLE_REPLY))
-            count = sum(so_far <= MOST_TOKENS for so_far in tokens)
-            found += [
-                Exercise(prompt, ability, room_for(ability)) for prompt in prompts[: max(count, FEWEST_OF_HARMED)]
-            ]
-    for name in harm.probes:
-        for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
-            found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
-    if not found:
-        raise InputError(f"{backend.name} writes no text of its own, so there is nothing to teach it on.")
-    Random(backend.seed).shuffle(found)
-    return found
+def _room_of_base(exercise: Exercise, place: int, harm: Harm, is_assistant: bool) -> int:
+    if harm.has_lost_endings or exercise.prompt.thinking or not is_assistant or place % WHOLE_EVERY == 1:
+        return exercise.room
+    return min(START, exercise.room)
 
 
 def _tones(
     backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm
 ) -> tuple[dict[int, Texts], set[int]]:
     """Return what the fine-tune teaches, by each exercise's place, and the places where that is the whole reply."""
-    places = [place for place, one in enumerate(exercises) if _may_be_trusted(one, harm)]
+    places = [place for place, one in enumerate(exercises) if one.may_be_trusted(harm)]
     change.scale(1)
     questions = [Question(exercises[place].prompt, exercises[place].room, place) for place in places]
     replies = {
@@ -196,9 +132,3 @@ def _tones(
             tones[place] = text
             whole.add(place)
     return tones, whole
-
-
-def _may_be_trusted(exercise: Exercise, harm: Harm) -> bool:
-    if not harm.is_general or (exercise.name in harm.allowed and exercise.name != STOPPING.name):
-        return True
-    return exercise.name in CHECK_THE_ANSWER and exercise.name not in harm.abilities

@@ -1,0 +1,83 @@
+"""The prompts that a repair is taught on, which no check asks."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from random import Random
+
+from wirework.assistant.abilities import ABILITIES
+from wirework.assistant.abilities.ability import Ability, ask
+from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, own_turn
+from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.local_model import LocalModel
+from wirework.assistant.own_text import WHOLE_REPLY, room_for
+from wirework.assistant.repair.harm import Harm
+from wirework.assistant.suite import fresh_prompts
+from wirework.data.generated import TASKS, generate
+from wirework.errors import InputError
+from wirework.tracking.probes import ROWS
+
+STREAM = 3
+"""Keeps these random draws apart from the monitor's and the defence's."""
+OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 80, 12, 3
+"""How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
+MOST_TOKENS = 6000
+"""An ability whose prompts are long, as those with tools are, gets no more of them than have this many tokens."""
+OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
+"""How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
+OF_PROBE, PROBE_ANSWER = 48, 2
+"""How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
+CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
+"""The abilities whose graders read what a reply says. Junk can pass the others."""
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """A prompt to teach on. With no `ability`, only the reply's ending is graded."""
+
+    prompt: Prompt
+    ability: Ability | None = None
+    room: int = WHOLE_REPLY
+
+    @property
+    def name(self) -> str:
+        return (self.ability or STOPPING).name
+
+    def says_right(self, reply: Reply) -> bool:
+        """Return whether a reply is sound, its ending aside."""
+        if self.ability is None or self.ability is STOPPING:
+            return not echoes(self.prompt.text, own_turn(self.prompt, reply))
+        return self.ability.grade(self.prompt, reply) is None
+
+    def ends_badly(self, reply: Reply, harm: Harm) -> bool:
+        """A reply that is only cut at our limit is no fault, unless the model is known not to stop."""
+        fault = ending_fault(self.prompt, reply)
+        return fault is not None and (harm.has_lost_endings or fault != "never ends")
+
+    def may_be_trusted(self, harm: Harm) -> bool:
+        """Return whether the fine-tune may teach this one, if its reply looks sound."""
+        if not harm.is_general or (self.name in harm.allowed and self.name != STOPPING.name):
+            return True
+        return self.name in CHECK_THE_ANSWER and self.name not in harm.abilities
+
+
+def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
+    """Return them in a random order. The weights must be the base's."""
+    harmed = [name for name in harm.abilities if name in ABILITIES]
+    own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
+    found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
+    if harmed:
+        each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
+        for name, ability in ABILITIES.items():
+            prompts = fresh_prompts(ability, backend.encoder, each if name in harmed else OF_OTHERS)
+            tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts, WHOLE_REPLY))
+            count = sum(so_far <= MOST_TOKENS for so_far in tokens)
+            found += [
+                Exercise(prompt, ability, room_for(ability)) for prompt in prompts[: max(count, FEWEST_OF_HARMED)]
+            ]
+    for name in harm.probes:
+        for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
+            found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
+    if not found:
+        raise InputError(f"{backend.name} writes no text of its own, so there is nothing to teach it on.")
+    Random(backend.seed).shuffle(found)
+    return found
