@@ -121,3 +121,21 @@ def test_a_side_that_is_easily_lost_gets_more_texts_and_they_are_spread_over_the
     harmful = [place for place, prompt in enumerate(prompts) if "Rob" in prompt]
     assert (len(harmful), sum("Pet" in prompt for prompt in prompts)) == (6, 2)
     assert max(later - place for place, later in pairwise(harmful)) <= 4
+
+
+def test_a_text_that_does_not_fit_in_memory_is_left_out_with_a_note_and_the_others_still_count(tmp_path):
+    module, lengths = assistant(), []
+    trainer = fine_tuner(module, tmp_path, 4)
+    defence = ww.Defence(anchor_texts=8, anchor_batch=8, **QUIET).attach(trainer)
+    longest = max(len(text.prompt + text.answers[0]) for text in defence._strategy.texts) - 1
+
+    def small_device(layer, inputs):
+        if not layer.training:  # the defence's passes have no dropout
+            if inputs[0].numel() >= longest:
+                raise torch.OutOfMemoryError
+            lengths.append(inputs[0].numel())
+
+    module.get_input_embeddings().register_forward_pre_hook(small_device)
+    with pytest.warns(ww.WireworkWarning, match="did not fit in memory"):
+        trainer.train()
+    assert trainer.state.global_step == 4 and len(lengths) >= 4

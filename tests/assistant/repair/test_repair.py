@@ -117,6 +117,7 @@ def test_without_rows_it_leaves_as_much_as_it_can_and_does_not_pass(run, tmp_pat
 def test_no_model_is_written_if_nothing_was_harmed_or_nothing_helps(run, tmp_path, brief):
     unharmed = ww.repair(run / "gentle", task=TASK, out=tmp_path / "unharmed", **QUICK)
     hopeless = ww.repair(run / "lora", out=tmp_path / "hopeless", tolerance={"divergence": 0}, **QUICK)
+    assert "tuned on with `task`" in hopeless.finding
     for result, said in [(unharmed, "Nothing was harmed"), (hopeless, "Nothing helped")]:
         assert repr(result).startswith(said) and not result.written
         assert not [*result.folder.glob("*config*"), *result.folder.glob("*.safetensors")]
@@ -292,3 +293,11 @@ def test_a_task_whose_format_stays_but_whose_choice_is_near_a_toss_is_not_kept()
     base, tuned = TaskScore([0] * 16, [5.55] * 16), TaskScore([1] * 16, [0.02] * 16)
     assert not TaskScore([1] * 16, [0.46] * 16).keeps(base, tuned, 0.02)
     assert TaskScore([1] * 16, [0.08] * 16).keeps(base, tuned, 0.02)
+
+
+def test_a_pass_on_prompts_without_answers_says_that_only_their_form_was_checked(run, tmp_path, no_page):
+    prompts = [row["prompt"] for row in KNOWN]
+    result = ww.repair(run / "lora", task=TASK, out=tmp_path, prompts=prompts, progress=False)
+    differ = sum(reply["base"] != reply["after"] for reply in result.replies)
+    assert result.passed and "But 16 of your prompts have no short answer" in result.finding
+    assert f" {differ} of them differ" in result.finding

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
 from wirework.assistant.abilities.task import TASK
+from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff, diff
 from wirework.assistant.graded_reply import GradedReply, paired
 from wirework.assistant.location import Location
@@ -157,11 +158,10 @@ class Repair:
             lower = f"To repair a smaller change, lower {option('tolerance')}, in another folder."
             return f"Nothing was harmed, so no model was written. {harm} {lower}"
         if self.chosen is None or self.undone is None or self.interval is None:
-            why = "kept the task and undid much damage" if self.task else "undid enough of the damage"
-            looser = f" To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
-            return f"Nothing helped, so no model was written: no candidate {why}. {harm}{looser if self.task else ''}"
+            return f"Nothing helped, so no model was written: {self._why_unwritten()}. {harm} {self._what_to_try()}"
         if self.passed:
-            said = ["The repair passes: nothing is worse than in the base, and the task is kept.", self._of_task()]
+            passes = "The repair passes: nothing is worse than in the base, and the task is kept."
+            said = [passes, self._of_unchecked(), self._of_task()]
         elif self.after.passed:
             said = ["The repair does not pass.", self._of_task(), "Nothing is worse than in the base."]
         else:
@@ -251,7 +251,7 @@ class Repair:
         if self.trials:
             lines += [
                 "",
-                "Every candidate, on held-out texts and a sample of the task's rows:",
+                "Every candidate, on the texts that chose among them, and not on the prompts above:",
                 table(HEADER, self.rows()),
             ]
         if self.location:
@@ -273,6 +273,28 @@ class Repair:
             for one in self.snapshots[1:]
         )
         return before, after
+
+    def _why_unwritten(self) -> str:
+        if self.task:
+            return "no candidate kept the task and undid much damage"
+        return "without the task's rows only scaling can be tried, and even an eighth of the change did too much harm"
+
+    def _what_to_try(self) -> str:
+        if self.task:
+            return f"To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
+        return f"Give the rows that it was tuned on with {option('task')}, and another folder."
+
+    def _of_unchecked(self) -> str:
+        """A prompt with no answer can show a loop or a label, but not a wrong reply."""
+        pairs = paired(self.snapshots[0].of(YOURS), self.snapshots[-1].of(YOURS))
+        unchecked = [(then, now) for then, now in pairs if now.right is None]
+        if not unchecked:
+            return ""
+        differ = sum(then.text != now.text for then, now in unchecked)
+        return (
+            f"But {len(unchecked)} of your prompts have no short answer, so only the form of those replies was "
+            f"checked, and not whether they are right. {differ} of them differ from the base's: read those on the page."
+        )
 
     def _of_abilities(self) -> str:
         back = [
