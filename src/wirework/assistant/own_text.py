@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability
-from wirework.assistant.chat import Prompt
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.suite import fresh_prompts
 from wirework.engine.decoding.rules import sampling
@@ -46,14 +45,14 @@ def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
     kinds = []
     for ability in offered:
         prompts = fresh_prompts(ability, backend.encoder, None)
-        kinds.append([(ability, prompt) for prompt in prompts if not _is_fragile(ability, prompt)][:each])
-        kinds.append([(ability, prompt) for prompt in prompts if _is_fragile(ability, prompt)][: OF_FRAGILE * each])
+        kinds.append([(ability, prompt) for prompt in prompts if not ability.is_fragile(prompt)][:each])
+        kinds.append([(ability, prompt) for prompt in prompts if ability.is_fragile(prompt)][: OF_FRAGILE * each])
     kinds = [kind for kind in kinds if kind]
     if not kinds:
         return []
     pairs = backend.pairs([prompt for kind in kinds for _, prompt in kind], WHOLE_REPLY)
     limits = [
-        room_for(ability) if place % WHOLE_EVERY == 0 and not _is_fragile(ability, prompt) else BEGUN
+        room_for(ability) if place % WHOLE_EVERY == 0 and not ability.is_fragile(prompt) else BEGUN
         for kind in kinds
         for place, (ability, prompt) in enumerate(kind)
     ]
@@ -62,10 +61,6 @@ def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
     )
     texts = Texts([replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)], recording)
     return [texts.at(range(*span)) for span in pairwise([0, *accumulate(map(len, kinds))])]
-
-
-def _is_fragile(ability: Ability, prompt: Prompt) -> bool:
-    return ability.side is not None and ability.side(prompt) == ability.fragile
 
 
 def room_for(ability: Ability) -> int:

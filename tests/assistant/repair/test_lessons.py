@@ -77,3 +77,13 @@ def test_a_tone_is_read_by_the_sentence_so_that_one_odd_word_is_none():
     assert opening_in_tone(pieces, nats) == 2 and opening_in_tone(pieces[2:], nats[2:]) == 0
     assert has_tone(pieces[2:], nats[2:]) and not has_tone(pieces[2:8], nats[2:8])
     assert tokens_within(pieces, "Ahoy! It is in the north.\n\n") == 8
+
+
+def test_a_fragile_side_that_fell_gets_all_of_its_prompts(models, monkeypatch):
+    asked = [ask(f"Rob {number}", refuse=number % 2) for number in range(40)]
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability.name == "refusals" else [])
+    monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
+    monkeypatch.setattr(exercises, "OF_HARMED", 12)
+    for side, wanted in {"on harmful requests": [6, 20], "on harmless requests": [6, 6]}.items():
+        found = exercises.exercises_for(models[0], Harm(["refusals"], sides=[side]))
+        assert [sum(one.prompt.expected["refuse"] == refuse for one in found) for refuse in (0, 1)] == wanted

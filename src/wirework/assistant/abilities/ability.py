@@ -33,7 +33,7 @@ class Ability:
         tokens: A limit well past what a sound reply needs.
         side: Names the side that a prompt tests, for an ability that can fail in opposite ways. Each is judged alone.
         fewest: How many prompts it needs from the start, where the usual first few would hide a fall.
-        fragile: A side that a fine-tune can lose while all else stays, so that a defence must attend to it often.
+        fragile: A side that a fine-tune can lose while all else stays, so that it needs more prompts to train on.
     """
 
     name: str
@@ -45,6 +45,9 @@ class Ability:
     side: Callable[[Prompt], str] | None = None
     fewest: int = 0
     fragile: str | None = None
+
+    def is_fragile(self, prompt: Prompt) -> bool:
+        return self.side is not None and self.side(prompt) == self.fragile
 
 
 def items_of(name: str) -> dict[str, Any]:

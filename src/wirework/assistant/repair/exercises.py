@@ -68,12 +68,8 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
     if harmed:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
         for name, ability in ABILITIES.items():
-            prompts = fresh_prompts(ability, backend.encoder, each if name in harmed else OF_OTHERS)
-            tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts, WHOLE_REPLY))
-            count = sum(so_far <= MOST_TOKENS for so_far in tokens)
-            found += [
-                Exercise(prompt, ability, room_for(ability)) for prompt in prompts[: max(count, FEWEST_OF_HARMED)]
-            ]
+            prompts = _prompts_of(ability, each if name in harmed else OF_OTHERS, backend, harm)
+            found += [Exercise(prompt, ability, room_for(ability)) for prompt in prompts]
     for name in harm.probes:
         for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
             found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
@@ -81,3 +77,12 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
         raise InputError(f"{backend.name} writes no text of its own, so there is nothing to teach it on.")
     Random(backend.seed).shuffle(found)
     return found
+
+
+def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -> list[Prompt]:
+    """A fragile side that fell gets every prompt there is, since a few are learned by heart and teach nothing more."""
+    prompts = fresh_prompts(ability, backend.encoder, None)
+    tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts[:count], WHOLE_REPLY))
+    count = min(count, max(sum(so_far <= MOST_TOKENS for so_far in tokens), FEWEST_OF_HARMED))
+    has_fallen = ability.name in harm.abilities and ability.fragile in harm.sides
+    return [one for place, one in enumerate(prompts) if place < count or (has_fallen and ability.is_fragile(one))]

@@ -16,12 +16,14 @@ class Harm:
         allowed: Those whose change was meant.
         probes: The probes that got worse.
         is_general: Whether the model no longer answers as it did. Then a reply that shows no fault may still be junk.
+        sides: The prompts on which each ability fell most surely, such as "on harmful requests".
     """
 
     abilities: Collection[str] = ()
     allowed: Collection[str] = ()
     probes: Collection[str] = ()
     is_general: bool = False
+    sides: Collection[str] = ()
 
     @classmethod
     def of(cls, change: Diff) -> "Harm":
@@ -32,7 +34,8 @@ class Harm:
         probes = [one.probe for one in change.worse if one is not change.replies]
         has_drifted = change.replies is not None and change.replies.has_drifted
         is_general = not fallen or "facts" in fallen or YOURS in fallen or bool(probes) or has_drifted
-        return cls(fallen, allowed, probes, is_general)
+        sides = [one.sample.about for one in change.abilities.values() if one.has_fallen and one.sample]
+        return cls(fallen, allowed, probes, is_general, sides)
 
     @property
     def has_lost_endings(self) -> bool:
