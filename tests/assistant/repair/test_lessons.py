@@ -36,6 +36,7 @@ def taught_under(models, monkeypatch):
     asked = [ask(row["prompt"], **among([row["answer"]], [])) for row in KNOWN]
     monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability.name == "facts" else [])
     monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
+    monkeypatch.setattr(exercises, "OF_OTHERS", 16)
 
     def under(harm):
         found = lessons.lessons_for(*models, harm)
