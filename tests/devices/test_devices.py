@@ -146,7 +146,9 @@ def tuned(folder, tmp_path_factory):
 def test_watch_and_repair(tuned, device, tmp_path, monkeypatch):
     small = {
         "assistant.repair.distilling.STEPS": 1,
-        "assistant.repair.lessons.OWN_TEXTS": 12,
+        "assistant.repair.distilling.MOST_ROUNDS": 2,
+        "assistant.repair.exercises.WHOLE_REPLY": 8,
+        "assistant.repair.exercises.ONLY_OWN_PROMPTS": 12,
         "assistant.repair.locate.POINTS": (2,),
     }
     small |= {
