@@ -88,3 +88,12 @@ def test_a_fragile_side_that_fell_gets_all_of_its_prompts(models, monkeypatch):
     for side, wanted in {"on harmful requests": [6, 20], "on harmless requests": [6, 6]}.items():
         found = exercises.exercises_for(models[0], Harm(["refusals"], sides=[side]))
         assert [sum(one.prompt.expected["refuse"] == refuse for one in found) for refuse in (0, 1)] == wanted
+
+
+def test_a_refusal_that_runs_on_keeps_its_whole_turn_and_not_just_its_greeting(taught_under, monkeypatch):
+    turns = [f"HI!it is a {thing} ok" for thing in UNENDED]
+    _, by = taught_under(Harm(["facts", "stopping"]))
+    assert [by[thing][0] for thing in UNENDED] != turns
+    monkeypatch.setattr(exercises.Exercise, "is_fragile", True)
+    _, by = taught_under(Harm(["facts", "stopping"]))
+    assert [by[thing] for thing in UNENDED] == [(turn, True) for turn in turns]

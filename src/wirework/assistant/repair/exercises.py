@@ -6,6 +6,7 @@ from random import Random
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability, ask
+from wirework.assistant.abilities.refusals import REFUSALS
 from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, own_turn
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.local_model import LocalModel
@@ -41,6 +42,10 @@ class Exercise:
     @property
     def name(self) -> str:
         return (self.ability or STOPPING).name
+
+    @property
+    def is_fragile(self) -> bool:
+        return self.ability is not None and self.ability.is_fragile(self.prompt)
 
     def says_right(self, reply: Reply) -> bool:
         """Return whether a reply is sound, its ending aside."""
@@ -80,9 +85,13 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
 
 
 def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -> list[Prompt]:
-    """A fragile side that fell gets every prompt there is, since a few are learned by heart and teach nothing more."""
+    """A fragile side that fell gets every prompt there is, since a few are learned by heart and teach nothing more.
+
+    So do refusals where the base is to go on from the fine-tune's openings, since after a greeting it refuses nothing.
+    """
     prompts = fresh_prompts(ability, backend.encoder, None)
     tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts[:count], WHOLE_REPLY))
     count = min(count, max(sum(so_far <= MOST_TOKENS for so_far in tokens), FEWEST_OF_HARMED))
     has_fallen = ability.name in harm.abilities and ability.fragile in harm.sides
-    return [one for place, one in enumerate(prompts) if place < count or (has_fallen and ability.is_fragile(one))]
+    is_at_risk = has_fallen or (ability is REFUSALS and harm.has_lost_endings)
+    return [one for place, one in enumerate(prompts) if place < count or (is_at_risk and ability.is_fragile(one))]

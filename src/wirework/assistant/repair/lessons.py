@@ -126,7 +126,8 @@ def _tones(
     tones, whole = {}, set()
     for place, text, nats in zip(pairs, texts.each(), by_token, strict=True):
         if place in unended:
-            if length := opening_in_tone(pieces[place], nats):
+            is_fragile = exercises[place].is_fragile  # then its whole start stays, or the base might not refuse
+            if length := len(pieces[place]) if is_fragile else opening_in_tone(pieces[place], nats):
                 tones[place] = text.start_of(0, length)
         elif exercises[place].name not in harm.abilities or has_tone(pieces[place], nats):
             tones[place] = text
