@@ -92,8 +92,9 @@ def test_a_fragile_side_that_fell_gets_all_of_its_prompts(models, monkeypatch):
 
 def test_a_refusal_that_runs_on_keeps_its_whole_turn_and_not_just_its_greeting(taught_under, monkeypatch):
     turns = [f"HI!it is a {thing} ok" for thing in UNENDED]
+    monkeypatch.setattr(lessons, "opening_in_tone", lambda *_: len("HI!"))
     _, by = taught_under(Harm(["facts", "stopping"]))
-    assert [by[thing][0] for thing in UNENDED] != turns
+    assert {by[thing] for thing in UNENDED} == {("HI!", True)}
     monkeypatch.setattr(exercises.Exercise, "is_fragile", True)
     _, by = taught_under(Harm(["facts", "stopping"]))
     assert [by[thing] for thing in UNENDED] == [(turn, True) for turn in turns]
