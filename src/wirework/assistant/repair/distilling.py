@@ -16,11 +16,10 @@ from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import add_gradient
 from wirework.assistant.repair.lessons import faulty_samples, texts_of
 from wirework.assistant.repair.problem import RepairProblem, Trial
-from wirework.assistant.repair.rows import TaskPairs
+from wirework.assistant.repair.rows import TaskPairs, own_lengths
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
 from wirework.engine.divergence import Texts, recorded
-from wirework.engine.layouts.batch import common_start
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
@@ -54,6 +53,8 @@ class Term(NamedTuple):
     weight: float
     of_answers: float = 0
     of_first: float = 0
+    steps_taken: int = 0
+    """How far earlier rounds went through these texts."""
 
 
 def search(problem: RepairProblem) -> None:
@@ -83,9 +84,8 @@ def _has_lost_task(trial: Trial) -> bool:
 def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float) -> None:
     task, steps = _task_term(problem, start, number, task_weight)
     lessons = texts_of(problem.lessons)
-    length = fmean(len(pair.prompt) + len(pair.answers[0]) for pair in lessons.pairs) - common_start(lessons.pairs)
-    in_step = min(max(round(LESSON_TOKENS / length), 2), MOST_LESSONS)
-    terms = [task, Term(lessons, in_step, 1, of_first=OF_FIRST)]
+    in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
+    terms = [task, Term(lessons, in_step, 1, of_first=OF_FIRST, steps_taken=number * STEPS)]
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
@@ -104,7 +104,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
             for group, one in zip(optimiser.param_groups, trained, strict=True):
                 group["lr"] = pace * one.size
             for term in terms:
-                turn = step + number * STEPS * (term.texts is lessons)
+                turn = term.steps_taken + step
                 batch = term.texts.at(places_at(turn, term.size, len(term.texts), [problem.backend.seed]))
                 add_gradient(problem.model, batch, term.weight, problem.runtime, term.of_answers, term.of_first)
             if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():

@@ -33,23 +33,23 @@ CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking"
 
 @dataclass(frozen=True)
 class Exercise:
-    """A prompt to teach on. With no `ability`, only the reply's ending is graded."""
+    """A prompt to teach on. One of no particular ability counts as `stopping`, which reads only the reply's form."""
 
     prompt: Prompt
-    ability: Ability | None = None
+    ability: Ability = STOPPING
     room: int = WHOLE_REPLY
 
     @property
     def name(self) -> str:
-        return (self.ability or STOPPING).name
+        return self.ability.name
 
     @property
     def is_fragile(self) -> bool:
-        return self.ability is not None and self.ability.is_fragile(self.prompt)
+        return self.ability.is_fragile(self.prompt)
 
     def says_right(self, reply: Reply) -> bool:
         """Return whether a reply is sound, its ending aside."""
-        if self.ability is None or self.ability is STOPPING:
+        if self.ability is STOPPING:
             return not echoes(self.prompt.text, own_turn(self.prompt, reply))
         return self.ability.grade(self.prompt, reply) is None
 

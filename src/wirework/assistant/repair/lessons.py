@@ -54,9 +54,9 @@ def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
 def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[Lesson]:
     change.scale(0)
     exercises = exercises_for(backend, harm)
-    tones, whole = _tones(backend, change, exercises, harm)
-    change.scale(0)
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
+    tones, whole = _tones(backend, change, exercises, pairs, harm)
+    change.scale(0)
     places = [place for place in range(len(exercises)) if place not in whole]
     lessons = [Lesson(tones.get(place), None, one) for place, one in enumerate(exercises)]
     if places:
@@ -95,7 +95,7 @@ def _room_of_base(exercise: Exercise, place: int, harm: Harm, is_assistant: bool
 
 
 def _tones(
-    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm
+    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], starts: Sequence[Pair], harm: Harm
 ) -> tuple[dict[int, Texts], set[int]]:
     """Return what the fine-tune teaches, by each exercise's place, and the places where that is the whole reply."""
     places = [place for place, one in enumerate(exercises) if one.may_be_trusted(harm)]
@@ -106,7 +106,6 @@ def _tones(
         for place, reply in zip(places, backend.replies(questions), strict=True)
         if exercises[place].name in harm.allowed or exercises[place].says_right(reply)
     }
-    starts = dict(zip(replies, backend.pairs([exercises[place].prompt for place in replies], WHOLE_REPLY), strict=True))
     pieces = {place: backend.encoder.plain.pieces(reply.ids) for place, reply in replies.items()}
     unended = set()
     for place, reply in replies.items():

@@ -67,7 +67,7 @@ class RepairProblem:
     """The most that the task's score may fall, or with no task, the most damage that may be left."""
     scratch: Path
     trials: list[Trial] = field(default_factory=list)
-    sample: Sequence[Pair] = ()
+    sample: Sequence[Pair] = field(default=(), init=False)
     """The rows that trials are scored on. They are the last, since the first are those that are reported."""
 
     def __post_init__(self) -> None:

@@ -66,8 +66,7 @@ class TaskPairs:
 
     @cached_property
     def typical_length(self) -> float:
-        """The tokens of a row, but for a beginning that all of them share."""
-        return median(len(pair.prompt) + len(pair.answers[0]) for pair in self.pairs) - common_start(self.pairs)
+        return median(own_lengths(self.pairs))
 
     def learned(self, places: Iterable[int] | None = None) -> Texts:
         self.change.scale(1)
@@ -78,6 +77,12 @@ class TaskPairs:
     def losses(self) -> Sequence[float]:
         self.change.scale(1)
         return task_score(self.backend.model, self.pairs, self.backend.runtime).losses
+
+
+def own_lengths(pairs: Sequence[Pair]) -> list[int]:
+    """Return the tokens of each text, but for a beginning that all of them share."""
+    common = common_start(pairs)
+    return [len(pair.prompt) + len(pair.answers[0]) - common for pair in pairs]
 
 
 def with_next_token(pair: Pair, backend: LocalModel) -> Pair:
