@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from random import Random
-from typing import Any, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 from wirework.api.runs import run_folder
 from wirework.circuit.groups import KINDS
@@ -23,9 +23,11 @@ from wirework.model.load import Source, load_config, name_of, origin_of
 from wirework.model.saved import Saved
 from wirework.papers.skill_paths.backgrounds import BACKGROUNDS
 from wirework.papers.skill_paths.checkpoints import checkpoint_caches, checkpoints_of
+from wirework.papers.skill_paths.clustering import fewest_groups
 from wirework.papers.skill_paths.job_cache import JobCache
 from wirework.papers.skill_paths.mediation import LENGTH, THRESHOLD, check_path_limits
-from wirework.papers.skill_paths.pruning import SHARE, Pruner
+from wirework.papers.skill_paths.pruning import Pruner
+from wirework.papers.skill_paths.recipes import RECIPES
 from wirework.papers.skill_paths.result import Skills
 from wirework.papers.skill_paths.samples import GROUP, SampleSource
 from wirework.papers.skill_paths.screening import Candidates, SampleCounts, candidates
@@ -36,6 +38,7 @@ from wirework.papers.skill_paths.study import Design, study
 from wirework.runtime.run_folder import RunFolder
 
 SAMPLES, HELD_OUT, ORDINARY_TOKENS = 100, 50, 12
+T = TypeVar("T")
 NO_LIMIT = 2**31
 """A sample is never shortened, since that could cut the skill out of it."""
 
@@ -44,13 +47,16 @@ def skills(
     model: Source,
     skills: Named,
     *,
-    method: MethodName | Sequence[MethodName] = "eap",
-    share: float = SHARE,
-    background: str | Sequence[str] = "own",
+    recipe: Literal["default", "authors"] | str = "default",
+    method: MethodName | Sequence[MethodName] | None = None,
+    share: float | None = None,
+    background: str | Sequence[str] | None = None,
+    per_sample: bool | None = None,
+    clusters: int | None = None,
     threshold: float = THRESHOLD,
     length: int = LENGTH,
     held_out: int = HELD_OUT,
-    null: bool = True,
+    null: bool | None = None,
     keep_wrong: bool = False,
     builds_on: str | Sequence[str] = (),
     mix: str | None = None,
@@ -65,10 +71,13 @@ def skills(
     Args:
         model: A model's name or folder, or a loaded `transformers` model.
         skills: `SKILL` or `SKILL=FILE`, a list of those, or a mapping from each skill to its data or None.
+        recipe: The defaults of the next five, and of `null`, `graph` and `bos`. `authors` follows the paper's code.
         method: A pruning method, with any settings, as in `acdc:threshold=0.01`. Of several, the first is used and
             the others are compared with it.
         share: The share of the graph's edges in a circuit, for a method that takes a size.
         background: `own`, `continued` or `shuffled`. Of several, the first is used and the others are compared with it.
+        per_sample: Whether each sample gets its own circuit, and not each group of ten.
+        clusters: How many clusters to split the samples into. The one with the most paths is used, if it beats chance.
         threshold: A skill path's effect is above this share of the groups.
         length: The most edges in a path.
         held_out: How many samples of each skill to validate on. Zero skips validation.
@@ -91,11 +100,16 @@ def skills(
         >>> result["previous-token"].counts()["groups"]
         1
     """
-    common = Options.of(options)
+    usual = choose(RECIPES, recipe, "recipe")
+    common = Options.of({"graph": usual.graph, "bos": usual.bos, **options})
+    share, per_sample = _given_or(share, usual.share), _given_or(per_sample, usual.per_sample)
     chosen = choose_skills(skills, _listed(builds_on))
-    wanted = SampleCounts(common.limit or SAMPLES, held_out, null, keep_wrong)
-    pruners = {written: Pruner.of(written, share) for written in _listed(method)}
-    design = Design(wanted, pruners, _listed(background), threshold, length, mix)
+    wanted = SampleCounts(common.limit or SAMPLES, held_out, _given_or(null, usual.null), keep_wrong)
+    pruners = {written: Pruner.of(written, share) for written in _listed(_given_or(method, usual.method))}
+    backgrounds = _listed(_given_or(background, usual.background))
+    design = Design(
+        wanted, pruners, backgrounds, threshold, length, mix, per_sample, _given_or(clusters, usual.clusters)
+    )
     _check_design(design, chosen, common)
 
     checkpoint_names = _listed(checkpoints)
@@ -129,6 +143,8 @@ def skills(
         "bos": bool(encoder.start),
         "max_tokens": fitted.max_tokens,
     }
+    if per_sample:
+        settings["per_sample"] = True
     with common.running() as runtime:
         folder = run_folder("skills", out, runtime)
         # A changed setting says more than the hash that it changes, so that is looked at last.
@@ -138,12 +154,16 @@ def skills(
         cache = JobCache(common.model(model, encoder.tokenizer), encoder, common.seed, folder.path, runtime)
         settings |= cache.identity
         made = {**settings, "threshold": threshold, "length": length, "held_out": held_out, "notes": notes}
-        made |= {**origin_of(cache.model.module), "versions": versions()}
+        made |= {"clusters": design.clusters, **origin_of(cache.model.module), "versions": versions()}
         with _held(folder, settings):
             result = study(cache, design, pools, ordinary_texts, checkpoint_caches(cache, series, base, common), made)
             folder.finish(result, write_skills)
     runtime.announce(result.notes[len(notes) :])
     return result
+
+
+def _given_or(given: T | None, usual: T) -> T:
+    return usual if given is None else given
 
 
 def _listed(given: PathLike | Sequence[PathLike]) -> list[str]:
@@ -162,6 +182,11 @@ def _check_design(design: Design, chosen: Mapping[str, Any], common: Options) ->
             raise InputError(
                 f"Samples come in groups of {GROUP}, so {option(name)} cannot be {count}. Try {GROUP} or 100."
             )
+    if design.clusters < 1:
+        raise InputError(f"{option('clusters')} must be at least 1, and is {design.clusters}.")
+    if design.clusters > 1 and design.wanted.samples < (fewest := fewest_groups(design.clusters) * design.group):
+        other_way = "" if design.per_sample else f" Or give {option('per_sample', True)}."
+        raise InputError(f"It takes {option('limit', fewest)} to confirm {design.clusters} clusters.{other_way}")
     if design.mix is not None and (design.mix not in chosen or len(chosen) < 2):
         raise InputError(f"{option('mix')} takes one of the run's skills ({', '.join(chosen)}) to mix into the others.")
     for ours in common.columns or ():

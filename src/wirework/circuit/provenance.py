@@ -43,6 +43,8 @@ class Provenance:
         """What an edge's score is, unless it is a change in the loss."""
         if self.method == "refine":
             return "one over its rank"
+        if self.method == "top-token":
+            return "its slope while the circuit was cut, scaled"
         return "the chance that its mask is open" if self.is_learned else None
 
     @property

@@ -15,6 +15,7 @@ def skills(
     model: ModelName,
     names: Annotated[list[str], Argument(metavar="SKILL[=FILE]...", help=NAMES)],
     out: Annotated[Path, Option(help="The folder for the circuits, the result and its page.")],
+    recipe: Annotated[str, Option(help="default, or authors: the defaults of the paper's own code.")] = "default",
     limit: Annotated[int | None, Option(help="Samples to prune on, for each skill.  [default: 100]")] = None,
     held_out: Annotated[int | None, Option(help="Samples to validate on; 0 skips it.  [default: 50]")] = None,
     max_tokens: Annotated[int | None, Option(help="Leave out longer samples.  [default: 1024]")] = None,
@@ -27,9 +28,15 @@ def skills(
     background: Annotated[
         list[str] | None, Option(help="own, continued or shuffled. Repeat it to compare.  [default: own]")
     ] = None,
+    per_sample: Annotated[
+        bool | None, Option("--per-sample/--no-per-sample", help="Give each sample a circuit, and not each ten.")
+    ] = None,
+    clusters: Annotated[
+        int | None, Option(help="Split the samples into so many, and use the best.  [default: 1]")
+    ] = None,
     threshold: Annotated[float | None, Option(help="A skill path's effect is above this.  [default: 0.6]")] = None,
     length: Annotated[int | None, Option(help="The most edges in a path.  [default: 4]")] = None,
-    null: Annotated[bool, Option("--null/--no-null", help="Count the paths that are found by chance.")] = True,
+    null: Annotated[bool | None, Option("--null/--no-null", help="Count the paths that are found by chance.")] = None,
     builds_on: Annotated[
         list[str] | None, Option(help="SKILL=SIMPLER: test that one skill builds on another. Repeatable.")
     ] = None,
@@ -45,6 +52,6 @@ def skills(
     """Find the paths that carry a model's skills."""
     options |= given(limit=limit, held_out=held_out, max_tokens=max_tokens, method=method, share=share)
     options |= given(background=background, threshold=threshold, length=length, mix=mix, ordinary=ordinary)
-    options |= given(checkpoints=checkpoint, base=base, builds_on=builds_on)
-    result = wirework.skills(model, names, keep_wrong=keep_wrong, null=null, out=out, **options)
+    options |= given(checkpoints=checkpoint, base=base, builds_on=builds_on, per_sample=per_sample, clusters=clusters)
+    result = wirework.skills(model, names, recipe=recipe, keep_wrong=keep_wrong, null=null, out=out, **options)
     show(result, as_json, out / "report.html")

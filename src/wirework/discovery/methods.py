@@ -15,7 +15,9 @@ from wirework.discovery.refine import refine
 from wirework.discovery.scrubbing import refuse_kl, require_agreeing, scrubbing
 from wirework.discovery.search import Search
 from wirework.discovery.settings import MethodSettings
+from wirework.discovery.top_token import top_token
 from wirework.engine.metrics import Metric
+from wirework.engine.patch import ABLATIONS
 from wirework.errors import InputError, choose, option
 from wirework.inputs.declared import require_valid, settings_of
 
@@ -67,6 +69,7 @@ class Method:
                 f"{option('greedy')} needs {option('edges')} or {option('faithfulness')}, to know when to stop."
             )
         choose(RANKINGS, settings.get("rank", "magnitude"), "ranking")
+        choose(ABLATIONS, settings.get("ablation", "zero"), "ablation")
         if self.check_metric:
             self.check_metric(metric)
         return settings
@@ -92,6 +95,7 @@ METHODS = {
         Method("edge-pruning", edge_pruning, "kl", shared=False),
         Method("discogp", discogp, "nll", shared=False, contrast_metric="logit-diff", rows=512, recipe=2),
         Method("scrubbing", scrubbing, "nll", by_gradient=True, check_metric=refuse_kl, check_rows=require_agreeing),
+        Method("top-token", top_token, "nll", shared=False),
     )
 }
 SETTINGS = settings_of(MethodSettings)

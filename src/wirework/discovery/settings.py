@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypedDict, get_args
 
 from wirework.inputs.declared import Setting
 
-MethodName = Literal["eap", "eap-ig", "refine", "acdc", "edge-pruning", "discogp", "scrubbing"] | str
+MethodName = Literal["eap", "eap-ig", "refine", "acdc", "edge-pruning", "discogp", "scrubbing", "top-token"] | str
 METHOD_NAMES = get_args(get_args(MethodName)[0])
 RankName = Literal["magnitude", "signed"] | str
 
@@ -24,3 +24,5 @@ class MethodSettings(TypedDict, total=False):
     completeness: Annotated[float | None, Setting("discogp: the weight of the complement's loss (1).", float)]
     mask_weights: Annotated[bool | None, Setting("discogp: mask weights too.", bool)]
     agree_on: Annotated[str | None, Setting("scrubbing: the column that rows agree on (answer).")]
+    ablation: Annotated[str | None, Setting("top-token: what a cut edge carries: zero, mean or interchange (zero).")]
+    retries: Annotated[int | None, Setting("top-token: how many failed cuts are scored and tried again (2).", int)]

@@ -48,6 +48,43 @@ def overlaps(found: Found) -> Section:
     return table_section("Inclusiveness", lead, header, rows)
 
 
+def clusters(found: Found) -> Section:
+    rows = [
+        [
+            f"{name}, cluster {place}",
+            str(len(one["texts"])),
+            *(
+                f"{one[key]:,}"
+                for key in ("minimal_count", "found_edges", "confirmed_edges", "support", "null_support")
+            ),
+            number(one["p_value"]),
+        ]
+        for name, own in found["clusters"].items()
+        for place, one in enumerate(own, 1)
+    ]
+    lead = (
+        "Samples are clustered by the edges that they show. An edge is confirmed if it has the effect on samples that "
+        "played no part in that, and support is those edges times those samples. The null is the most support that "
+        "any cluster had, with each sample's three texts in shuffled roles."
+    )
+    header = ["Cluster", "Samples", "Minimal paths", "Edges found", "Confirmed", "Support", "Null", "p-value"]
+    return table_section("Clusters of samples", lead, header, rows)
+
+
+def cluster_members(found: Found) -> Section:
+    rows = [
+        [
+            f"{name}, cluster {place}",
+            ", ".join(map(_quoted, one["texts"][:LISTED])),
+            "; ".join(map(chain, one["paths"])),
+        ]
+        for name, own in found["clusters"].items()
+        for place, one in enumerate(own, 1)
+    ]
+    lead = f"Up to {LISTED} samples of each cluster, and its leading paths of one or two edges."
+    return words_section("", lead, ["Cluster", "Samples", "Paths"], rows)
+
+
 def nested(found: Found) -> Section:
     rows = [
         [f"{pair['skill']} holding {pair['other']}", f"{pair['count']:,} of {pair['of']:,}", _first(pair["examples"])]

@@ -20,6 +20,7 @@ from wirework.pages.sections import (
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
 from wirework.papers.skill_paths.claims import FEWEST_GROUPS
+from wirework.papers.skill_paths.findings import shortened
 from wirework.papers.skill_paths.result import Skills
 
 CLAIMS = {
@@ -52,9 +53,16 @@ def chapter(result: Skills, labels: Labels) -> Chapter:
         for which, minimal in {"minimal": True, "all": False}.items()
         for name, skill in sorted(result.skills.items(), key=lambda item: -len(item[1].minimal))
     ]
+    views += [
+        View(f"{name}: minimal paths of cluster {place}", shortened(cluster).circuit(minimal=True))
+        for name in result.skills
+        for place, cluster in enumerate(result.clusters(name), 1)
+    ]
     sections = [
         facts_section([_verdict(result, claim) for claim in CLAIMS]),
         table_section("The skills", lead, [name.capitalize() for name in header], rows),
+        tables.clusters(found),
+        tables.cluster_members(found),
         figure("checkpoints"),
         tables.checkpoints(found),
         viewer_section("The skill graphs", views, labels, choice="Skill"),

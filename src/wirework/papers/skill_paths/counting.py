@@ -40,6 +40,12 @@ class Presence:
         """Return the presence with these background circuits in place of its own."""
         return Presence(self.edges, np.array([self.held[0], _among(self.edges, background), self.held[2]]))
 
+    def among(self, groups: Sequence[int]) -> "Presence":
+        """Return the presence in these groups alone."""
+        held = self.held[:, groups]
+        is_used = held[0].any(0)
+        return Presence(self.edges[is_used], held[:, :, is_used])
+
     def common(self, threshold: float, text: int = 0) -> Indices:
         """Return the edges whose effect in one text's circuits (Equation 2) is above the threshold."""
         return self.edges[self.held[text].sum(0) / self.groups > threshold]
@@ -48,8 +54,12 @@ class Presence:
         """Return the groups where a path is whole in the original circuit and in neither other. (G,)"""
         if not np.isin(path, self.edges).all():
             return np.zeros(self.groups, bool)
-        whole = np.logical_and.reduce(self.held[:, :, np.searchsorted(self.edges, path)], 2)
-        return whole[0] & ~whole[1] & ~whole[2]
+        return shown(np.logical_and.reduce(self.held[:, :, np.searchsorted(self.edges, path)], 2))
+
+
+def shown(held: Mask) -> Mask:
+    """Return what is in the original circuit and in neither other. (3, ...) -> (...)"""
+    return held[0] & ~held[1] & ~held[2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +121,9 @@ def skill_paths(graph: Graph, presence: Presence, threshold: float, length: int,
         nonlocal paths, seen
         tail = bits[chains[:, -1]]
         for column in range(chains.shape[1] - 2, -1, -1):  # the parts that end with the last edge
-            covered = covered | (_shown(tail) / groups > threshold)
+            covered = covered | (_count_shown(tail) / groups > threshold)
             tail = tail & bits[chains[:, column]]
-        counts = _shown(whole)
+        counts = _count_shown(whole)
         qualifies = counts / groups > threshold
         wanted = qualifies & ~covered if minimal else qualifies
         padded = np.pad(edges[chains[wanted]], [(0, 0), (0, length - chains.shape[1])], constant_values=-1)
@@ -150,7 +160,7 @@ def _packed(held: Mask) -> Bits:
     return np.ascontiguousarray(np.packbits(padded, axis=2)).view(np.uint64)
 
 
-def _shown(whole: Bits) -> Indices:
+def _count_shown(whole: Bits) -> Indices:
     """Count the groups in which each chain is whole in the original circuit and in neither other."""
     return np.bitwise_count(whole[:, 0] & ~whole[:, 1] & ~whole[:, 2]).sum(1, dtype=np.int64)
 

@@ -1,16 +1,20 @@
 """What else the groups' circuits tell, with no model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wirework.circuit.graph import Indices, Mask
 from wirework.papers.skill_paths.claims import overlap
-from wirework.papers.skill_paths.counting import TEXTS, Chains
+from wirework.papers.skill_paths.clustering import Cluster
+from wirework.papers.skill_paths.counting import TEXTS, Chains, shown
 from wirework.papers.skill_paths.mediation import SkillPaths
 
 KEY_RECEIVER, EXAMPLES, BINS = 10, 5, 10
+OF_CLUSTER = 2
+"""The most edges in the paths that are listed for each cluster."""
 
 
 def key_receivers(skills: Mapping[str, SkillPaths]) -> dict[str, list[dict[str, Any]]]:
@@ -39,7 +43,7 @@ def densities(skill: SkillPaths) -> dict[str, Any]:
     held, groups = skill.presence.held, skill.presence.groups
     bins = min(BINS, groups)
     counts = dict(zip(TEXTS, held.sum(1), strict=True))
-    counts["skill"] = (held[0] & ~held[1] & ~held[2]).sum(0)
+    counts["skill"] = shown(held).sum(0)
     histograms = {}
     for name, count in counts.items():
         bin_of_edge = np.ceil(bins * count / groups).astype(int)
@@ -77,6 +81,27 @@ def _containing(chains: Chains, parts: Chains) -> Mask:
             windows = chains.edges[near, start : start + size].tolist()
             found[near] |= np.array([tuple(window) in wanted for window in windows], bool)
     return found
+
+
+def shortened(cluster: SkillPaths) -> SkillPaths:
+    """A cluster's samples are chosen for being alike, so its longer paths may be too many to count."""
+    return replace(cluster, length=min(cluster.length, OF_CLUSTER))
+
+
+def clusters(found: Sequence[SkillPaths]) -> list[dict[str, Any]]:
+    """Return each cluster's samples, its test, its leading paths, and how many of their edges the first has too."""
+    found = [shortened(skill) for skill in found]
+    return [
+        {
+            **skill.about["cluster"],
+            **skill.counts(),
+            "is_real": Cluster(**skill.about["cluster"]).is_real,
+            "texts": skill.about["texts"],
+            "paths": [list(path.edges) for path in skill.paths(EXAMPLES, minimal=True)],
+            "shared_with_first": overlap(skill.minimal.union, found[0].minimal.union),
+        }
+        for skill in found
+    ]
 
 
 def agreement(first: SkillPaths, second: SkillPaths) -> dict[str, Any]:

@@ -24,8 +24,6 @@ from wirework.papers.skill_paths.job_cache import CIRCUITS, Job, JobCache
 from wirework.papers.skill_paths.texts import explaining
 from wirework.runtime.resume import Resume
 
-SHARE = 0.015
-
 
 @dataclass(frozen=True)
 class Pruner:
@@ -33,10 +31,10 @@ class Pruner:
 
     method: str
     given: Mapping[str, Any]
-    share: float = SHARE
+    share: float
 
     @classmethod
-    def of(cls, written: str, share: float = SHARE) -> "Pruner":
+    def of(cls, written: str, share: float) -> "Pruner":
         """Read a method as the user wrote it: `acdc`, or `acdc:threshold=0.01,one_at_a_time=true`."""
         if not 0 < share <= 1:
             raise InputError(f"The share of edges must be above 0 and at most 1, and is {share}.")
@@ -49,6 +47,11 @@ class Pruner:
             given[key] = _typed(key, value.strip())
         method.settings(given, choose_metric(method.metric))
         return cls(name, given, share)
+
+    @property
+    def ablation(self) -> str:
+        """What a cut edge carries."""
+        return {**METHODS[self.method].defaults, **self.given}.get("ablation", "interchange")
 
     def settings(self, size: int) -> dict[str, Any]:
         """Return the method's settings in full, for a graph of `size` edges."""
@@ -75,12 +78,14 @@ def prune(cache: JobCache, pruner: Pruner, label: str, groups: Sequence[Sequence
     for pairs in groups:
         inputs = [pruner.method, stated, [(pair.prompt, pair.other) for pair in pairs]]
         jobs.append(Job(inputs, partial(_circuit, cache, pruner.method, settings, pairs, inputs)))
-    kept = []
+    files = [cache.file(CIRCUITS, job.inputs) for job in jobs]
+    distinct = dict(zip(files, jobs, strict=True))
+    kept = {}
     total = np.zeros(cache.model.graph.size)
-    for circuit in cache.do(label, CIRCUITS, jobs):
-        kept.append(np.flatnonzero(circuit.kept))
-        total += circuit.scores
-    return Pruned(kept, (total / len(jobs)).astype(np.float32), [cache.file(CIRCUITS, job.inputs) for job in jobs])
+    for file, circuit in zip(distinct, cache.do(label, CIRCUITS, list(distinct.values())), strict=True):
+        kept[file] = np.flatnonzero(circuit.kept)
+        total += files.count(file) * circuit.scores
+    return Pruned([kept[file] for file in files], (total / len(jobs)).astype(np.float32), files)
 
 
 def _circuit(cache: JobCache, name: str, settings: Mapping[str, Any], pairs: Sequence[Pair], inputs: Any) -> Circuit:

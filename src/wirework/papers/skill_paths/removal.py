@@ -36,6 +36,7 @@ def run_with(
     texts: Sequence[Tokens],
     circuits: Callable[[int], Mapping[Any, Mask]],
     tokens: Sequence[int] = (),
+    ablation: str = "interchange",
 ) -> dict[Any, Outcome]:
     """Run every text under each named circuit. `circuits` takes a group's number, so random ones can vary by group."""
     jobs, places = [], []
@@ -44,13 +45,17 @@ def run_with(
         distinct = list(dict.fromkeys(packed.values()))
         places.append({name: distinct.index(bits) for name, bits in packed.items()})
         inputs = ["removal", group, list(tokens), hashlib.sha256(b"".join(distinct)).hexdigest()]
-        jobs.append(Job(inputs, partial(_run, cache, group, distinct, tokens)))
+        if ablation != "interchange":
+            inputs.append(ablation)
+        jobs.append(Job(inputs, partial(_run, cache, group, distinct, tokens, ablation)))
     parts = list(zip(cache.do(label, PASSES, jobs), places, strict=True))
     values = {name: np.concatenate([part["values"][place[name]] for part, place in parts]) for name in places[0]}
     return {name: Outcome(own[:, 0] > 0, own[:, 1], own[:, 2:]) for name, own in values.items()}
 
 
-def _run(cache: JobCache, texts: Sequence[Tokens], circuits: Sequence[bytes], tokens: Sequence[int]) -> Arrays:
+def _run(
+    cache: JobCache, texts: Sequence[Tokens], circuits: Sequence[bytes], tokens: Sequence[int], ablation: str
+) -> Arrays:
     def measure(out: Readout) -> Tensor:
         own, clean = next_token(out), next_token(out.clean or out)
         same = own.argmax(1) == clean.argmax(1)
@@ -60,6 +65,6 @@ def _run(cache: JobCache, texts: Sequence[Tokens], circuits: Sequence[bytes], to
     size = cache.model.graph.size
     pairs = paired(cache, texts)
     weights = [torch.from_numpy(np.unpackbits(np.frombuffer(bits, np.uint8), count=size) > 0) for bits in circuits]
-    values = patch(cache.model, pairs, weights, measure, cache.runtime.alone())
+    values = patch(cache.model, pairs, weights, measure, cache.runtime.alone(), ablation=ablation)
     in_order = np.argsort([pair.row for pair in pairs])
     return {"values": values.numpy()[:, in_order]}

@@ -13,6 +13,8 @@ from wirework.papers.skill_paths.samples import GROUP
 from wirework.papers.skill_paths.series import Stage, changes
 from wirework.text import html_table, printable, table
 
+DISTINCT = 0.5
+"""A cluster is another mechanism if the first has under this share of its minimal paths' edges."""
 _HEADER = ["skill", "samples", "accuracy", "circuit edges", "paths", "minimal", "minimal in the null"]
 
 
@@ -23,7 +25,7 @@ class Skills:
     Attributes:
         skills: Each skill's paths, by its name.
         variants: The skills as they are found in other ways, by a kind and a label. The kinds are `methods`,
-            `backgrounds`, `mixed` and `null`.
+            `backgrounds`, `mixed`, `null` and `clusters`.
         validation: For each skill, what the model loses on held-out samples when its paths are removed.
         single: A few single samples, with the edges of their own circuits.
         stages: The skills at each checkpoint.
@@ -68,6 +70,18 @@ class Skills:
         """Each skill's paths against other samples of that skill, where any path is found by chance."""
         return self.variants.get(("null", ""), {})
 
+    def clusters(self, name: str) -> list[SkillPaths]:
+        """List a skill's paths in each cluster of its samples, if they were clustered.
+
+        Args:
+            name: The skill's.
+
+        Returns:
+            The clusters, those with the most confirmed edges first. Each has its samples in `about["texts"]`.
+        """
+        choose(self.skills, name, "skill")
+        return [own[name] for (kind, _), own in self.variants.items() if kind == "clusters" and name in own]
+
     @cached_property
     def findings(self) -> dict[str, Any]:
         """Everything in `to_json` but the paths."""
@@ -88,6 +102,7 @@ class Skills:
             "nested": findings.nested(skills),
             "diagnosis": findings.diagnosis(self.single, skills),
             "null": {name: skill.counts() for name, skill in self.null.items()},
+            "clusters": {name: findings.clusters(own) for name in skills if (own := self.clusters(name))},
             "backgrounds": compared("backgrounds"),
             "mixed": compared("mixed"),
             "methods": {
@@ -116,8 +131,9 @@ class Skills:
                     f"chance. Raise {option('threshold')}, or in a new folder {option('limit')}."
                 )
         if few := [name for name, skill in self.skills.items() if skill.presence.groups < FEWEST_GROUPS]:
+            fewest = FEWEST_GROUPS * (1 if self.made.get("per_sample") else GROUP)
             notes.append(
-                f"{', '.join(few)}: with under {FEWEST_GROUPS * GROUP} samples, paths may well be chance, and "
+                f"{', '.join(few)}: with under {fewest} samples, paths may well be chance, and "
                 "stratification and inclusiveness cannot be judged."
             )
         return notes
@@ -126,10 +142,11 @@ class Skills:
     def finding(self) -> str:
         """The result in a sentence or two."""
         sentence = f"The model has {_counted({name: len(skill.minimal) for name, skill in self.skills.items()})}"
+        of_clusters = "".join(f" {_of_clusters(name, own)}" for name, own in self.findings["clusters"].items())
         if not self.findings["stratification"]["pairs"]:
-            return f"{sentence}."
+            return f"{sentence}.{of_clusters}"
         depth, inclusion = (self.findings[claim]["verdict"] for claim in ("stratification", "inclusiveness"))
-        return f"{sentence}. Stratification is {depth}, and inclusiveness is {inclusion}."
+        return f"{sentence}. Stratification is {depth}, and inclusiveness is {inclusion}.{of_clusters}"
 
     def to_json(self) -> dict[str, Any]:
         """Return every skill's paths and the findings, as `wirework skills --json` prints them."""
@@ -161,6 +178,19 @@ class Skills:
 
     def _repr_html_(self) -> str:
         return html_table(self.finding, *self.summary())
+
+
+def _of_clusters(name: str, clusters: Sequence[Mapping[str, Any]]) -> str:
+    """Say what clustering found. Two clusters are two mechanisms only if their paths mostly differ."""
+    real = [cluster for cluster in clusters if cluster["is_real"]]
+    if not real:
+        return f"No cluster of {name} has more paths than chance gives, so all its samples are used."
+    used = f"{len(real[0]['texts'])} of its {sum(len(cluster['texts']) for cluster in clusters)} samples"
+    mechanisms = 1 + sum((cluster["shared_with_first"] or 0) < DISTINCT for cluster in real[1:])
+    if mechanisms > 1:
+        return f"{name} has {mechanisms} mechanisms, and its paths here are those of the first, which {used} use."
+    others = "The others show mostly the same ones." if real[1:] else "The others show none beyond chance."
+    return f"The paths of {name} are those of one cluster, {used}. {others}"
 
 
 def _counted(sizes: Mapping[str, int]) -> str:

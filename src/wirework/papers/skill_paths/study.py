@@ -1,12 +1,13 @@
 """The whole method, in order: choose samples, prune three circuits a group, mediate, then compare and validate."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from wirework.data.tokens import Tokens
+from wirework.data.tokens import Pair, Tokens
 from wirework.papers.skill_paths.backgrounds import BACKGROUNDS
+from wirework.papers.skill_paths.clustering import Cluster, clusters_of
 from wirework.papers.skill_paths.counting import Presence
 from wirework.papers.skill_paths.job_cache import JobCache
 from wirework.papers.skill_paths.mediation import SkillPaths
@@ -23,11 +24,16 @@ from wirework.papers.skill_paths.screening import (
     successes,
 )
 from wirework.papers.skill_paths.series import Stage
-from wirework.papers.skill_paths.texts import paired, self_pairs, top_tokens
+from wirework.papers.skill_paths.texts import paired, self_pairs, top_tokens, unpaired
 from wirework.papers.skill_paths.validation import faithful_circuit, validate
 
 MIXED, DIAGNOSED = 3, 3
 """How many samples of each group give way to a second skill's, and how many wrong ones are looked into."""
+
+
+T = TypeVar("T")
+Pairer = Callable[[JobCache, Sequence[Tokens]], list[Pair]]
+Variants = dict[tuple[str, str], dict[str, SkillPaths]]
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,17 @@ class Design:
     threshold: float
     length: int
     mix: str | None = None
+    per_sample: bool = False
+    clusters: int = 1
 
     @property
     def pruner(self) -> Pruner:
         return next(iter(self.pruners.values()))
+
+    @property
+    def group(self) -> int:
+        """How many samples one circuit is pruned on."""
+        return 1 if self.per_sample else GROUP
 
 
 class Texts(NamedTuple):
@@ -66,15 +79,24 @@ def study(
     skills = {
         name: _mediate(cache, design, design.pruner, name, texts[name], split.about) for name, split in splits.items()
     }
+    clusters: Variants = {}
+    for name in splits if design.clusters > 1 else ():
+        found = _clusters(cache, design, skills[name], texts[name].originals)
+        for number, cluster in enumerate(found, 1):
+            clusters.setdefault(("clusters", str(number)), {})[name] = cluster
+        if (best := Cluster(**found[0].about["cluster"])).is_real:
+            splits[name] = _within(splits[name], best.groups, design.group)
+            skills[name], texts[name] = found[0], _texts(cache, design, splits[name].samples)
     for skill in skills.values():
         skill.counts()  # so that too many paths are refused before any further pruning
-    variants = _variants(cache, design, splits, texts, skills)
+    variants = _variants(cache, design, splits, texts, skills) | clusters
 
     validation, single = {}, []
     for name, split in splits.items():
         if split.held_out:
-            circuit = faithful_circuit(cache, name, skills[name], texts[name].originals)
-            validation[name] = validate(cache, name, skills, circuit, *_texts(cache, design, split.held_out), ordinary)
+            ablation, held_out = design.pruner.ablation, _texts(cache, design, split.held_out)
+            circuit = faithful_circuit(cache, name, skills[name], texts[name].originals, ablation)
+            validation[name] = validate(cache, name, skills, circuit, *held_out, ordinary, ablation)
             single += _single(cache, design, name, split)
     if validation and not find_spec("sklearn"):
         notes.append("The t-SNE of outputs needs scikit-learn. Install it with: pip install 'wirework[tsne]'")
@@ -86,13 +108,36 @@ def study(
     return Skills(skills, variants, validation, single, stages, {**made, "notes": notes})
 
 
+def _clusters(cache: JobCache, design: Design, skill: SkillPaths, originals: Sequence[Tokens]) -> list[SkillPaths]:
+    """Return the skill's paths in each cluster of its samples, with their texts. The best comes first."""
+    decode, skip = cache.encoder.tokenizer.decode, len(cache.encoder.start)
+    found = []
+    for cluster in clusters_of(skill.presence, design.clusters, skill.threshold, cache.seed):
+        texts = [decode(text[skip:]) for text in _of_groups(originals, cluster.groups, design.group)]
+        files = {kind: _of_groups(own, cluster.groups, 1) for kind, own in skill.about["files"].items()}
+        about = {**skill.about, "samples": len(texts), "files": files, "cluster": asdict(cluster), "texts": texts}
+        found.append(replace(skill, presence=skill.presence.among(cluster.groups), about=about))
+    return found
+
+
+def _within(split: SampleSplit, groups: Sequence[int], size: int) -> SampleSplit:
+    """Return the split with only these groups' samples to prune on."""
+    samples = _of_groups(split.samples, groups, size)
+    about = {**split.about, "samples": len(samples)}
+    return replace(split, samples=samples, spare=split.spare[: len(samples)], about=about)
+
+
+def _of_groups(items: Sequence[T], groups: Sequence[int], size: int) -> list[T]:
+    return [item for group in groups for item in items[group * size : (group + 1) * size]]
+
+
 def _variants(
     cache: JobCache,
     design: Design,
     splits: Mapping[str, SampleSplit],
     texts: Mapping[str, Texts],
     skills: Mapping[str, SkillPaths],
-) -> dict[tuple[str, str], dict[str, SkillPaths]]:
+) -> Variants:
     """Find the skills again by the other methods, against the other backgrounds and the null, and mixed."""
     variants = {}
     for label, pruner in list(design.pruners.items())[1:]:
@@ -135,8 +180,17 @@ def _texts(cache: JobCache, design: Design, samples: Sequence[Sample]) -> Texts:
     return Texts([sample.original for sample in samples], BACKGROUNDS[design.backgrounds[0]](cache, samples))
 
 
-def _pruned(cache: JobCache, pruner: Pruner, label: str, texts: Sequence[Tokens]) -> Pruned:
-    return prune(cache, pruner, label, [paired(cache, group) for group in in_groups(texts)])
+def _pruned(
+    cache: JobCache, design: Design, pruner: Pruner, label: str, texts: Sequence[Tokens], pair: Pairer = paired
+) -> Pruned:
+    """Texts are paired in tens, even where each gets its own circuit."""
+    groups = [pair(cache, group) for group in in_groups(texts)]
+    if design.per_sample:
+        pairs = [one for group in groups for one in sorted(group, key=lambda one: one.row)]
+        if pruner.ablation != "interchange":  # then equal texts share a circuit, as most self texts do
+            pairs = [unpaired([one.prompt])[0] for one in pairs]
+        groups = [[one] for one in pairs]
+    return prune(cache, pruner, label, groups)
 
 
 def _mediate(
@@ -144,9 +198,9 @@ def _mediate(
 ) -> SkillPaths:
     """Prune each group's original, background and self circuits, from which a skill's paths follow."""
     originals, backgrounds = texts
-    original = _pruned(cache, pruner, f"{name}: original circuits", originals)
-    background = _pruned(cache, pruner, f"{name}: background circuits", backgrounds)
-    alone = prune(cache, pruner, f"{name}: self circuits", [self_pairs(cache, group) for group in in_groups(originals)])
+    original = _pruned(cache, design, pruner, f"{name}: original circuits", originals)
+    background = _pruned(cache, design, pruner, f"{name}: background circuits", backgrounds)
+    alone = _pruned(cache, design, pruner, f"{name}: self circuits", originals, self_pairs)
     presence = Presence.of(original.kept, background.kept, alone.kept)
     files = {"original": original.files, "background": background.files, "self": alone.files}
     return SkillPaths(
@@ -158,7 +212,7 @@ def _against(
     cache: JobCache, design: Design, name: str, skill: SkillPaths, backgrounds: Sequence[Tokens]
 ) -> SkillPaths:
     """Return the skill's paths against other background texts."""
-    pruned = _pruned(cache, design.pruner, f"{name}: circuits to compare", backgrounds)
+    pruned = _pruned(cache, design, design.pruner, f"{name}: circuits to compare", backgrounds)
     files = {**skill.about["files"], "background": pruned.files}
     return replace(skill, presence=skill.presence.against(pruned.kept), about={**skill.about, "files": files})
 

@@ -27,7 +27,7 @@ Cell = tuple[str, str]
 """A row and a column of a skill's table."""
 
 
-def faithful_circuit(cache: JobCache, name: str, skill: SkillPaths, originals: Sequence[Tokens]) -> Mask:
+def faithful_circuit(cache: JobCache, name: str, skill: SkillPaths, originals: Sequence[Tokens], ablation: str) -> Mask:
     """Return the paper's G*: the skill's common edges, and enough of the strongest others to keep the model's answers.
 
     A group's own circuit is sized to be compared, and is seldom enough to run on.
@@ -37,7 +37,7 @@ def faithful_circuit(cache: JobCache, name: str, skill: SkillPaths, originals: S
     for share in SHARES:
         kept = first_of(order, round(share * size), size)
         kept[skill.common] = True
-        left = _run_fixed(cache, f"{name}: sizing its circuit", originals[: 2 * GROUP], {"circuit": kept})
+        left = _run_fixed(cache, f"{name}: sizing its circuit", originals[: 2 * GROUP], {"circuit": kept}, ablation)
         if left["circuit"].same.mean() >= FAITHFUL:
             return kept
     return np.ones(size, bool)
@@ -51,6 +51,7 @@ def validate(
     originals: Sequence[Tokens],
     backgrounds: Sequence[Tokens],
     ordinary: Sequence[Tokens],
+    ablation: str,
 ) -> dict[str, Any]:
     """Return one skill's row of Table 2 with its controls, its sweep of the threshold, and Figures 2 and 3."""
     skill = skills[name]
@@ -71,7 +72,7 @@ def validate(
         return kept
 
     outputs = Outputs.of(cache, [originals, backgrounds, self_texts(cache, originals)])
-    left = run_with(cache, f"{name}: removing paths", originals, circuits, outputs.tokens)
+    left = run_with(cache, f"{name}: removing paths", originals, circuits, outputs.tokens, ablation)
     table: dict[str, dict[str, Any]] = defaultdict(dict)
     for (row, column), outcome in left.items():
         table[row][column] = outcome.summary() | {
@@ -80,7 +81,7 @@ def validate(
         }
     if ordinary:
         without_paths = {form: _without(everything, getattr(skill, form).union) for form in FORMS}
-        for form, outcome in _run_fixed(cache, f"{name}: ordinary text", ordinary, without_paths).items():
+        for form, outcome in _run_fixed(cache, f"{name}: ordinary text", ordinary, without_paths, ablation).items():
             table[form]["ordinary"] = outcome.summary()
     sweep = [
         {
@@ -130,10 +131,10 @@ def _removals(
 
 
 def _run_fixed(
-    cache: JobCache, label: str, texts: Sequence[Tokens], circuits: Mapping[str, Mask]
+    cache: JobCache, label: str, texts: Sequence[Tokens], circuits: Mapping[str, Mask], ablation: str
 ) -> dict[str, Outcome]:
     """Run every group of texts under the same circuits."""
-    return run_with(cache, label, texts, lambda group: circuits)
+    return run_with(cache, label, texts, lambda group: circuits, ablation=ablation)
 
 
 def _without(circuit: Mask, edges: Indices) -> Mask:
