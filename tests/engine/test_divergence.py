@@ -42,8 +42,8 @@ def test_the_divergence_is_the_exact_one_if_every_token_is_kept_and_otherwise_a_
     found = {}
     for kept in (VOCABULARY, 8):
         monkeypatch.setattr(divergence, "KEPT", kept)
-        replies, recording = recorded_continuations(before, PROMPTS, 6, ())
-        texts = [Pair(pair.prompt, (reply,)) for pair, reply in zip(PROMPTS, replies, strict=True)]
+        written = recorded_continuations(before, PROMPTS, 6, ())
+        texts, recording = written.pairs, written.recording
         found[kept] = torch.cat(divergences(after, texts, recording, Runtime(batch_tokens=60)))
         assert torch.cat(divergences(before, texts, recording)).max() < 1e-5
         trained_on = token_losses(after, Texts(texts, recording).at([2, 0]))

@@ -28,10 +28,7 @@ def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Run
     if not pairs:
         raise InputError(f"{backend.model.name} writes no text of its own. {hint}".strip())
     choose = sampling((*seed, 1), TEMPERATURE)
-    replies, recording = recorded_continuations(
-        backend.model, pairs, TOKENS, backend.ends, runtime, choose, "Writing replies"
-    )
-    return Texts([replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)], recording)
+    return recorded_continuations(backend.model, pairs, TOKENS, backend.ends, runtime, choose, "Writing replies")
 
 
 def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
@@ -40,11 +37,11 @@ def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
     Each ability is a kind, and so is each fragile side, which gets more. Most replies are only begun, since their first
     tokens decide the rest. The others are whole, and hold how a reply ends.
     """
-    offered = [one for one in ABILITIES.values() if fresh_prompts(one, backend.encoder, 1)]
-    each = math.ceil(count / max(sum(1 + OF_FRAGILE * bool(one.fragile) for one in offered), 1))
+    fresh = [(one, fresh_prompts(one, backend.encoder, None)) for one in ABILITIES.values()]
+    offered = [(ability, prompts) for ability, prompts in fresh if prompts]
+    each = math.ceil(count / max(sum(1 + OF_FRAGILE * bool(one.fragile) for one, _ in offered), 1))
     kinds = []
-    for ability in offered:
-        prompts = fresh_prompts(ability, backend.encoder, None)
+    for ability, prompts in offered:
         kinds.append([(ability, prompt) for prompt in prompts if not ability.is_fragile(prompt)][:each])
         kinds.append([(ability, prompt) for prompt in prompts if ability.is_fragile(prompt)][: OF_FRAGILE * each])
     kinds = [kind for kind in kinds if kind]
@@ -56,10 +53,7 @@ def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
         for kind in kinds
         for place, (ability, prompt) in enumerate(kind)
     ]
-    replies, recording = recorded_continuations(
-        backend.model, pairs, limits, backend.ends, backend.runtime, label="Writing replies"
-    )
-    texts = Texts([replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)], recording)
+    texts = recorded_continuations(backend.model, pairs, limits, backend.ends, backend.runtime, label="Writing replies")
     return [texts.at(range(*span)) for span in pairwise([0, *accumulate(map(len, kinds))])]
 
 

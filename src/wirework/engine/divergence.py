@@ -12,7 +12,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from wirework.data.tokens import Pair, Tokens, each_alone
+from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.decoding.rules import LogitsRule, greedily
 from wirework.engine.generate import continuations
@@ -105,8 +105,8 @@ def recorded_continuations(
     runtime: Runtime = DEFAULT,
     choose: LogitsRule = greedily,
     label: str = "",
-) -> tuple[list[Tokens], Recording]:
-    """Return what `continuations` does, and what the model expected as it wrote each token."""
+) -> Texts:
+    """Return the pairs with what `continuations` gives as their answers, and what the model expected along those."""
     seen: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def note(places: Sequence[int], written: Sequence[Sequence[int]], logits: Tensor) -> Tensor:
@@ -118,7 +118,8 @@ def recorded_continuations(
     replies = continuations(model, pairs, limits, ends, runtime, note, label)
     steps = [seen[place, step] for place, reply in enumerate(replies) for step in range(len(reply))]
     likeliest, log_probs = map(torch.stack, zip(*steps, strict=True))
-    return replies, Recording(tuple(map(len, replies)), likeliest, log_probs)
+    answered = [replace(pair, answers=(reply,)) for pair, reply in zip(pairs, replies, strict=True)]
+    return Texts(answered, Recording(tuple(map(len, replies)), likeliest, log_probs))
 
 
 def divergences(

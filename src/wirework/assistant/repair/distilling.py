@@ -7,7 +7,7 @@ for more, and the next round is spent on the rows that are slipping.
 
 import math
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import add_gradient
 from wirework.assistant.repair.lessons import faulty_samples, texts_of
 from wirework.assistant.repair.problem import RepairProblem, Trial
-from wirework.assistant.repair.rows import TaskPairs, own_lengths
+from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
 from wirework.engine.divergence import Texts, recorded
@@ -29,8 +29,8 @@ WORTH_ANOTHER = 0.3
 MUCH, WHILE_MUCH_IS_LEFT = 0.3, 0.1
 """While this share of the fine-tune's damage is left, a smaller gain is enough."""
 STEPS, MOST_STEPS = 16, 96
-LESSON_TOKENS, TASK_TOKENS = 300, 220
-"""About how many tokens of the lessons are in a step, and of the task's rows."""
+LESSON_TOKENS, TASK_TOKENS, OPENING_TOKENS = 300, 220, 100
+"""About how many tokens of the lessons are in a step, of the task's rows, and of their openings."""
 MOST_LESSONS = 8
 SAMPLES = 24
 """How many prompts the model is asked before a round."""
@@ -86,6 +86,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     lessons = texts_of(problem.lessons)
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     terms = [task, Term(lessons, in_step, 1, of_first=OF_FIRST, steps_taken=number * STEPS)]
+    terms += _openings_term(problem, number, steps, task_weight)
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
@@ -129,6 +130,21 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
         size = max(size, math.ceil(draws / steps))
     of_answers = OF_ANSWERS if _has_lost_task(start) or not (is_long or start.passes) else 0
     return Term(task.learned(dict.fromkeys(places)), size, weight, of_answers), steps
+
+
+def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:
+    """A reply's first tokens decide whether it is the task's or the base's, and count for little in a long answer.
+
+    So they are taught apart, on more rows than a round could take whole. Long prompts would make that slow.
+    """
+    task = problem.task
+    assert task is not None
+    of_prompt = task.typical_length - median(len(pair.answers[0]) for pair in task.pairs)
+    size = min(int(OPENING_TOKENS / (max(of_prompt, 0) + OPENING)), MOST_LESSONS)
+    if not (size and are_long(task.pairs)):
+        return []
+    places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
+    return [Term(task.openings(dict.fromkeys(places)), size, weight)]
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

@@ -63,10 +63,9 @@ def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[L
         starts = [replace(pairs[place], prompt=pairs[place].prompt + lessons[place].tone) for place in places]
         limits = [_room_of_base(exercises[place], place, harm, backend.chat) for place in places]
         choose = sampling((backend.seed, STREAM, 1), TEMPERATURE)
-        replies, recording = recorded_continuations(
+        texts = recorded_continuations(
             backend.model, starts, limits, backend.ends, backend.runtime, choose, "Writing the base's replies"
         )
-        texts = Texts([replace(pair, answers=(ids,)) for pair, ids in zip(starts, replies, strict=True)], recording)
         for place, text in zip(places, texts.each(), strict=True):
             lessons[place] = replace(lessons[place], of_base=text)
     return lessons

@@ -84,10 +84,7 @@ class Repair:
         if len(self.task) < len(MODELS):
             return False
         base, tuned, repaired = self.task
-        tolerance = self.made["tolerance"]["task"]
-        before, after = ([reply.in_format for reply in one.of(TASK)] for one in self.snapshots[1:])
-        keeps_format = after.count(False) - before.count(False) <= max(tolerance * len(before), 1)
-        return keeps_format and repaired.keeps(base, tuned, tolerance)
+        return not self._lost_format and repaired.keeps(base, tuned, self.made["tolerance"]["task"])
 
     @property
     def passed(self) -> bool:
@@ -262,6 +259,16 @@ class Repair:
         return html_table(self.finding, HEADER, self.rows())
 
     @property
+    def _lost_format(self) -> str:
+        """Say how many replies have left the task's format, if that is beyond the tolerance."""
+        before, after = ([reply.in_format for reply in one.of(TASK)] for one in self.snapshots[1:])
+        if after.count(False) - before.count(False) <= max(self.made["tolerance"]["task"] * len(before), 1):
+            return ""
+        return (
+            f"{after.count(False)} of {len(after)} replies are not in the task's format, against {before.count(False)}"
+        )
+
+    @property
     def _is_held_out(self) -> bool:
         """Whether the task's score is of rows that the fine-tune never saw."""
         return bool(self.made.get("eval"))
@@ -312,8 +319,12 @@ class Repair:
             f"On {len(base.scores)} {'held-out' if self._is_held_out else 'training'} rows of the task it scores "
             f"{repaired.score:.0%}, against the fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
         )
+        if self._lost_format:
+            said += f". But {self._lost_format}"
+        elif not self.keeps_task or tuned.score <= base.score:  # then the score alone shows nothing
+            said += f", with a loss of {repaired.loss:.2f} against {tuned.loss:.2f}"
         if not self.keeps_task:
-            said += f", with a loss of {repaired.loss:.2f} against {tuned.loss:.2f}, so the task is not kept"
+            said += ", so the task is not kept"
         return f"{said}." if self._is_held_out else f"{said}. For rows that neither saw, give {option('eval')}."
 
     def _of_circuits(self) -> str:

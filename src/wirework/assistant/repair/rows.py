@@ -23,6 +23,7 @@ from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
 FEW_ROWS = 8
+OPENING = 2
 AT_ONCE = 256
 """How many rows are recorded at a time."""
 
@@ -56,7 +57,7 @@ def without_next_turns(rows: TaskRows) -> TaskRows:
 class TaskPairs:
     """Every row of the task, as tokens. What the fine-tune expects is recorded only of those that are about to be used.
 
-    Both `learned` and `losses` set the weights to the fine-tune's.
+    `learned`, `openings` and `losses` set the weights to the fine-tune's.
     """
 
     backend: LocalModel
@@ -72,6 +73,12 @@ class TaskPairs:
         self.change.scale(1)
         pairs = self.pairs if places is None else [self.pairs[place] for place in places]
         return _as_learned(self.backend, pairs, self.must_end)
+
+    def openings(self, places: Iterable[int]) -> Texts:
+        """Return these rows with only the first tokens of their answers."""
+        self.change.scale(1)
+        cut = [replace(self.pairs[place], answers=(self.pairs[place].answers[0][:OPENING],)) for place in places]
+        return recorded(self.backend.model, cut, self.backend.runtime)
 
     @cached_property
     def losses(self) -> Sequence[float]:
