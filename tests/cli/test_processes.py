@@ -44,7 +44,8 @@ def test_a_run_that_is_killed_or_interrupted_resumes_and_ends_as_an_unbroken_one
             wait_for(lambda before=before: state.exists() and state.stat().st_mtime_ns > before, process)
             time.sleep(draw.uniform(0, 0.3))
             process.send_signal(stop)
-            assert "Traceback" not in process.stderr.read()
+            said = process.stderr.read()
+            assert "Traceback" not in said and ("the same command goes on" in said) == (stop == signal.SIGINT)
         assert process.returncode in (-signal.SIGKILL, 130)
     with pytest.raises(ww.InputError, match="has not finished"):
         ww.load(run)

@@ -13,6 +13,7 @@ from wirework.cli.flags import as_flag
 from wirework.cli.shared import is_main_process, say
 from wirework.errors import InputError, WireworkWarning, spelt_by
 
+INTERRUPTED = 130
 # Each is the function of that name in the file of that name.
 COMMANDS = (
     "find",
@@ -80,6 +81,10 @@ def main(arguments: list[str] | None = None) -> None:
         except InputError as error:
             say(f"error: {error}")
             sys.exit(2)
+        except SystemExit as stop:
+            if stop.code == INTERRUPTED:
+                say("Stopped. With the same --out, the same command goes on from what it had saved.")
+            raise
 
 
 def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
