@@ -55,6 +55,7 @@ def halfway(history, figure):
 def summary(history):
     steps, stability = curve(history, "stability")
     ceiling, accuracy = curve(history, "ceiling")[1], curve(history, "accuracy")[1]
+    overlap = curve(history, "overlap")[1]
     before = steps < (event_step(history, "grokking") or np.inf)
     return {
         "Validation accuracy, last five milestones": accuracy[-LAST:].mean(),
@@ -65,6 +66,10 @@ def summary(history):
         "Its ceiling at the end": ceiling[-LAST:].mean(),
         "r with validation accuracy": history.correlations["validation"].r,
         "Its p-value": history.correlations["validation"].p_value,
+        "Overlap of the strongest edges before the event": overlap[before].mean(),
+        "Overlap, last five milestones": overlap[-LAST:].mean(),
+        "r of overlap with validation accuracy": np.corrcoef(overlap, accuracy)[0, 1],
+        "r of stability, on the same milestones": np.corrcoef(stability, accuracy)[0, 1],
         "r, for stability on training rows": history.correlations["train"].r,
     }
 

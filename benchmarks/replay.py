@@ -30,7 +30,7 @@ class LeastStable(Uniform):
     """Keeps the rows that `sgr` would keep last."""
 
     def choose(self, model, task):
-        return torch.from_numpy(np.argsort(sample_stability(model, task.pairs, self.settings.score)))
+        return torch.from_numpy(np.argsort(sample_stability(model, task, self.settings.score)))
 
 
 class Guided(Uniform):

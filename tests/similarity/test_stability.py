@@ -1,5 +1,6 @@
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -115,3 +116,15 @@ def test_the_same_seed_gives_the_same_result_at_any_batch_size_and_another_seed_
     assert first.to_json() == again.to_json()
     np.testing.assert_allclose(small.circuit.scores, first.circuit.scores, atol=1e-6)
     assert np.abs(other.circuit.scores - first.circuit.scores).max() > 1e-3
+
+
+def test_overlap_is_the_share_of_strongest_edges_in_common_and_the_finding_says_when_it_parts_from_stability():
+    result = ww.stability(tiny_module(), uneven_rows(40, 0), by="split-half", **COMMON)
+    first, second = (set(np.argsort(-np.abs(own.scores))[:10]) for own in result.circuits.values())
+    assert 0 < len(first & second) < 10 and result.overlap == pytest.approx(len(first & second) / 10)
+    assert (
+        "But they share 90% of their 10 strongest edges, so they use"
+        in replace(result, stability=-0.4, overlap=0.9).finding
+    )
+    assert "mostly on weak edges" in replace(result, stability=0.7, overlap=0.1).finding
+    assert "But" not in replace(result, stability=0.6, overlap=0.7).finding

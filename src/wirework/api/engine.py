@@ -80,7 +80,7 @@ def attribute(
         model: A hub name, a folder, or a loaded `transformers` model.
         data: A file or folder of rows, a built-in task's name, or rows in memory.
         method: `eap` or `eap-ig`.
-        metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function that gives a loss.
+        metric: `nll`, `logit-diff`, `prob-diff`, `choice`, `kl`, or a function that gives a loss.
         steps: The steps of `eap-ig`.
         per: What each line of scores is for: the whole `set`, a `chunk`, an `example` or a `position`.
         **options: The common options, such as `limit`, `seed` and `device`.
@@ -151,7 +151,7 @@ def patch(
             1 keeps the edge, 0 cuts it, and the losses are differentiable in the weights.
         cut: Heads, MLPs or edges to cut, by name, from the circuit or else from the whole model. With neither, the
             whole model runs.
-        metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function that gives a loss.
+        metric: `nll`, `logit-diff`, `prob-diff`, `choice`, `kl`, or a function that gives a loss.
         ablation: What a cut edge carries: `interchange`, `mean` or `zero`. By default it is the circuit's own.
         complement: Whether to keep the other edges instead. For a list of heads, that is the model without them.
         **options: The common options, such as `limit`, `seed` and `device`.

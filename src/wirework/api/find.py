@@ -44,7 +44,8 @@ def find(
         data: A built-in task's name, a file, or rows with a `prompt` and an `answer`.
         method: `eap-ig`, `eap`, `refine`, `acdc`, `edge-pruning`, `discogp` or `scrubbing`. By default it is `eap-ig`,
             or `refine` on the `paper` graph, whose edges gradients rank poorly.
-        metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function of a row's logits, answer and wrong answer.
+        metric: `nll`, `logit-diff`, `prob-diff`, `choice`, `kl`, or a function of a row's logits, answer and wrong
+            answer.
             By default it is the method's own.
         held_out: How many rows to leave for `evaluate` and `explain`, or 0 to use all. By default it is a quarter, up
             to 256, and none of fewer than 40. Rows that `limit` leaves out count.

@@ -44,8 +44,8 @@ def forget(
     A stopped run resumes, and a finished one can be given more seeds.
 
     Args:
-        config: A TOML file, a preset (`quick`, `real`, `held-vector`, `benchmarks` or `paper`), or a dict of the same
-            tables.
+        config: A TOML file, a preset (`quick`, `real`, `lost-skills`, `held-vector`, `benchmarks` or `paper`), or a
+            dict of the same tables.
         out: The folder for the milestones, the result and its page.
         strategies: The defences to compare, or `all`. They replace the config's.
         seeds: The seeds to run. They replace the config's.

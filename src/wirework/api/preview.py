@@ -94,7 +94,7 @@ def preview(
         data: A file or folder of rows, a built-in task's name, or rows in memory.
         by: How to group rows into subtasks, as for `stability`. Rows that cannot be grouped are shown ungrouped.
         method: `eap` or `eap-ig`.
-        metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function that gives a loss.
+        metric: `nll`, `logit-diff`, `prob-diff`, `choice`, `kl`, or a function that gives a loss.
         steps: The steps of `eap-ig`.
         **options: The common options, such as `limit`, `columns` and `chat`.
 

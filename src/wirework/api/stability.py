@@ -41,7 +41,8 @@ def stability(
         by: What divides the rows into subtasks: a rule such as `first-letter` or `split-half`, a column's name, or a
             function of a row.
         method: How edges are scored: `eap` or `eap-ig`.
-        metric: `nll`, `logit-diff`, `prob-diff`, `kl`, or a function of a row's logits, answer and wrong answer.
+        metric: `nll`, `logit-diff`, `prob-diff`, `choice`, `kl`, or a function of a row's logits, answer and wrong
+            answer.
         steps: The steps of `eap-ig`.
         kernel: How two circuits are compared: `spearman`, `cosine` or `overlap`.
         top: How many of each circuit's strongest edges the `overlap` kernel compares.

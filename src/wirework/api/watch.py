@@ -74,7 +74,7 @@ def watch(
         probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
             built-in ones.
         by: How rows fall into subtasks: a column, a rule or a function, or one for each probe by name.
-        metric: `nll`, `logit-diff`, `prob-diff`, or a function.
+        metric: `nll`, `logit-diff`, `prob-diff`, `choice`, or a function.
         method: `eap-ig`, the default, or `eap`. A resumed run keeps its own.
         steps: The steps of EAP-IG, two by default.
         reference: Retention and forgetting are judged against the first milestone from this step on.

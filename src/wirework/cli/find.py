@@ -19,7 +19,9 @@ def find(
     data: DataName,
     out: Annotated[Path, Option(help="The .circuit file to write.")],
     method: Annotated[str | None, Option(help=f"One of: {', '.join(METHOD_NAMES)}.  [default: eap-ig]")] = None,
-    metric: Annotated[str | None, Option(help="nll, logit-diff, prob-diff or kl.  [default: the method's own]")] = None,
+    metric: Annotated[
+        str | None, Option(help="nll, logit-diff, prob-diff, choice or kl.  [default: the method's own]")
+    ] = None,
     held_out: Annotated[
         int | None, Option(help="Rows to leave for evaluate, or 0 for none.  [default: a quarter of 40 or more]")
     ] = None,

@@ -13,7 +13,7 @@ def preview(
     data: DataName,
     by: Annotated[str | None, Option(help="As for stability.  [default: first-letter]")] = None,
     method: Annotated[str, Option(help="eap-ig or eap.")] = "eap-ig",
-    metric: Annotated[str, Option(help="nll, logit-diff, prob-diff or kl.")] = "nll",
+    metric: Annotated[str, Option(help="nll, logit-diff, prob-diff, choice or kl.")] = "nll",
     steps: Annotated[int | None, Option(help="Steps of eap-ig.  [default: 5]")] = None,
     as_json: AsJson = False,
     **options: Any,

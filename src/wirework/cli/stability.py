@@ -15,7 +15,7 @@ def stability(
     out: Annotated[Path, Option(help="The folder for the result and its page.")],
     by: Annotated[str, Option(help="first-letter, length, split-half or a column's name.")] = "first-letter",
     method: Annotated[str, Option(help="eap-ig or eap.")] = "eap-ig",
-    metric: Annotated[str, Option(help="nll, logit-diff, prob-diff or kl.")] = "nll",
+    metric: Annotated[str, Option(help="nll, logit-diff, prob-diff, choice or kl.")] = "nll",
     steps: Annotated[int | None, Option(help="Steps of eap-ig.  [default: 5]")] = None,
     kernel: Annotated[str, Option(help="spearman, cosine or overlap.")] = "spearman",
     top: Annotated[int | None, Option(help="The edges that overlap compares.  [default: 200]")] = None,

@@ -23,7 +23,7 @@ def watch(
         list[str] | None, Option(help="Rows with answers whose circuit to track: DATA or NAME=DATA.")
     ] = None,
     by: Annotated[str | None, Option(help="The probes' subtasks.  [default: first-letter, or split-half]")] = None,
-    metric: Annotated[str, Option(help="nll, logit-diff or prob-diff.")] = "nll",
+    metric: Annotated[str, Option(help="nll, logit-diff, prob-diff or choice.")] = "nll",
     method: Method = None,
     steps: Steps = None,
     reference: Annotated[int | None, Option(help="The step to compare with.  [default: the first]")] = None,

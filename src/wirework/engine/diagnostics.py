@@ -18,6 +18,7 @@ TOO_SURE = 0.98
 """The median probability of the right answer from which plain EAP is not to be trusted. See docs/reference.md."""
 CONFIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
     "nll": lambda losses: (-losses).exp(),
+    "choice": lambda losses: (-losses).exp(),
     "prob-diff": lambda losses: -losses,
 }
 """The metrics that saturate, and the least probability of the right answer that each one's losses imply."""

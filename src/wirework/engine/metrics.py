@@ -112,6 +112,11 @@ def logit_diff(out: Readout) -> Tensor:
     return _any_of(out.answer_logits, out.wrong) - _any_of(out.answer_logits, out.answers.right)
 
 
+def choice(out: Readout) -> Tensor:
+    """Return the negative log-probability of a right answer, where the model must choose among the row's own."""
+    return nn.functional.softplus(logit_diff(out))
+
+
 def prob_diff(out: Readout) -> Tensor:
     return _any_of(out.answer_log_probs, out.wrong).exp() - _any_of(out.answer_log_probs, out.answers.right).exp()
 
@@ -158,6 +163,7 @@ METRICS = {
         Metric("nll", nll),
         Metric("logit-diff", logit_diff, needs_wrong=True),
         Metric("prob-diff", prob_diff, needs_wrong=True),
+        Metric("choice", choice, needs_wrong=True),
         Metric("kl", kl),
     )
 }

@@ -17,7 +17,7 @@ PathLike = str | os.PathLike[str]
 # Each also takes any string, so that one which is only known at run time needs no cast.
 GraphName = Literal["heads", "paper", "gated"] | str
 DtypeName = Literal["float32", "bfloat16", "float16", "float64"] | str
-MetricName = Literal["nll", "logit-diff", "prob-diff", "kl"] | str
+MetricName = Literal["nll", "logit-diff", "prob-diff", "choice", "kl"] | str
 ScoreName = Literal["eap", "eap-ig"] | str
 
 

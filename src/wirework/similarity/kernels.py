@@ -10,6 +10,7 @@ from wirework.circuit.circuit import Scores
 from wirework.errors import InputError, choose, option
 
 TOP = 200
+STRONGEST, FEWEST_STRONGEST = 0.01, 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ def among_strongest(scores: Scores, top: int) -> Scores:
     return marks
 
 
+def strongest_count(edges: int) -> int:
+    """Return how many of a graph's edges count as the ones that matter."""
+    return min(max(round(STRONGEST * edges), FEWEST_STRONGEST), edges)
+
+
 def choose_kernel(name: str, top: int = TOP) -> Kernel:
     if top < 1:
         raise InputError(f"{option('top')} must be at least 1, and is {top}.")
@@ -73,3 +79,8 @@ def agreement(scores: Scores, kernel: Kernel) -> Scores:
 def retention(then: Scores, now: Scores) -> float:
     """Return Spearman's correlation of a circuit with its earlier self. (E,), (E,)"""
     return float(agreement(np.stack([then, now]), choose_kernel("spearman"))[0, 1])
+
+
+def cosine(then: Scores, now: Scores) -> float:
+    """Return the cosine between a circuit and its earlier self, which their strongest edges decide. (E,), (E,)"""
+    return round(float(agreement(np.stack([then, now]), choose_kernel("cosine"))[0, 1]), 6)

@@ -13,10 +13,10 @@ from wirework.inputs.probe import Probe
 from wirework.model.anatomy import HookedModel
 from wirework.runtime.runtime import DEFAULT, Runtime
 from wirework.similarity.clusters import cluster
-from wirework.similarity.kernels import TOP, choose_kernel
+from wirework.similarity.kernels import TOP, agreement, choose_kernel, strongest_count
 from wirework.similarity.memory import require_room
 from wirework.similarity.result import Stability
-from wirework.similarity.statistics import Blocks, estimate
+from wirework.similarity.statistics import Blocks, estimate, mean_agreement
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ def summarise(model: HookedModel, probe: Probe, recipe: Recipe, scored: Scored, 
     loss = scored.losses.mean().item()
     made = probe.made(model, notes, **recipe.settings(probe), accuracy=accuracy, loss=loss)
     sizes = dict(zip(blocks.names, blocks.sizes.tolist(), strict=True))
+    totals = blocks.totals(sums)
+    shared = agreement(totals, choose_kernel("overlap", strongest_count(model.graph.size)))
     return Stability(
         stability=found.stability,
         interval=found.interval,
@@ -81,7 +83,8 @@ def summarise(model: HookedModel, probe: Probe, recipe: Recipe, scored: Scored, 
         circuit=with_errors(probe.circuit(model, sums.sum(0) / len(probe.pairs), made), sums, blocks.rows),
         circuits={
             name: probe.circuit(model, total / rows, {**made, "subtask": name, "rows": rows})
-            for (name, rows), total in zip(sizes.items(), blocks.totals(sums), strict=True)
+            for (name, rows), total in zip(sizes.items(), totals, strict=True)
         },
         made=made,
+        overlap=mean_agreement(shared, blocks.sizes, include_self=False),
     )

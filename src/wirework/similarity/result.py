@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from wirework.circuit.circuit import Circuit, read_circuit
+from wirework.similarity.kernels import strongest_count
 from wirework.store.atomic import write_json
 from wirework.store.run import read_result
 from wirework.text import html_table, printable, table
 
 HEADER = ["subtask", "rows", "with the others", "cluster"]
+PARTED = 0.4
+"""When stability and the overlap of the strongest edges are this far apart, the finding says what that means."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,7 @@ class Stability:
         circuit: The circuit of all rows together.
         circuits: Each subtask's circuit.
         made: The model, data, settings and notes of the run.
+        overlap: The share of their strongest edges, a hundredth of the graph, that two subtasks have in common.
 
     Example:
         >>> result = ww.stability(model, "ioi", by="split-half", limit=16)
@@ -48,10 +52,25 @@ class Stability:
     circuit: Circuit
     circuits: Mapping[str, Circuit]
     made: Mapping[str, Any]
+    overlap: float | None = None
 
     @property
     def finding(self) -> str:
-        """The result in a sentence or two."""
+        """The result in a few sentences."""
+        return f"{self._of_all_edges()} {self._of_strongest()}".strip()
+
+    def _of_strongest(self) -> str:
+        """Thousands of tiny scores decide a rank correlation, so it can say the opposite of the drawings."""
+        if self.overlap is None:
+            return ""
+        shared = f"they share {self.overlap:.0%} of their {strongest_count(self.circuit.graph.size):,} strongest edges"
+        if self.made.get("kernel") != "spearman" or abs(self.overlap - self.stability) < PARTED:
+            return f"On average, {shared}."
+        if self.overlap > self.stability:
+            return f"But {shared}, so they use much the same edges, and differ in the weak ones or in their signs."
+        return f"But {shared}, so it is mostly on weak edges that they agree."
+
+    def _of_all_edges(self) -> str:
         low, high = self.interval
         parts = "two random halves" if self.p_value is None else f"the {len(self.subtasks)} subtasks"
         sentence = f"The circuits of {parts} agree at {self.stability:z.2f} (95% interval {low:z.2f} to {high:z.2f})"
@@ -65,6 +84,7 @@ class Stability:
         """Return every attribute but the circuits, as `wirework stability --json` prints them."""
         return {
             "stability": self.stability,
+            "overlap": self.overlap,
             "interval": list(self.interval),
             "standard_error": self.standard_error,
             "ceiling": self.ceiling,

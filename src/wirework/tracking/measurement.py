@@ -15,6 +15,7 @@ class Measurement:
 
     Attributes:
         stability: How far the circuits of the probe's subtasks agree.
+        overlap: The share of their strongest edges that two subtasks have in common.
         interval: The 95% interval of `stability`.
         standard_error: The standard error of `stability`.
         ceiling: The stability of random subtasks. It is None where the subtasks are random halves already.
@@ -28,6 +29,7 @@ class Measurement:
     """
 
     stability: float | None = None
+    overlap: float | None = None
     interval: tuple[float, float] | None = None
     standard_error: float | None = None
     ceiling: float | None = None

@@ -24,7 +24,7 @@ from wirework.tracking.accuracy import measure_accuracy
 
 Figures = dict[str, Any]
 """Some fields of a `Measurement`. A `circuit` among them is stored in a file of its own."""
-OF_CIRCUIT = ("stability", "interval", "standard_error", "ceiling", "p_value")
+OF_CIRCUIT = ("stability", "overlap", "interval", "standard_error", "ceiling", "p_value")
 """The figures that only a circuit gives."""
 
 

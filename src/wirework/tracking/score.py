@@ -41,5 +41,5 @@ def require_loss(metric: Metric) -> None:
     if metric.name == "kl":
         raise InputError(
             "Training cannot be watched with kl: a model's divergence from its own output is zero at every step. "
-            "Use nll, logit-diff or prob-diff."
+            "Use nll, logit-diff, prob-diff or choice."
         )

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wirework.circuit.circuit import read_circuit
 from wirework.engine.diagnostics import chance
 from wirework.errors import InputError, Topic, topic_of
@@ -15,7 +13,7 @@ from wirework.model.language_model import LanguageModel
 from wirework.model.load import reload
 from wirework.runtime.failures import cause_of
 from wirework.runtime.runtime import DEFAULT, Runtime
-from wirework.similarity.kernels import agreement, choose_kernel, retention
+from wirework.similarity.kernels import cosine, retention
 from wirework.store.earlier import same_setting
 from wirework.tracking.accuracy import majority
 from wirework.tracking.measurement import Measurement
@@ -101,8 +99,7 @@ class Tracker:
                 continue
             read_at = curve(steps, name, "stability")[0]
             then, now = (read_circuit(self._path(name, step)).scores for step in (read_at[0], read_at[-1]))
-            cosine = round(float(agreement(np.stack([then, now]), choose_kernel("cosine"))[0, 1]), 6)
-            measurements[name] = replace(measurement, retention=retention(then, now), cosine=cosine)
+            measurements[name] = replace(measurement, retention=retention(then, now), cosine=cosine(then, now))
         return measurements
 
     def drop_circuits(self, first_step: int) -> None:

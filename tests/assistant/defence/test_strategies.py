@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,21 +82,35 @@ def test_a_rows_stability_is_its_rank_correlation_with_the_other_rows(
 ):
     monkeypatch.setattr(sgr, "REFERENCE_ROWS", held)
     model = tiny_model("llama")
-    scores = own_scores(model, pairs := task_of(model).pairs, steps)
+    scores = own_scores(model, pairs := (task := task_of(model)).pairs, steps)
     others = [sum(other for m, other in enumerate(scores[:held]) if m != n) for n in range(len(pairs))]
     expected = [stats.spearmanr(*both).statistic for both in zip(scores, others, strict=True)]
-    np.testing.assert_allclose(sgr.sample_stability(model, pairs, Score.of(method)), expected, atol=1e-9)
+    np.testing.assert_allclose(sgr.sample_stability(model, task, Score.of(method)), expected, atol=1e-9)
 
 
 def test_sgr_keeps_the_rows_over_its_threshold_or_a_top_share_and_says_when_none_are(task_of):
     model = tiny_model()
-    stability = sgr.sample_stability(model, (task := task_of(model)).pairs, Score())
+    stability = sgr.sample_stability(model, task := task_of(model), Score())
     best = np.argsort(-stability).tolist()
     for settings, count in [({"threshold": stability[best[4]]}, 5), ({"share": 0.5}, 7), ({"threshold": 1}, 0)]:
-        (defence := strategy("sgr-interleaved", **settings)).remember(model, task)
+        (defence := strategy("sgr-interleaved", by_answer=False, **settings)).remember(model, task)
         assert defence.buffer()[:, 1].tolist() == best[:count]
         assert bool(pushed(model, defence).any()) == bool(count)
         assert ["0 of 14 rows" in note for note in defence.notes] == [True] * (not count)
+
+
+@pytest.mark.parametrize(
+    ("answers", "kept"),
+    [("aaaaaaaabbbbcc", [0, 1, 2, 3, 8, 9, 12]), ("abcdefghijklmn", [0, 1, 2, 3, 4, 5, 6])],
+    ids=["labels", "free answers"],
+)
+def test_sgr_keeps_the_most_stable_rows_of_each_answer_in_proportion(answers, kept, task_of, monkeypatch):
+    model = tiny_model()
+    task = task_of(model)
+    pairs = [replace(pair, answers=((ord(answer),),)) for pair, answer in zip(task.pairs, answers, strict=True)]
+    monkeypatch.setattr(sgr, "sample_stability", lambda *_: np.linspace(1, 0, 14))
+    (defence := strategy("sgr", share=0.55)).remember(model, replace(task, probe=replace(task.probe, pairs=pairs)))
+    assert sorted(defence.buffer()[:7, 1].tolist()) == kept
 
 
 def test_tasks_share_the_buffer_and_a_pass_over_it_replays_each_row_once(task_of):

@@ -12,6 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tiny import save_tiny
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import wirework as ww
 from wirework.cli.main import main
@@ -277,6 +278,12 @@ def test_the_real_preset_holds_out_a_hundred_rows_of_four_public_sets(shared):
     ]
 
 
+def test_the_lost_skills_preset_trains_on_facts_alone_and_can_score_each_skill_by_choice(shared):
+    *skills, facts = split(read_config("lost-skills", "forget", Plan).tasks, str(shared / "data"))
+    assert len(skills) == 4 and all(one.plan.known and one.plan.choice for one in skills)
+    assert all(row.wrong for one in skills for row in one.test.examples) and len(facts.train.examples) == 384
+
+
 def test_a_known_task_is_held_from_the_start_and_never_trained_on(tmp_path, monkeypatch):
     taught, build = [], sequence.build_trainer
     monkeypatch.setattr(sequence, "build_trainer", lambda *a, **k: taught.append(k["label"]) or build(*a, **k))
@@ -289,3 +296,24 @@ def test_a_known_task_is_held_from_the_start_and_never_trained_on(tmp_path, monk
     (run,) = forget(tmp_path / "out", "fixed-fv", **changes).baseline
     assert (run.learned, taught) == ({"last": 0, "first": 1}, ["Learning first"])
     assert set(run.milestones[0]["control_accuracy"]) == {"zero", "random"}
+
+
+def test_a_task_scored_by_choice_has_the_accuracy_and_loss_of_plain_transformers_among_its_answers(tmp_path):
+    folder = save_tiny(tmp_path / "model", "llama")
+    tasks = [TINY["tasks"][0], {**TINY["tasks"][1], "known": True, "choice": True}]
+    (run,) = forget(tmp_path / "out", tasks=tasks, max_tokens=64, **{"model.name": str(folder)}).baseline
+    module, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+
+    def log_probability(row, answer):
+        prompt, own = (tokenizer(text, add_special_tokens=False).input_ids for text in (row.prompt, f" {answer}"))
+        logits = module(torch.tensor([[tokenizer.bos_token_id, *prompt, *own]])).logits[0, len(prompt) : -1]
+        return logits.log_softmax(-1)[range(len(own)), own].sum().item()
+
+    rows = split([TaskPlan(**tasks[1])], "")[0].test.examples
+    scores = torch.tensor([[log_probability(row, one) for one in (*row.answers, *row.wrong)] for row in rows])
+    start = run.milestones[0]["tasks"]["last"]
+    assert 0 < start["accuracy"] == pytest.approx((scores.argmax(1) == 0).float().mean().item())
+    assert start["loss"] == pytest.approx(-scores.log_softmax(1)[:, 0].mean().item(), abs=1e-3)
+    assert [step for step, _ in run.timeline("last")] == [0, 2, 3]
+    history = ww.load(tmp_path / "out/seed-0/none/monitor-1")
+    assert history.milestones[0].probes["last"].loss == pytest.approx(start["loss"], abs=1e-3)

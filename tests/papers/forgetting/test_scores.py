@@ -148,3 +148,10 @@ def test_the_bound_is_a_check_that_can_fail_and_is_no_claim():
         run.milestones[-1]["tasks"]["a"] |= {"bound": 2, "contrast_drift": drift}
         assert bound_check({"none": [run]}) == {"readings": 1, "largest_share": drift / 2, "passed": passed}
     assert not any("4.1" in one.claim for one in claims({"none": [run]}))
+
+
+def test_stabilitys_fall_in_forgotten_tasks_is_set_against_its_fall_in_kept_ones():
+    run = run_of([[0, 0, 0], [0.9, 0, 0], [0.9, 0.9, 0], [0.2, 0.85, 0.9]])
+    run.milestones[-1]["tasks"]["a"]["stability"], run.milestones[-1]["tasks"]["b"]["stability"] = 0.1, 0.4
+    (claim,) = (one for one in claims({"none": [run]}) if "than in those that are kept" in one.claim)
+    assert "+0.30" in claim.figure

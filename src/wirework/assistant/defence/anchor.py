@@ -20,7 +20,6 @@ from wirework.data.tokens import Pair
 from wirework.engine.divergence import Recording, Texts, answer_logits, kl, merged
 from wirework.errors import option
 from wirework.inputs.config import Count
-from wirework.model.foreign import is_out_of_memory
 from wirework.model.language_model import LanguageModel
 
 STREAM = 2
@@ -28,10 +27,6 @@ STREAM = 2
 FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
 OF_ABILITIES = 0.7
 """The share of an assistant's texts that are replies to prompts of the abilities."""
-TOO_LONG = (
-    "Some of the defence's texts did not fit in memory, and were left out. The longest are those with tools, "
-    "so check the model with `watch`."
-)
 
 
 class AnchorSettings(Settings):
@@ -76,28 +71,11 @@ class Anchor(Uniform):
         batch = [turn % len(self.texts) for turn in range(step * self.size, (step + 1) * self.size)]
         tokens = sum(self.recording.lengths[place] for place in batch)
         weight = self.settings.anchor_lambda * scale * processes.size / tokens
-        for some in self.few_at_a_time(processes.shard(batch)):
-            self._add_what_fits(model, Texts(self.texts, self.recording).at(some), weight)
+        texts = Texts(self.texts, self.recording)
+        self.add_gradient_of(model, processes.shard(batch), lambda some: weight * self._loss(model, texts.at(some)))
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
-
-    def _add_what_fits(self, model: LanguageModel, texts: Texts, weight: float) -> None:
-        """A text may be longer than the Trainer's rows, and must not end a training that fits without it."""
-        try:
-            with self.training_pass(model):
-                loss = self._loss(model, texts)
-            self.backward(model, loss * weight)
-            return
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            loss = torch.zeros(())  # which lets go of the pass
-        if len(texts) > 1:
-            for text in texts.each():
-                self._add_what_fits(model, text, weight)
-        elif TOO_LONG not in self.notes:
-            self.notes.append(TOO_LONG)
 
     def _loss(self, model: LanguageModel, texts: Texts) -> Tensor:
         """A model that was sure of a token has a KL near zero until it is about to flip, so log-odds are held too."""

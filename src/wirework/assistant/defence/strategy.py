@@ -16,6 +16,7 @@ from wirework.engine.steer import SetHead, holding
 from wirework.inputs.config import Count, Scoring
 from wirework.inputs.declared import ScoreName
 from wirework.model.anatomy import HookedModel
+from wirework.model.foreign import is_out_of_memory
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import DEFAULT, Runtime
@@ -25,6 +26,10 @@ State = dict[str, Tensor]
 NOT_FINITE = (
     "The defence's gradient was not finite at some steps, and those were skipped. "
     "Train in float32 or bfloat16, or lower the learning rate."
+)
+TOO_LONG = (
+    "Some of the defence's texts did not fit in memory, and were left out. An assistant's longest are those with "
+    "tools, so check the model with `watch`."
 )
 
 
@@ -40,6 +45,8 @@ class Settings(Scoring):
     threshold: float = Field(default=0.5, ge=-1, le=1)
     share: float | None = Field(default=None, gt=0, le=1)
     """If given, sgr keeps this share of a task's rows, the most stable, whatever the threshold."""
+    by_answer: bool = True
+    """Whether sgr chooses its rows within each answer. The paper takes the most stable of all."""
     ewc_lambda: float = Field(default=400, ge=0)
     fisher_rows: Count | None = None
     penalty_lambda: float = Field(default=1, ge=0)
@@ -66,6 +73,7 @@ class DefenceSettings(TypedDict, total=False):
     replay_steps: int | None
     threshold: float
     share: float | None
+    by_answer: bool
     ewc_lambda: float
     fisher_rows: int | None
     penalty_lambda: float
@@ -128,9 +136,33 @@ class Strategy:
         """Return what it keeps and what it has spent."""
         return {}
 
-    def few_at_a_time(self, rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    def add_gradient_of(
+        self, model: LanguageModel, rows: Sequence[Row], loss: Callable[[Sequence[Row]], Tensor]
+    ) -> None:
+        """Add the gradient of a loss that is summed over rows, a few at a time.
+
+        A row may be longer than the Trainer's own, and must not end a training that fits without it.
+        """
         size = self.rows_at_once or max(len(rows), 1)
-        return (rows[start : start + size] for start in range(0, len(rows), size))
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
+            if self._fits(model, some, loss):
+                continue
+            fitted = [len(some) > 1 and self._fits(model, [row], loss) for row in some]
+            if not all(fitted) and TOO_LONG not in self.notes:
+                self.notes.append(TOO_LONG)
+
+    def _fits(self, model: LanguageModel, rows: Sequence[Row], loss: Callable[[Sequence[Row]], Tensor]) -> bool:
+        """Add the gradient for these rows, and return whether there was the memory for it."""
+        try:
+            with self.training_pass(model):
+                value = loss(rows)
+            self.backward(model, value)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return False
+        return True
 
     @contextmanager
     def training_pass(self, model: LanguageModel) -> Iterator[None]:

@@ -7,7 +7,7 @@ from wirework.data.example import Example, Task
 from wirework.data.generated import generate as draw_rows
 from wirework.data.tokens import Encoder, Pair, Tokens, each_alone
 from wirework.engine.generate import generate
-from wirework.engine.metrics import METRICS
+from wirework.engine.metrics import METRICS, Metric
 from wirework.errors import InputError, Topic, topic_of
 from wirework.inputs.options import Options
 from wirework.inputs.probe import Probe, prepare
@@ -16,7 +16,7 @@ from wirework.model.load import Source
 from wirework.runtime.runtime import Runtime
 from wirework.tracking.probes import ROWS, default_probes
 
-NLL = METRICS["nll"]
+NLL, CHOICE = METRICS["nll"], METRICS["choice"]
 STAND_INS = 96
 """Rows of each default probe's kind to defend. `facts` has few more to give."""
 FEWEST = 12
@@ -33,11 +33,18 @@ class TrainTask:
     """What is taught after each answer."""
 
     @classmethod
-    def of(cls, name: str, source: Source, task: Task, options: Options, ended: bool = True) -> "TrainTask":
+    def of(
+        cls, name: str, source: Source, task: Task, options: Options, ended: bool = True, metric: Metric = NLL
+    ) -> "TrainTask":
         """Tokenise a task's rows. With `ended`, the end token is taught after each answer."""
-        probe = prepare(source, task, NLL, replace(options, limit=None), quiet=True)  # see `notes`
+        probe = prepare(source, task, metric, replace(options, limit=None), quiet=True)  # see `notes`
         stop = probe.encoder.tokenizer.eos_token_id
         return cls(name, probe, (stop,) if ended and stop is not None else ())
+
+    @property
+    def metric(self) -> Metric:
+        """What its circuits are scored by. Training always teaches the answer itself."""
+        return METRICS[self.probe.settings["metric"]]
 
     @property
     def notes(self) -> list[str]:

@@ -112,7 +112,4 @@ class Uniform(Strategy):
         if not own:
             return
         tokens = sum(len(row.answers[0]) for row in rows)
-        for some in self.few_at_a_time(own):
-            with self.training_pass(model):
-                loss = summed_loss(model, some)
-            self.backward(model, loss * scale / tokens)
+        self.add_gradient_of(model, own, lambda some: summed_loss(model, some) * scale / tokens)

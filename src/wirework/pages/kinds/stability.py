@@ -18,6 +18,7 @@ from wirework.pages.sections import (
 )
 from wirework.pages.view import View
 from wirework.pages.viewer import viewer_section
+from wirework.similarity.kernels import strongest_count
 from wirework.similarity.result import HEADER, Stability, subtask_rows
 
 KERNELS = {"spearman": "rank correlation", "cosine": "cosine similarity", "overlap": "top-edge overlap"}
@@ -78,6 +79,10 @@ def _facts(result: Stability, quantity: str) -> list[Fact]:
             "For the stability expected at this sample size. More rows tend to raise it.",
         ),
     ]
+    if result.overlap is not None:
+        count = strongest_count(result.circuit.graph.size)
+        meaning = f"The share of their {count:,} strongest edges that two subtasks have in common."
+        facts.append(Fact("Overlap", f"{result.overlap:.0%}", meaning))
     if result.p_value is not None:
         meaning = "Small when these subtasks differ more than random ones do."
         facts.append(Fact("p-value", f"{result.p_value:.3f}", meaning))

@@ -83,6 +83,9 @@ def _about_forgetting(runs: Runs) -> Iterator[Claim]:
         return _across(runs, claim, what, ["none"], figure, _unforgotten(runs))
 
     yield judged("Stability falls when a task is forgotten.", "the fall in forgotten tasks' stability", _stability_fall)
+    if any(_fall_beyond_kept(run) is not None for run in undefended):
+        what = "its fall in forgotten tasks, minus its fall in the others"
+        yield judged("Stability falls more in forgotten tasks than in those that are kept.", what, _fall_beyond_kept)
     yield judged(
         "Stability tracks forgetting better than FV drift.",
         "stability's correlation with lost accuracy, minus FV drift's",
@@ -105,6 +108,11 @@ def _about_forgetting(runs: Runs) -> Iterator[Claim]:
 def _stability_fall(run: Run) -> float | None:
     forgotten = [task for task in run.old if run.fall(task) >= TENTH]
     return mean([run.fall(task, "stability") for task in forgotten])
+
+
+def _fall_beyond_kept(run: Run) -> float | None:
+    kept = [task for task in run.old if run.fall(task) < TENTH]
+    return _difference(_stability_fall(run), mean([run.fall(task, "stability") for task in kept]))
 
 
 def _stability_ahead_of(signal: str, run: Run) -> float | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from wirework.assistant.defence.train_task import TrainTask, default_tasks
+from wirework.assistant.defence.train_task import CHOICE, NLL, TrainTask, default_tasks
 from wirework.inputs.options import Options
 from wirework.inputs.probe import short_hash, versions
 from wirework.model.anatomy import HookedModel
@@ -14,6 +14,7 @@ from wirework.papers.forgetting.plan import Plan
 from wirework.papers.forgetting.result import Forgetting, write_forgetting
 from wirework.papers.forgetting.scores import Run
 from wirework.papers.forgetting.sequence import TaskSequence
+from wirework.papers.forgetting.strategies import MATCHED
 from wirework.papers.forgetting.tasks import MeasuredTask, Split, split
 from wirework.papers.function_vectors.extract import require_heads
 from wirework.papers.scratch import new_llama, new_tokenizer
@@ -108,7 +109,8 @@ def _measured_tasks(splits: list[Split], plan: Plan, options: Options) -> list[M
             trained += 1
         learned = 0 if one.plan.known else trained
         own_options = replace(options, max_tokens=one.plan.max_tokens or options.max_tokens)
-        train = TrainTask.of(one.plan.title, source, one.train, own_options, ended=not one.plan.known)
+        metric = CHOICE if one.plan.choice else NLL
+        train = TrainTask.of(one.plan.title, source, one.train, own_options, not one.plan.known, metric)
         tasks.append(MeasuredTask.of(train, one.test, learned, one.plan.by, source, plan, own_options))
     return tasks
 
@@ -123,11 +125,14 @@ def _settings(plan: Plan, splits: list[Split]) -> dict[str, Any]:
             "max_tokens": one.plan.max_tokens,
             "fingerprint": one.train.fingerprint[:8] + one.test.fingerprint[:8],
             "known": one.plan.known,
+            **({"choice": True} if one.plan.choice else {}),
         }
         for one in splits
     }
     shape = {} if plan.model.name else {"shape": plan.model.model_dump(exclude={"name"})}
     rest = plan.model_dump(exclude={"model", "tasks", "data", "seeds"})
+    if not (plan.defence.by_answer and set(plan.strategies) & set(MATCHED.values())):
+        del rest["defence"]["by_answer"]  # as a run recorded it before sgr had that setting
     return {"model": plan.model.name, **shape, "order": list(tasks), "tasks": tasks, **rest, **plan.score.settings}
 
 

@@ -31,6 +31,8 @@ class TaskPlan(Section):
     max_tokens: int | None = Field(default=None, ge=2)
     known: bool = False
     """The model came with this task: it is measured and defended from the start, and never trained on."""
+    choice: bool = False
+    """Score it by choice between each row's right and wrong answers, so that the answer's format plays no part."""
 
     @property
     def title(self) -> str:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from wirework.assistant.defence.strategy import State, Strategy
-from wirework.assistant.defence.train_task import NLL
+from wirework.assistant.defence.train_task import CHOICE
 from wirework.circuit.circuit import Circuit, Scores
 from wirework.engine.diagnostics import chance
 from wirework.engine.record import last_token
@@ -20,7 +20,7 @@ from wirework.model.anatomy import HookedModel
 from wirework.papers.forgetting.tasks import MeasuredTask
 from wirework.papers.function_vectors.drift import SenderOutputs, both_sides, circuit_drift, fv_drift
 from wirework.papers.function_vectors.extract import function_vector, rank_heads
-from wirework.similarity.kernels import retention
+from wirework.similarity.kernels import cosine, retention
 from wirework.similarity.measure import Recipe, score_blocks, summarise
 from wirework.tracking.accuracy import forced_accuracy, measure_accuracy
 
@@ -40,6 +40,9 @@ class Reference:
 
     def retention(self, circuit: Circuit) -> float:
         return retention(self.scores.numpy(), circuit.scores)
+
+    def cosine(self, circuit: Circuit) -> float:
+        return cosine(self.scores.numpy(), circuit.scores)
 
     def lost(self, circuit: Circuit) -> list[dict[str, Any]]:
         """Return the edges that helped, and whose share of all the scores' size has fallen most."""
@@ -79,7 +82,7 @@ def read_task(
     Drift is measured with the strategy's hooks off.
     """
     runtime = strategy.runtime.quiet()
-    recipe = Recipe(NLL, task.probe.settings["by"], score)
+    recipe = Recipe(task.train.metric, task.probe.settings["by"], score)
     with strategy.holding(model):
         accuracy = measure_accuracy(model, task.probe.encoder, task.test.examples, runtime)
         skill = forced_accuracy(model, task.probe.encoder, task.test.examples, accuracy, runtime)
@@ -95,19 +98,21 @@ def read_task(
     then = SenderOutputs(reference.solved, reference.shuffled)
     moved, bound = both_sides(then, now)
     reading = {
-        "accuracy": accuracy.generation,
+        "accuracy": accuracy.likelihood if task.train.metric is CHOICE else accuracy.generation,
         "likelihood": accuracy.likelihood,
         "skill": skill,
         "commonest_reply": _commonest(accuracy.replies),
         "majority": accuracy.majority,
         "chance": accuracy.chance,
-        "probe_chance": chance(NLL.fit(task.probe.pairs)),
+        "probe_chance": chance(task.train.metric.fit(task.probe.pairs)),
         "probe_accuracy": float(scored.correct.double().mean()),
         "loss": float(scored.losses.mean()),
         "stability": found.stability,
+        "overlap": found.overlap,
         "ceiling": found.ceiling,
         "interval": list(found.interval),
         "retention": reference.retention(found.circuit),
+        "cosine": reference.cosine(found.circuit),
         "fv_drift": fv_drift(then.solved, now.solved, reference.senders),
         "fv_length": float(function_vector(then.solved, reference.senders).norm()),
         "circuit_drift": circuit_drift(then, now),

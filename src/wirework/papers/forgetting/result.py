@@ -11,7 +11,7 @@ from wirework.engine.score import Score
 from wirework.errors import InputError, choose
 from wirework.papers.forgetting.claims import Claim, bound_check, claims
 from wirework.papers.forgetting.scores import Run, mean, spread
-from wirework.papers.forgetting.signals import SIGNALS, TENTH, warning
+from wirework.papers.forgetting.signals import TENTH, signals_of, warning
 from wirework.papers.forgetting.tables import baseline, tables
 from wirework.store.arrays import require_format
 from wirework.store.atomic import write_json
@@ -131,7 +131,8 @@ class Forgetting:
                 name: {task: over_seeds([run.decay(task) for run in own]) for task in own[0].old} for name, own in runs
             },
             "warnings": {
-                name: {key: over_seeds([warning(run, key) for run in own]) for key in SIGNALS} for name, own in runs
+                name: {key: over_seeds([warning(run, key) for run in own]) for key in signals_of(own)}
+                for name, own in runs
             },
             "claims": [asdict(claim) for claim in self.claims],
             "bound_check": bound_check(self.runs),

@@ -30,11 +30,10 @@ from wirework.papers.forgetting.readings import (
 )
 from wirework.papers.forgetting.strategies import MATCHED, STRATEGIES
 from wirework.papers.forgetting.tasks import MeasuredTask
-from wirework.papers.forgetting.within_task import VectorDriftReading
+from wirework.papers.forgetting.within_task import TaskCircuitReading, VectorDriftReading
 from wirework.papers.trainer import AnswerTrainer, build_trainer, saving_to
 from wirework.runtime.run_folder import RunFolder
 from wirework.runtime.runtime import Runtime
-from wirework.tracking.readings import CircuitReading
 from wirework.tracking.tracker import Tracker
 
 SHARED = "shared"
@@ -167,7 +166,7 @@ class TaskSequence:
         processes = self.runtime.processes
         probes = {task.name: task.probe for task, _ in earlier}
         drift = VectorDriftReading(earlier, path, strategy)
-        readings = [drift, CircuitReading(self.plan.score)]
+        readings = [drift, TaskCircuitReading(self.plan.score, self.tasks)]
         folder = RunFolder(path, "monitor", processes)
         with Recorder(Tracker(probes, readings, path, self.runtime.quiet()), folder, announce=()) as recorder:
             trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(self.plan.measure.every), self.model))

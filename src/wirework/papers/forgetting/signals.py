@@ -15,10 +15,18 @@ TENTH = 0.1
 # How far each has moved for the worse since the task was learned.
 SIGNALS: dict[str, Callable[[Figures, Figures], float]] = {
     "stability": lambda then, now: then["stability"] - now["stability"],
+    "overlap": lambda then, now: then["overlap"] - now["overlap"],
+    "cosine": lambda then, now: 1 - now["cosine"],
     "retention": lambda then, now: 1 - now["retention"],
     "fv_drift": lambda then, now: now["fv_drift"] / (then["fv_length"] or 1),
     "loss": lambda then, now: now["loss"] - then["loss"],
 }
+
+
+def signals_of(runs: Sequence[Run]) -> list[str]:
+    """Return the signals that these runs measured throughout. An earlier release measured fewer."""
+    readings = [figures for run in runs for task in run.old for _, figures in run.timeline(task)]
+    return [name for name in SIGNALS if all(figures.get(name) is not None for figures in readings)]
 
 
 def warning(run: Run, signal: str) -> dict[str, float | None]:

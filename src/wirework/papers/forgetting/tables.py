@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from wirework.papers.forgetting.claims import Runs, bound_check, claims, vector_accuracies
 from wirework.papers.forgetting.scores import Run, spread
-from wirework.papers.forgetting.signals import SIGNALS, warning
+from wirework.papers.forgetting.signals import signals_of, warning
 from wirework.tracking.measurement import ABOUT_CEILING, OWN_CEILING
 
 ABLATIONS = ("fixed-fv", "fixed-circuit", "fixed-retention")
@@ -220,7 +220,7 @@ def _warnings(name: str, runs: Sequence[Run]) -> Table:
     forms = {"correlation": ".2f", "auc": ".2f", "lead": ".0f"}
     counted = ("early", "losses", "missed", "sudden", "false_alarms")
     rows = []
-    for signal in SIGNALS:
+    for signal in signals_of(runs):
         found = [warning(run, signal) for run in runs]
         figures = [cell([one[key] for one in found], form) for key, form in forms.items()]
         early, losses, *others = (sum(one[key] or 0 for one in found) for key in counted)

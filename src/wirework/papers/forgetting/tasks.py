@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
-from wirework.assistant.defence.train_task import FEWEST, NLL, TrainTask
+from wirework.assistant.defence.train_task import FEWEST, TrainTask
 from wirework.data.example import Example, Task
 from wirework.data.generated import TASKS
 from wirework.data.load import load_task
@@ -45,7 +45,8 @@ class MeasuredTask:
         context = context_of(load_config(source))
         for row in test.examples:
             train.probe.encoder.alone(row)  # one that is too long is refused now, not after training
-        probe = make_probe(source, test, NLL, replace(options, limit=plan.measure.probe_rows), by, quiet=True)
+        sampled = replace(options, limit=plan.measure.probe_rows)
+        probe = make_probe(source, test, train.metric, sampled, by, quiet=True)
         prompts = task_prompts(train, context, plan.defence.shots, plan.defence.prompts)
         return cls(train, test, probe, prompts, learned)
 

@@ -1,19 +1,36 @@
 """The monitor within a task, with the drift of each earlier task's function vector beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from wirework.assistant.defence.strategy import Strategy, hooked
 from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.milestones import Milestone
 from wirework.engine.record import last_token
+from wirework.engine.score import Score
 from wirework.papers.forgetting.milestone_store import Record
 from wirework.papers.forgetting.readings import Reference
 from wirework.papers.forgetting.tasks import MeasuredTask
 from wirework.papers.function_vectors.drift import fv_drift
 from wirework.store.atomic import write_json
 from wirework.store.run import read_json
-from wirework.tracking.readings import Figures, ProbeAtStep, Reading
+from wirework.tracking.readings import CircuitReading, Figures, ProbeAtStep, Reading
+
+
+class TaskCircuitReading(Reading):
+    """Reads each task's circuit by its own metric."""
+
+    def __init__(self, score: Score, tasks: Sequence[MeasuredTask]) -> None:
+        self.score = score
+        self.readings = {task.name: CircuitReading(score, task.train.metric) for task in tasks}
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.score.settings
+
+    def read(self, at: ProbeAtStep) -> Figures:
+        return self.readings[at.name].read(at)
 
 
 class VectorDriftReading(Reading):
@@ -50,10 +67,13 @@ class VectorDriftReading(Reading):
     def _figures(self, history: History, milestone: Milestone, name: str) -> dict[str, float | None]:
         measurement = milestone.probes[name]
         _, reference = self.watched[name]
+        circuit = history.circuit_at(milestone.step, name)
         return {
             "probe_accuracy": measurement.accuracy,
             "loss": measurement.loss,
             "stability": measurement.stability,
-            "retention": reference.retention(history.circuit_at(milestone.step, name)),  # since the task was learned
+            "overlap": measurement.overlap,
+            "retention": reference.retention(circuit),  # since the task was learned
+            "cosine": reference.cosine(circuit),
             "fv_drift": self.drifts[str(milestone.step)][name],
         }

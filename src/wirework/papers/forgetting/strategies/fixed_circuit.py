@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wirework.assistant.defence.strategy import Strategy, hooked
-from wirework.assistant.defence.train_task import FEWEST, NLL, TrainTask
+from wirework.assistant.defence.train_task import FEWEST, TrainTask
 from wirework.engine.attribute import attribute
 from wirework.errors import InputError
 from wirework.model.language_model import LanguageModel
@@ -66,7 +66,7 @@ class FixedCircuit(Strategy):
         return attribute(
             hooked(model),
             task.pairs[batch * rows : (batch + 1) * rows],
-            NLL,
+            task.metric,
             self.runtime.alone().quiet(),
             steps=self.settings.score.ig_steps,
             group=lambda pair: pair.chunk % 2,

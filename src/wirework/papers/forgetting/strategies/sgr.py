@@ -1,5 +1,6 @@
 """Stability-guided replay (Raja et al., Algorithm 1): keep the rows whose own circuit is like their task's."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 
 from wirework.assistant.defence.strategy import hooked
-from wirework.assistant.defence.train_task import NLL, TrainTask
+from wirework.assistant.defence.train_task import TrainTask
 from wirework.assistant.defence.uniform import Uniform
 from wirework.circuit.circuit import Scores
-from wirework.data.tokens import Pair
+from wirework.circuit.graph import Indices
+from wirework.data.tokens import Pair, Tokens
 from wirework.engine.attribute import scored_batches
 from wirework.engine.score import Score
 from wirework.errors import option
@@ -32,11 +34,11 @@ FEW = 0.05
 class Sgr(Uniform):
     """Replays each task's most stable rows."""
 
-    reads = (*Uniform.reads, "threshold", "share", "method", "steps")
+    reads = (*Uniform.reads, "threshold", "share", "by_answer", "method", "steps")
     needs_anatomy = True
 
     def choose(self, model: LanguageModel, task: TrainTask) -> Tensor:
-        stability = sample_stability(hooked(model), task.pairs, self.settings.score, self.runtime)
+        stability = sample_stability(hooked(model), task, self.settings.score, self.runtime)
         threshold, median = self.settings.threshold, np.median(stability)
         reached = stability >= threshold
         self.state[f"stability/{len(self.tasks)}"] = torch.tensor([median, reached.mean()])
@@ -50,7 +52,10 @@ class Sgr(Uniform):
                     f"is {median:.2f}), so sgr keeps {'few' if count else 'none'}. "
                     f"Set {option('share')} to keep a top share instead."
                 )
-        return torch.from_numpy(np.argsort(-stability, kind="stable")[:count])
+        order = np.argsort(-stability, kind="stable")
+        if self.settings.by_answer:
+            order = order[_spread([task.pairs[place].answers[0] for place in order])]
+        return torch.from_numpy(order[:count])
 
     def summary(self) -> dict[str, Any]:
         summaries = {}
@@ -61,12 +66,25 @@ class Sgr(Uniform):
         return {**super().summary(), "row_stability": summaries}
 
 
-def sample_stability(model: HookedModel, pairs: Sequence[Pair], score: Score, runtime: Runtime = DEFAULT) -> Scores:
+def _spread(answers: Sequence[Tokens]) -> Indices:
+    """Reorder ranked rows so that any beginning holds each answer's best, in proportion to how common that answer is.
+
+    The most stable rows of all share a few answers, and replaying those teaches the model to give only them.
+    """
+    totals, seen = Counter(answers), Counter[Tokens]()
+    shares = []
+    for rank, answer in enumerate(answers):
+        shares.append((seen[answer] + rank / len(answers)) / totals[answer])
+        seen[answer] += 1
+    return np.argsort(shares, kind="stable")
+
+
+def sample_stability(model: HookedModel, task: TrainTask, score: Score, runtime: Runtime = DEFAULT) -> Scores:
     """Return Spearman's correlation between each pair's own scores and those of the other pairs together. (P,)
 
     The others are the first REFERENCE_ROWS, and the edges a fixed sample of EDGES, where there are more.
     """
-    processes = runtime.processes
+    pairs, processes = task.pairs, runtime.processes
     embed = choose_kernel("spearman").embed
     sample = np.random.default_rng(EDGES).choice(model.graph.size, min(EDGES, model.graph.size), replace=False)
     edges = torch.from_numpy(np.sort(sample))
@@ -75,7 +93,7 @@ def sample_stability(model: HookedModel, pairs: Sequence[Pair], score: Score, ru
     def scored(some: Sequence[Pair]) -> Iterator[tuple[Tensor, Scores]]:
         """Yield the numbers and the scores of this process's rows, a batch at a time. (B,), (B, EDGES)"""
         own = [pair for pair in some if pair.chunk % processes.size == processes.rank]
-        batches = scored_batches(model, own, NLL, runtime.alone(), score.ig_steps, group=lambda pair: pair.row)
+        batches = scored_batches(model, own, task.metric, runtime.alone(), score.ig_steps, group=lambda pair: pair.row)
         for part, found in batches:
             yield found.groups, found.sums[:, edges].numpy()
             runtime.progress("Scoring rows", part[-1].row + 1, len(pairs))
