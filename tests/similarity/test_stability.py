@@ -122,9 +122,7 @@ def test_overlap_is_the_share_of_strongest_edges_in_common_and_the_finding_says_
     result = ww.stability(tiny_module(), uneven_rows(40, 0), by="split-half", **COMMON)
     first, second = (set(np.argsort(-np.abs(own.scores))[:10]) for own in result.circuits.values())
     assert 0 < len(first & second) < 10 and result.overlap == pytest.approx(len(first & second) / 10)
-    assert (
-        "But they share 90% of their 10 strongest edges, so they use"
-        in replace(result, stability=-0.4, overlap=0.9).finding
-    )
-    assert "mostly on weak edges" in replace(result, stability=0.7, overlap=0.1).finding
-    assert "But" not in replace(result, stability=0.6, overlap=0.7).finding
+    assert result.finding.startswith(f"The circuits of two random halves share {result.overlap:.0%} of their 10 strong")
+    assert "strong edges are much the same" in replace(result, stability=-0.4, overlap=0.9).finding
+    assert "strong ones are not the same" in replace(result, stability=0.7, overlap=0.1).finding
+    assert "figures part" not in replace(result, stability=0.6, overlap=0.7).finding

@@ -16,7 +16,7 @@ from wirework.assistant.monitor.events import Rules, rules_of
 from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.monitor.schedule import Schedule
-from wirework.assistant.plan import ALARMS, Request, allowed
+from wirework.assistant.plan import Request, allowed
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
 from wirework.engine.score import Score
@@ -32,7 +32,7 @@ from wirework.model.sharding import gathered, is_fully_sharded
 from wirework.runtime.random_state import same_random_state
 from wirework.store.run import was_begun_earlier
 from wirework.tracking.anatomy import with_anatomy
-from wirework.tracking.events import event_kinds
+from wirework.tracking.events import ALARMS, event_kinds
 from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
 from wirework.tracking.score import require_loss, score_of_run
 from wirework.tracking.steps import TRAIN, VALIDATION, Event
@@ -272,7 +272,7 @@ class Monitor:
                 **plan.noting(notes),
             },
             rules=replace(self._rules, unjudged=plan.unjudged),
-            announce=request.announced(events),
+            announce={*ALARMS, *events},
             saves_in=saves_in,
         )
         return self._recorder, model

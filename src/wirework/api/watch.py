@@ -28,6 +28,7 @@ from wirework.inputs.options import Options
 from wirework.model.change.weight_change import require_change
 from wirework.model.load import precision_for
 from wirework.store.atomic import write_text
+from wirework.tracking.events import ALARMS
 from wirework.tracking.probes import Probes, SubtaskRules, check_probe_options
 from wirework.tracking.score import require_loss, score_of_run
 
@@ -170,7 +171,7 @@ def watch(
             settings={**settings, "token_fingerprint": tokens, **score.settings, **plan.settings},
             made={"model": run.first.name, "checkpoints": names, **plan.made, "flags": list(map(list, flags))},
             rules=replace(rules, unjudged=plan.unjudged),
-            announce=request.announced(),
+            announce=ALARMS,
             is_training=False,
         )
         with recorder:

@@ -34,15 +34,12 @@ from wirework.model.load import Source
 from wirework.runtime.runtime import Runtime
 from wirework.store.earlier import is_earlier
 from wirework.store.run import read_run
-from wirework.tracking.events import KINDS
 from wirework.tracking.probes import Probes, SubtaskRules, assistant_probes, chosen_before, default_probes, own_probes
 from wirework.tracking.readings import CircuitReading, watched_readings
 from wirework.tracking.tracker import Tracker
 
 OPENINGS = 48
 """How many texts a plain model is asked to go on with, unless the user sets a limit."""
-ALARMS = ("forgetting", "grokking")
-"""The events that are always worth a warning."""
 EARLIER = (
     "This folder was begun by an earlier release, so it goes on with its probes alone. To read replies, give another."
 )
@@ -100,11 +97,6 @@ class Request:
             prompts = list({(row.example.prompt, row.kind): row for row in read}.values())
         of_task = rows if isinstance(rows, TaskRows | None) else TaskRows.read(rows, options)
         return replace(self, prompts=prompts, task=of_task, answers=of_task.answers if of_task else [], grader=grader)
-
-    def announced(self, asked_for: Collection[str] = ()) -> set[str]:
-        """Return the kinds of event to warn of. Someone who names probes is also told when stability moves."""
-        stability = [kind for kind in KINDS if kind.startswith("stability") and self.probes is not None]
-        return {*ALARMS, *asked_for, *stability}
 
     def plan(
         self,

@@ -57,28 +57,29 @@ class Stability:
     @property
     def finding(self) -> str:
         """The result in a few sentences."""
-        return f"{self._of_all_edges()} {self._of_strongest()}".strip()
-
-    def _of_strongest(self) -> str:
-        """Thousands of tiny scores decide a rank correlation, so it can say the opposite of the drawings."""
-        if self.overlap is None:
-            return ""
-        shared = f"they share {self.overlap:.0%} of their {strongest_count(self.circuit.graph.size):,} strongest edges"
-        if self.made.get("kernel") != "spearman" or abs(self.overlap - self.stability) < PARTED:
-            return f"On average, {shared}."
-        if self.overlap > self.stability:
-            return f"But {shared}, so they use much the same edges, and differ in the weak ones or in their signs."
-        return f"But {shared}, so it is mostly on weak edges that they agree."
-
-    def _of_all_edges(self) -> str:
         low, high = self.interval
         parts = "two random halves" if self.p_value is None else f"the {len(self.subtasks)} subtasks"
-        sentence = f"The circuits of {parts} agree at {self.stability:z.2f} (95% interval {low:z.2f} to {high:z.2f})"
+        said = f"The circuits of {parts}"
+        if self.overlap is not None:
+            count = strongest_count(self.circuit.graph.size)
+            said += f" share {self.overlap:.0%} of their {count:,} strongest edges. Their scores"
+        said += f" agree at {self.stability:z.2f} (95% interval {low:z.2f} to {high:z.2f})"
         if self.p_value is None:
-            return f"{sentence}. Random halves are their own ceiling."
-        verdict = "less than" if self.p_value <= 0.05 else "not detectably less than"
-        ceiling = f"the ceiling of {self.ceiling:z.2f} that random subtasks give"
-        return f"{sentence}, {verdict} {ceiling} (p = {self.p_value:.3f})."
+            said += ". Random halves are their own ceiling."
+        else:
+            verdict = "less than" if self.p_value <= 0.05 else "not detectably less than"
+            said += (
+                f", {verdict} the ceiling of {self.ceiling:z.2f} that random subtasks give (p = {self.p_value:.3f})."
+            )
+        return f"{said} {self._why_parted()}".strip()
+
+    def _why_parted(self) -> str:
+        """Thousands of tiny scores decide a rank correlation, so it can say the opposite of the drawings."""
+        if self.overlap is None or self.made.get("kernel") != "spearman" or abs(self.overlap - self.stability) < PARTED:
+            return ""
+        if self.overlap > self.stability:
+            return "The two figures part: the strong edges are much the same, and the weak ones, or the signs, are not."
+        return "The two figures part: the weak edges are ranked alike, and the strong ones are not the same."
 
     def to_json(self) -> dict[str, Any]:
         """Return every attribute but the circuits, as `wirework stability --json` prints them."""

@@ -15,6 +15,8 @@ from wirework.tracking.paired import ROUNDING, gain_p_value
 from wirework.tracking.steps import TRAIN, VALIDATION, Event, Step, TrackedStep, curve, having, series
 
 KINDS = ("grokking", "stability-rise", "stability-fall", "retention-fall", "forgetting")
+ALARMS = ("forgetting", "grokking")
+"""The events that are warned of unless others are asked for. On real skills, the others foretell no forgetting."""
 POINTS = 0.05
 """The least surge in accuracy that is grokking: the paper's five points."""
 HALF_SPENT = 20

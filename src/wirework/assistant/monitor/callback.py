@@ -23,7 +23,7 @@ from wirework.runtime.random_state import same_random_state
 from wirework.tracking.anatomy import require_exact
 from wirework.tracking.readings import CircuitReading
 
-LOGGED = ("stability", "ceiling", "retention", "loss", "accuracy")
+LOGGED = ("overlap", "stability", "ceiling", "retention", "loss", "accuracy")
 
 
 class MonitorCallback(TrainerCallback):

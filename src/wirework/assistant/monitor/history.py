@@ -33,18 +33,20 @@ from wirework.store.run import read_json
 from wirework.text import html_table, printable, table
 from wirework.tracking.correlation import Correlation, correlate
 from wirework.tracking.diagnosis import Diagnosis, of_diagnoses
+from wirework.tracking.events import ALARMS
 from wirework.tracking.measurement import Measurement
-from wirework.tracking.steps import VALIDATION, Event, curve, having, series
+from wirework.tracking.steps import VALIDATION, Event, curve, having, kept_skills, series
 from wirework.tracking.tracker import circuit_path
 
 FORMAT = 3
 FILE = "history.json"
 SHOWN_REPLIES = 3
-HEADER = ["probe", "steps", "accuracy", "loss", "stability", "ceiling", "retention"]
+HEADER = ["probe", "steps", "accuracy", "loss", "overlap", "stability", "ceiling", "retention"]
 ABOUT_PROBES = "A probe is a small set of rows with answers, on which every model is measured."
 ABOUT_CIRCUITS = (
-    "Stability is how far its subtasks share one circuit, the ceiling is the most that noise allows, and retention is "
-    "how like the first circuit the last one is."
+    "Overlap is the share of their strongest edges that its subtasks have in common, and stability is how alike they "
+    "rank all edges. The ceiling is the most stability that noise allows, and retention is how like the first circuit "
+    "the last one is."
 )
 
 
@@ -276,7 +278,7 @@ class History:
     @property
     def header(self) -> list[str]:
         """The names of the columns of `rows`."""
-        return HEADER if self.reads_circuits else HEADER[: HEADER.index("stability")]
+        return HEADER if self.reads_circuits else HEADER[: HEADER.index("overlap")]
 
     def rows(self) -> list[list[str]]:
         """Return a table's row for each probe, with its figures at the reference and at its last measurement."""
@@ -293,7 +295,8 @@ class History:
             row += [_shown(ends, "accuracy", ".0%"), _shown(ends, "loss", ".2f")]
             if self.reads_circuits:
                 ceilings = " to ".join(dict.fromkeys(end.ceiling_text for end in ends))
-                row += [_shown(ends, "stability", "z.2f"), ceilings, _shown(ends[-1:], "retention", "z.2f")]
+                row += [_shown(ends, "overlap", ".0%"), _shown(ends, "stability", "z.2f")]
+                row += [ceilings, _shown(ends[-1:], "retention", "z.2f")]
             rows.append(row)
         return rows
 
@@ -309,7 +312,8 @@ class History:
                 f"\n{ABOUT_CIRCUITS} Edges are scored by {Score.recorded(self.made)}." if self.reads_circuits else ""
             )
             blocks.append(f"{table(self.header, self.rows())}\n{ABOUT_PROBES}{scored}")
-        events = [event for event in self.events if event.kind != "retention-fall"]  # the table has retention
+        learned = self.probes.keys() - set(kept_skills(self.probes))  # on the others, circuits foretell nothing
+        events = [event for event in self.events if event.kind in ALARMS or event.probe in learned]
         if len(self.milestones) > 2 or not self.abilities:  # otherwise they only repeat the verdict
             blocks.append("\n".join(f"step {event.step:,}, {event.kind}: {event.text}" for event in events))
         blocks.append(str(self.location or ""))

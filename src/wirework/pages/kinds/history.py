@@ -50,11 +50,13 @@ CURVES = {
     "replies": ("Replies, step by step", "Over all the prompts, with 95% intervals."),
     "grokking": (
         "Accuracy and stability",
-        "Stability is how far the circuits of a set's subtasks agree. The ceiling is what random subtasks give.",
+        "Overlap is the share of their strongest edges that a set's subtasks have in common, and stability is how "
+        "alike they rank all edges. The ceiling is the stability of random subtasks.",
     ),
     "probes": (
         "The probes, step by step",
-        "Retention is how like the reference step's a circuit still is. Stability is how far its subtasks agree now.",
+        "Retention is how like the reference step's a circuit still is. Overlap and stability are how far its "
+        "subtasks agree now, on their strongest edges and on all.",
     ),
     "losses": ("The probes, step by step", "Accuracy and loss on each probe's rows."),
 }
@@ -101,7 +103,8 @@ def chapter(result: History, labels: Labels) -> Chapter:
         rows = [[event.text, f"{event.step:,}", _p_value(event.p_value)] for event in result.events]
         about = (
             f"Each was raised from earlier steps alone. Those with a p-value are false alarms in at most "
-            f"{100 * result.rules.alpha:g}% of runs. A fall in retention is no test: the circuit may still work."
+            f"{100 * result.rules.alpha:g}% of runs. A fall in retention is no test. Neither it nor a change in "
+            "stability means that a skill is being lost."
         )
         sections.append(table_section("Events", about, ["What happened", "Step", "p"], rows))
     if result.correlations:
@@ -169,16 +172,18 @@ def _curves(history: History) -> dict[str, Canvas]:
     if not history.reads_circuits:
         return {"losses": plot_over_steps(history, list(history.probes), ["accuracy", "loss"], [])}
     curves = {}
+    has_overlap = any(curve(history.milestones, probe, "overlap")[0] for probe in history.probes)
+    of_subtasks = ["overlap", "stability"] if has_overlap else ["stability"]  # an earlier release read no overlap
     if len(skills) < len(history.probes):
         curves["grokking"] = plot_over_steps(
-            history, [TRAIN, VALIDATION], ["accuracy", "stability", "loss"], [TRAIN, VALIDATION]
+            history, [TRAIN, VALIDATION], ["accuracy", *of_subtasks, "loss"], [TRAIN, VALIDATION]
         )
     if skills:
         banded = skills
         if len(skills) > 2:  # more bands would hide each other
             main = _main_probe(history)
             banded = [main] if main in skills else [skills[0]]
-        curves["probes"] = plot_over_steps(history, skills, ["accuracy", "loss", "retention", "stability"], banded)
+        curves["probes"] = plot_over_steps(history, skills, ["accuracy", "loss", "retention", *of_subtasks], banded)
     return curves
 
 

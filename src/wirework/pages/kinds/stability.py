@@ -82,7 +82,7 @@ def _facts(result: Stability, quantity: str) -> list[Fact]:
     if result.overlap is not None:
         count = strongest_count(result.circuit.graph.size)
         meaning = f"The share of their {count:,} strongest edges that two subtasks have in common."
-        facts.append(Fact("Overlap", f"{result.overlap:.0%}", meaning))
+        facts.insert(0, Fact("Overlap", f"{result.overlap:.0%}", meaning))
     if result.p_value is not None:
         meaning = "Small when these subtasks differ more than random ones do."
         facts.append(Fact("p-value", f"{result.p_value:.3f}", meaning))
