@@ -1,5 +1,6 @@
 """Find skills' paths."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from wirework.discovery.methods import METHODS
 from wirework.discovery.settings import MethodName
 from wirework.engine.diagnostics import poor_ranking
 from wirework.errors import InputError, choose, option
-from wirework.inputs.declared import PathLike, SeriesOptions
+from wirework.inputs.declared import PathLike, SeriesOptions, Setting
 from wirework.inputs.options import Options
 from wirework.inputs.probe import versions
 from wirework.model.load import Source, load_config, name_of, origin_of
@@ -182,9 +183,9 @@ def _check_design(design: Design, chosen: Mapping[str, Any], common: Options) ->
             raise InputError(
                 f"Samples come in groups of {GROUP}, so {option(name)} cannot be {count}. Try {GROUP} or 100."
             )
-    if design.clusters < 1:
-        raise InputError(f"{option('clusters')} must be at least 1, and is {design.clusters}.")
-    if design.clusters > 1 and design.wanted.samples < (fewest := fewest_groups(design.clusters) * design.group):
+    Setting("", int, least=1).require_valid(option("clusters"), design.clusters)
+    fewest = GROUP * math.ceil(fewest_groups(design.clusters) * design.group / GROUP)
+    if design.clusters > 1 and design.wanted.samples < fewest:
         other_way = "" if design.per_sample else f" Or give {option('per_sample', True)}."
         raise InputError(f"It takes {option('limit', fewest)} to confirm {design.clusters} clusters.{other_way}")
     if design.mix is not None and (design.mix not in chosen or len(chosen) < 2):

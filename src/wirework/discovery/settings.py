@@ -25,4 +25,6 @@ class MethodSettings(TypedDict, total=False):
     mask_weights: Annotated[bool | None, Setting("discogp: mask weights too.", bool)]
     agree_on: Annotated[str | None, Setting("scrubbing: the column that rows agree on (answer).")]
     ablation: Annotated[str | None, Setting("top-token: what a cut edge carries: zero, mean or interchange (zero).")]
-    retries: Annotated[int | None, Setting("top-token: how many failed cuts are scored and tried again (2).", int)]
+    retries: Annotated[
+        int | None, Setting("top-token: how many failed cuts are scored and tried again (2).", int, least=0)
+    ]

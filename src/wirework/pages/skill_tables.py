@@ -51,12 +51,9 @@ def overlaps(found: Found) -> Section:
 def clusters(found: Found) -> Section:
     rows = [
         [
-            f"{name}, cluster {place}",
+            _cluster_name(name, place, one),
             str(len(one["texts"])),
-            *(
-                f"{one[key]:,}"
-                for key in ("minimal_count", "found_edges", "confirmed_edges", "support", "null_support")
-            ),
+            *(f"{one[key]:,}" for key in ("found_edges", "confirmed_edges", "support", "null_support")),
             number(one["p_value"]),
         ]
         for name, own in found["clusters"].items()
@@ -65,16 +62,16 @@ def clusters(found: Found) -> Section:
     lead = (
         "Samples are clustered by the edges that they show. An edge is confirmed if it has the effect on samples that "
         "played no part in that, and support is those edges times those samples. The null is the most support that "
-        "any cluster had, with each sample's three texts in shuffled roles."
+        "a cluster of that rank had, with each sample's three texts in shuffled roles."
     )
-    header = ["Cluster", "Samples", "Minimal paths", "Edges found", "Confirmed", "Support", "Null", "p-value"]
+    header = ["Cluster", "Samples", "Edges found", "Confirmed", "Support", "Null", "p-value"]
     return table_section("Clusters of samples", lead, header, rows)
 
 
 def cluster_members(found: Found) -> Section:
     rows = [
         [
-            f"{name}, cluster {place}",
+            _cluster_name(name, place, one),
             ", ".join(map(_quoted, one["texts"][:LISTED])),
             "; ".join(map(chain, one["paths"])),
         ]
@@ -251,6 +248,10 @@ def checkpoints(found: Found) -> Section:
     lead = "Minimal paths since the checkpoint before, with the largest change. "
     lead += "In brackets, those with p at most 0.05, which takes six groups or more."
     return words_section("Gained and lost", lead, ["Skill", "At", "Accuracy", "Minimal paths", "Gained", "Lost"], rows)
+
+
+def _cluster_name(skill: str, place: int, cluster: Found) -> str:
+    return f"{skill}, cluster {place}" if cluster["is_real"] else f"{skill}, cluster {place} (may be chance)"
 
 
 def _first(paths: Sequence[Sequence[str]]) -> str:

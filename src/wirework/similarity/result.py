@@ -60,7 +60,7 @@ class Stability:
         low, high = self.interval
         parts = "two random halves" if self.p_value is None else f"the {len(self.subtasks)} subtasks"
         said = f"The circuits of {parts}"
-        if self.overlap is not None:
+        if self.overlap is not None and self.made.get("kernel") != "overlap":
             count = strongest_count(self.circuit.graph.size)
             said += f" share {self.overlap:.0%} of their {count:,} strongest edges. Their scores"
         said += f" agree at {self.stability:z.2f} (95% interval {low:z.2f} to {high:z.2f})"

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -313,3 +314,21 @@ def test_the_openings_of_long_answers_are_taught_apart(run, tmp_path, brief, mon
     ww.repair(run / "lora", task=TASK, out=tmp_path, **QUICK)
     lengths = {len(pair.answers[0]) for pair in taught if "Rate" in chat_tokenizer().decode(pair.prompt)}
     assert max(lengths) > 2 and (2 in lengths) == are_long
+
+
+def test_a_pass_names_an_ability_that_is_surely_lower_but_within_the_tolerance():
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    replies = [replace(sound, prompt=str(number), divergence=0.1) for number in range(100)]
+    lower = [replace(reply, fault="wrong answer") for reply in replies[:10]] + replies[10:]
+    broken = [replace(reply, fault="wrong answer") for reply in replies]
+
+    def finding(after):
+        snapshots = [
+            replace(one, replies=tuple(own))
+            for one, own in zip(stored.snapshots, (replies, broken, after), strict=True)
+        ]
+        return replace(stored, snapshots=snapshots).finding
+
+    assert "The repair passes" in finding(lower) and "at yours (90 of 100, from 100)" in finding(lower)
+    assert "too little to fail" not in finding(replies)

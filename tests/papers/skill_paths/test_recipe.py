@@ -56,7 +56,7 @@ def test_two_mechanisms_are_named_and_only_the_first_gives_the_skills_paths(monk
 
     def planted(cache, pruner, label, groups):
         first_letters = [cache.encoder.tokenizer.decode(pairs[0].prompt[:1]) for pairs in groups]
-        kept = [np.arange(12) if letter in "abc" else np.arange(20, 31) for letter in first_letters]
+        kept = [np.arange(12) if letter in "abc" else np.arange(20, 24) for letter in first_letters]
         kept = kept if "original" in label else [np.arange(0)] * len(groups)
         return study.Pruned(kept, np.ones(cache.model.graph.size, np.float32), [""] * len(groups))
 
@@ -98,6 +98,12 @@ def test_each_samples_circuit_gives_the_models_own_top_token_under_zero_ablation
             assert said == top
             sizes.append(len(circuit) / circuit.graph.size)
     assert len(sizes) == 30 and max(sizes) > 0 and np.mean(sizes) < 0.5
+
+
+def test_circuits_that_could_not_be_cut_to_size_are_noted():
+    given = {"limit": 10, "held_out": 0, "clusters": 1, "length": 1, "tokenizer": byte_tokenizer(), "progress": False}
+    with pytest.warns(ww.WireworkWarning, match="original circuits keep over 3 times"):
+        ww.skills(tiny_module(), {"mine": ROWS}, recipe="authors", method="top-token:retries=0", share=0.01, **given)
 
 
 def test_too_few_samples_to_confirm_a_cluster_are_refused():

@@ -45,7 +45,7 @@ HEADER = ["probe", "steps", "accuracy", "loss", "overlap", "stability", "ceiling
 ABOUT_PROBES = "A probe is a small set of rows with answers, on which every model is measured."
 ABOUT_CIRCUITS = (
     "Overlap is the share of their strongest edges that its subtasks have in common, and stability is how alike they "
-    "rank all edges. The ceiling is the most stability that noise allows, and retention is how like the first circuit "
+    "rank all edges. The ceiling is the stability of random subtasks, and retention is how like the first circuit "
     "the last one is."
 )
 

@@ -158,7 +158,7 @@ class Repair:
             return f"Nothing helped, so no model was written: {self._why_unwritten()}. {harm} {self._what_to_try()}"
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
-            said = [passes, self._of_unchecked(), self._of_task()]
+            said = [passes, self._of_slight_falls(), self._of_unchecked(), self._of_task()]
         elif self.after.passed:
             said = ["The repair does not pass.", self._of_task(), "Nothing is worse than in the base."]
         else:
@@ -290,6 +290,18 @@ class Repair:
         if self.task:
             return f"To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
         return f"Give the rows that it was tuned on with {option('task')}, and another folder."
+
+    def _of_slight_falls(self) -> str:
+        """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
+        falls = []
+        for name, change in self.after.abilities.items():
+            lower = [one for one in change.samples.values() if one.interval()[1] < 0]
+            if lower and not change.is_allowed:
+                worst = max(lower, key=lambda one: one.fall)
+                falls.append(
+                    f"{name} {worst.about}".strip() + f" ({worst.sound[1]} of {len(worst)}, from {worst.sound[0]})"
+                )
+        return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
 
     def _of_unchecked(self) -> str:
         """A prompt with no answer can show a loop or a label, but not a wrong reply."""

@@ -68,6 +68,7 @@ def run_plan(plan: Plan, folder: RunFolder, options: Options, runtime: Runtime) 
         made = {
             **settings,
             "model": plan.model.name or "a small Llama from scratch",
+            "defence": plan.defence.model_dump(),
             "seeds": plan.seeds,
             "processes": processes.size,
             "notes": notes,

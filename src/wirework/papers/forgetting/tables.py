@@ -76,7 +76,8 @@ def _scores(runs: Runs) -> Table:
         costs = [cell(buffer, ".0f"), cell([end.get("replay_steps") for end in ends], ".0f")]
         rows.append([name, *(cell([run.scores()[key] for run in own]) for key in keys), *costs])
     header = ["strategy", *(key.replace("_", " ") for key in keys), "buffer", "replay steps"]
-    return Table("The strategies", "Accuracy is by generation; ± is the standard deviation over seeds.", header, rows)
+    lead = "Accuracy is by generation, unless a task is scored by choice; ± is the standard deviation over seeds."
+    return Table("The strategies", lead, header, rows)
 
 
 def _stability(name: str, runs: Sequence[Run]) -> Table:
@@ -84,9 +85,18 @@ def _stability(name: str, runs: Sequence[Run]) -> Table:
     for task in runs[0].learned:
         for number, milestone in enumerate(_milestone_names(runs[0])):
             accuracy = _at(runs, number, task, "accuracy")
-            rows.append([f"{task}: {milestone}", accuracy, *_stability_and_ceiling(runs, number, task)])
-    lead = f"The paper's Table 1. {ABOUT_CEILING}"
-    return Table(f"Stability under {name}", lead, ["task: milestone", "accuracy", "stability", "ceiling"], rows)
+            rows.append(
+                [
+                    f"{task}: {milestone}",
+                    accuracy,
+                    _at(runs, number, task, "overlap"),
+                    *_stability_and_ceiling(runs, number, task),
+                ]
+            )
+    lead = f"The paper's Table 1, with the share of their strongest edges that subtasks have in common. {ABOUT_CEILING}"
+    return Table(
+        f"Stability under {name}", lead, ["task: milestone", "accuracy", "overlap", "stability", "ceiling"], rows
+    )
 
 
 def _stability_and_ceiling(runs: Sequence[Run], milestone: int, task: str) -> list[str]:

@@ -19,7 +19,7 @@ HELD_BACK = 3
 RAREST = 0.1
 """Groups are compared on the edges that at least this share of them show."""
 RESTARTS, MOST_ROUNDS = 8, 30
-SHUFFLES, LEVEL = 19, 0.05
+SHUFFLES, LEVEL = 99, 0.01
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ class Cluster:
         confirmed_edges: How many of those have it on the groups that were held back too.
         support: The confirmed edges times the groups that confirmed them. A shuffle leaves some groups in their own
             roles, and those may show all the same edges, so the edges alone would not tell it from a real cluster.
-        null_support: The most that any cluster had, over all the shuffles of the texts' roles.
-        p_value: The share of shuffles, with the real roles as one more, in which some cluster had as much support.
+        null_support: The most that a cluster of the same rank by support had, over all the shuffles of the roles.
+        p_value: The share of shuffles, with the real roles as one more, in which that cluster had as much support. It
+            is never less than the p-value of a cluster with more support.
     """
 
     groups: list[int]
@@ -57,12 +58,14 @@ def clusters_of(presence: Presence, count: int, threshold: float, seed: int) -> 
     """Return up to `count` clusters, those that beat chance first, and then by their confirmed edges."""
     random = np.random.default_rng([seed, count])
     found = _clustered(shown(presence.held), count, threshold, random)
-    shuffled = (shown(_in_shuffled_roles(presence.held, random)) for _ in range(SHUFFLES))
-    null = np.array([max(one.support for one in _clustered(own, count, threshold, random)) for own in shuffled])
-    tested = [
-        replace(one, null_support=int(null.max()), p_value=(1 + int((null >= one.support).sum())) / (1 + SHUFFLES))
-        for one in found
-    ]
+    null = np.zeros((count, SHUFFLES), int)
+    for shuffle in range(SHUFFLES):
+        by_chance = _clustered(shown(_in_shuffled_roles(presence.held, random)), count, threshold, random)
+        null[: len(by_chance), shuffle] = [one.support for one in by_chance]
+    tested, p_value = [], 0.0
+    for one, supports in zip(found, null, strict=False):
+        p_value = max(p_value, (1 + int((supports >= one.support).sum())) / (1 + SHUFFLES))
+        tested.append(replace(one, null_support=int(supports.max()), p_value=p_value))
     return sorted(tested, key=lambda one: (one.is_real, one.confirmed_edges, one.found_edges), reverse=True)
 
 
@@ -74,7 +77,7 @@ def _in_shuffled_roles(held: Mask, random: Generator) -> Mask:
 
 
 def _clustered(shows: Mask, count: int, threshold: float, random: Generator) -> list[Cluster]:
-    """Return the clusters, untested, from what each group shows. (G, A)"""
+    """Return the clusters by their support, from what each group shows. (G, A)"""
     is_held_back = np.arange(len(shows)) % HELD_BACK == HELD_BACK - 1
     points = shows[:, shows[~is_held_back].mean(0) >= RAREST].astype(np.float32)
     labels = _distances(points, _k_means(points[~is_held_back], count, random)).argmin(1)
@@ -84,7 +87,7 @@ def _clustered(shows: Mask, count: int, threshold: float, random: Generator) -> 
         made, held_back = (_with_effect(shows[inside & own], threshold) for own in (~is_held_back, is_held_back))
         confirmed, confirming = int((made & held_back).sum()), int((inside & is_held_back).sum())
         found.append(Cluster(np.flatnonzero(inside).tolist(), int(made.sum()), confirmed, confirmed * confirming))
-    return found
+    return sorted(found, key=lambda one: -one.support)
 
 
 def _with_effect(shows: Mask, threshold: float) -> Mask:

@@ -103,6 +103,8 @@ def _circuit(cache: JobCache, name: str, settings: Mapping[str, Any], pairs: Seq
     runtime = cache.runtime
     if cache.folder:
         runtime = runtime.resuming(Resume.of(cache.folder / ".partial", {"circuit": cache.file(CIRCUITS, inputs)}))
+    if len(pairs) == 1:  # then the count of samples shows the progress
+        runtime = runtime.quiet()
     search = Search(cache.model, probe, choose_metric(method.metric), cache.seed, runtime.alone())
     with warnings.catch_warnings():  # a method's diagnostics are about a task, and stay in the circuit's notes
         warnings.simplefilter("ignore", WireworkWarning)

@@ -13,6 +13,7 @@ from wirework.papers.skill_paths.samples import GROUP
 from wirework.papers.skill_paths.series import Stage, changes
 from wirework.text import html_table, printable, table
 
+UNCUT = 3
 DISTINCT = 0.5
 """A cluster is another mechanism if the first has under this share of its minimal paths' edges."""
 _HEADER = ["skill", "samples", "accuracy", "circuit edges", "paths", "minimal", "minimal in the null"]
@@ -57,7 +58,8 @@ class Skills:
             length: The most edges in a path. By default it stays as it is.
 
         Returns:
-            The result under those settings, without validation, which would need the model.
+            The result under those settings, without validation, which would need the model. Any clusters stay as they
+            were found and tested at the run's own threshold.
         """
         threshold = self.made["threshold"] if threshold is None else threshold
         length = self.made["length"] if length is None else length
@@ -118,6 +120,12 @@ class Skills:
         """The run's notes, then those that depend on the threshold."""
         notes = list(self.made["notes"])
         for name, skill in self.skills.items():
+            sizes = skill.presence.held[0].sum(1) / skill.graph.size
+            if self.made.get("per_sample") and (uncut := int((sizes > UNCUT * self.made["share"]).sum())):
+                notes.append(
+                    f"{name}: {uncut} of {len(sizes)} original circuits keep over {UNCUT} times the share of edges "
+                    "that was asked for. Where that is most of them, the paths show only what was not cut."
+                )
             count = len(skill.minimal)
             by_chance = len(self.null[name].minimal) if name in self.null else 0
             if not count:
@@ -184,7 +192,7 @@ def _of_clusters(name: str, clusters: Sequence[Mapping[str, Any]]) -> str:
     """Say what clustering found. Two clusters are two mechanisms only if their paths mostly differ."""
     real = [cluster for cluster in clusters if cluster["is_real"]]
     if not real:
-        return f"No cluster of {name} has more paths than chance gives, so all its samples are used."
+        return f"Clustering {name} finds nothing beyond chance, so all its samples are used."
     used = f"{len(real[0]['texts'])} of its {sum(len(cluster['texts']) for cluster in clusters)} samples"
     mechanisms = 1 + sum((cluster["shared_with_first"] or 0) < DISTINCT for cluster in real[1:])
     if mechanisms > 1:
