@@ -92,7 +92,11 @@ class FineTune:
             change.scale(share)
             scores.append(task_score(model, pairs, self.runtime))
         if reported and scores[1].loss >= scores[0].loss:
-            raise InputError(f"{self.tuned.name} does no better than its base on {reported.name}. Give its own task.")
+            raise InputError(
+                f"{self.tuned.name} does no better than its base on {reported.name} (a loss of {scores[1].loss:.2f} "
+                f"against {scores[0].loss:.2f}). If that is its own task, it has no gain to keep: use the base, or "
+                "train again more gently."
+            )
 
         kept = self._task(backend, change, task, must_end) if task else None
         lessons = lessons_for(backend, change, harm)
