@@ -16,7 +16,7 @@ from wirework.tracking.steps import TRAIN, VALIDATION, Event, Step, TrackedStep,
 
 KINDS = ("grokking", "stability-rise", "stability-fall", "retention-fall", "forgetting")
 ALARMS = ("forgetting", "grokking")
-"""The events that are warned of unless others are asked for. On real skills, the others foretell no forgetting."""
+"""The events that are warned of unless others are asked for. On real skills, the others come no sooner."""
 POINTS = 0.05
 """The least surge in accuracy that is grokking: the paper's five points."""
 HALF_SPENT = 20

@@ -312,7 +312,7 @@ class History:
                 f"\n{ABOUT_CIRCUITS} Edges are scored by {Score.recorded(self.made)}." if self.reads_circuits else ""
             )
             blocks.append(f"{table(self.header, self.rows())}\n{ABOUT_PROBES}{scored}")
-        learned = self.probes.keys() - set(kept_skills(self.probes))  # on the others, circuits foretell nothing
+        learned = self.probes.keys() - set(kept_skills(self.probes))  # on others, a circuit's change is no alarm
         events = [event for event in self.events if event.kind in ALARMS or event.probe in learned]
         if len(self.milestones) > 2 or not self.abilities:  # otherwise they only repeat the verdict
             blocks.append("\n".join(f"step {event.step:,}, {event.kind}: {event.text}" for event in events))
