@@ -40,10 +40,17 @@ def repair(name, data, folder):
 
 
 def defence(name, data, folder):
-    """The recipe of a LoRA runs twice in a Trainer, first without the defence, for the ratio of their times."""
     recipe = RECIPES[name]
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.base)
     rows = [tokenised(tokenizer, row) for row in train.split(recipe, data, folder.parents[1])[0]]
+    model, times = trained_twice(recipe, tokenizer, rows)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return times
+
+
+def trained_twice(recipe, tokenizer, rows):
+    """The recipe of a LoRA runs twice in a Trainer, first without the defence, for the ratio of their times."""
     seconds = []
     for is_defended in (False, True):
         transformers.set_seed(0)
@@ -66,9 +73,7 @@ def defence(name, data, folder):
             attached = time.process_time()
             trainer.train()
             seconds.append(time.process_time() - attached)
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return {"seconds_to_attach": attached - started, "training_time_ratio": seconds[1] / seconds[0]}
+    return model, {"seconds_to_attach": attached - started, "training_time_ratio": seconds[1] / seconds[0]}
 
 
 def tokenised(tokenizer, row):
