@@ -9,6 +9,7 @@ from pathlib import Path
 
 import transformers
 
+from . import train
 from .recipes import RECIPES
 from .remedies import trained_twice
 
@@ -19,4 +20,6 @@ if __name__ == "__main__":
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.base)
     ids = tokenizer((Path(sys.argv[1]) / "wikitext2/wiki.valid.tokens").read_text()[:100_000]).input_ids
     texts = [ids[start : start + TOKENS] for start in range(0, STEPS * ROWS * TOKENS, TOKENS)]
-    print(trained_twice(recipe, tokenizer, [{"input_ids": text, "labels": text} for text in texts])[1])
+    rows = [{"input_ids": text, "labels": text} for text in texts]
+    train.with_lora(recipe.base)(**transformers.default_data_collator(rows[:ROWS])).loss.backward()  # to warm up
+    print(trained_twice(recipe, tokenizer, rows)[1])

@@ -104,6 +104,7 @@ def test_check_find_evaluate_and_explain(folder, device, monkeypatch):
 @pytest.mark.parametrize("method", [name for name in METHOD_NAMES if not name.startswith("eap")])
 def test_each_method(folder, device, method):
     settings = {"acdc": {"threshold": 1.0}, "scrubbing": {"edges": 9}, "discogp": {"steps": 2, "mask_weights": True}}
+    settings["top-token"] = {"edges": 30, "ablation": "interchange"}
     with on_devices():
         rows = ROWS[:8] if method == "scrubbing" else PAIRED[:2]
         circuit = ww.find(folder, rows, method=method, device=device, **settings.get(method, {"steps": 2}))
