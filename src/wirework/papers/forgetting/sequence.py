@@ -166,7 +166,7 @@ class TaskSequence:
         processes = self.runtime.processes
         probes = {task.name: task.probe for task, _ in earlier}
         drift = VectorDriftReading(earlier, path, strategy)
-        readings = [drift, TaskCircuitReading(self.plan.score, self.tasks)]
+        readings = [drift, TaskCircuitReading(self.plan.score)]
         folder = RunFolder(path, "monitor", processes)
         with Recorder(Tracker(probes, readings, path, self.runtime.quiet()), folder, announce=()) as recorder:
             trainer.add_callback(MonitorCallback(trainer, recorder, Schedule(self.plan.measure.every), self.model))

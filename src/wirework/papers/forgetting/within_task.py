@@ -1,14 +1,13 @@
 """The monitor within a task, with the drift of each earlier task's function vector beside it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from wirework.assistant.defence.strategy import Strategy, hooked
 from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.milestones import Milestone
+from wirework.engine.metrics import METRICS
 from wirework.engine.record import last_token
-from wirework.engine.score import Score
 from wirework.papers.forgetting.milestone_store import Record
 from wirework.papers.forgetting.readings import Reference
 from wirework.papers.forgetting.tasks import MeasuredTask
@@ -18,19 +17,11 @@ from wirework.store.run import read_json
 from wirework.tracking.readings import CircuitReading, Figures, ProbeAtStep, Reading
 
 
-class TaskCircuitReading(Reading):
-    """Reads each task's circuit by its own metric."""
-
-    def __init__(self, score: Score, tasks: Sequence[MeasuredTask]) -> None:
-        self.score = score
-        self.readings = {task.name: CircuitReading(score, task.train.metric) for task in tasks}
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        return self.score.settings
+class TaskCircuitReading(CircuitReading):
+    """Reads each task's circuit by the metric that its probe was made for."""
 
     def read(self, at: ProbeAtStep) -> Figures:
-        return self.readings[at.name].read(at)
+        return CircuitReading(self.score, METRICS[at.probe.settings["metric"]]).read(at)
 
 
 class VectorDriftReading(Reading):
