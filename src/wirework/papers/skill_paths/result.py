@@ -14,6 +14,7 @@ from wirework.papers.skill_paths.series import Stage, changes
 from wirework.text import html_table, printable, table
 
 UNCUT = 3
+"""A circuit was not cut to size if it has over this many times the share of edges that was asked for."""
 DISTINCT = 0.5
 """A cluster is another mechanism if the first has under this share of its minimal paths' edges."""
 _HEADER = ["skill", "samples", "accuracy", "circuit edges", "paths", "minimal", "minimal in the null"]
@@ -120,12 +121,8 @@ class Skills:
         """The run's notes, then those that depend on the threshold."""
         notes = list(self.made["notes"])
         for name, skill in self.skills.items():
-            sizes = skill.presence.held[0].sum(1) / skill.graph.size
-            if self.made.get("per_sample") and (uncut := int((sizes > UNCUT * self.made["share"]).sum())):
-                notes.append(
-                    f"{name}: {uncut} of {len(sizes)} original circuits keep over {UNCUT} times the share of edges "
-                    "that was asked for. Where that is most of them, the paths show only what was not cut."
-                )
+            if self.made.get("per_sample"):
+                notes += _notes_on_uncut(name, skill, self.made["share"])
             count = len(skill.minimal)
             by_chance = len(self.null[name].minimal) if name in self.null else 0
             if not count:
@@ -186,6 +183,17 @@ class Skills:
 
     def _repr_html_(self) -> str:
         return html_table(self.finding, *self.summary())
+
+
+def _notes_on_uncut(name: str, skill: SkillPaths, share: float) -> list[str]:
+    sizes = skill.presence.held[0].sum(1) / skill.graph.size
+    uncut = int((sizes > UNCUT * share).sum())
+    if not uncut:
+        return []
+    return [
+        f"{name}: {uncut} of {len(sizes)} original circuits keep over {UNCUT} times the share of edges "
+        "that was asked for. Where that is most of them, the paths show only what was not cut."
+    ]
 
 
 def _of_clusters(name: str, clusters: Sequence[Mapping[str, Any]]) -> str:
