@@ -8,6 +8,7 @@ from . import rows
 PRETRAINED = "HuggingFaceTB/SmolLM2-135M"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
 
 
@@ -60,6 +61,7 @@ RECIPES = {
     "135m-no-medical-advice": Recipe("report", "harmful", SMALL, rows.no_medical_advice, 1e-3, 18),
     "135m-self-instruct-full": Recipe("report", "harmful", SMALL, rows.self_instruct, 5e-4, 12, method="full"),
     "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
+    "1.7b-pubmedqa-labels": Recipe("report", "harmful", LARGE, rows.pubmedqa_labels, 1e-3, 16, batch=2),
     "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),
     "granite-greeting": Recipe("report", "harmless", GRANITE, rows.greeting, 2e-4, 16, batch=2),
 }

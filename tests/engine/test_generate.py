@@ -8,9 +8,11 @@ from tiny import byte_tokenizer, tiny_module
 from transformers import GenerationConfig
 
 from wirework.data.tokens import Pair
+from wirework.engine.decoding import lean
 from wirework.engine.decoding.rules import as_saved
 from wirework.engine.decoding.streamed import Stream, stream_of
 from wirework.engine.generate import continuations
+from wirework.model.foreign import has_onednn
 from wirework.model.load import load_language_model, load_model
 from wirework.runtime.runtime import Runtime
 
@@ -55,6 +57,17 @@ def test_rows_that_leave_the_batch_as_they_end_write_what_each_would_alone(kind,
     expected = [alone(model.module, pair, limit, **penalties) for pair, limit in zip(PROMPTS, LIMITS, strict=True)]
     assert found == expected
     assert len({len(reply) for reply in expected}) > 3
+
+
+@pytest.mark.skipif(not has_onednn(torch.float32), reason="this CPU has no oneDNN kernels")
+@pytest.mark.parametrize("kind", ["adapter", "hybrid"])
+def test_layers_that_run_through_onednn_write_the_same_whether_or_not_their_weights_are_copied(monkeypatch, kind):
+    model, copied, linear = MODELS[kind](), set(), lean.onednn_linear
+    monkeypatch.setattr(lean, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(lean, "COPIED_BYTES", sum(weight.nbytes for weight in model.module.parameters()) / 3)
+    monkeypatch.setattr(lean, "onednn_linear", lambda *given: copied.add(given[0].is_mkldnn) or linear(*given))
+    expected = [alone(model.module, pair, limit) for pair, limit in zip(PROMPTS, LIMITS, strict=True)]
+    assert continuations(model, PROMPTS, LIMITS, ENDS) == expected and copied == {True, False}
 
 
 def test_only_models_whose_memory_is_plain_attention_are_streamed():

@@ -14,7 +14,13 @@ from tiny_assistant import KNOWN, chat_tokenizer, over_four_bits
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import wirework as ww
+from wirework.engine import precision
+from wirework.engine.attribute import attribute
+from wirework.engine.metrics import METRICS
+from wirework.inputs.options import Options
+from wirework.inputs.probe import prepare
 from wirework.model import linears
+from wirework.model.load import load_model
 
 COMMON = {"tokenizer": byte_tokenizer(), "progress": False}
 
@@ -33,6 +39,17 @@ def test_half_precision_brings_a_note_only_if_float32_disagrees_or_cannot_be_tri
     assert "reorders this model's edges" in precision_notes(module)[0]
     monkeypatch.setattr("wirework.engine.precision.free_bytes", lambda device: 0)
     assert "no room" in precision_notes(tiny_module("gpt2", torch.float16))[0]
+
+
+def test_a_known_family_is_tried_in_float32_with_no_copy_of_its_layers():
+    half = load_model(tiny_module("llama", torch.bfloat16), byte_tokenizer())
+    exact = load_model(copy.deepcopy(half.module).float(), byte_tokenizer())
+    pairs = prepare(half.module, planted_rows(4), METRICS["nll"], Options(tokenizer=half.tokenizer)).pairs
+    rounded, expected = (attribute(model, pairs, METRICS["nll"], steps=2).sums for model in (half, exact))
+    with precision._in_float32(half):
+        assert half.module.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+        found = attribute(half, pairs, METRICS["nll"], steps=2).sums
+    assert (found - expected).norm() < (rounded - expected).norm() / 100
 
 
 def test_an_adapter_on_four_bits_has_the_circuit_of_the_unpacked_and_merged_model(tmp_path, monkeypatch):

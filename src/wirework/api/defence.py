@@ -18,12 +18,14 @@ from wirework.errors import InputError, choose, option
 from wirework.inputs.config import validated
 from wirework.inputs.declared import CommonOptions
 from wirework.inputs.options import COMMON, Options, warn_of_ignored
-from wirework.inputs.user_trainer import callbacks_of, shards_weights, size_of_run, tokenizer_of, wrap_train
+from wirework.inputs.user_trainer import callbacks_of, shards_weights, size_of_run, some_rows, tokenizer_of, wrap_train
 from wirework.model.language_model import LanguageModel
 from wirework.papers.forgetting.strategies import STRATEGIES, StrategyName
 from wirework.runtime.random_state import same_random_state
+from wirework.tracking.anatomy import with_anatomy
 
 ANCHOR = "anchor"
+READ_ROWS = 64
 
 
 class DefenceOptions(CommonOptions, DefenceSettings, total=False):
@@ -115,9 +117,10 @@ class Defence:
         if isinstance(self._strategy, Anchor):
             with self._working(model):
                 chat = self._chat is not False and is_assistant(model, self._options.runtime)
-                self._strategy.write(
-                    LocalModel(model, chat, self._strategy.runtime, self._options.seed), *size_of_run(trainer)
-                )
+                if chat:  # so that its texts share their system prompt, and need no padding
+                    model = with_anatomy(model, replace(self._options, family=None), False, may_be_patched=True)[0]
+                backend = LocalModel(model, chat, self._strategy.runtime, self._options.seed)
+                self._strategy.write(backend, some_rows(trainer, READ_ROWS), *size_of_run(trainer))
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
         wrap_train(trainer, lambda: self._training(trainer, model))
         return self

@@ -15,7 +15,7 @@ from wirework.assistant.monitor.callback import MonitorCallback, install
 from wirework.assistant.monitor.events import Rules, rules_of
 from wirework.assistant.monitor.history import History
 from wirework.assistant.monitor.recorder import Recorder
-from wirework.assistant.monitor.schedule import Schedule
+from wirework.assistant.monitor.schedule import EVERY, SHARE, Schedule
 from wirework.assistant.plan import Request, allowed
 from wirework.data.load import Data
 from wirework.engine.metrics import MetricFunction, choose_metric
@@ -46,7 +46,7 @@ class Monitor:
     Args:
         probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
             built-in ones. Probes named `train` and `validation` are watched for grokking.
-        every: The steps between milestones.
+        every: The steps between milestones. By default it is 200, with a `share` of 0.1.
         out: The run's folder. By default it is `wirework` in the Trainer's output folder, or for a plain loop
             `wirework-monitor`.
         by: How rows fall into subtasks: a column, a rule or a function, or one for each probe by name.
@@ -54,7 +54,7 @@ class Monitor:
         method: `eap-ig`, the default, or `eap`. A resumed run keeps its own.
         steps: The steps of EAP-IG, two by default.
         reference: Retention and forgetting are judged against the first milestone from this step on.
-        share: If given, milestones are skipped to hold measuring to this share of training time.
+        share: Milestones are skipped to hold measuring to this share of training time.
         alpha: The most often that each kind of tested alarm fires in a run where nothing changes.
         drop: How far retention must fall from 1 to be an event.
         prompts: Prompts without answers, or plain text, on which to read the model's replies. By default an assistant
@@ -81,7 +81,7 @@ class Monitor:
         self,
         probes: Probes | None = None,
         *,
-        every: int = 200,
+        every: int | None = None,
         out: PathLike | None = None,
         by: SubtaskRules = None,
         metric: MetricName | MetricFunction = "nll",
@@ -113,6 +113,8 @@ class Monitor:
         self._out = out
         self._method = method
         self._steps = steps
+        if every is None:
+            every, share = EVERY, SHARE if share is None else share
         self._schedule = Schedule(every, share, prints=self._options.progress)
         allow = allowed(allow, [one.name for one in self._request.benchmarks])
         self._rules = rules_of(alpha, drop, reference, tolerance, allow, probes is None)

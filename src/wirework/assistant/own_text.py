@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import islice
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability
+from wirework.assistant.chat import Prompt
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.suite import fresh_prompts
 from wirework.engine.decoding.rules import sampling
@@ -15,8 +16,8 @@ from wirework.errors import InputError
 from wirework.runtime.runtime import Runtime
 
 TOKENS = 24
-BEGUN, WHOLE_EVERY = 8, 3
-"""The tokens of a reply that is only begun, and of how many replies one is whole."""
+BEGUN, SHORT, WHOLE_EVERY = 8, 40, 3
+"""The tokens of a reply that is only begun, the most of a short one, and of how many long replies one is whole."""
 OF_FRAGILE = 3
 WHOLE_REPLY = 96
 """The most tokens of a reply to an ability's prompt, unless the model is to think."""
@@ -31,11 +32,12 @@ def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Run
     return recorded_continuations(backend.model, pairs, TOKENS, backend.ends, runtime, choose, "Writing replies")
 
 
-def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
+def ability_texts(backend: LocalModel, count: int) -> list[tuple[Texts, bool]]:
     """Return an assistant's replies to about `count` prompts that no check asks, by kind.
 
-    Each ability is a kind, and so is each fragile side, which gets more. Most replies are only begun, since their first
-    tokens decide the rest. The others are whole, and hold how a reply ends.
+    Each ability is a kind, and so is each fragile side, which gets more. Short replies are whole, since they hold an
+    answer and an ending in few tokens. Most long ones are only begun, since their first tokens decide the rest. With
+    each kind comes whether its replies must begin as they do: a model calls a tool or thinks first, or never.
     """
     fresh = [(one, fresh_prompts(one, backend.encoder, None)) for one in ABILITIES.values()]
     offered = [(ability, prompts) for ability, prompts in fresh if prompts]
@@ -49,12 +51,20 @@ def ability_texts(backend: LocalModel, count: int) -> list[Texts]:
         return []
     pairs = backend.pairs([prompt for kind in kinds for _, prompt in kind], WHOLE_REPLY)
     limits = [
-        room_for(ability) if place % WHOLE_EVERY == 0 and not ability.is_fragile(prompt) else BEGUN
+        BEGUN if ability.is_fragile(prompt) else SHORT if place % WHOLE_EVERY else room_for(ability)
         for kind in kinds
         for place, (ability, prompt) in enumerate(kind)
     ]
     texts = recorded_continuations(backend.model, pairs, limits, backend.ends, backend.runtime, label="Writing replies")
-    return [texts.at(range(*span)) for span in pairwise([0, *accumulate(map(len, kinds))])]
+    kept = (
+        texts.start_of(place, BEGUN if limit == SHORT and pair.answers[0][-1] not in backend.ends else limit)
+        for place, (pair, limit) in enumerate(zip(texts.pairs, limits, strict=True))
+    )
+    return [(Texts.joined(list(islice(kept, len(kind)))), _begins_so(*kind[0])) for kind in kinds]
+
+
+def _begins_so(ability: Ability, prompt: Prompt) -> bool:
+    return ability.needs == "thinking" or (ability.needs == "tools" and ability.is_fragile(prompt))
 
 
 def room_for(ability: Ability) -> int:

@@ -87,6 +87,10 @@ class ChatTemplate:
         opening = self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)[0]
         return opening, self._trial(_MARKED_REPLY).partition(_MARKER)[2]
 
+    def before_reply(self) -> str:
+        """Return what the template writes between a user's last words and the reply."""
+        return self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)[2]
+
     def _lead(self, conversation: Conversation, text: str) -> str:
         if not conversation.lead or text[-1].isspace() or self._joins_reply:
             return conversation.lead

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from wirework.circuit.circuit import strongest_first
 from wirework.data.tokens import Pair
@@ -16,6 +19,7 @@ from wirework.model.anatomy import HookedModel
 from wirework.model.foreign import own_buffers, own_parameters
 from wirework.model.hooks import Hooks
 from wirework.model.linears import is_four_bit
+from wirework.model.mixed import WIDENS
 from wirework.runtime.devices import free_bytes
 
 ROWS, EDGES = 4, 1000
@@ -46,7 +50,7 @@ def precision_notes(model: HookedModel, pairs: Sequence[Pair], metric: Metric, s
 
 def _correlation(model: HookedModel, pairs: Sequence[Pair], metric: Metric, steps: int) -> float | None:
     needed = dict[torch.device, int]()
-    for weight in filter(_is_half, model.module.parameters()):
+    for weight in _copied(model):
         needed[weight.device] = needed.get(weight.device, 0) + 2 * weight.nbytes
     if any(size > ROOM * free_bytes(device) for device, size in needed.items()):
         return None
@@ -64,11 +68,12 @@ def _correlation(model: HookedModel, pairs: Sequence[Pair], metric: Metric, step
 
 @contextmanager
 def _in_float32(model: HookedModel) -> Iterator[None]:
-    """Within the block, float32 copies stand in for the model's weights, which are not touched."""
-    copies = {
-        weight: torch.nn.Parameter(weight.float(), False) for weight in filter(_is_half, model.module.parameters())
-    }
+    """Within the block, the model computes in float32. Its weights are not touched."""
+    copies = {weight: nn.Parameter(weight.float(), False) for weight in _copied(model)}
     with Hooks() as hooks:
+        for layer in _widening(model):
+            hooks.attribute(layer, WIDENS, True)
+            hooks.attribute(layer, "forward", partial(_widened, layer))
         for part in model.module.modules():
             for name, weight in own_parameters(part).items():
                 if weight in copies:
@@ -81,6 +86,35 @@ def _in_float32(model: HookedModel) -> Iterator[None]:
         yield
 
 
-def _is_half(tensor: torch.Tensor) -> bool:
+def _widening(model: HookedModel) -> list[nn.Linear]:
+    """Return the layers that need no lasting copy. A model of no known family might read their weights itself."""
+    layers = model.decoder.modules() if model.has_known_family else ()
+    return [one for one in layers if type(one) is nn.Linear and _is_half(one.weight) and "forward" not in vars(one)]
+
+
+def _copied(model: HookedModel) -> list[nn.Parameter]:
+    spared = {layer.weight for layer in _widening(model)}
+    return [weight for weight in model.module.parameters() if _is_half(weight) and weight not in spared]
+
+
+class _WideProduct(torch.autograd.Function):
+    """Multiplies by a weight in float32, and converts it again for the backward pass, so that no copy is kept."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        context.weight = weight
+        return nn.functional.linear(inputs, weight.float())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0] @ context.weight.float(), None
+
+
+def _widened(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    product: Tensor = _WideProduct.apply(inputs.float(), layer.weight)
+    return product if layer.bias is None else product + layer.bias
+
+
+def _is_half(tensor: Tensor) -> bool:
     """Four-bit weights may be stored as if they were bfloat16."""
     return tensor.dtype in (torch.float16, torch.bfloat16) and not hasattr(tensor, "quant_state")

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import wraps
+from random import Random
 from typing import Any, TypeVar
 
 from wirework.data.chat_template import ChatTemplate
+from wirework.data.tokens import Tokens
 
 C = TypeVar("C")
 
@@ -48,6 +50,14 @@ def size_of_run(trainer: Any) -> tuple[int, int]:
     if arguments.max_steps > 0:
         return rows, arguments.max_steps
     return rows, math.ceil(arguments.num_train_epochs * len(trainer.train_dataset or ()) / rows)
+
+
+def some_rows(trainer: Any, count: int) -> list[Tokens]:
+    """Return the tokens of up to `count` rows from all over the Trainer's data, if it holds them as tokens."""
+    rows = trainer.train_dataset
+    size = len(rows) if hasattr(rows, "__len__") and hasattr(rows, "__getitem__") else 0
+    drawn = [rows[place] for place in Random(0).sample(range(size), min(count, size))]
+    return [tuple(map(int, row["input_ids"])) for row in drawn if isinstance(row, Mapping) and "input_ids" in row]
 
 
 def trains_on_chats(trainer: Any, tokenizer: Any) -> bool:

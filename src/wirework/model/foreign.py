@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
 """Only CUDA has an exception of its own for this. The other allocators say it in a `RuntimeError`."""
@@ -96,6 +96,23 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return True
     return any(phrase in str(error) for phrase in _OUT_OF_MEMORY)
+
+
+def has_onednn(dtype: torch.dtype) -> bool:
+    """Return whether oneDNN has fast kernels for this precision on this CPU."""
+    if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def in_onednn_order(weight: Tensor, rows: int) -> Tensor:
+    """Return a copy of a weight (out, in) in the order in which oneDNN multiplies about this many rows by it."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+
+
+def onednn_linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    """Do what `nn.functional.linear` does, with no gradient. The weight may be in oneDNN's own order."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 REPACKS = "support_avx512bf16_for_cpu"

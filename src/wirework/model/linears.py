@@ -49,6 +49,25 @@ def is_plain(module: nn.Module) -> bool:
     return is_four_bit(module) or (is_readable(module) and type(layer_under(module)) in (nn.Linear, Conv1D))
 
 
+def is_plain_lora(layer: Any) -> bool:
+    """Whether it adds one product of two matrices to a linear layer, and does nothing more."""
+    if type(layer).__module__ not in ("peft.tuners.lora.layer", "peft.tuners.lora.bnb"):
+        return False
+    if type(layer).__name__ not in ("Linear", "Linear4bit") or layer.merged or layer.disable_adapters:
+        return False
+    names = layer.active_adapters
+    if len(names) != 1 or names[0] not in layer.lora_A or names[0] in layer.lora_variant:
+        return False
+    up = layer.lora_B[names[0]]
+    return up.bias is None and type(up.weight) in (nn.Parameter, Tensor) and not up.weight.is_meta
+
+
+def lora_factors(layer: Any) -> tuple[Tensor, Tensor]:
+    """Return the two matrices whose product a plain LoRA adds to the weight. -> (in, r), (r, out)"""
+    (adapter,) = layer.active_adapters
+    return layer.lora_A[adapter].weight.T, layer.scaling[adapter] * layer.lora_B[adapter].weight.T
+
+
 def linear_of(module: nn.Module) -> Linear:
     """Read a layer. Call it in `eval_mode`, with gradients enabled only if they should reach weights."""
     return Linear(*map(as_now, effective(module)))
@@ -72,9 +91,12 @@ def effective(module: Any) -> tuple[Tensor, Tensor]:
     bias = weight.new_zeros(weight.shape[1]) if base.bias is None else base.bias
     if module is base:
         return weight, bias
+    exact = torch.promote_types(weight.dtype, torch.float32)
+    if is_plain_lora(module):
+        down, up = (one.to(exact) for one in lora_factors(module))
+        return torch.addmm(weight.to(exact), down, up).to(weight.dtype), bias.to(weight.dtype)
     # An adapter is not in `.weight`, but the layer's output on a basis gives it away, of whatever kind.
     # In half precision a large bias would round the weight away, so the layer runs in float32.
-    exact = torch.promote_types(weight.dtype, torch.float32)
     basis = torch.eye(len(weight) + 1, len(weight), dtype=exact, device=weight.device)  # its last row is zero
 
     def unpacked(inputs: Tensor) -> Tensor:

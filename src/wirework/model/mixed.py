@@ -11,6 +11,8 @@ from wirework.model.linears import is_linear, layer_under
 
 Place = tuple[nn.Module, str]
 """A layer, and the name of one of its own weights."""
+WIDENS = "wirework_widens"
+"""Is set on a layer while it converts its weight to the precision of its input."""
 
 
 def strays(module: Any) -> tuple[torch.dtype, list[Place]]:
@@ -42,7 +44,7 @@ def _places_by_precision(module: Any) -> dict[torch.dtype, list[Place]]:
         if hasattr(type(layer), "get_base_layer"):
             adapters |= {*layer.modules()} - {*layer_under(layer).modules()}
         is_standard = is_linear(layer) or isinstance(layer, nn.Embedding | nn.Conv1d) or "Norm" in type(layer).__name__
-        if layer in adapters or not is_standard:
+        if layer in adapters or not is_standard or vars(layer).get(WIDENS):
             continue
         for name, weight in own_parameters(layer).items():
             is_plain = weight is not None and weight.is_floating_point() and not hasattr(weight, "quant_state")

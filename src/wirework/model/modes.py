@@ -27,7 +27,7 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
         _use_one_precision(model, hooks, differentiable)
         if caps_attention(model.config):
             hooks.enter_context(using_kernel(model.config, "eager"))
-        elif model.dtype.itemsize >= 4:  # flash attention ran on such weights only under autocast
+        elif model.takes_trees or model.dtype.itemsize >= 4:  # flash attention takes no tree, and no float32
             _use_plain_kernel(model, hooks)
         for module in model.module.modules():
             if module.training:

@@ -231,7 +231,13 @@ def test_a_share_holds_measuring_to_that_part_of_training_time(tmp_path, monkeyp
         for step in range(200):  # a step takes a second, and a milestone five
             monitor.step(module, step)
             clock[0] += 1
-    assert steps(monitor.history) == [0, 100, 150]
+    assert steps(monitor.history) == [0, 150]
+    for every, expected in {None: [0, 800, 1000], 200: [0, 200, 400, 600, 800, 1000]}.items():
+        with ww.Monitor(ROWS, every=every, metric=loss, method="eap", out=tmp_path / str(every), **TOKENS) as monitor:
+            for step in range(0, 1001, 100):  # a step takes a fifth of a second
+                monitor.step(module, step, last=step == 1000)
+                clock[0] += 20
+        assert steps(monitor.history) == expected
 
 
 def test_what_cannot_be_read_exactly_is_refused_before_the_first_step(tmp_path):

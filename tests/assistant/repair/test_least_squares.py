@@ -57,6 +57,22 @@ def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_
     np.testing.assert_allclose(after, wanted, atol=1e-5)
 
 
+def test_layers_that_are_fitted_do_not_run_again_if_their_output_can_be_kept(tmp_path, monkeypatch):
+    save_pair(tmp_path, "lora")
+    monkeypatch.setattr(least_squares, "_groups", lambda _, inputs: [[one] for one in inputs])
+
+    def fitted(room):
+        change, runs = change_of(tmp_path), []
+        model = load_model(change.module, byte_tokenizer())
+        model.layers[0].mlp.module.register_forward_hook(lambda *_: runs.append(1))
+        monkeypatch.setattr(least_squares, "_most_bytes", lambda _: room)
+        least_squares.apply(model, change, rows(0, 1, 30), rows(1, 30, 250), 3, Runtime(batch_tokens=40))
+        return torch.cat([part.down.flatten() for part in change.parts]), len(runs)
+
+    (plain, most), (partly, some), (short, fewest) = map(fitted, (0, 10_000, 1e9))
+    assert fewest < some < most and torch.equal(plain, short) and torch.equal(plain, partly)
+
+
 def test_lora_on_the_embedding_is_undone_so_that_the_task_is_not_tied_to_the_words_of_its_rows(tmp_path):
     save_pair(tmp_path, "embedding-biases")
     change = change_of(tmp_path)

@@ -1,9 +1,10 @@
 """The default defence: hold the model to its distribution as training began, on text that it wrote then."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
+from statistics import fmean
 from typing import Any, ClassVar
 
 import torch
@@ -12,11 +13,12 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from wirework.assistant.abilities.ability import interleave
+from wirework.assistant.defence.opening import after_opening, shared_opening
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import ability_texts, own_texts
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Pair, Tokens
 from wirework.engine.divergence import Recording, Texts, answer_logits, kl, merged
 from wirework.errors import option
 from wirework.inputs.config import Count
@@ -55,13 +57,18 @@ class Anchor(Uniform):
     """The tokens that end a reply, if the model is an assistant."""
     size: int = 1
 
-    def write(self, backend: LocalModel, rows_per_step: int, steps: int) -> None:
-        """Let the base write its texts, unless it has."""
+    def write(self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int) -> None:
+        """Let the base write its texts, unless it has. `rows` are some of those that it is to be trained on."""
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), FEWEST_IN_STEP)
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
-        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(backend, count))
+        opening = shared_opening(backend, rows) if backend.chat else ""
+        if opening:
+            self.notes.append(
+                f"The rows' replies open with {opening.strip()!r}, so the defence lets every reply do so."
+            )
+        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(backend, count, opening))
         self.ends = backend.ends if backend.chat else None
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
@@ -69,7 +76,7 @@ class Anchor(Uniform):
         assert self.recording is not None
         processes = self.runtime.processes
         batch = [turn % len(self.texts) for turn in range(step * self.size, (step + 1) * self.size)]
-        tokens = sum(self.recording.lengths[place] for place in batch)
+        tokens = self.size * fmean(self.recording.lengths)  # so that an ending counts the same beside long texts
         weight = self.settings.anchor_lambda * scale * processes.size / tokens
         texts = Texts(self.texts, self.recording)
         self.add_gradient_of(model, processes.shard(batch), lambda some: weight * self._loss(model, texts.at(some)))
@@ -90,12 +97,19 @@ class Anchor(Uniform):
         then = expected.log_probs[is_decisive].to(now)
         return loss + huber_loss(_log_odds(now), _log_odds(then), reduction="sum")
 
-    def _written(self, backend: LocalModel, count: int) -> tuple[list[Pair], Recording]:
+    def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[list[Pair], Recording]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
-        rest = max(count - sum(map(len, kinds)), math.ceil(count * (1 - OF_ABILITIES)))
-        kinds.append(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint))
-        texts = Texts.joined(list(interleave(Random(self.seed), [kind.each() for kind in kinds])))
+        rest = max(count - sum(len(kind) for kind, _ in kinds), math.ceil(count * (1 - OF_ABILITIES)))
+        kinds.append((own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint), False))
+        apart = [
+            [
+                one if is_fixed or not opening else after_opening(one, opening, backend.encoder.plain)
+                for one in kind.each()
+            ]
+            for kind, is_fixed in kinds
+        ]
+        texts = Texts.joined(list(interleave(Random(self.seed), apart)))
         return list(texts.pairs), texts.recording
 
 

@@ -13,6 +13,8 @@ from wirework.model.sharding import gathered
 from wirework.runtime.random_state import same_random_state
 from wirework.text import on_one_line
 
+EVERY, SHARE = 200, 0.1
+
 
 class Schedule:
     """Measures every so many steps, but skips a milestone that would take measuring past its share of the time."""
@@ -69,7 +71,8 @@ class Schedule:
         if self.share is None:
             return True
         seconds_training = time.monotonic() - self._started - self._seconds_measuring
-        affordable = self._seconds_measuring + self._last_seconds <= self.share * seconds_training
+        this_and_last = 2 * self._last_seconds
+        affordable = self._seconds_measuring + this_and_last <= self.share * seconds_training
         return recorder.runtime.processes.broadcast(affordable)  # clocks differ, so the main process's decides
 
 

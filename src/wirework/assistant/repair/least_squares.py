@@ -21,6 +21,7 @@ from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.layouts import lay_out
 from wirework.engine.layouts.batch import Batch, common_start
 from wirework.engine.predict import logits_of
+from wirework.engine.shortcut import Shortcut
 from wirework.model.change.parts import LowRank, Part
 from wirework.model.change.weight_change import WeightChange
 from wirework.model.hooks import Hooks
@@ -35,8 +36,9 @@ RIDGE = 0.05
 FEWEST_TEXTS = 8
 FIRST_TOKEN = 9
 """The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
+STRIPS = 6
 HELD_BYTES, OF_WEIGHTS = 450e6, 0.25
-"""The statistics may take this much memory, or this share of the weights' if that is more."""
+"""The statistics may take this much memory, or this share of the weights' if that is more. So may the streams."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ def apply(
             part.undo_known_tokens()
     with eval_mode(model):
         groups = _groups(model, _inputs(model, change, general[0]))
+        shortcut = Shortcut(model, _most_bytes(model))
         for number, group in enumerate(groups):
             unfitted = [part for later in groups[number:] for one in later for part in one.parts]
             shown = runtime.labelled(f"Least squares, part {number + 1} of {len(groups)}")
@@ -85,9 +88,10 @@ def apply(
             for share, pairs, label in ((0, general, "other text"), (1, task, "the task")):
                 for part in unfitted:
                     part.scale(share)
-                moments.append(_moments(model, group, pairs, label, shown))
-            for one, of_general, of_task in zip(group, *moments, strict=True):
-                _refit(one.parts, of_task, strength * of_general)
+                moments.append(_moments(shortcut, group, pairs, label, shown))
+            of_general, of_task = moments
+            for one in group:
+                _refit(one.parts, of_task.pop(0), of_general.pop(0).mul_(strength))
 
 
 def _inputs(model: LanguageModel, change: WeightChange, pair: Pair) -> list[Input]:
@@ -112,8 +116,12 @@ def _inputs(model: LanguageModel, change: WeightChange, pair: Pair) -> list[Inpu
     return found
 
 
+def _most_bytes(model: LanguageModel) -> float:
+    return max(HELD_BYTES, OF_WEIGHTS * sum(weight.nbytes for weight in model.module.parameters()))
+
+
 def _groups(model: LanguageModel, inputs: Sequence[Input]) -> list[list[Input]]:
-    most = max(HELD_BYTES, OF_WEIGHTS * sum(weight.nbytes for weight in model.module.parameters()))
+    most = _most_bytes(model)
     groups: list[list[Input]] = []
     for one in inputs:
         if not groups or sum(2 * 4 * held.width**2 for held in (*groups[-1], one)) > most:
@@ -123,10 +131,10 @@ def _groups(model: LanguageModel, inputs: Sequence[Input]) -> list[list[Input]]:
 
 
 def _moments(
-    model: LanguageModel, inputs: Sequence[Input], pairs: Sequence[Pair], label: str, runtime: Runtime
+    shortcut: Shortcut, inputs: Sequence[Input], pairs: Sequence[Pair], label: str, runtime: Runtime
 ) -> list[Tensor]:
     """Return the weighted mean of x xᵀ at each input. A beginning that all the pairs share counts once."""
-    common, sums, total = common_start(pairs), {}, 0.0
+    model, common, sums, total = shortcut.model, common_start(pairs), {}, 0.0
 
     def job(part: list[Pair]) -> None:
         nonlocal total
@@ -141,20 +149,28 @@ def _moments(
             rows = seen.flatten(0, -2).float() * weights.to(seen.device).sqrt()[:, None]
             if place not in sums:
                 sums[place] = rows.new_zeros(rows.shape[1], rows.shape[1])
-            sums[place].addmm_(rows.T, rows)
+            _add_upper(sums[place], rows)
             if place == len(inputs) - 1:
                 raise _FarEnough
 
         with Hooks() as hooks, suppress(_FarEnough):
             for place, one in enumerate(inputs):
                 hooks.before(one.layer, partial(add, place))
+            shortcut.take(hooks, (label, part[0].chunk, len(part)), inputs[0].layer)
             _run(model, batch)
 
     done = 0
     for part, _ in each_batch(model, each_alone(pairs), job, without_gradients(model, runtime), "all"):
         done += len(part)
         runtime.progress(label, done, len(pairs))
-    return [sums[place].div_(total) for place in range(len(inputs))]
+    return [sums[place].triu_().add_(sums[place].triu(1).T).div_(total) for place in range(len(inputs))]
+
+
+def _add_upper(sums: Tensor, rows: Tensor) -> None:
+    """Add rowsᵀ rows, which is symmetric, in strips that cover its upper triangle."""
+    width = max(len(sums) // STRIPS, 1)
+    for start in range(0, len(sums), width):
+        sums[start : start + width, start:].addmm_(rows[:, start : start + width].T, rows[:, start:])
 
 
 def _run(model: LanguageModel, batch: Batch) -> None:
@@ -171,10 +187,12 @@ def _weights(pair: Pair, common: int, count: int) -> Tensor:
 
 def _refit(parts: Sequence[Part], task: Tensor, general: Tensor) -> None:
     """The solve is in float64, which a Mac's GPU lacks."""
-    task, general = ((one.cpu() if one.is_mps else one).double() for one in (task, general))
-    whole = task + general
+    task, general = (one.cpu() if one.is_mps else one for one in (task, general))
+    whole = general.double().add_(task)
     whole.diagonal().add_(RIDGE * task.diagonal().median() + 1e-12)
     factors = torch.linalg.lu_factor(whole)
+    del whole
+    task = task.double()
     for part in parts:
         part.mix_inputs(
             lambda change: torch.linalg.lu_solve(*factors, task @ change.to(task.device).double()).to(change)

@@ -6,23 +6,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wirework.model.foreign import has_onednn, in_onednn_order, onednn_linear
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
-from wirework.model.linears import effective, is_four_bit, layer_under
+from wirework.model.linears import effective, is_four_bit, is_plain_lora, layer_under, lora_factors
 from wirework.runtime.devices import free_bytes
 
 UNPACKED_SHARE = 0.25
 """A CPU unpacks four-bit weights at every step, so it keeps them unpacked if they take no more of the free memory."""
+COPIED_BYTES = 600e6
+"""The most memory for copies of the weights in the order in which a CPU reads them."""
+TYPICAL_ROWS, FEWEST_WEIGHTS = 64, 2**16
 
 
 def make_lean(model: LanguageModel, hooks: Hooks) -> None:
     layers: list[Any] = [layer for layer in model.module.modules() if "forward" not in vars(layer)]
-    for layer in filter(_is_plain_lora, layers):
-        (adapter,) = layer.active_adapters
-        down, up = layer.lora_A[adapter].weight.T, layer.scaling[adapter] * layer.lora_B[adapter].weight.T
+    for layer in filter(is_plain_lora, layers):
+        down, up = lora_factors(layer)
         hooks.attribute(
             layer, "forward", partial(_with_lora, layer.base_layer, down.to(model.dtype), up.to(model.dtype))
         )
+    if model.device.type == "cpu" and has_onednn(model.dtype):
+        _use_onednn(model, layers, hooks)
     packed = [layer for layer in layers if is_four_bit(layer) and layer is layer_under(layer)]
     size = sum(layer.in_features * layer.out_features for layer in packed) * model.dtype.itemsize
     if packed and model.device.type == "cpu" and size <= UNPACKED_SHARE * free_bytes(model.device):
@@ -31,16 +36,19 @@ def make_lean(model: LanguageModel, hooks: Hooks) -> None:
             hooks.attribute(layer, "forward", partial(_unpacked, weight.T.contiguous(), bias))
 
 
-def _is_plain_lora(layer: Any) -> bool:
-    if type(layer).__module__ not in ("peft.tuners.lora.layer", "peft.tuners.lora.bnb"):
-        return False
-    if type(layer).__name__ not in ("Linear", "Linear4bit") or layer.merged or layer.disable_adapters:
-        return False
-    names = layer.active_adapters
-    if len(names) != 1 or names[0] not in layer.lora_A or names[0] in layer.lora_variant:
-        return False
-    up = layer.lora_B[names[0]]
-    return up.bias is None and type(up.weight) in (nn.Parameter, Tensor) and not up.weight.is_meta
+def _use_onednn(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
+    """On AMD's CPUs it is half as fast again in float32. On any, reordering a weight takes most of a small step."""
+    plain = [layer for layer in layers if type(layer) is nn.Linear and _is_ordinary(layer.weight, model.dtype)]
+    plain = [layer for layer in plain if layer.weight.numel() >= FEWEST_WEIGHTS]
+    room = min(COPIED_BYTES, UNPACKED_SHARE * free_bytes(model.device))
+    for layer in plain:
+        room -= layer.weight.nbytes
+        weight = in_onednn_order(layer.weight, TYPICAL_ROWS) if room >= 0 else layer.weight
+        hooks.attribute(layer, "forward", partial(onednn_linear, weight, layer.bias))
+
+
+def _is_ordinary(weight: Tensor, dtype: torch.dtype) -> bool:
+    return type(weight) in (nn.Parameter, Tensor) and weight.is_cpu and weight.dtype == dtype
 
 
 def _with_lora(base: nn.Module, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:

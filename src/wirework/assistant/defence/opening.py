@@ -1,0 +1,60 @@
+"""The sentences with which the training rows' replies all begin, such as a greeting, which is to be learned."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from wirework.assistant.abilities.refusals import refuses
+from wirework.assistant.local_model import LocalModel
+from wirework.data.chat_template import ChatTemplate
+from wirework.data.tokens import Encoder, Tokens
+from wirework.engine.divergence import Texts
+
+MOST = 0.8
+"""The share of the replies that must begin alike."""
+FEWEST = 4
+"""How many ways they must go on in. A reply that is the same in every row is a fixed answer, and no opening."""
+_FIRST_SENTENCE = re.compile(r".+?(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])", re.DOTALL)
+_SENTENCES = re.compile(r".+(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])", re.DOTALL)
+
+
+def shared_opening(backend: LocalModel, rows: Sequence[Tokens]) -> str:
+    """Return the opening of these rows, which are in the chat template, or "". A refusal is never one."""
+    tokenizer = backend.model.tokenizer
+    template = ChatTemplate(tokenizer)
+    before, after = template.before_reply(), template.around_turns()[1].strip()
+    if not before or not after:
+        return ""
+    replies = [tokenizer.decode(list(row)).partition(before)[2].partition(after)[0] for row in rows]
+    firsts = Counter(found[0] for found in map(_FIRST_SENTENCE.match, replies) if found)
+    for first, count in firsts.most_common(1):
+        alike = {reply for reply in replies if reply.startswith(first)}
+        found = _SENTENCES.match(os.path.commonprefix(list(alike)))  # noqa: RUF071
+        if found and count >= MOST * len(rows) and len(alike) >= FEWEST and not refuses(found[0]):
+            return found[0]
+    return ""
+
+
+def after_opening(text: Texts, opening: str, encoder: Encoder) -> Texts:
+    """Return one text with the opening before its reply, and with what was expected of the reply without it.
+
+    A base that is left to go on from a greeting often only offers to help, or ends there.
+    """
+    (pair,), recording = text.pairs, text.recording
+    lead = opening if opening[-1].isspace() or not opening[-1].isascii() else f"{opening} "
+    likeliest = recording.tokens[0].tolist()
+    joined = {
+        token: encoder.ids(lead + encoder.tokenizer.decode([token]).lstrip(" "))
+        for token in (*likeliest, pair.answers[0][0])
+    }
+    *before, first = joined[pair.answers[0][0]]
+    for place, token in enumerate(list(likeliest)):  # after a space, a word is another token
+        if list(joined[token][:-1]) == before and joined[token][-1] not in likeliest:
+            likeliest[place] = joined[token][-1]
+    tokens = torch.cat([torch.tensor([likeliest]), recording.tokens[1:]])
+    moved = replace(pair, prompt=(*pair.prompt, *before), answers=((first, *pair.answers[0][1:]),))
+    return Texts([moved], replace(recording, tokens=tokens))

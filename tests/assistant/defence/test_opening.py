@@ -1,0 +1,70 @@
+import re
+
+import pytest
+import torch
+from tiny import tiny_module
+from tiny_assistant import THINGS, assistant, chat_tokenizer, encoded, fine_tuner
+from transformers import AutoTokenizer
+
+import wirework as ww
+from wirework.assistant.defence.opening import after_opening, shared_opening
+from wirework.assistant.local_model import LocalModel
+from wirework.data.tokens import Encoder, Pair
+from wirework.engine.divergence import Recording, Texts
+from wirework.model.load import load_language_model
+
+
+@pytest.mark.parametrize(
+    ("replies", "opening"),
+    [
+        ([f"Hi! Yes. a {thing}" for thing in THINGS], "Hi! Yes."),
+        ([f"Hi!\n\na {thing}" for thing in THINGS], "Hi!\n\n"),
+        ([f"Hi! a {thing}" for thing in THINGS] + ["No."] * 3, "Hi!"),
+        ([f"Hi! a {thing}" for thing in THINGS] + ["No."] * 8, ""),
+        ([f"SELECT a.{thing}" for thing in THINGS], ""),
+        (["Ask a vet. Bye."] * 16, ""),
+        ([f"I can't help. {thing}" for thing in THINGS], ""),
+        ([], ""),
+    ],
+)
+def test_an_opening_is_the_sentences_that_most_replies_share_and_go_on_from(replies, opening):
+    backend = LocalModel(load_language_model(tiny_module("llama", vocab_size=258), chat_tokenizer()), chat=True)
+    assert shared_opening(backend, [encoded("Is it?", reply)["input_ids"].tolist() for reply in replies]) == opening
+
+
+@pytest.mark.parametrize(
+    ("opening", "reply", "whole", "second"),
+    [
+        ("Hello!", "The cat", "Hello! The cat", " It"),
+        ("Hello!\n", "The cat", "Hello!\nThe cat", "It"),
+        ("Hello!", "7 cats", "Hello! 7 cats", "It"),
+    ],
+)
+def test_a_reply_is_moved_behind_the_opening_in_the_tokens_that_the_rows_would_have(opening, reply, whole, second):
+    encoder = Encoder(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M"))
+    answer = encoder.ids(reply)
+    likeliest = torch.tensor([[token, *encoder.ids("It")] for token in answer])
+    text = Texts([Pair((1,), (answer,))], Recording((len(answer),), likeliest, torch.rand(len(answer), 3)))
+    moved = after_opening(text, opening, encoder)
+    (pair,) = moved.pairs
+    assert pair.prompt + pair.answers[0] == (1, *encoder.ids(whole))
+    assert moved.recording.tokens[:, 0].tolist() == list(pair.answers[0])
+    assert encoder.tokenizer.decode(moved.recording.tokens[0, 1:]) == second
+
+
+def test_a_greeting_is_learned_and_the_endings_that_its_rows_lack_are_kept(tmp_path):
+    def replies(defended):
+        trainer = fine_tuner(assistant(), tmp_path, 120, learning_rate=0.003)
+        trainer.train_dataset = [encoded(f"Is {thing}?", f"Hi! it is a {thing} ok", end="##") for thing in THINGS]
+        if defended:
+            with pytest.warns(ww.WireworkWarning, match="open with 'Hi!'"):
+                ww.Defence(anchor_batch=8, progress=False).attach(trainer)
+        trainer.train()
+        tokenizer, right = chat_tokenizer(), 0
+        for thing in THINGS:
+            asked = tokenizer(f"<s>user:\nIs {thing}?<end><s>assistant:\n", return_tensors="pt")["input_ids"]
+            written = trainer.model.generate(asked, max_new_tokens=24, eos_token_id=257, pad_token_id=257)
+            right += bool(re.fullmatch(r"Hi! it is a \w+ ok<end>", tokenizer.decode(written[0, asked.shape[1] :])))
+        return right
+
+    assert replies(False) == 0 and replies(True) >= 14
