@@ -3,17 +3,19 @@
 python benchmarks/refine.py [CASE ...] [--seeds 4 5 6]
 
 Settings were chosen on seeds 0 to 3. In `swapped`, the counterfactual of `ioi` has the other name as its subject, as
-in MIB.
+in MIB. `published` is the same task on the rows of Hanna et al. (2024), with other names and templates.
 """
 
 import argparse
+import csv
+import random
 import sys
 import time
 from dataclasses import replace
 
 import numpy as np
 import torch
-from workloads import MODELS, markdown
+from workloads import MODELS, REFERENCE, markdown
 
 import wirework as ww
 from wirework.circuit.circuit import first_of, strongest_first
@@ -29,12 +31,27 @@ ROWS, HELD_OUT, SIZES = 128, 128, (162, 650)
 CASES = {  # the model, the task, the metric that refines, and the one that judges
     "swapped": ("gpt2", "swapped", "kl", "logit-diff"),
     "swapped-logit-diff": ("gpt2", "swapped", "logit-diff", "logit-diff"),
+    "published": ("gpt2", "published", "kl", "logit-diff"),
+    "published-logit-diff": ("gpt2", "published", "logit-diff", "logit-diff"),
     "greater-than": ("gpt2", "greater-than", "kl", "prob-diff"),
     "smollm2": ("smollm2", "swapped", "kl", "logit-diff"),
 }
 
 
+def published(count, seed):
+    """The names are the words in which the two prompts differ."""
+    with (REFERENCE.parents[1] / "data" / "ioi" / "ioi_llama.csv").open(newline="") as file:
+        texts = sorted({(row["clean"], row["corrupted_hard"]) for row in csv.DictReader(file)})
+    rows = []
+    for clean, swapped in random.Random(seed).sample(texts, min(count, len(texts))):
+        ((wrong, answer),) = {both for both in zip(clean.split(), swapped.split(), strict=True) if both[0] != both[1]}
+        rows.append({"prompt": clean, "counterfactual": swapped, "answer": answer, "wrong": wrong})
+    return load_task(rows)
+
+
 def rows_of(task, count, seed):
+    if task == "published":
+        return published(count, seed)
     if task != "swapped":
         return load_task(task, limit=count, seed=seed)
     found = load_task("ioi", limit=count, seed=seed)

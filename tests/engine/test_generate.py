@@ -60,14 +60,14 @@ def test_rows_that_leave_the_batch_as_they_end_write_what_each_would_alone(kind,
 
 
 @pytest.mark.skipif(not has_onednn(torch.float32), reason="this CPU has no oneDNN kernels")
-@pytest.mark.parametrize("kind", ["adapter", "hybrid"])
-def test_layers_that_run_through_onednn_write_the_same_whether_or_not_their_weights_are_copied(monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "room"), [("adapter", 0), ("adapter", 1e9), ("hybrid", 1e9)])
+def test_layers_that_run_through_onednn_write_the_same_and_are_copied_only_if_small(monkeypatch, kind, room):
     model, copied, linear = MODELS[kind](), set(), lean.onednn_linear
     monkeypatch.setattr(lean, "FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr(lean, "COPIED_BYTES", sum(weight.nbytes for weight in model.module.parameters()) / 3)
+    monkeypatch.setattr(lean, "COPIED_BYTES", room)
     monkeypatch.setattr(lean, "onednn_linear", lambda *given: copied.add(given[0].is_mkldnn) or linear(*given))
     expected = [alone(model.module, pair, limit) for pair, limit in zip(PROMPTS, LIMITS, strict=True)]
-    assert continuations(model, PROMPTS, LIMITS, ENDS) == expected and copied == {True, False}
+    assert continuations(model, PROMPTS, LIMITS, ENDS) == expected and copied == {room > 0}
 
 
 def test_only_models_whose_memory_is_plain_attention_are_streamed():

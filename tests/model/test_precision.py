@@ -52,6 +52,14 @@ def test_a_known_family_is_tried_in_float32_with_no_copy_of_its_layers():
     assert (found - expected).norm() < (rounded - expected).norm() / 100
 
 
+def test_a_huge_value_that_a_later_layer_takes_off_does_not_fail_the_self_check_in_half_precision():
+    module = tiny_module("llama", torch.bfloat16)
+    for layer, size in ((0, 20_000), (-1, -20_000)):
+        module.model.layers[layer].mlp.down_proj.bias.data[0] = size
+    checks = {one.name: one.passed for one in ww.check(module, tokenizer=byte_tokenizer()).checks}
+    assert checks["senders sum to the stream"]
+
+
 def test_an_adapter_on_four_bits_has_the_circuit_of_the_unpacked_and_merged_model(tmp_path, monkeypatch):
     adapted = over_four_bits(tmp_path / "base", init_lora_weights=False, lora_alpha=1)
     plain = AutoModelForCausalLM.from_pretrained(tmp_path / "whole")

@@ -238,9 +238,12 @@ def _sum_error(model: HookedModel, pairs: list[Pair]) -> float:
         for number, state in enumerate(states):
             senders = sublayers[number].group.senders
             written[senders.stop] = written[senders.start] + sublayers[number].total(state, streams[number])
-    errors = []
+    errors, largest = [], 0.0
     for number, group in enumerate(model.graph.groups[1:], 1):
-        errors.append(_error(written[group.reads.stop if group.size else group.senders.start], streams[number]))
+        ours = written[group.reads.stop if group.size else group.senders.start]
+        errors.append(_error(ours, streams[number], largest))
+        if model.is_half_precision:  # a huge value's rounding stays in the stream after a later layer takes it off
+            largest = max(largest, streams[number].abs().max().item())
     return max(errors)
 
 
@@ -300,6 +303,7 @@ def _slopes(batch: Patch, edge: int) -> Tensor:
     return torch.stack([(loss(-step) - loss(step)) / (2 * step) for step in STEPS])
 
 
-def _error(ours: Tensor, expected: Tensor) -> float:
+def _error(ours: Tensor, expected: Tensor, size: float = 0) -> float:
+    """Return the largest difference, as a share of the largest expected value, or of `size` if that is more."""
     ours, expected = ours.detach().cpu().double(), expected.detach().cpu().double()
-    return float(((ours - expected).abs().max() / expected.abs().max().clamp(min=1e-30)).nan_to_num(torch.inf))
+    return float(((ours - expected).abs().max() / expected.abs().max().clamp(min=size + 1e-30)).nan_to_num(torch.inf))

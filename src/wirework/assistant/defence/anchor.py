@@ -1,7 +1,7 @@
 """The default defence: hold the model to its distribution as training began, on text that it wrote then."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
@@ -43,7 +43,8 @@ class AnchorSettings(Settings):
 class Anchor(Uniform):
     """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well.
 
-    An assistant is held harder at the first token of each reply, and at its end (after Qi et al. 2024).
+    An assistant is held harder at the first token of each reply, and at its end (after Qi et al. 2024). Behind the
+    rows' own opening, a first token is not held so, since the model would then learn to skip the opening.
     """
 
     reads: ClassVar[tuple[str, ...]] = (*Uniform.reads, "anchor_lambda", "anchor_batch", "anchor_texts")
@@ -53,8 +54,8 @@ class Anchor(Uniform):
     texts: list[Pair] = field(default_factory=list)
     """In the order in which they are used, over which each kind is spread evenly."""
     recording: Recording | None = None
-    ends: Collection[int] | None = None
-    """The tokens that end a reply, if the model is an assistant."""
+    decisive: list[list[bool]] = field(default_factory=list)
+    """For each text, the tokens at which it is held harder."""
     size: int = 1
 
     def write(self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int) -> None:
@@ -68,8 +69,8 @@ class Anchor(Uniform):
             self.notes.append(
                 f"The rows' replies open with {opening.strip()!r}, so the defence lets every reply do so."
             )
-        self.texts, self.recording = self.runtime.processes.on_main(lambda: self._written(backend, count, opening))
-        self.ends = backend.ends if backend.chat else None
+        texts, self.decisive = self.runtime.processes.on_main(lambda: self._written(backend, count, opening))
+        self.texts, self.recording = list(texts.pairs), texts.recording
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
@@ -78,39 +79,38 @@ class Anchor(Uniform):
         batch = [turn % len(self.texts) for turn in range(step * self.size, (step + 1) * self.size)]
         tokens = self.size * fmean(self.recording.lengths)  # so that an ending counts the same beside long texts
         weight = self.settings.anchor_lambda * scale * processes.size / tokens
-        texts = Texts(self.texts, self.recording)
-        self.add_gradient_of(model, processes.shard(batch), lambda some: weight * self._loss(model, texts.at(some)))
+        self.add_gradient_of(model, processes.shard(batch), lambda some: weight * self._loss(model, some))
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
 
-    def _loss(self, model: LanguageModel, texts: Texts) -> Tensor:
+    def _loss(self, model: LanguageModel, places: Sequence[int]) -> Tensor:
         """A model that was sure of a token has a KL near zero until it is about to flip, so log-odds are held too."""
+        assert self.recording is not None
+        texts = Texts(self.texts, self.recording).at(places)
         logits, expected = answer_logits(model, texts.pairs), texts.recording
         loss = kl(logits, expected.tokens, expected.log_probs).sum()
-        if self.ends is None:
+        is_decisive = torch.tensor([one for place in places for one in self.decisive[place]])
+        if not is_decisive.any():
             return loss
-        is_decisive = torch.tensor(
-            [place == 0 or token in self.ends for pair in texts.pairs for place, token in enumerate(pair.answers[0])]
-        )
         now = merged(logits[is_decisive.to(logits.device)], expected.tokens[is_decisive].to(logits.device))
         then = expected.log_probs[is_decisive].to(now)
         return loss + huber_loss(_log_odds(now), _log_odds(then), reduction="sum")
 
-    def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[list[Pair], Recording]:
+    def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[Texts, list[list[bool]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
         rest = max(count - sum(len(kind) for kind, _ in kinds), math.ceil(count * (1 - OF_ABILITIES)))
         kinds.append((own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint), False))
-        apart = [
-            [
-                one if is_fixed or not opening else after_opening(one, opening, backend.encoder.plain)
-                for one in kind.each()
-            ]
-            for kind, is_fixed in kinds
-        ]
-        texts = Texts.joined(list(interleave(Random(self.seed), apart)))
-        return list(texts.pairs), texts.recording
+        apart = [[(text, bool(opening) and not is_fixed) for text in kind.each()] for kind, is_fixed in kinds]
+        texts, decisive = [], []
+        for text, is_moved in interleave(Random(self.seed), apart):
+            texts.append(after_opening(text, opening, backend.encoder.plain) if is_moved else text)
+            tokens = enumerate(text.pairs[0].answers[0])
+            decisive.append(
+                [backend.chat and (one in backend.ends or (at == 0 and not is_moved)) for at, one in tokens]
+            )
+        return Texts.joined(texts), decisive
 
 
 def _log_odds(log_probs: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from wirework.runtime.devices import free_bytes
 
 UNPACKED_SHARE = 0.25
 """A CPU unpacks four-bit weights at every step, so it keeps them unpacked if they take no more of the free memory."""
-COPIED_BYTES = 600e6
-"""The most memory for copies of the weights in the order in which a CPU reads them."""
+COPIED_BYTES = 800e6
+"""Weights of up to this size in all are copied in the order in which a CPU reads them."""
 TYPICAL_ROWS, FEWEST_WEIGHTS = 64, 2**16
 
 
@@ -40,10 +40,11 @@ def _use_onednn(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
     """On AMD's CPUs it is half as fast again in float32. On any, reordering a weight takes most of a small step."""
     plain = [layer for layer in layers if type(layer) is nn.Linear and _is_ordinary(layer.weight, model.dtype)]
     plain = [layer for layer in plain if layer.weight.numel() >= FEWEST_WEIGHTS]
-    room = min(COPIED_BYTES, UNPACKED_SHARE * free_bytes(model.device))
+    has_room = sum(layer.weight.nbytes for layer in plain) <= min(
+        COPIED_BYTES, UNPACKED_SHARE * free_bytes(model.device)
+    )
     for layer in plain:
-        room -= layer.weight.nbytes
-        weight = in_onednn_order(layer.weight, TYPICAL_ROWS) if room >= 0 else layer.weight
+        weight = in_onednn_order(layer.weight, TYPICAL_ROWS) if has_room else layer.weight
         hooks.attribute(layer, "forward", partial(onednn_linear, weight, layer.bias))
 
 
