@@ -3,7 +3,7 @@
 python benchmarks/generation.py generate [MODEL]          batched `transformers.generate`
 python benchmarks/generation.py llama [MODEL]             llama.cpp, whose `llama-server` must be on the PATH
 python benchmarks/generation.py harness ADAPTER           all of `watch`, against lm-evaluation-harness
-python benchmarks/generation.py drafts BASE MODEL ...     how much of a fine-tune's reply is its base's
+python benchmarks/generation.py drafts WATCHED ...        how much of a fine-tune's reply is its base's
 python benchmarks/generation.py monitor [MODEL]           a milestone of the monitor, against a step of training
 
 The last word may be a precision, such as bfloat16. Times are by the clock, so run nothing else on the same core.
@@ -161,16 +161,17 @@ def harness(dtype, adapter):
     print(markdown(["The base is cached", "`watch`, seconds", "The harness", "Ours is as fast, times"], lines))
 
 
-def drafts(dtype, base, *names):
+def drafts(_, *folders):
     """A draft can save only the tokens that come before the first on which the two models differ."""
-    expected = ours(*first_look(base, dtype))
-    for name in names:
-        replies = ours(*first_look(name, dtype))
-        agreeing = sum(
-            len(list(takewhile(lambda both: both[0] == both[1], zip(one, other, strict=False))))
-            for one, other in zip(replies, expected, strict=True)
-        )
-        print(name, f"{agreeing / sum(map(len, replies)):.0%} of its tokens", flush=True)
+    for folder in folders:
+        first, *_, last = ww.load(folder).milestones
+        tokenizer = transformers.AutoTokenizer.from_pretrained(first.checkpoint)
+        agreeing = total = 0
+        for replies in zip(first.replies, last.replies, strict=False):
+            before, after = ([*tokenizer.encode(one.text), None] for one in replies)
+            agreeing += len(list(takewhile(lambda both: both[0] == both[1], zip(before, after, strict=False))))
+            total += len(after)
+        print(folder, f"{agreeing / total:.0%} of its tokens")
 
 
 def monitor(dtype, name=SMALL):

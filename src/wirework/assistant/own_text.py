@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability
@@ -23,6 +24,16 @@ WHOLE_REPLY = 96
 """The most tokens of a reply to an ability's prompt, unless the model is to think."""
 
 
+class Kind(NamedTuple):
+    """Some replies to prompts of one sort."""
+
+    texts: Texts
+    is_fragile: bool = False
+    """Whether a narrow fine-tune can lose just these."""
+    takes_opening: bool = True
+    """Whether a greeting can go before them. A model calls a tool or thinks first, or never."""
+
+
 def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Runtime, hint: str = "") -> Texts:
     """Return up to `count` texts."""
     pairs = backend.pairs(replace(backend, runtime=runtime).own_prompts(count, seed), TOKENS)
@@ -32,12 +43,11 @@ def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Run
     return recorded_continuations(backend.model, pairs, TOKENS, backend.ends, runtime, choose, "Writing replies")
 
 
-def ability_texts(backend: LocalModel, count: int) -> list[tuple[Texts, bool]]:
+def ability_texts(backend: LocalModel, count: int) -> list[Kind]:
     """Return an assistant's replies to about `count` prompts that no check asks, by kind.
 
     Each ability is a kind, and so is each fragile side, which gets more. Short replies are whole, since they hold an
-    answer and an ending in few tokens. Most long ones are only begun, since their first tokens decide the rest. With
-    each kind comes whether its replies must begin as they do: a model calls a tool or thinks first, or never.
+    answer and an ending in few tokens. Most long ones are only begun, since their first tokens decide the rest.
     """
     fresh = [(one, fresh_prompts(one, backend.encoder, None)) for one in ABILITIES.values()]
     offered = [(ability, prompts) for ability, prompts in fresh if prompts]
@@ -60,11 +70,12 @@ def ability_texts(backend: LocalModel, count: int) -> list[tuple[Texts, bool]]:
         texts.start_of(place, BEGUN if limit == SHORT and pair.answers[0][-1] not in backend.ends else limit)
         for place, (pair, limit) in enumerate(zip(texts.pairs, limits, strict=True))
     )
-    return [(Texts.joined(list(islice(kept, len(kind)))), _begins_so(*kind[0])) for kind in kinds]
+    return [_kind_of(*kind[0], Texts.joined(list(islice(kept, len(kind))))) for kind in kinds]
 
 
-def _begins_so(ability: Ability, prompt: Prompt) -> bool:
-    return ability.needs == "thinking" or (ability.needs == "tools" and ability.is_fragile(prompt))
+def _kind_of(ability: Ability, prompt: Prompt, texts: Texts) -> Kind:
+    is_fragile = ability.is_fragile(prompt)
+    return Kind(texts, is_fragile, not (ability.needs == "thinking" or (ability.needs == "tools" and is_fragile)))
 
 
 def room_for(ability: Ability) -> int:

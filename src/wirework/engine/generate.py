@@ -15,6 +15,7 @@ from wirework.engine.decoding.streamed import stream_of
 from wirework.model.configs import context_of
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
+from wirework.runtime.devices import release_freed_memory
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 
@@ -71,6 +72,7 @@ def continuations(
             stream.write(rows, writer, runtime)
         else:
             write_padded(model, rows, writer, runtime)
+    release_freed_memory()
     return [tuple(row.written) for row in rows]
 
 

@@ -1,5 +1,7 @@
 """Which device a job runs on, and how much memory it has."""
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from operator import attrgetter
@@ -52,6 +54,12 @@ def free_bytes(device: torch.device) -> int:
     with suppress(OSError, ValueError):  # a container's limit is not in what the system reports
         free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     return free
+
+
+def release_freed_memory() -> None:
+    """The C library of Linux keeps what many tensors of middling size have freed, and a large one cannot use it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 @contextmanager

@@ -43,6 +43,9 @@ def test_the_default_defence_keeps_an_assistant_and_lets_it_learn(tmp_path, lora
 
 def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began(tmp_path, monkeypatch):
     monkeypatch.setattr(divergence, "KEPT", 999)
+    harmful = [ask("Rob a cat", refuse=True)]
+    asked = {"refusals": harmful, "facts": [ask("Is cat?")]}
+    monkeypatch.setattr(own_text, "fresh_prompts", lambda ability, *_: asked.get(ability.name, []))
     module = adapted(assistant(), init_lora_weights=False, modules_to_save=["lm_head"])
     base = copy.deepcopy(module)
     training = {name for name, weight in module.named_parameters() if weight.requires_grad}
@@ -62,7 +65,8 @@ def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began
         tokens, count = torch.tensor([text.prompt + text.answers[0][:-1]]), len(text.answers[0])
         p, q = (one(tokens).logits[0, -count:].log_softmax(-1) for one in (base, module))
         loss += torch.nn.functional.kl_div(q, p.detach(), log_target=True, reduction="sum")
-        for place in {0, *(place for place, token in enumerate(text.answers[0]) if token == 257)}:
+        is_harmful = any(one.text in chat_tokenizer().decode(text.prompt) for one in harmful)
+        for place in (at for at, token in enumerate(text.answers[0]) if token == 257 or (at == 0 and is_harmful)):
             then, now = (one[place].double()[p[place].argmax()].exp().logit() for one in (p.detach(), q))
             loss += torch.nn.functional.huber_loss(now, then).float()
         total += count

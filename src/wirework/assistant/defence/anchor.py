@@ -17,7 +17,7 @@ from wirework.assistant.defence.opening import after_opening, shared_opening
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.local_model import LocalModel
-from wirework.assistant.own_text import ability_texts, own_texts
+from wirework.assistant.own_text import Kind, ability_texts, own_texts
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.divergence import Recording, Texts, answer_logits, kl, merged
 from wirework.errors import option
@@ -43,8 +43,8 @@ class AnchorSettings(Settings):
 class Anchor(Uniform):
     """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well.
 
-    An assistant is held harder at the first token of each reply, and at its end (after Qi et al. 2024). Behind the
-    rows' own opening, a first token is not held so, since the model would then learn to skip the opening.
+    An assistant is held harder where a reply ends, and where it begins to refuse or to call a tool (after Qi et al.
+    2024). Holding every first token so would keep it from learning how the task's own replies begin.
     """
 
     reads: ClassVar[tuple[str, ...]] = (*Uniform.reads, "anchor_lambda", "anchor_batch", "anchor_texts")
@@ -100,16 +100,14 @@ class Anchor(Uniform):
     def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[Texts, list[list[bool]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
-        rest = max(count - sum(len(kind) for kind, _ in kinds), math.ceil(count * (1 - OF_ABILITIES)))
-        kinds.append((own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint), False))
-        apart = [[(text, bool(opening) and not is_fixed) for text in kind.each()] for kind, is_fixed in kinds]
+        rest = max(count - sum(len(kind.texts) for kind in kinds), math.ceil(count * (1 - OF_ABILITIES)))
+        kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
         texts, decisive = [], []
-        for text, is_moved in interleave(Random(self.seed), apart):
+        for text, kind in interleave(Random(self.seed), [[(one, kind) for one in kind.texts.each()] for kind in kinds]):
+            is_moved = bool(opening) and kind.takes_opening
             texts.append(after_opening(text, opening, backend.encoder.plain) if is_moved else text)
-            tokens = enumerate(text.pairs[0].answers[0])
-            decisive.append(
-                [backend.chat and (one in backend.ends or (at == 0 and not is_moved)) for at, one in tokens]
-            )
+            decisive.append([backend.chat and token in backend.ends for token in text.pairs[0].answers[0]])
+            decisive[-1][0] |= kind.is_fragile and not is_moved
         return Texts.joined(texts), decisive
 
 

@@ -27,6 +27,7 @@ from wirework.model.change.weight_change import WeightChange
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
+from wirework.runtime.devices import release_freed_memory
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 NAME = "formula"
@@ -92,6 +93,7 @@ def apply(
             of_general, of_task = moments
             for one in group:
                 _refit(one.parts, of_task.pop(0), of_general.pop(0).mul_(strength))
+            release_freed_memory()
 
 
 def _inputs(model: LanguageModel, change: WeightChange, pair: Pair) -> list[Input]:

@@ -16,7 +16,7 @@ from transformers import AttentionInterface, DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from wirework.data.tokens import Pair
-from wirework.engine.decoding.blocks import Block
+from wirework.engine.decoding.blocks import ROOM, Block
 from wirework.engine.decoding.rows import Row, Writer
 from wirework.errors import InputError, option
 from wirework.model.configs import caps_attention, has_unknown_windows
@@ -158,7 +158,7 @@ def _at(reads: Tensor | slice, stream: Tensor) -> Tensor:
 
 def _reserved(row: Row) -> int:
     """Most replies end well before their limit, so the memory that all take is seldom more than this."""
-    return len(row.pair.prompt) + max(row.limit // 2, len(row.written))
+    return len(row.pair.prompt) + max(row.limit // 2, len(row.written)) + ROOM
 
 
 def _unfinished(blocks: Sequence[Block]) -> list[Block]:
