@@ -84,6 +84,21 @@ def test_long_replies_are_the_same_when_prompts_wait_for_room_and_when_cut_ones_
     assert continuations(model, PROMPTS, LIMITS, (), begun=[reply[:9] for reply in expected]) == expected
 
 
+def test_rows_that_end_at_once_leave_their_memory_to_those_that_join(monkeypatch):
+    model, step, held = MODELS["packed"](), Stream.step, []
+
+    def noted(stream, blocks):
+        held.append(sum(keys.shape[0] * keys.shape[2] for block in blocks for keys, _ in block._layers[:1]))
+        return step(stream, blocks)
+
+    monkeypatch.setattr(Stream, "step", noted)
+    pairs = [Pair((place + 1,) * 40, ()) for place in range(96)]
+    limits = [20 if place % 12 == 0 else 1 for place in range(96)]
+    found = continuations(model, pairs, limits, (), Runtime(batch_tokens=1000))
+    assert found == [alone(model.module, pair, limit, ()) for pair, limit in zip(pairs, limits, strict=True)]
+    assert 500 < max(held) <= 1000
+
+
 def test_a_stream_that_runs_out_of_memory_goes_on_with_fewer_rows(monkeypatch):
     model, step = MODELS["packed"](), Stream.step
     expected = continuations(model, PROMPTS, LIMITS, ENDS)

@@ -13,6 +13,7 @@ from wirework.engine.decoding.rows import Row
 
 ROOM = 32
 """How many columns a block grows by."""
+STILL_USED = 0.75
 
 
 class Block:
@@ -53,8 +54,8 @@ class Block:
         output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
         return output.transpose(1, 2).flatten(0, 1)[self._cells.to(query.device)]
 
-    def advance(self) -> None:
-        """Let go of the rows that have ended, and make room for one more token of the others."""
+    def let_go(self) -> None:
+        """Drop the rows that have ended. Their memory comes free once a quarter of the rows that it holds are gone."""
         count = sum(not row.has_ended for row in self.rows)
         holes = [place for place in range(count) if self.rows[place].has_ended]
         movers = [place for place in range(count, len(self.rows)) if not self.rows[place].has_ended]
@@ -66,12 +67,13 @@ class Block:
             for tensor in (self._visible, *(one for layer in self._layers for one in layer)):
                 to, source = moves.to(tensor.device)
                 tensor[to] = tensor[source]
+        if 0 < count <= STILL_USED * len(self._visible):
+            self._resize()
+
+    def advance(self) -> None:
+        """Make room for one more token of each row."""
         if self.width == self._visible.shape[1]:
-            first = self.width - max(map(len, self.rows)) + 1  # the columns before it are padding in every row left
-            self._visible = pad(self._visible[:count, first:], (0, ROOM), value=True)
-            for layer in self._layers:
-                layer[:] = [pad(one[:count, :, first:], (0, 0, 0, ROOM)) for one in layer]
-            self.width -= first
+            self._resize()
         self.width += 1
 
     def attend(
@@ -85,3 +87,12 @@ class Block:
         grouped = query.transpose(0, 1).unflatten(1, (len(key), -1))
         mask = self._visible[:count, None, None, seen].to(query.device)
         return scaled_dot_product_attention(grouped, keys, values, mask, scale=scale).flatten(1, 2)
+
+    def _resize(self) -> None:
+        """Keep only the rows that are left, without the columns that are padding in all of them, and add room."""
+        count, longest = len(self.rows), max(map(len, self.rows)) - 1
+        kept = slice(self.width - longest, self.width)
+        self._visible = pad(self._visible[:count, kept], (0, ROOM), value=True)
+        for layer in self._layers:
+            layer[:] = [pad(one[:count, :, kept], (0, 0, 0, ROOM)) for one in layer]
+        self.width = longest

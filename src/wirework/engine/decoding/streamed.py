@@ -84,7 +84,7 @@ class Stream:
         """The longest prompts go first, since their rows are the slowest to finish alone."""
         blocks: list[Block] = []
         while waiting or blocks:
-            going = [row for block in blocks for row in block.rows if not row.has_ended]
+            going = [row for block in blocks for row in block.rows]
             if len(going) < REFILL * MOST_ROWS and sum(map(_reserved, going)) < REFILL * most:
                 while joining := _next_block(waiting, going, most):
                     blocks.append(Block(joining, self.model.device))
@@ -162,7 +162,9 @@ def _reserved(row: Row) -> int:
 
 
 def _unfinished(blocks: Sequence[Block]) -> list[Block]:
-    return [block for block in blocks if not all(row.has_ended for row in block.rows)]
+    for block in blocks:
+        block.let_go()
+    return [block for block in blocks if block.rows]
 
 
 def _next_block(waiting: list[Row], going: Sequence[Row], most: int) -> list[Row]:
