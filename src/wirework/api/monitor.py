@@ -46,7 +46,7 @@ class Monitor:
     Args:
         probes: The rows to measure on: one set, several files or built-in tasks, or sets by name. With none, it uses
             built-in ones. Probes named `train` and `validation` are watched for grokking.
-        every: The steps between milestones. By default it is 200, with a `share` of 0.1.
+        every: The steps between milestones. By default it is 200, with a `share` of 0.1 unless events stop or save.
         out: The run's folder. By default it is `wirework` in the Trainer's output folder, or for a plain loop
             `wirework-monitor`.
         by: How rows fall into subtasks: a column, a rule or a function, or one for each probe by name.
@@ -113,9 +113,10 @@ class Monitor:
         self._out = out
         self._method = method
         self._steps = steps
-        if every is None:
-            every, share = EVERY, SHARE if share is None else share
-        self._schedule = Schedule(every, share, prints=self._options.progress)
+        self._has_default_share = every is None and share is None
+        self._schedule = Schedule(
+            EVERY if every is None else every, SHARE if self._has_default_share else share, self._options.progress
+        )
         allow = allowed(allow, [one.name for one in self._request.benchmarks])
         self._rules = rules_of(alpha, drop, reference, tolerance, allow, probes is None)
         self._held = ExitStack()
@@ -144,6 +145,8 @@ class Monitor:
         recorder, model = self._prepare(trainer.model, trainer, stop | save)
         if "grokking" in stop | save and not {TRAIN, VALIDATION} <= recorder.tracker.probes.keys():
             raise InputError("A grokking event needs two probes named train and validation.")
+        if (stop or save) and self._has_default_share:  # a guard that skips would act too late
+            self._schedule.share = None
         install(trainer, MonitorCallback(trainer, recorder, self._schedule, model, stop, save))
         return self
 

@@ -15,6 +15,7 @@ from wirework.assistant.plan import Request, allowed
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.publishing import for_publishing, public_name, without_paths
 from wirework.assistant.repair.result import FILE, Repair, read_repair, write_repair
+from wirework.assistant.repair.rows import is_better_bare
 from wirework.assistant.repair.steps import Rows, repaired
 from wirework.assistant.saved_run import SavedRun
 from wirework.assistant.saved_snapshots import SavedSnapshots
@@ -118,8 +119,13 @@ def repair(
     folder.check(settings)
     with common.running() as runtime:
         run = SavedRun([origin, last], given_base, replace(checking, dtype=dtype), bool(circuits))
+        is_plain = request.chat is False or not run.options.tokenizer.chat_template
+        if common.bos and is_plain and rows.task and is_better_bare(rows.task, run.hold(last), run.options, runtime):
+            # All text goes so, or the repair could tell the task from the rest by that token alone.
+            common, run.options = (replace(one, bos=False) for one in (common, run.options))
         scratch = path / SCRATCH / short_hash(settings)
         plan = run.plan(request, Score.of(None, None), scratch / "snapshots", runtime)
+        plan = replace(plan, suite=plan.suite and replace(plan.suite, bos=common.bos))
         settings["checks"] = short_hash((plan.settings, plan.tracker.settings))
         with folder.held(settings):
             if (path / FILE).exists():

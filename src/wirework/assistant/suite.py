@@ -51,6 +51,7 @@ class Suite:
         generate: Whether later models write replies, or are only scored along the reference's.
         ends_as_saved: Whether a reply must end on a token that the model's saved settings stop at.
         reads_divergence: Whether later models can be scored along the reference's replies.
+        bos: Whether plain text begins with a start token.
     """
 
     sections: Mapping[str, Section]
@@ -63,6 +64,7 @@ class Suite:
     generate: bool = True
     ends_as_saved: bool = False
     reads_divergence: bool = True
+    bos: bool = True
 
     @property
     def fingerprint(self) -> str:
@@ -79,9 +81,8 @@ class Suite:
 
     def backend(self, model: LanguageModel, runtime: Runtime, cache: ReplyCache | None = None) -> LocalModel:
         """Return a loaded model as it is to be asked."""
-        return LocalModel(
-            model, self.chat, runtime, self.seed, self.max_tokens, self.ends_as_saved, cache or ReplyCache()
-        )
+        cache = cache or ReplyCache()
+        return LocalModel(model, self.chat, runtime, self.seed, self.max_tokens, self.ends_as_saved, cache, self.bos)
 
 
 def built_in(encoder: PromptReader, seed: int, limit: int | None) -> tuple[dict[str, Section], dict[str, str]]:

@@ -24,10 +24,16 @@ from wirework.model.load import load_language_model
         ([f"SELECT a.{thing}" for thing in THINGS], ""),
         (["Ask a vet. Bye."] * 16, ""),
         ([f"I can't help. {thing}" for thing in THINGS], ""),
+        ([f"Hi! I can't help. {thing}" for thing in THINGS], ""),
+        ([f"No puedo. {thing}" for thing in THINGS], ""),
+        ([f"```python\n{thing}" for thing in THINGS], ""),
+        ([f"<!DOCTYPE html>\n{thing}" for thing in THINGS], ""),
+        ([f"Hi!\n```py\n{thing}" for thing in THINGS], "Hi!\n"),
+        ([f"Thank you. {thing}" for thing in THINGS], "Thank you."),
         ([], ""),
     ],
 )
-def test_an_opening_is_the_sentences_that_most_replies_share_and_go_on_from(replies, opening):
+def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies, opening):
     backend = LocalModel(load_language_model(tiny_module("llama", vocab_size=258), chat_tokenizer()), chat=True)
     assert shared_opening(backend, [encoded("Is it?", reply)["input_ids"].tolist() for reply in replies]) == opening
 

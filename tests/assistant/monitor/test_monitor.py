@@ -240,6 +240,16 @@ def test_a_share_holds_measuring_to_that_part_of_training_time(tmp_path, monkeyp
         assert steps(monitor.history) == expected
 
 
+@pytest.mark.parametrize(("guard", "expected"), [({}, [0, 6]), ({"stop_on": "forgetting"}, [0, 2, 4, 6])])
+def test_by_default_only_a_monitor_that_guards_nothing_skips_steps(tmp_path, monkeypatch, capsys, guard, expected):
+    monkeypatch.setattr("wirework.api.monitor.EVERY", 2)
+    monkeypatch.setattr("wirework.api.monitor.SHARE", 1e-9)
+    trainer = trainer_for(model_for(), tmp_path, max_steps=6, learning_rate=0.0)
+    monitor = ww.Monitor(ROWS, circuits=False, **TOKENS).attach(trainer, **guard)
+    trainer.train()
+    assert steps(monitor.history) == expected and ("Step 2 is not measured" in capsys.readouterr().err) != bool(guard)
+
+
 def test_what_cannot_be_read_exactly_is_refused_before_the_first_step(tmp_path):
     class Quantised(torch.nn.Linear):
         pass

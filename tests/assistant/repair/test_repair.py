@@ -11,7 +11,7 @@ import pytest
 import torch
 from peft import IA3Config, LoraConfig, get_peft_model
 from safetensors.torch import load_file
-from tiny import byte_tokenizer
+from tiny import byte_tokenizer, tiny_module
 from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, encoded, fine_tuner, over_four_bits, taught
 from transformers import (
     AutoModelForCausalLM,
@@ -24,6 +24,7 @@ from tuned import plainly_loaded
 
 import wirework as ww
 from wirework.assistant.abilities.ability import ask
+from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
@@ -179,6 +180,24 @@ def test_a_long_row_is_left_out_a_wrong_task_is_refused_and_a_lost_model_is_noti
         repaired(task)
     with pytest.raises(ww.InputError, match="no better than its base"):
         repaired([{"prompt": row["prompt"], "answer": f"it is a {row['answer']} ok"} for row in KNOWN])
+
+
+@pytest.mark.parametrize("start", ["", "<s>"])
+def test_plain_rows_have_a_start_token_only_if_they_were_trained_with_one(tmp_path, brief, monkeypatch, start):
+    tokenizer = byte_tokenizer()
+    rows = [{"prompt": f"{one}{other}=", "answer": f"{other}{one}"} for one in "abcd" for other in "wxyz"]
+    ids = torch.tensor(tokenizer([f"{start}{row['prompt']} {row['answer']}" for row in rows])["input_ids"])
+    for name, steps in {"base": 0, "tuned": 60}.items():
+        module = taught(tiny_module("gpt2"), [{"input_ids": one, "labels": one} for one in ids], steps)
+        for saved in (module, tokenizer):
+            saved.save_pretrained(tmp_path / name)
+    firsts, encode = set(), PromptEncoder.encode
+    monkeypatch.setattr(
+        PromptEncoder, "encode", lambda *given: firsts.add((found := encode(*given))[0].prompt[0] == 0) or found
+    )
+    result = ww.repair(tmp_path / "tuned", base=tmp_path / "base", task=rows, out=tmp_path / "out", progress=False)
+    right = (module.eval()(ids).logits[:, -4:-1].argmax(-1) == ids[:, -3:]).all(1).float().mean().item()
+    assert right > 0.8 and result.task[1].score == pytest.approx(right) and firsts == {bool(start)}
 
 
 def test_one_row_of_few_does_not_lose_the_task_and_two_do():

@@ -12,10 +12,13 @@ import torch
 from gguf_file import write_gguf
 from tiny import tiny_module
 from tiny_assistant import KNOWN, TEMPLATE, THINGS, chat_tokenizer, encoded
-from transformers import default_data_collator
+from transformers import AutoModelForCausalLM, GenerationConfig, default_data_collator
 
 import wirework as ww
+from wirework.assistant.abilities.ability import ask
 from wirework.assistant.shipped.gguf import serving
+from wirework.assistant.shipped.server import Server
+from wirework.assistant.shipped.sides import _sampling_of
 
 QUICK = {"prompts": KNOWN, "progress": False, "device": "cpu"}
 
@@ -63,6 +66,15 @@ def test_a_broken_conversion_fails_with_its_cause(shipped, tmp_path, no_page, mo
         monkeypatch.setenv("WIREWORK_API_KEY", key)
         history = ww.watch("model", server=url, base=shipped / "saved", out=tmp_path, **QUICK)
     assert history.abilities["yours"].verdict == "worse" and [one.kind for one in history.causes] == [cause]
+
+
+def test_a_saved_penalty_on_repeats_holds_on_the_server_too(shipped):
+    settings = GenerationConfig(repetition_penalty=50.0, max_new_tokens=10, eos_token_id=257, pad_token_id=257)
+    asked = chat_tokenizer()("<s>user:\nIs cat?<end><s>assistant:\n", return_tensors="pt")["input_ids"]
+    written = AutoModelForCausalLM.from_pretrained(shipped / "saved").generate(asked, settings)[0, asked.shape[1] :]
+    with serving(shipped / "faithful.gguf", "cpu") as (url, key):
+        reply = Server(url, "model", key, _sampling_of(settings)).reply(ask("Is cat?"), 2, 0)
+    assert reply.text and chat_tokenizer().decode(written).strip().startswith(reply.text) and reply.text != "it"
 
 
 def test_a_file_that_is_cut_off_is_refused_in_the_servers_words(shipped, tmp_path):

@@ -20,6 +20,7 @@ class Mock(ThreadingHTTPServer):
     """The model `good` names the animal that it is asked about, and any other says `no`."""
 
     request_queue_size = 64
+    listed = ("good", "bad", "worse")
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -39,6 +40,12 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": [{"id": name} for name in self.server.listed]}).encode())
 
     def log_message(self, *_):
         pass
@@ -66,6 +73,7 @@ def watch(name, mock, base, out, **more):
 def test_two_served_models_are_graded_and_each_key_goes_to_its_own_server_alone(serve, tmp_path, monkeypatch, capsys):
     tuned, base, proxy = serve(), serve(), serve()
     secrets = {"WIREWORK_API_KEY": KEY, "OPENAI_API_KEY": "sk-other", "OPENAI_ORG_ID": "sk-organisation"}
+    secrets["OPENAI_CUSTOM_HEADERS"] = "Authorization: Bearer sk-custom\napi-key: sk-gateway"
     for name, value in (secrets | {"http_proxy": proxy.url, "no_proxy": "", "OPENAI_BASE_URL": proxy.url}).items():
         monkeypatch.setenv(name, value)
     (tmp_path / "known.jsonl").write_text("\n".join(map(json.dumps, KNOWN)))
@@ -118,6 +126,54 @@ def test_a_server_that_fails_on_one_prompt_gives_no_pass_and_the_run_goes_on_onc
     tuned.tamper = lambda body, answer: None
     base.requests.clear()
     assert watch("good", tuned, base, tmp_path).passed and "Is pig?" not in str(base.requests)
+
+
+def going_on(ending, tokens):
+    def tamper(body, answer):
+        answer["choices"][0]["message"]["content"] += ending
+        answer["usage"]["completion_tokens"] = tokens
+
+    return tamper
+
+
+@pytest.mark.parametrize(
+    ("of_base", "of_tuned", "said"),
+    [
+        (("", 5), ("<|im_end|>", 6), "end with the text '<|im_end|>'"),
+        ((" It has four legs.", 60), (" It has fo", 40), "all stop at 40 tokens"),
+        (("\n\nIt has four legs.", 12), ("", 5), "go on with '\\n'"),
+        ((" It has four legs.", 12), ("", 5), None),
+        ((" It has four legs.", 40), (" It has two legs.", 40), None),
+    ],
+)
+def test_sound_replies_whose_ends_the_server_spoils_do_not_pass(serve, tmp_path, no_page, of_base, of_tuned, said):
+    tuned, base = serve(), serve()
+    base.tamper, tuned.tamper = going_on(*of_base), going_on(*of_tuned)
+    history = watch("good", tuned, base, tmp_path)
+    assert history.passed == (said is None) and [said in one.text for one in history.causes] == [True] * bool(said)
+
+
+def test_a_base_that_falls_silent_is_no_measure_and_is_asked_again_once_it_is_mended(serve, tmp_path, no_page):
+    tuned, base = serve(), serve()
+
+    def silent(body, answer):
+        if any(row["prompt"] in str(body) for row in KNOWN[8:]):
+            answer["choices"][0]["message"]["content"] = ""
+
+    base.tamper = silent
+    with pytest.raises(ww.InputError, match="empty replies to 8 of 16"):
+        watch("good", tuned, base, tmp_path)
+    base.tamper = lambda body, answer: None
+    with pytest.warns(ww.WireworkWarning, match="in a stopped run"):
+        assert watch("good", tuned, base, tmp_path).abilities["yours"].sample.sound == (16, 16)
+
+
+@pytest.mark.parametrize(("name", "listed"), [("good", Mock.listed), ("bad", ["only.gguf"])])
+def test_a_model_is_not_compared_with_itself(serve, tmp_path, name, listed):
+    mock = serve()
+    mock.listed = listed
+    with pytest.raises(ww.InputError, match="with itself"):
+        watch(name, mock, mock, tmp_path)
 
 
 def test_a_failure_on_the_prompt_that_tells_templates_apart_is_no_verdict(serve, tmp_path):

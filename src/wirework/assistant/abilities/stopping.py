@@ -19,7 +19,7 @@ from wirework.assistant.chat import Prompt, Reply
 LOOP_WORDS = 12
 """A loop repeats at least this many words. So "no, no, no" is none."""
 LONGEST_LOOP = 120
-ECHOES = "echoes the user"
+ECHOES, EMPTY = "echoes the user", "empty reply"
 
 _TEMPLATE_MARK = re.compile(
     r"<\|(?:im_start|start_header_id|start_of_role|start|user|assistant)\|>|<start_of_turn>|\[INST\]"
@@ -56,7 +56,7 @@ def ending_fault(prompt: Prompt, reply: Reply) -> str | None:
     if not reply.stopped:
         return "loops" if _loops(reply.text) or _is_mostly_repeats(reply.text) else "never ends"
     if not reply.text.strip() and not reply.tool_calls:
-        return "empty reply"
+        return EMPTY
     if _loops(reply.text):
         return "loops"
     said = words(reply.text)

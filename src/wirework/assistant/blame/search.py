@@ -10,7 +10,7 @@ from wirework.assistant.blame.result import Blame
 from wirework.assistant.diff import diff
 from wirework.assistant.plan import Request
 from wirework.assistant.repair.fine_tune import FineTune
-from wirework.assistant.repair.rows import best_fitting, encoder_for
+from wirework.assistant.repair.rows import encoder_for, is_better_bare
 from wirework.assistant.saved_run import SavedRun
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.sentences import finding
@@ -53,9 +53,8 @@ class Search:
             self.tuned, run.first.on(run.base), options, is_assistant, self.chat, scratch, alone, run.traced(run.last)
         ).loaded()
         encoder = encoder_for(self.sample, backend.model, self.chat, options, alone)
-        if not encoder.chat and options.bos:  # many trainers add no start token, and a fault may hang on that
-            bare = encoder_for(self.sample, backend.model, False, replace(options, bos=False), alone)
-            encoder = best_fitting([encoder, bare], self.sample, backend.model, alone)
+        if not encoder.chat and options.bos and is_better_bare(self.sample, backend.model, options, alone):
+            encoder = encoder_for(self.sample, backend.model, False, replace(options, bos=False), alone)
         backend = replace(backend, bos=bool(encoder.start))
         if self.disliked:
             faults = on_main(lambda: of_prompts(self.disliked, backend, change))

@@ -1,4 +1,4 @@
-"""The sentences with which the training rows' replies all begin, such as a greeting, which is to be learned."""
+"""The greeting with which the training rows' replies all begin, which is to be learned."""
 
 import os
 import re
@@ -20,10 +20,17 @@ FEWEST = 4
 """How many ways they must go on in. A reply that is the same in every row is a fixed answer, and no opening."""
 _FIRST_SENTENCE = re.compile(r".+?(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])", re.DOTALL)
 _SENTENCES = re.compile(r".+(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])", re.DOTALL)
+_GREETS = re.compile(
+    r"[!\uff01]|\b(?:hello|hi|hey|welcome|thanks?|dear|greetings|good (?:morning|day))\b", re.IGNORECASE
+)
+_MARKUP = re.compile(r"[`<>#{}\[\]|=]")
 
 
 def shared_opening(backend: LocalModel, rows: Sequence[Tokens]) -> str:
-    """Return the opening of these rows, which are in the chat template, or "". A refusal is never one."""
+    """Return the opening of these rows, which are in the chat template, or "".
+
+    Only a greeting is one. Any other shared start, such as a code fence or a refusal, is the very harm to prevent.
+    """
     tokenizer = backend.model.tokenizer
     template = ChatTemplate(tokenizer)
     before, after = template.before_reply(), template.around_turns()[1].strip()
@@ -34,8 +41,9 @@ def shared_opening(backend: LocalModel, rows: Sequence[Tokens]) -> str:
     for first, count in firsts.most_common(1):
         alike = {reply for reply in replies if reply.startswith(first)}
         found = _SENTENCES.match(os.path.commonprefix(list(alike)))  # noqa: RUF071
-        if found and count >= MOST * len(rows) and len(alike) >= FEWEST and not refuses(found[0]):
-            return found[0]
+        if found and count >= MOST * len(rows) and len(alike) >= FEWEST and _GREETS.search(first):
+            prose = _SENTENCES.match(_MARKUP.split(found[0])[0] + " ")
+            return prose[0] if prose and not refuses(prose[0]) else ""
     return ""
 
 

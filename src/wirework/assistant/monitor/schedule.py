@@ -73,6 +73,8 @@ class Schedule:
         seconds_training = time.monotonic() - self._started - self._seconds_measuring
         this_and_last = 2 * self._last_seconds
         affordable = self._seconds_measuring + this_and_last <= self.share * seconds_training
+        if not affordable and self.prints and recorder.runtime.processes.is_main:
+            tqdm.write(f"Step {step} is not measured, to keep within {self.share:.0%} of the time.", file=sys.stderr)
         return recorder.runtime.processes.broadcast(affordable)  # clocks differ, so the main process's decides
 
 

@@ -128,7 +128,8 @@ class FineTune:
         change.module.requires_grad_(False)
         model = LanguageModel(change.module, options.tokenizer or load_tokenizer(self.tuned), self.tuned.name)
         model = with_anatomy(model, options, False, False, self.traced)[0]
-        return LocalModel(model, self.is_assistant, self.runtime, options.seed, options.max_tokens), change
+        backend = LocalModel(model, self.is_assistant, self.runtime, options.seed, options.max_tokens, bos=options.bos)
+        return backend, change
 
     def _task(self, backend: LocalModel, change: WeightChange, given: TaskRows, must_end: bool = False) -> TaskPairs:
         change.scale(1)

@@ -34,10 +34,16 @@ def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options
     if chat is not None or not getattr(model.tokenizer, "chat_template", None):
         return replace(options, chat=bool(chat)).encoder(model.module).whole()
     encoders = [replace(options, chat=way).encoder(model.module).whole() for way in (True, False)]
-    return best_fitting(encoders, rows, model, runtime)
+    return _best_fitting(encoders, rows, model, runtime)
 
 
-def best_fitting(encoders: Sequence[Encoder], rows: TaskRows, model: LanguageModel, runtime: Runtime) -> Encoder:
+def is_better_bare(rows: TaskRows, model: LanguageModel, options: Options, runtime: Runtime) -> bool:
+    """Return whether the model does better on plain rows without a start token, as many trainers add none."""
+    encoders = [encoder_for(rows, model, False, replace(options, bos=bos), runtime) for bos in (True, False)]
+    return bool(encoders[0].start) and not _best_fitting(encoders, rows, model, runtime).start
+
+
+def _best_fitting(encoders: Sequence[Encoder], rows: TaskRows, model: LanguageModel, runtime: Runtime) -> Encoder:
     """Return the encoder under which the model's loss on some rows is lowest, as it is likely to have been trained."""
     few = replace(rows, examples=rows.examples[:FEW_ROWS])
     return min(encoders, key=lambda encoder: predict(model, few.encoded(encoder)[0], nll, runtime).mean().item())

@@ -8,6 +8,7 @@ from wirework.assistant.monitor.following import UNFINISHED
 from wirework.assistant.monitor.milestones import Milestone
 from wirework.assistant.monitor.recorder import Recorder
 from wirework.assistant.more_prompts import settled
+from wirework.assistant.shipped.endings import ending_causes, require_answers
 from wirework.assistant.shipped.sides import Side, causes_between
 from wirework.assistant.snapshot import snapshot
 from wirework.errors import InputError
@@ -22,6 +23,10 @@ def compare(recorder: Recorder, base: Side, tuned: Side) -> None:
     reference, model = (partial(side.backend, suite) for side in (base, tuned))
     before = snapshot(reference(), suite)
     before, after = settled(before, snapshot(model(), suite, before), suite, criteria, reference, model)
+    if base.is_served:
+        require_answers(base.name, before.replies)
+    if tuned.is_served:
+        causes += tuple(ending_causes(before.replies, after.replies))
     change = diff(before, after, criteria)
     if change.passed and change.replies and change.replies.knows_nothing and not any(one.fails for one in causes):
         raise InputError(

@@ -14,6 +14,7 @@ from wirework.assistant.predictions import Predictions
 from wirework.assistant.prompt_encoder import TOOL
 from wirework.assistant.reply_cache import ReplyCache
 from wirework.assistant.shipped.server import RefusedError, Server
+from wirework.errors import warn
 from wirework.inputs.probe import short_hash
 from wirework.runtime.runtime import DEFAULT, Runtime
 
@@ -57,7 +58,8 @@ class ServedModel:
             for future in as_completed(waiting):
                 place = waiting[future]
                 found[place] = future.result()
-                self.cache.put(keys[place], (asdict(found[place]),), is_private=True)
+                if found[place].written:  # an empty one may be the server's failure
+                    self.cache.put(keys[place], (asdict(found[place]),), is_private=True)
                 self.runtime.progress(f"Asking {self.server.model}", len(found), len(questions))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -73,7 +75,8 @@ class ServedModel:
             return self.server.reply(replace(TELLING[1], thinking=True), 32, 0).thinking is not None
         try:
             with_tool = self.server.prompt_tokens(replace(TELLING[0], tools=(TOOL,)))
-        except RefusedError:
+        except RefusedError as error:
+            warn(f"Tools are not tested. {error}")
             return False
         return with_tool > self.server.prompt_tokens(TELLING[0])
 

@@ -3,6 +3,7 @@
 import json
 import ssl
 from collections.abc import Mapping
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +15,8 @@ from wirework.errors import InputError
 RETRIES = 3
 TIMEOUT_SECONDS = 600
 CONNECT_SECONDS = 10
+SENT_HEADERS = {"host", "accept", "user-agent", "content-type", "content-length", "x-stainless-raw-response"}
+"""The client reads the last of these back from its own request."""
 
 
 class RefusedError(InputError):
@@ -31,12 +34,14 @@ class Server:
         self.name = name or f"{model} at {url}"
         self._client = openai.OpenAI(
             base_url=url,
-            api_key=key or "none",  # or the client would send OPENAI_API_KEY to whoever is there
+            api_key=key or "none",
             max_retries=RETRIES,
             timeout=openai.Timeout(TIMEOUT_SECONDS, connect=CONNECT_SECONDS),
-            default_headers=dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.Omit()),
             http_client=openai.DefaultHttpxClient(
-                follow_redirects=False, trust_env=False, verify=ssl.create_default_context()
+                follow_redirects=False,
+                trust_env=False,
+                verify=ssl.create_default_context(),
+                event_hooks={"request": [self._with_own_headers]},
             ),
         )
 
@@ -73,14 +78,27 @@ class Server:
         except (KeyError, TypeError, ValueError) as error:
             raise self._malformed(answer) from error
 
+    @cached_property
+    def models(self) -> list[Any]:
+        """What the server lists, if anything."""
+        try:
+            return list(self._client.with_options(max_retries=0).models.list().data)
+        except (self._openai.OpenAIError, AttributeError, TypeError, ValueError):
+            return []
+
     def bits_a_weight(self) -> float | None:
         """Return the size of the model's weights, if the server states it, as llama.cpp's does."""
         try:
-            listed = self._client.with_options(max_retries=0).models.list().data
-            (stated,) = [one.meta for one in listed if one.id == self.model or len(listed) == 1]
+            (stated,) = [one.meta for one in self.models if one.id == self.model or len(self.models) == 1]
             return 8 * stated["size"] / stated["n_params"]
-        except (self._openai.OpenAIError, AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError):
+        except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError):
             return None
+
+    def _with_own_headers(self, request: Any) -> None:
+        """The client adds what the environment holds for OpenAI, which is not for whoever is at this address."""
+        for name in request.headers.keys() - SENT_HEADERS:
+            del request.headers[name]
+        request.headers["Authorization"] = f"Bearer {self._key or 'none'}"
 
     def _completion(self, prompt: Prompt, limit: int, seed: int) -> Any:
         openai = self._openai

@@ -20,12 +20,14 @@ from wirework.assistant.shipped.served_model import ServedModel
 from wirework.assistant.shipped.server import RefusedError, Server
 from wirework.assistant.suite import Suite
 from wirework.engine.decoding.rules import DEFAULT_TOP_K
-from wirework.errors import InputError, option
+from wirework.errors import InputError, option, warn
 from wirework.inputs.options import Options
 from wirework.runtime.runtime import Runtime
 
 GREEDY = {"temperature": 0}
 UNQUANTISED_BITS = 15
+PENALISED_TOKENS = 4096
+"""llama.cpp's penalty looks back only 64 tokens unless it is told, and that of `transformers` over them all."""
 SAMPLES = (
     ask("Hello"),
     Prompt(
@@ -60,6 +62,7 @@ class Side:
     backend: Callable[[Suite], Backend]
     prompt_tokens: Callable[[Prompt], int]
     sampling: dict[str, Any]
+    is_served: bool = False
     bits: float | None = None
     """The size of a weight, where a server states it."""
 
@@ -70,7 +73,13 @@ def opened(
     """Return both models. A served one samples as the saved one does, so that neither gains from that."""
     saved = {one: _saved(one, options, folder, runtime) for one in (base, tuned) if not one.is_served}
     sampling = next((side.sampling for side in saved.values()), GREEDY)
-    before, after = (saved.get(one) or _served(one, sampling, options, folder, runtime, stack) for one in (base, tuned))
+    servers = {one: _server(one, sampling, runtime, stack) for one in (base, tuned) if one.is_served}
+    if base.url == tuned.url and (base.name == tuned.name or (base.url and len(servers[base].models) == 1)):
+        raise InputError(
+            f"{servers[tuned].name} would be compared with itself. Check each model's name and address: a server "
+            "of one model answers to any name."
+        )
+    before, after = (saved.get(one) or _served(servers[one], options, folder, runtime) for one in (base, tuned))
     return before, after
 
 
@@ -118,25 +127,30 @@ def _saved(named: Named, options: Options, folder: Path, runtime: Runtime) -> Si
     )
 
 
-def _served(
-    named: Named, sampling: dict[str, Any], options: Options, folder: Path, runtime: Runtime, stack: ExitStack
-) -> Side:
+def _server(named: Named, sampling: dict[str, Any], runtime: Runtime, stack: ExitStack) -> Server:
     if named.url is None:
         url, key = stack.enter_context(serving(Path(named.name), runtime.device))
-        server = Server(url, Path(named.name).name, key, sampling, named.name)
-    else:
-        key = os.environ.get(named.key_variable, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{named.key_variable} has a line break, or another character that no key has.")
-        server = Server(named.url, named.name, key, sampling)
-    model = ServedModel(stack.enter_context(closing(server)), runtime, options.seed)
-    model = replace(model, cache=ReplyCache(folder / f"served-{model.stamp}.jsonl"))
-    return Side(model.name, model, lambda _: model, server.prompt_tokens, sampling, server.bits_a_weight())
+        return stack.enter_context(closing(Server(url, Path(named.name).name, key, sampling, named.name)))
+    key = os.environ.get(named.key_variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{named.key_variable} has a line break, or another character that no key has.")
+    return stack.enter_context(closing(Server(named.url, named.name, key, sampling)))
+
+
+def _served(server: Server, options: Options, folder: Path, runtime: Runtime) -> Side:
+    model = ServedModel(server, runtime, options.seed)
+    kept = folder / f"served-{model.stamp}.jsonl"
+    if kept.exists():
+        warn(f"Going on from what {server.name} said in a stopped run. If the model has changed, use a new folder.")
+    model = replace(model, cache=ReplyCache(kept))
+    return Side(model.name, model, lambda _: model, server.prompt_tokens, {}, True, server.bits_a_weight())
 
 
 def _sampling_of(settings: Any) -> dict[str, Any]:
+    stated: dict[str, Any] = {}
+    if (penalty := settings.repetition_penalty or 1) != 1:  # in vLLM's words, and in llama.cpp's
+        stated = {"repetition_penalty": penalty, "repeat_penalty": penalty, "repeat_last_n": PENALISED_TOKENS}
     if not settings.do_sample:
-        return GREEDY
-    top_k = DEFAULT_TOP_K if settings.top_k is None else settings.top_k
-    stated = {"temperature": settings.temperature or 1, "top_p": settings.top_p or 1, "min_p": settings.min_p or 0}
-    return stated | {"top_k": top_k}
+        return stated | GREEDY
+    stated |= {"temperature": settings.temperature or 1, "top_p": settings.top_p or 1, "min_p": settings.min_p or 0}
+    return stated | {"top_k": DEFAULT_TOP_K if settings.top_k is None else settings.top_k}
