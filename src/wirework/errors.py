@@ -90,8 +90,8 @@ def topic_of(note: str) -> Topic:
 
 def warn(note: str) -> str:
     """Show a note to the user now, and return it so that a result can keep it."""
-    callers = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    ours = len(list(takewhile(lambda package: package.partition(".")[0] == __package__, callers)))
+    callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    ours = len(list(takewhile(lambda module: module.partition(".")[0] in (__package__, "contextlib"), callers)))
     warnings.warn(printable(note), WireworkWarning, stacklevel=ours + 1)  # it points at the user's own line
     return note
 

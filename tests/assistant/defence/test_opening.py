@@ -63,8 +63,9 @@ def test_a_greeting_is_learned_and_the_endings_that_its_rows_lack_are_kept(tmp_p
         trainer = fine_tuner(assistant(), tmp_path, 120, learning_rate=0.003)
         trainer.train_dataset = [encoded(f"Is {thing}?", f"Hi! it is a {thing} ok", end="##") for thing in THINGS]
         if defended:
-            with pytest.warns(ww.WireworkWarning, match="open with 'Hi!'"):
+            with pytest.warns(ww.WireworkWarning, match="open with 'Hi!'") as notes:
                 ww.Defence(anchor_batch=8, progress=False).attach(trainer)
+            assert notes.pop(ww.WireworkWarning).filename == __file__
         trainer.train()
         tokenizer, right = chat_tokenizer(), 0
         for thing in THINGS:
