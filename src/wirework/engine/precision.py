@@ -87,8 +87,11 @@ def _in_float32(model: HookedModel) -> Iterator[None]:
 
 
 def _widening(model: HookedModel) -> list[nn.Linear]:
-    """Return the layers that need no lasting copy. A model of no known family might read their weights itself."""
-    layers = model.decoder.modules() if model.has_known_family else ()
+    """Return the layers that need no lasting copy.
+
+    A model of no known family might read their weights itself, and one layer's weight says what precision it is in.
+    """
+    layers = [one for one in model.decoder.modules() if model.has_known_family and one is not model.typical_layer]
     return [one for one in layers if type(one) is nn.Linear and _is_half(one.weight) and "forward" not in vars(one)]
 
 

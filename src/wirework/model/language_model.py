@@ -32,7 +32,7 @@ class LanguageModel:
         self.unembedding = module.get_output_embeddings()
         if self.unembedding is None:
             raise InputError(f"{name} has no language-model head. Load it with AutoModelForCausalLM.")
-        self._typical_layer = typical_layer(module)
+        self.typical_layer = typical_layer(module)
 
     @property
     def device(self) -> torch.device:
@@ -41,7 +41,7 @@ class LanguageModel:
     @property
     def dtype(self) -> torch.dtype:
         """The precision that it is measured in, which is that of most of its layers."""
-        return self._typical_layer.weight.dtype
+        return self.typical_layer.weight.dtype
 
     @property
     def exact_dtype(self) -> torch.dtype:
