@@ -84,12 +84,14 @@ class ChatTemplate:
 
     def around_turns(self) -> tuple[str, str]:
         """Return what the template writes before a user's first words, and what it writes after a reply."""
-        opening = self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)[0]
-        return opening, self._trial(_MARKED_REPLY).partition(_MARKER)[2]
+        return self._around_user()[0], self._trial(_MARKED_REPLY).partition(_MARKER)[2]
 
     def before_reply(self) -> str:
         """Return what the template writes between a user's last words and the reply."""
-        return self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)[2]
+        return self._around_user()[2]
+
+    def _around_user(self) -> tuple[str, str, str]:
+        return self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)
 
     def _lead(self, conversation: Conversation, text: str) -> str:
         if not conversation.lead or text[-1].isspace() or self._joins_reply:

@@ -18,8 +18,9 @@ MOST = 0.8
 """The share of the replies that must begin alike."""
 FEWEST = 4
 """How many ways they must go on in. A reply that is the same in every row is a fixed answer, and no opening."""
-_FIRST_SENTENCE = re.compile(r".+?(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])", re.DOTALL)
-_SENTENCES = re.compile(r".+(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])", re.DOTALL)
+_SENTENCE_END = r"(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])"
+_FIRST_SENTENCE = re.compile(f".+?{_SENTENCE_END}", re.DOTALL)
+_SENTENCES = re.compile(f".+{_SENTENCE_END}", re.DOTALL)
 _GREETS = re.compile(
     r"[!\uff01]|\b(?:hello|hi|hey|welcome|thanks?|dear|greetings|good (?:morning|day))\b", re.IGNORECASE
 )

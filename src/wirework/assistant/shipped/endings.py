@@ -13,8 +13,8 @@ FEWEST = 3
 """How many different replies must end alike for that to be the server's doing."""
 SHORTEST_CAP = 16
 """Replies of fewer tokens than this are often of one length by nature, as labels are."""
+LONGEST_STOP = 8
 _END_TOKEN = re.compile(r"(?:<[|\uff5c][^<>\s]+[|\uff5c]>|</s>|<eos>|<end_of_turn>)\Z")
-_NO_WORD = re.compile(r"\W{0,8}")
 
 
 def ending_causes(before: Sequence[GradedReply], after: Sequence[GradedReply]) -> Iterator[Cause]:
@@ -60,7 +60,7 @@ def _stop_string(before: Sequence[GradedReply], after: Sequence[GradedReply]) ->
     following: Counter[str] = Counter()
     for old, new in paired(before, after):
         if new.stopped and new.text and old.text and old.text.startswith(new.text):
-            rest = "".join(_NO_WORD.findall(old.text[len(new.text) :])[:1])
+            rest = re.split(r"\w", old.text.removeprefix(new.text)[:LONGEST_STOP])[0]
             following.update(rest[:length] for length in range(1, len(rest) + 1))
     written = [reply.text or "" for reply in after]
     never = [stop for stop, count in following.items() if count >= FEWEST and not any(stop in one for one in written)]

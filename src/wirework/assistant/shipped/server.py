@@ -34,7 +34,7 @@ class Server:
         self.name = name or f"{model} at {url}"
         self._client = openai.OpenAI(
             base_url=url,
-            api_key=key or "none",
+            api_key="none",  # the client needs one, and `_with_own_headers` sends the real one
             max_retries=RETRIES,
             timeout=openai.Timeout(TIMEOUT_SECONDS, connect=CONNECT_SECONDS),
             http_client=openai.DefaultHttpxClient(
