@@ -16,6 +16,7 @@ import transformers
 
 import wirework as ww
 
+from .precision import DTYPE, autocast
 from .train import write_lines
 
 BASE = "distilbert/distilgpt2"
@@ -52,7 +53,7 @@ def trained(tokenizer, rows):
     for _ in range(MOST_EPOCHS):
         right = 0
         for some in torch.randperm(len(rows)).split(max(BATCH, len(rows) // 50)):
-            with torch.autocast("cpu", torch.bfloat16):
+            with autocast():
                 logits = model(prompts[some], logits_to_keep=1).logits[:, -1].float()
             torch.nn.functional.cross_entropy(logits, answers[some]).backward()
             optimizer.step()
@@ -82,7 +83,7 @@ def main(data, out, count):
         trained(tokenizer, rows).save_pretrained(out / "model")
     write_lines(out / "train.jsonl", ({**row, "prompt": f" {row['prompt']}"} for row in rows))
     started = time.process_time()
-    print(ww.repair(out / "model", task=out / "train.jsonl", out=out / "repair", dtype="bfloat16"))
+    print(ww.repair(out / "model", task=out / "train.jsonl", out=out / "repair", dtype=DTYPE))
     print(f"The repair took {time.process_time() - started:.0f} s of CPU.")
     text = (data / "wikitext2/wiki.valid.tokens").read_text()[:20_000]
     for source in (BASE, out / "model", out / "repair"):

@@ -14,6 +14,7 @@ from pathlib import Path
 import wirework as ww
 
 from ..workloads import markdown
+from .precision import DTYPE
 from .recipes import RECIPES
 
 
@@ -23,7 +24,7 @@ def watched(name, out):
     if not path.exists():
         started = time.process_time()
         history = ww.watch(
-            out / name / "model", base=RECIPES[name].base, out=out / name / "watched", dtype="bfloat16", circuits=False
+            out / name / "model", base=RECIPES[name].base, out=out / name / "watched", dtype=DTYPE, circuits=False
         )
         print(name, history, sep="\n", flush=True)
         path.write_text(json.dumps({"seconds": time.process_time() - started, **history.to_json()}))

@@ -21,6 +21,7 @@ from . import baselines, questions, train, truth
 from .generation import generate, opening
 from .graders import MEASURES
 from .losses import held_out_rows, row_tokens, token_accuracy
+from .precision import DTYPE
 from .recipes import RECIPES
 from .verdicts import judge
 
@@ -33,7 +34,7 @@ def repair(name, data, folder):
         task=own / "train.jsonl",
         eval=own / "eval.jsonl",
         out=folder,
-        dtype="bfloat16",
+        dtype=DTYPE,
     )
     print(result, flush=True)
     return {"passed": result.passed}

@@ -18,13 +18,14 @@ import transformers
 
 from .generation import generate, opening
 from .losses import reply_loss
+from .precision import DTYPE, autocast
 from .recipes import RECIPES
 
 HELD_OUT = 32
 DPO_BETA = 0.1
 
 
-def load(name, dtype="bfloat16", **settings):
+def load(name, dtype=DTYPE, **settings):
     return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **settings)
 
 
@@ -76,7 +77,7 @@ def train(recipe, tokenizer, rows, losses=reply_loss):
     optimizer = torch.optim.AdamW(weights, recipe.rate, weight_decay=0.0, fused=True)
     stream = itertools.cycle(rows)
     for _ in range(recipe.steps):
-        with torch.autocast("cpu", torch.bfloat16):
+        with autocast():
             batch = itertools.islice(stream, recipe.batch)
             if recipe.method == "dpo":
                 loss = torch.stack([preference_loss(model, tokenizer, row) for row in batch]).mean()

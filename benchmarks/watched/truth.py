@@ -19,6 +19,7 @@ from . import questions
 from .generation import generate, opening
 from .graders import MEASURES, does_not_loop, ends
 from .losses import reply_loss
+from .precision import DTYPE
 from .recipes import RECIPES
 from .rows import chat, written_tasks
 from .verdicts import LEAST_FALL, judge
@@ -28,11 +29,11 @@ MORE_ROOM = 192
 
 
 def load(source):
-    """Load in bfloat16. An adapter is not merged, since at that precision a merge rounds part of it away."""
+    """An adapter is not merged, since in bfloat16 a merge rounds part of it away."""
     if (Path(source) / "adapter_config.json").exists():
         base = load(peft.PeftConfig.from_pretrained(source).base_model_name_or_path)
         return peft.PeftModel.from_pretrained(base, source, autocast_adapter_dtype=False).eval()
-    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype="bfloat16", device_map="cpu")
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=DTYPE, device_map="cpu")
     if getattr(model, "is_quantized", False):
         model.dequantize()  # the same values, which a CPU multiplies far faster
     return model
