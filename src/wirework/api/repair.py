@@ -125,7 +125,6 @@ def repair(
             common, run.options = (replace(one, bos=False) for one in (common, run.options))
         scratch = path / SCRATCH / short_hash(settings)
         plan = run.plan(request, Score.of(None, None), scratch / "snapshots", runtime)
-        plan = replace(plan, suite=plan.suite and replace(plan.suite, bos=common.bos))
         settings["checks"] = short_hash((plan.settings, plan.tracker.settings))
         with folder.held(settings):
             if (path / FILE).exists():

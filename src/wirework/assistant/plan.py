@@ -136,7 +136,7 @@ class Request:
             made["notes"] = [EARLIER]
             runtime.announce([EARLIER])
         elif wants_replies:
-            encoder = PromptEncoder.of(source, options.tokenizer, chat, options.max_tokens)
+            encoder = replace(PromptEncoder.of(source, options.tokenizer, chat, options.max_tokens), bos=options.bos)
             suite = self.suite(encoder, chat, options)
             if suite.untested is not None and encoder.end_of_turn:
                 stated = stated_ends(generation_settings(source))
@@ -175,6 +175,7 @@ class Request:
 
     def suite(self, encoder: PromptReader, chat: bool, options: Options) -> Suite:
         suite = Suite({}, None, chat, 0, options.seed, labels_among(self.answers), options.max_tokens, self.generate)
+        suite = replace(suite, bos=options.bos)
         if not isinstance(self.prompts, bool | None):
             prompts = [prompt_of(row, chat) for row in self.prompts]
             if shortened := sum(not encoder.fits(prompt, SCORED_TOKENS) for prompt in prompts):

@@ -73,7 +73,8 @@ class Suite:
             asked: Any = [(prompt.text, prompt.expected.get("kind", yours.YOURS), "") for prompt in prompts]
         else:
             asked = [replace(prompt, where="") for prompt in prompts], [one.looks for one in self.sections.values()]
-        return short_hash((asked, self.own, self.seed, self.max_tokens))
+        bare = () if self.bos or self.chat else ("no start token",)
+        return short_hash((asked, self.own, self.seed, self.max_tokens, *bare))
 
     def counts_at(self, look: int) -> dict[str, int]:
         """Return how many prompts of each ability have been asked after this look, counting from 0."""

@@ -10,6 +10,7 @@ from tiny import byte_tokenizer, save_tiny, tiny_module
 
 import wirework as ww
 from wirework.assistant.monitor import following
+from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.cli.main import main
 from wirework.model import checkpoints, load, saved
 from wirework.model.checkpoints import list_checkpoints
@@ -171,3 +172,14 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, tiny_folder):
         with pytest.raises(ww.InputError, match=cause):
             ww.watch(given, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("bos", [True, False])
+def test_a_plain_models_replies_follow_a_start_token_unless_told_otherwise(tmp_path, monkeypatch, bos):
+    firsts, encode = set(), PromptEncoder.encode
+    monkeypatch.setattr(
+        PromptEncoder, "encode", lambda *given: firsts.add((found := encode(*given))[0].prompt[0] == 0) or found
+    )
+    base, tuned = (save(tmp_path, step) for step in (0, 1))
+    ww.watch(tuned, base=base, probes=ROWS, prompts=["a b", "c d"], out=tmp_path / "out", circuits=False, bos=bos)
+    assert firsts == {bos}
