@@ -26,16 +26,15 @@ def test_a_change_runs_from_the_base_to_the_fine_tune_and_is_saved_as_it_is_set(
     change.scale(0.4)
     between = logits(change.module)
     assert min((between - end).abs().max() for end in (base, tuned)) > 0.01
-    (tmp_path / "out").mkdir()
-    save_model(change, Saved(str(tmp_path / "tuned")), byte_tokenizer(), tmp_path / "scratch", tmp_path / "out")
+    save_model(change, Saved(str(tmp_path / "tuned")), byte_tokenizer(), tmp_path / "out")
     same(logits(plainly_loaded(tmp_path / "out", tmp_path / "base")), between)
 
 
 @pytest.mark.parametrize("kind", ["full", "rslora-ranks"])
 def test_what_is_saved_has_the_names_shapes_and_precision_of_the_fine_tune(tmp_path, kind):
     save_pair(tmp_path, kind, dtype=torch.bfloat16)
-    (out := tmp_path / "out").mkdir()
-    save_model(change_of(tmp_path), Saved(str(tmp_path / "tuned")), byte_tokenizer(), tmp_path / "scratch", out)
+    out = tmp_path / "out"
+    save_model(change_of(tmp_path), Saved(str(tmp_path / "tuned")), byte_tokenizer(), out)
     before, after = (load_file(next(folder.glob("*.safetensors"))) for folder in (tmp_path / "tuned", out))
     torch.testing.assert_close(after, before, atol=0, rtol=0)
     assert {one.dtype for one in after.values()} == {torch.bfloat16}

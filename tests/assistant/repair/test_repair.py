@@ -231,11 +231,12 @@ def test_a_refused_repair_leaves_its_folder_and_another_models_work_is_never_pic
         ww.repair(run / "lora", task=wrong, out=tmp_path / "out", **QUICK)
 
     def press_ctrl_c(*_):
-        if (tmp_path / "out/adapter_config.json").exists():
+        if list(tmp_path.glob("out/**/adapter_config.json")):
             raise KeyboardInterrupt
 
     with torch.nn.modules.module.register_module_forward_hook(press_ctrl_c), pytest.raises(KeyboardInterrupt):
         ww.repair(run / "qlora", out=tmp_path / "out", **QUICK)
+    assert not list(tmp_path.glob("out/adapter*")), "a model that was never checked"
     for path in (tmp_path / "out").glob("[!.]*"):
         path.unlink()
     again, clean = (ww.repair(run / "lora", out=tmp_path / name, **QUICK) for name in ("out", "clean"))

@@ -117,7 +117,7 @@ class FineTune:
         if chosen is None or chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
             return Found(problem.trials, None, pairs, scores)
         problem.restore(chosen)
-        save_model(change, self.tuned, model.tokenizer, self.scratch, out)
+        save_model(change, self.tuned, model.tokenizer, out)
         return Found(problem.trials, chosen, pairs, scores)
 
     def loaded(self) -> tuple[LocalModel, WeightChange]:

@@ -14,6 +14,7 @@ from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.snapshot import Snapshot
 from wirework.errors import InputError
 from wirework.inputs.task_rows import TaskRows
+from wirework.model.change.saving import move_model
 from wirework.model.checkpoints import Checkpoint
 
 
@@ -45,7 +46,8 @@ def repaired(
 
     fine_tune = replace(fine_tune, traced=run.traced(run.last))
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
-    found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, out)
+    unchecked = fine_tune.scratch / "repair"
+    found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, unchecked)
     result = replace(result, trials=found.trials, chosen=found.chosen, task=found.task)
     if locates:
         circuits = saved.circuits_of_base(base, [one.probe for one in change.harmed_probes])
@@ -53,13 +55,15 @@ def repaired(
     if found.chosen is None:
         return result
 
-    written = Checkpoint(str(out), 2)
+    written = Checkpoint(str(unchecked), 2)
     base, after = saved.compared(base, written, like=tuned)
     snapshots = [base, tuned, after]
     scores = [*found.task, task_score(run.hold(written), found.reported, fine_tune.runtime)] if found.task else []
     if scores and any(reply.right is not None for reply in after.of(TASK)):
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
-    return replace(result, snapshots=snapshots, task=scores, stamp=written.stamp())
+    run.let_go()
+    move_model(unchecked, out)
+    return replace(result, snapshots=snapshots, task=scores, stamp=Checkpoint(str(out)).stamp())
 
 
 def _by_generation(score: TaskScore, taken: Snapshot) -> TaskScore:

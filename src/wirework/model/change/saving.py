@@ -28,19 +28,23 @@ CONFIGS = ("config.json", ADAPTER)
 """Without one of these no library takes a folder for a model, so they go in last."""
 
 
-def save_model(change: WeightChange, tuned: Saved, tokenizer: Any, scratch: Path, out: Path) -> None:
+def save_model(change: WeightChange, tuned: Saved, tokenizer: Any, folder: Path) -> None:
     """Write the weights as they are set now, in the fine-tune's precision. The module is of no more use afterwards."""
-    staging = scratch / "model"
-    shutil.rmtree(staging, ignore_errors=True)
-    with explained(str(out)):
+    shutil.rmtree(folder, ignore_errors=True)
+    with explained(str(folder)):
         if change.adapter:
-            _save_adapter(change, tuned, staging)
+            _save_adapter(change, tuned, folder)
         else:
-            _save_whole(change, fetch(tuned.name), staging)
-        tokenizer.save_pretrained(staging)
+            _save_whole(change, fetch(tuned.name), folder)
+        tokenizer.save_pretrained(folder)
         for file in fetch(tuned.name).glob("*processor_config.json"):
-            write_json(staging / file.name, _without_path(read_stated(file)))
-        for file in sorted(staging.iterdir(), key=lambda file: file.name in CONFIGS):
+            write_json(folder / file.name, _without_path(read_stated(file)))
+
+
+def move_model(folder: Path, out: Path) -> None:
+    """Move a saved model's files into a folder that holds others. No half of it is ever taken for a model."""
+    with explained(str(out)):
+        for file in sorted(folder.iterdir(), key=lambda file: file.name in CONFIGS):
             if file.is_dir():  # a tokenizer's further chat templates
                 shutil.rmtree(out / file.name, ignore_errors=True)
             file.replace(out / file.name)
