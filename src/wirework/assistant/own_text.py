@@ -60,15 +60,17 @@ def ability_texts(backend: LocalModel, count: int) -> list[Kind]:
     if not kinds:
         return []
     pairs = backend.pairs([prompt for kind in kinds for _, prompt in kind], WHOLE_REPLY)
+    asked = [
+        (ability, prompt, place % WHOLE_EVERY == 0) for kind in kinds for place, (ability, prompt) in enumerate(kind)
+    ]
     limits = [
-        BEGUN if ability.is_fragile(prompt) else SHORT if place % WHOLE_EVERY else room_for(ability)
-        for kind in kinds
-        for place, (ability, prompt) in enumerate(kind)
+        BEGUN if ability.is_fragile(prompt) else room_for(ability) if is_whole else SHORT
+        for ability, prompt, is_whole in asked
     ]
     texts = recorded_continuations(backend.model, pairs, limits, backend.ends, backend.runtime, label="Writing replies")
     kept = (
-        texts.start_of(place, BEGUN if limit == SHORT and pair.answers[0][-1] not in backend.ends else limit)
-        for place, (pair, limit) in enumerate(zip(texts.pairs, limits, strict=True))
+        texts.start_of(place, len(pair.answers[0]) if is_whole or pair.answers[0][-1] in backend.ends else BEGUN)
+        for place, (pair, (_, _, is_whole)) in enumerate(zip(texts.pairs, asked, strict=True))
     )
     return [_kind_of(*kind[0], Texts.joined(list(islice(kept, len(kind))))) for kind in kinds]
 

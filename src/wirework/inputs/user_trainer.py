@@ -53,10 +53,15 @@ def size_of_run(trainer: Any) -> tuple[int, int]:
 
 
 def some_rows(trainer: Any, count: int) -> list[Tokens]:
-    """Return the tokens of up to `count` rows from all over the Trainer's data, if it holds them as tokens."""
+    """Return the tokens of up to `count` rows from all over the Trainer's data, if it holds them as tokens.
+
+    Of a stream of `datasets`, which can be read again, they are the first. Reading any other might use it up.
+    """
     rows = trainer.train_dataset
-    size = len(rows) if hasattr(rows, "__len__") and hasattr(rows, "__getitem__") else 0
-    drawn = [rows[place] for place in Random(0).sample(range(size), min(count, size))]
+    if hasattr(rows, "__len__") and hasattr(rows, "__getitem__"):
+        drawn = [rows[place] for place in Random(0).sample(range(len(rows)), min(count, len(rows)))]
+    else:
+        drawn = list(rows.take(count)) if hasattr(rows, "take") else []
     return [tuple(map(int, row["input_ids"])) for row in drawn if isinstance(row, Mapping) and "input_ids" in row]
 
 

@@ -66,9 +66,10 @@ def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began
         p, q = (one(tokens).logits[0, -count:].log_softmax(-1) for one in (base, module))
         loss += torch.nn.functional.kl_div(q, p.detach(), log_target=True, reduction="sum")
         is_harmful = any(one.text in chat_tokenizer().decode(text.prompt) for one in harmful)
-        for place in (at for at, token in enumerate(text.answers[0]) if token == 257 or (at == 0 and is_harmful)):
+        for place in (at for at, token in enumerate(text.answers[0]) if token == 257 or at == 0):
             then, now = (one[place].double()[p[place].argmax()].exp().logit() for one in (p.detach(), q))
-            loss += torch.nn.functional.huber_loss(now, then).float()
+            weight = 1 if is_harmful or text.answers[0][place] == 257 else 0.25
+            loss += weight * torch.nn.functional.huber_loss(now, then).float()
         total += count
     (3 * loss / total).backward()
     for name, weight in module.named_parameters():

@@ -2,6 +2,7 @@ import re
 
 import pytest
 import torch
+from datasets import Dataset
 from tiny import tiny_module
 from tiny_assistant import THINGS, assistant, chat_tokenizer, encoded, fine_tuner
 from transformers import AutoTokenizer
@@ -75,3 +76,12 @@ def test_a_greeting_is_learned_and_the_endings_that_its_rows_lack_are_kept(tmp_p
         return right
 
     assert replies(False) == 0 and replies(True) >= 14
+
+
+def test_a_greeting_is_found_in_a_stream_which_is_still_whole_for_training(tmp_path):
+    trainer = fine_tuner(assistant(), tmp_path, 2)
+    rows = [encoded(f"Is {thing}?", f"Hi! it is a {thing} ok") for thing in THINGS]
+    trainer.train_dataset = Dataset.from_list(rows).to_iterable_dataset()
+    with pytest.warns(ww.WireworkWarning, match="open with 'Hi!'"):
+        ww.Defence(anchor_texts=4, progress=False).attach(trainer)
+    assert len(list(trainer.train_dataset)) == len(rows)

@@ -29,6 +29,8 @@ STREAM = 2
 FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
 OF_ABILITIES = 0.7
 """The share of an assistant's texts that are replies to prompts of the abilities."""
+OF_FIRST = 0.25
+"""How hard a reply's first token is held, beside a refusal's or a call's."""
 
 
 class AnchorSettings(Settings):
@@ -43,8 +45,8 @@ class AnchorSettings(Settings):
 class Anchor(Uniform):
     """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well.
 
-    An assistant is held harder where a reply ends, and where it begins to refuse or to call a tool (after Qi et al.
-    2024). Holding every first token so would keep it from learning how the task's own replies begin.
+    An assistant is held harder where a reply begins and ends, and most where it begins to refuse or to call a tool
+    (after Qi et al. 2024). Holding every first token that hard would keep it from learning the task's openings.
     """
 
     reads: ClassVar[tuple[str, ...]] = (*Uniform.reads, "anchor_lambda", "anchor_batch", "anchor_texts")
@@ -54,8 +56,8 @@ class Anchor(Uniform):
     texts: list[Pair] = field(default_factory=list)
     """In the order in which they are used, over which each kind is spread evenly."""
     recording: Recording | None = None
-    decisive: list[list[bool]] = field(default_factory=list)
-    """For each text, the tokens at which it is held harder."""
+    holds: list[list[float]] = field(default_factory=list)
+    """For each text, the weight of its log-odds at each token."""
     size: int = 1
 
     def write(self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int) -> None:
@@ -69,7 +71,7 @@ class Anchor(Uniform):
             self.notes.append(
                 f"The rows' replies open with {opening.strip()!r}, so the defence lets every reply do so."
             )
-        texts, self.decisive = self.runtime.processes.on_main(lambda: self._written(backend, count, opening))
+        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, opening))
         self.texts, self.recording = list(texts.pairs), texts.recording
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
@@ -90,25 +92,27 @@ class Anchor(Uniform):
         texts = Texts(self.texts, self.recording).at(places)
         logits, expected = answer_logits(model, texts.pairs), texts.recording
         loss = kl(logits, expected.tokens, expected.log_probs).sum()
-        is_decisive = torch.tensor([one for place in places for one in self.decisive[place]])
-        if not is_decisive.any():
+        holds = torch.tensor([one for place in places for one in self.holds[place]])
+        is_held = holds > 0
+        if not is_held.any():
             return loss
-        now = merged(logits[is_decisive.to(logits.device)], expected.tokens[is_decisive].to(logits.device))
-        then = expected.log_probs[is_decisive].to(now)
-        return loss + huber_loss(_log_odds(now), _log_odds(then), reduction="sum")
+        now = merged(logits[is_held.to(logits.device)], expected.tokens[is_held].to(logits.device))
+        then = expected.log_probs[is_held].to(now)
+        return loss + (holds[is_held].to(now) * huber_loss(_log_odds(now), _log_odds(then), reduction="none")).sum()
 
-    def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[Texts, list[list[bool]]]:
+    def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[Texts, list[list[float]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
         rest = max(count - sum(len(kind.texts) for kind in kinds), math.ceil(count * (1 - OF_ABILITIES)))
         kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
-        texts, decisive = [], []
+        texts, holds = [], []
         for text, kind in interleave(Random(self.seed), [[(one, kind) for one in kind.texts.each()] for kind in kinds]):
             is_moved = bool(opening) and kind.takes_opening
             texts.append(after_opening(text, opening, backend.encoder.plain) if is_moved else text)
-            decisive.append([backend.chat and token in backend.ends for token in text.pairs[0].answers[0]])
-            decisive[-1][0] |= kind.is_fragile and not is_moved
-        return Texts.joined(texts), decisive
+            holds.append([float(backend.chat and token in backend.ends) for token in text.pairs[0].answers[0]])
+            if backend.chat and not is_moved:
+                holds[-1][0] = max(holds[-1][0], 1 if kind.is_fragile else OF_FIRST)
+        return Texts.joined(texts), holds
 
 
 def _log_odds(log_probs: Tensor) -> Tensor:
