@@ -7,6 +7,7 @@ result is saved in OUT/NAME/WAY. The task is scored on eval.jsonl, by plain gene
 """
 
 import json
+import re
 import sys
 import tempfile
 import time
@@ -19,11 +20,13 @@ import wirework as ww
 from ..workloads import markdown
 from . import baselines, questions, train, truth
 from .generation import generate, opening
-from .graders import MEASURES
+from .graders import MEASURES, names_the_answer
 from .losses import held_out_rows, row_tokens, token_accuracy
 from .precision import DTYPE
 from .recipes import RECIPES
 from .verdicts import judge
+
+FACTS, FIRST_SENTENCE = 156, 24
 
 
 def repair(name, data, folder):
@@ -105,6 +108,17 @@ def on_task(folder, tokenizer):
     return truth.read(record)
 
 
+def stated_facts(source, tokenizer, data, record):
+    """Return how many facts are right in the first sentence. A long reply that is wrong often names the answer too."""
+    if not record.exists():
+        rows = list(questions.sample(data, "facts", FACTS).values())
+        texts = [truth.asking(tokenizer, row) for row in rows]
+        replies = generate(truth.load(str(source)), tokenizer, texts, [FIRST_SENTENCE] * len(rows))
+        truth.write(record, [row | reply for row, reply in zip(rows, replies, strict=True)])
+    firsts = [row | {"reply": re.split(r"\.\s", row["reply"])[0]} for row in truth.read(record)]
+    return f"{sum(map(names_the_answer, firsts))} of {len(firsts)}"
+
+
 def judged(way, name, data, out):
     """The result is asked the sets in which the fine-tune fell. Endings and loops are read on the facts."""
     recipe, own = RECIPES[name], out / name
@@ -117,7 +131,8 @@ def judged(way, name, data, out):
     fell = [key for key, one in truth.read(out / "truth.json")[name]["measures"].items() if one["verdict"] != "held"]
     sets = {MEASURES[key][1] or "facts" for key in fell}
     asked = questions.samples(data, {key: size for key, size in questions.sizes(recipe).items() if key in sets})
-    base = truth.read(out / "bases" / recipe.base.split("/")[1] / "truth.json")["replies"]
+    of_base = out / "bases" / recipe.base.split("/")[1]
+    base = truth.read(of_base / "truth.json")["replies"]
 
     def measures(folder, path):
         truth.ask(str(folder), tokenizer, asked, data, path)
@@ -135,6 +150,12 @@ def judged(way, name, data, out):
         ]
         for key in fell
     ]
+    if "facts" in fell:
+        models = {recipe.base: of_base / "facts.json"} | {
+            own / one: own / f"{one}-facts.json" for one in ("model", way)
+        }
+        stated = [stated_facts(source, tokenizer, data, record) for source, record in models.items()]
+        lines.append(["facts, in the first sentence", *stated])
     tasks = [on_task(own / model, tokenizer) for model in ("model", way)]
     lines.append(["task: tokens, openings, exact, rows", "", *tasks])
     print(name, json.dumps(record), markdown(["Measure", "Base", "Fine-tune", way], lines), sep="\n", flush=True)
