@@ -10,6 +10,8 @@ Message = Mapping[str, Any]
 REASONING = ("reasoning_content", "reasoning", "thinking")
 """What templates call the field of a message that holds its reasoning."""
 ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
+CUE = "Assistant:"
+"""What follows a transcript, for a model to write the reply."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Conversation:
     @property
     def has_tools(self) -> bool:
         return bool(self.tools or self.calls) or any("tool_calls" in message for message in self.messages)
+
+    @property
+    def came_as_messages(self) -> bool:
+        """Whether its text is only our own transcript, which no trainer would have shown a model with a template."""
+        return self.text == transcript(self.messages, self.tools) + CUE
 
     def later_starts(self) -> list[int]:
         """Return the places at which a shorter conversation could start: those of the user's messages but the first."""

@@ -26,8 +26,12 @@ import wirework as ww
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
+from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
+from wirework.inputs.options import Options
+from wirework.inputs.task_rows import TaskRows
+from wirework.model.load import load_language_model
 
 QUICK = {"prompts": KNOWN, "progress": False}  # to the tiny assistant, the built-in prompts are noise
 
@@ -352,3 +356,18 @@ def test_a_pass_names_an_ability_that_is_surely_lower_but_within_the_tolerance()
 
     assert "The repair passes" in finding(lower) and "at yours (90 of 100, from 100)" in finding(lower)
     assert "too little to fail" not in finding(replies)
+
+
+def test_messages_stay_in_the_template_though_the_model_does_better_on_their_transcript():
+    tokenizer = chat_tokenizer()
+    as_text = [{"prompt": f"User: {row['prompt']}\nAssistant:", "answer": row["answer"]} for row in TASK[:8]]
+    turns = [{"user": row["prompt"], "assistant": row["answer"]} for row in TASK[:8]]
+    as_messages = [{"messages": [{"role": role, "content": text} for role, text in one.items()]} for one in turns]
+    ids = [tokenizer(f"<s>{row['prompt']} {row['answer']}")["input_ids"][:32] for row in as_text]
+    module = taught(assistant(), [{"input_ids": one, "labels": one} for one in ids], 40)
+    model, options = load_language_model(module, tokenizer), Options.of({})
+    in_template = [
+        encoder_for(TaskRows.read(rows, options), model, None, options, options.runtime).chat
+        for rows in (as_text, as_messages)
+    ]
+    assert in_template == [False, True]

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from wirework.assistant.blame.undoing import State, Undoing
 from wirework.assistant.local_model import LIKELY
-from wirework.data.conversation import Conversation, transcript, written
+from wirework.data.conversation import CUE, Conversation, transcript, written
 from wirework.data.example import Example
 from wirework.data.numbered import NumberedRow
 from wirework.data.published.chat import is_to_be_learnt
@@ -123,7 +123,7 @@ def _turns(content: Example | str | InputError) -> Iterator[Example | str]:
         for place, message in enumerate(whole.messages):
             if place and is_to_be_learnt(message):
                 reply = written(message)
-                prompt = transcript(whole.messages[:place], whole.tools) + "Assistant:"
+                prompt = transcript(whole.messages[:place], whole.tools) + CUE
                 calls = {reply: message} if "tool_calls" in message else {}
                 earlier = Conversation(prompt, whole.messages[:place], whole.tools, calls)
                 yield Example(prompt, (reply,), where=content.where, conversation=earlier)

@@ -1,5 +1,6 @@
 """Load a fine-tune as a weight change, try the candidates on it, and write the best."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from wirework.assistant.repair.locate import TEXTS, locate
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.scores import TaskScore, task_score
-from wirework.data.tokens import Pair
+from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import recorded
 from wirework.errors import InputError, warn
 from wirework.inputs.options import Options
@@ -62,7 +63,10 @@ class FineTune:
         backend, change = self.loaded()
         change.scale(0)
         general = own_texts(backend, TEXTS, (backend.seed, STREAM), self.runtime)
-        texts = self._task(backend, change, replace(task, examples=task.examples[:TEXTS])).learned() if task else None
+        texts = None
+        if task:
+            (few,) = self._tasks(backend, change, [replace(task, examples=task.examples[:TEXTS])])
+            texts = few.learned()
         return locate(backend.model, change, general, texts, self.options.seed, self.runtime)
 
     def repair(
@@ -86,7 +90,8 @@ class FineTune:
         """
         backend, change = self.loaded()
         model, must_end = backend.model, harm.has_lost_endings
-        pairs = list(self._task(backend, change, reported, must_end).learned().pairs) if reported else []
+        kept, scored = self._tasks(backend, change, [task, reported], must_end) if task and reported else (None, None)
+        pairs = list(scored.learned().pairs) if scored else []
         scores = []
         for share in (0, 1) if pairs else ():
             change.scale(share)
@@ -98,14 +103,14 @@ class FineTune:
                 "train again more gently."
             )
 
-        kept = self._task(backend, change, task, must_end) if task else None
         lessons = lessons_for(backend, change, harm)
         if kept and must_end:
             lessons += [Lesson(text, None) for text in kept.learned(range(len(kept.pairs))[:UNENDED_ROWS]).each()]
         fitted, held_out = split(lessons)
         if protect:
             change.scale(0)
-            texts = recorded(model, self._pairs(model, protect)[0], self.runtime)
+            encoder = rows.encoder_for(protect, model, self.chat, self.options, self.runtime)
+            texts = recorded(model, self._pairs(protect, encoder), self.runtime)
             protected = [Lesson(None, text) for text in texts.each()]
             fitted, held_out = fitted + protected, held_out + protected[: len(held_out)]
 
@@ -131,14 +136,17 @@ class FineTune:
         backend = LocalModel(model, self.is_assistant, self.runtime, options.seed, options.max_tokens, bos=options.bos)
         return backend, change
 
-    def _task(self, backend: LocalModel, change: WeightChange, given: TaskRows, must_end: bool = False) -> TaskPairs:
+    def _tasks(
+        self, backend: LocalModel, change: WeightChange, given: Sequence[TaskRows], must_end: bool = False
+    ) -> list[TaskPairs]:
+        """Return each set of rows as tokens. The first, which the model trained on, decides how all are written."""
         change.scale(1)
-        pairs, is_chat = self._pairs(backend.model, rows.without_next_turns(given) if must_end else given)
-        return TaskPairs(replace(backend, chat=is_chat), change, pairs, must_end)
+        given = [rows.without_next_turns(one) if must_end else one for one in given]
+        encoder = rows.encoder_for(given[0], backend.model, self.chat, self.options, self.runtime)
+        backend = replace(backend, chat=encoder.chat)
+        return [TaskPairs(backend, change, self._pairs(one, encoder), must_end) for one in given]
 
-    def _pairs(self, model: LanguageModel, given: TaskRows) -> tuple[list[Pair], bool]:
-        """Return the rows as tokens, and whether that is in the chat template."""
-        encoder = rows.encoder_for(given, model, self.chat, self.options, self.runtime)
+    def _pairs(self, given: TaskRows, encoder: Encoder) -> list[Pair]:
         pairs, notes = given.encoded(encoder)
         self.notes.extend(warn(note) for note in notes if note not in self.notes)
-        return [replace(pair, answers=pair.answers[:1]) for pair in pairs], encoder.chat
+        return [replace(pair, answers=pair.answers[:1]) for pair in pairs]

@@ -29,10 +29,16 @@ AT_ONCE = 256
 
 
 def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options: Options, runtime: Runtime) -> Encoder:
-    """Return the encoder for these rows. Unless told, it has the chat template if the model does better in that."""
+    """Return the encoder for these rows.
+
+    Unless told, it has the chat template if the rows came as messages, or if the model does better in that.
+    """
     options = replace(options, tokenizer=model.tokenizer).for_loaded()
     if chat is not None or not getattr(model.tokenizer, "chat_template", None):
         return replace(options, chat=bool(chat)).encoder(model.module).whole()
+    conversations = [row.conversation for row in rows.examples if isinstance(row, Example) and row.conversation]
+    if any(one.came_as_messages for one in conversations):
+        return replace(options, chat=True).encoder(model.module).whole()
     encoders = [replace(options, chat=way).encoder(model.module).whole() for way in (True, False)]
     return _best_fitting(encoders, rows, model, runtime)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from wirework.data.conversation import REASONING, Conversation, Message, transcript, written
+from wirework.data.conversation import CUE, REASONING, Conversation, Message, transcript, written
 from wirework.data.example import Example
 from wirework.data.published.messages import MessageReader, is_messages
 from wirework.data.record import Record
@@ -75,7 +75,7 @@ def answered(
     row = reader.row
     earlier, tools, framing = _framing(reader, messages)
     messages = [*earlier, *messages]
-    prompt = transcript(messages, tools) + "Assistant:"
+    prompt = transcript(messages, tools) + CUE
     replies = [right, wrong] if wrong else [right]
     calls = {written(reply): reply for reply in replies if "tool_calls" in reply}
     reasoned = {written(reply): reply for reply in replies if not reply.keys().isdisjoint(REASONING)}
