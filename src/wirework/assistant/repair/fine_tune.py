@@ -90,7 +90,7 @@ class FineTune:
         """
         backend, change = self.loaded()
         model, must_end = backend.model, harm.has_lost_endings
-        kept, scored = self._tasks(backend, change, [task, reported], must_end) if task and reported else (None, None)
+        kept, scored = self._tasks(backend, change, [task, reported or task], must_end) if task else (None, None)
         pairs = list(scored.learned().pairs) if scored else []
         scores = []
         for share in (0, 1) if pairs else ():
