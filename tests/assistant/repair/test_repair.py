@@ -340,6 +340,19 @@ def test_the_openings_of_long_answers_are_taught_apart(run, tmp_path, brief, mon
     assert max(lengths) > 2 and (2 in lengths) == are_long
 
 
+@pytest.mark.parametrize(("are_long", "after"), [(True, ["distilling"]), (False, ["formula", "distilling"])])
+def test_long_answers_are_all_scored_only_once_a_round_has_lost_them(
+    run, tmp_path, brief, monkeypatch, are_long, after
+):
+    scored = []
+    monkeypatch.setattr(distilling, "_slipping", lambda problem, task, trial: scored.append(trial.candidate) or [0])
+    monkeypatch.setattr(distilling, "MOST_ROUNDS", 2)
+    monkeypatch.setattr(distilling, "are_long", lambda pairs: are_long)
+    monkeypatch.setattr(TaskScore, "keeps", lambda *_: False)
+    ww.repair(run / "lora", task=TASK, out=tmp_path, **QUICK)
+    assert scored == after
+
+
 def test_a_pass_names_an_ability_that_is_surely_lower_but_within_the_tolerance():
     stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
     sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)

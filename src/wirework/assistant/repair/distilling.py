@@ -123,12 +123,14 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
     is_long = are_long(task.pairs)
     size, steps = max(int(TASK_TOKENS / task.typical_length), 1), STEPS
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed])
-    if not start.passes:
+    # Least squares weakens all long answers alike, so a few rows may win them back, and none need be scored.
+    is_slipping = _has_lost_task(start) or not (is_long or start.passes)
+    if is_slipping:
         places = [*_slipping(problem, task, start), *places[: len(places) // 2]]
         draws = len(set(places)) * (1 if is_long else 2)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
-    of_answers = OF_ANSWERS if _has_lost_task(start) or not (is_long or start.passes) else 0
+    of_answers = OF_ANSWERS if is_slipping else 0
     return Term(task.learned(dict.fromkeys(places)), size, weight, of_answers), steps
 
 
