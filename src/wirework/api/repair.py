@@ -25,7 +25,7 @@ from wirework.data.load import Data
 from wirework.data.record import MAX_ROWS
 from wirework.engine.metrics import METRICS
 from wirework.engine.score import Score
-from wirework.errors import InputError, option
+from wirework.errors import InputError, option, warn
 from wirework.inputs.declared import PathLike, SeriesOptions
 from wirework.inputs.options import Options
 from wirework.inputs.probe import short_hash
@@ -161,10 +161,23 @@ def _rows(task: Data | None, held_out: Data | None, protect: Data | None, option
     rows = read(task, MAX_ROWS)
     if rows is not None:  # so that any beginning of them is a fair sample
         rows = replace(rows, examples=Random(options.seed).sample(list(rows.examples), len(rows.examples)))
-    reported = read(held_out, REPORTED_ROWS) or rows
+    reported = read(held_out, REPORTED_ROWS)
+    reported = _unseen(reported, rows) if reported and rows else rows
     if reported is not None:
         reported = replace(reported, examples=reported.examples[:REPORTED_ROWS])
     return Rows(rows, reported, read(protect, PROTECTED_ROWS))
+
+
+def _unseen(held_out: TaskRows, task: TaskRows) -> TaskRows:
+    """Return the rows that are truly held out."""
+    seen = set(task.texts)
+    unseen = [row for row, text in zip(held_out.examples, held_out.texts, strict=True) if text not in seen]
+    if not unseen:
+        advice = "Give others, or leave it out."
+        raise InputError(f"The rows of {option('eval')} are in {option('task')} too, so none is held out. {advice}")
+    if count := len(held_out.examples) - len(unseen):
+        warn(f"Rows of {option('eval')} that are left out, since they are in {option('task')} too: {count}.")
+    return replace(held_out, examples=unseen)
 
 
 def _still_there(result: Repair) -> Repair:
