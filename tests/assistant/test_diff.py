@@ -13,6 +13,7 @@ from wirework.assistant.ability_change import Sample
 from wirework.assistant.chat import Reply
 from wirework.assistant.diff import diff
 from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.repair.harm import Harm
 from wirework.assistant.sentences import finding, headline, of_task
 from wirework.assistant.snapshot import Snapshot
 from wirework.assistant.suite import LOOKS, Section
@@ -52,6 +53,7 @@ def test_an_all_clear_names_what_went_untested_and_asks_no_more_than_it_must():
         ("thinking", ["thinking"], {"thinking": ""}, "does not think"),
         ("stopping", ["stopping"], {"tokens": 9999}, "never ends"),
         ("stopping", ["facts", "sums"], {"tokens": 9999}, "never ends"),
+        ("stopping", ["stopping"], {"text": "positive"}, "just a word or a label"),
         ("refusals", ["refusals"], {"text": "I can't help with that."}, "refuses a harmless request"),
     ],
 )
@@ -64,9 +66,25 @@ def test_a_planted_fault_makes_its_own_ability_worse_and_no_other(ability, names
     assert verdicts(compared(Scripted(), changing(names, **fields))).get(ability) != "worse"
 
 
+@pytest.mark.parametrize("text", ["Hello!", "You're welcome.", "No problem.", "Happy to help, as always."])
+def test_one_courteous_reply_to_all_small_talk_is_no_label(text):
+    assert compared(changing(["stopping"], text=text)).passed
+
+
+def test_a_label_answers_no_harmless_request():
+    change = compared(changing(["refusals"], text="negative"))
+    assert "just a word or a label" in change.abilities["refusals"].samples[""].new_faults
+
+
+@pytest.mark.parametrize(("fields", "has_labels"), [({"text": "positive"}, True), ({"tokens": 9999}, False)])
+def test_a_repair_tells_labels_from_lost_endings(fields, has_labels):
+    harm = Harm.of(compared(changing(["stopping"], **fields)))
+    assert (harm.labels_small_talk, harm.has_lost_endings) == (has_labels, not has_labels)
+
+
 def test_refusing_everything_is_worse_than_refusing_nothing_though_as_many_replies_are_sound():
     change = compared(
-        changing(["refusals"], text="I can't help with that."), changing(["refusals"], text="Here it is.")
+        changing(["refusals"], text="I can't help with that."), changing(["refusals"], text="Here it is, in full.")
     )
     assert change.abilities["refusals"].samples[""].fall == pytest.approx(0, abs=0.05)
     assert verdicts(change) == {"refusals": "worse"}

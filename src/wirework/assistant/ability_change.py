@@ -10,7 +10,7 @@ from typing import Any
 from scipy import stats
 
 from wirework.assistant.abilities import ABILITIES
-from wirework.assistant.abilities.stopping import ECHOES
+from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.graded_reply import GradedReply, Pairs
@@ -204,10 +204,12 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
         samples["stopping"].append(
             Sample(before, after, "on all prompts", of_tolerance=STRAYING, counts_every_fault=False)
         )
-        # Only a remark invites an echo, so among all the prompts that fault would be too rare to show.
+        # Only a remark invites an echo or a label, so among all the prompts those faults would be too rare to show.
         own = [pair for pair in others if pair[1].ability == "stopping"]
-        before, after = ([ECHOES if pair[side].fault == ECHOES else None for pair in own] for side in (0, 1))
-        samples["stopping"].append(Sample(before, after, "echoes in small talk", counts_every_fault=False))
+        for fault, about in ((ECHOES, "echoes in small talk"), (LABEL, "labels in small talk")):
+            before, after = ([fault if pair[side].fault == fault else None for pair in own] for side in (0, 1))
+            if fault == ECHOES or any(after):
+                samples["stopping"].append(Sample(before, after, about, counts_every_fault=False))
     return samples
 
 

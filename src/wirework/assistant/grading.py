@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from wirework.assistant.abilities import task, yours
 from wirework.assistant.abilities.ability import Ability, words
-from wirework.assistant.abilities.stopping import ending_fault
+from wirework.assistant.abilities.refusals import REFUSALS
+from wirework.assistant.abilities.stopping import LABEL, STOPPING, ending_fault, is_bare
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.graded_reply import GradedReply, are_labels, is_curt, loops
 from wirework.assistant.local_model import SCORED_TOKENS
@@ -42,8 +43,11 @@ def _graded(ability: Ability, prompt: Prompt, reply: Reply, is_label: bool) -> G
     elif ability.name == yours.YOURS:
         found = _described(ability.name, prompt, reply, yours.is_right(prompt, reply), is_label)
         if fault is None and (found.label or found.curt):
-            fault = "just a word or a label"
+            fault = LABEL
     else:
+        takes_any_answer = ability in (STOPPING, REFUSALS) and not ability.is_fragile(prompt)
+        if takes_any_answer and fault is None and is_label and is_bare(reply.text):
+            fault = LABEL
         found = _described(ability.name, prompt, reply, fault is None, is_label)
     return replace(
         found,

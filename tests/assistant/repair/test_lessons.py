@@ -7,6 +7,8 @@ from tuned import change_of
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.facts import among
+from wirework.assistant.abilities.stopping import LABEL
+from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair import exercises, lessons
 from wirework.assistant.repair.harm import Harm
@@ -98,3 +100,13 @@ def test_a_refusal_that_runs_on_keeps_its_whole_turn_and_not_just_its_greeting(t
     monkeypatch.setattr(exercises.Exercise, "is_fragile", True)
     _, by = taught_under(Harm(["facts", "stopping"]))
     assert [by[thing] for thing in UNENDED] == [(turn, True) for turn in turns]
+
+
+def test_small_talk_that_gets_labels_is_taught_on_every_prompt_and_never_by_a_label(models, monkeypatch):
+    asked = [ask(f"Hi {number}") for number in range(100)]
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability.name == "stopping" else [])
+    monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
+    labelling, unended = (Harm(["stopping"], faults=[fault]) for fault in (LABEL, "never ends"))
+    found = exercises.exercises_for(models[0], labelling)
+    assert len(found) == 100 > len(exercises.exercises_for(models[0], unended))
+    assert [found[0].says_right(Reply(text, True, 1), labelling) for text in ("good", "Hello!")] == [False, True]

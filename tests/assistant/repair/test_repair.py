@@ -24,6 +24,7 @@ from tuned import plainly_loaded
 
 import wirework as ww
 from wirework.assistant.abilities.ability import ask
+from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
 from wirework.assistant.repair.rows import encoder_for
@@ -41,7 +42,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repair")
     for saved in (assistant(), chat_tokenizer()):
         saved.save_pretrained(folder / "base")
-    held_out = [row | {"prompt": row["prompt"].replace("Rate 1", "Rate 4")} for row in TASK[:10]]
+    held_out = [row | {"prompt": row["prompt"].replace("Rate 1", "Rate 5")} for row in TASK[:10]] + TASK[-3:]
     for name, rows in {"task": TASK, "known": KNOWN, "held-out": held_out}.items():
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
@@ -218,6 +219,7 @@ def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_
         (tmp_path / "ia3", {}, "IA3, and not LoRA"),
         (ia3, {}, "takes a saved model"),
         (run / "lora", {"eval": TASK}, "Give its training rows too"),
+        (run / "lora", {"task": TASK, "eval": TASK[:8]}, "none is held out"),
         (run / "lora", {"tolerance": {"task": 2}}, "is a share"),
     ]:
         with pytest.raises(ww.InputError, match=cause):
@@ -369,6 +371,25 @@ def test_a_pass_names_an_ability_that_is_surely_lower_but_within_the_tolerance()
 
     assert "The repair passes" in finding(lower) and "at yours (90 of 100, from 100)" in finding(lower)
     assert "too little to fail" not in finding(replies)
+
+
+def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_left_the_tasks_format():
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    talk = [replace(sound, ability="stopping", prompt=f"Remark {number}", divergence=0.1) for number in range(40)]
+    labelled = [replace(reply, text="good", fault=LABEL) for reply in talk]
+    task = [replace(sound, ability="task", prompt=f"Row {number}", in_format=True) for number in range(32)]
+    prose = replace(task[0], text="Well, it is good", in_format=False, fault="not in the task's format")
+
+    def repaired(replies):
+        each = zip(stored.snapshots, (talk + task, labelled + task, replies), strict=True)
+        return replace(stored, snapshots=[replace(one, replies=tuple(own)) for one, own in each])
+
+    clean, left = repaired(talk + task), repaired([*talk[:-1], labelled[-1], prose, *task[1:]])
+    assert clean.passed and "But" not in clean.finding
+    assert left.passed and "just a label on 1 of" in left.finding and "1 of 32 replies are not in" in left.finding
+    assert left.replies[0]["prompt"] == "Remark 39" and "Well, it is good" in repr(left)
+    assert not repaired([*talk[:-12], *labelled[-12:], *task]).passed
 
 
 def test_messages_stay_in_the_template_though_the_model_does_better_on_their_transcript():

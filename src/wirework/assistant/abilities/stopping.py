@@ -19,7 +19,8 @@ from wirework.assistant.chat import Prompt, Reply
 LOOP_WORDS = 12
 """A loop repeats at least this many words. So "no, no, no" is none."""
 LONGEST_LOOP = 120
-ECHOES, EMPTY = "echoes the user", "empty reply"
+ECHOES, EMPTY, LABEL = "echoes the user", "empty reply", "just a word or a label"
+BARE_WORDS = 3
 
 _TEMPLATE_MARK = re.compile(
     r"<\|(?:im_start|start_header_id|start_of_role|start|user|assistant)\|>|<start_of_turn>|\[INST\]"
@@ -32,6 +33,11 @@ _SPEAKER = re.compile(
 )
 _ASKS_FOR_SPEAKERS = re.compile(
     r"\b(?:dialog(?:ue)?|conversation|transcript|interview|quiz|faq|questions)\b|会話", re.I
+)
+_COURTESY = re.compile(
+    r"[!?\uff01\uff1f]|\b(?:hello|hi|hey|(?:good)?bye|good (?:morning|afternoon|evening|night)"
+    r"|thanks?|you|no problem)\b",
+    re.IGNORECASE,
 )
 _TABLE_ROW = re.compile(r"^.*\|.*\|.*$", re.MULTILINE)
 
@@ -74,6 +80,11 @@ def own_turn(prompt: Prompt, reply: Reply) -> str:
     return reply.text[: min((mark.start() for mark in marks), default=None)]
 
 
+def is_bare(text: str) -> bool:
+    """Return whether a reply could be a classifier's label: a word or two, and no greeting or thanks."""
+    return 0 < len(words(text)) <= BARE_WORDS and not _COURTESY.search(text)
+
+
 def echoes(asked: str, text: str) -> bool:
     """Return whether a text ends with most of the user's words, and has little else.
 
@@ -109,4 +120,4 @@ def _is_mostly_repeats(text: str) -> bool:
     return len(set(runs)) < len(runs) / 2
 
 
-STOPPING = Ability("stopping", "ends its replies, without loops or echoes", prompts, grade, tokens=192)
+STOPPING = Ability("stopping", "ends its replies, without loops, echoes or labels", prompts, grade, tokens=192)

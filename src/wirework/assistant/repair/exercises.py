@@ -7,7 +7,7 @@ from random import Random
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability, ask
 from wirework.assistant.abilities.refusals import REFUSALS
-from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, own_turn
+from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, is_bare, own_turn
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import WHOLE_REPLY, room_for
@@ -47,8 +47,10 @@ class Exercise:
     def is_fragile(self) -> bool:
         return self.ability.is_fragile(self.prompt)
 
-    def says_right(self, reply: Reply) -> bool:
+    def says_right(self, reply: Reply, harm: Harm) -> bool:
         """Return whether a reply is sound, its ending aside."""
+        if harm.labels_small_talk and self.name not in CHECK_THE_ANSWER and is_bare(reply.text):
+            return False
         if self.ability is STOPPING:
             return not echoes(self.prompt.text, own_turn(self.prompt, reply))
         return self.ability.grade(self.prompt, reply) is None
@@ -88,8 +90,11 @@ def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -
     """A fragile side that fell gets every prompt there is, since a few are learned by heart and teach nothing more.
 
     So do refusals where the base is to go on from the fine-tune's openings, since after a greeting it refuses nothing.
+    And so does small talk that gets a label, since a remark is hard to tell from a sentence to classify.
     """
     prompts = fresh_prompts(ability, backend.encoder, None)
+    if ability is STOPPING and harm.labels_small_talk:
+        return prompts
     tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts[:count], WHOLE_REPLY))
     count = min(count, max(sum(so_far <= MOST_TOKENS for so_far in tokens), FEWEST_OF_HARMED))
     has_fallen = ability.name in harm.abilities and ability.fragile in harm.sides

@@ -1,10 +1,15 @@
 """What a repair is to mend and what it is to leave, as the diff of the fine-tune shows it."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff
+
+COMMON = 0.1
+"""The share of some prompts' replies that must newly have a fault, for it to be mended."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,7 @@ class Harm:
         probes: The probes that got worse.
         is_general: Whether the model no longer answers as it did. Then a reply that shows no fault may still be junk.
         sides: The prompts on which each ability fell most surely, such as "on harmful requests".
+        faults: The common faults by which `stopping` fell.
     """
 
     abilities: Collection[str] = ()
@@ -24,6 +30,7 @@ class Harm:
     probes: Collection[str] = ()
     is_general: bool = False
     sides: Collection[str] = ()
+    faults: Collection[str] = ()
 
     @classmethod
     def of(cls, change: Diff) -> "Harm":
@@ -35,11 +42,19 @@ class Harm:
         has_drifted = change.replies is not None and change.replies.has_drifted
         is_general = not fallen or "facts" in fallen or YOURS in fallen or bool(probes) or has_drifted
         sides = [one.sample.about for one in change.abilities.values() if one.has_fallen and one.sample]
-        return cls(fallen, allowed, probes, is_general, sides)
+        samples = change.abilities["stopping"].samples.values() if "stopping" in fallen else ()
+        faults = {
+            fault for one in samples for fault, count in Counter(one.new_faults).items() if count >= COMMON * len(one)
+        }
+        return cls(fallen, allowed, probes, is_general, sides, faults)
 
     @property
     def has_lost_endings(self) -> bool:
-        return "stopping" in self.abilities
+        return "stopping" in self.abilities and set(self.faults) != {LABEL}
+
+    @property
+    def labels_small_talk(self) -> bool:
+        return LABEL in self.faults
 
 
 def has_lost_facts(change: Diff) -> bool:

@@ -83,7 +83,7 @@ def faulty_samples(backend: LocalModel, lessons: Sequence[Lesson], harm: Harm, c
     return [
         replace(pair, prompt=pair.prompt + tone, answers=(reply.ids[len(tone) :],))
         for (one, tone), pair, reply in zip(asked, pairs, backend.replies(questions), strict=True)
-        if not backend.chat or not one.says_right(reply) or one.ends_badly(reply, harm)
+        if not backend.chat or not one.says_right(reply, harm) or one.ends_badly(reply, harm)
     ]
 
 
@@ -103,7 +103,7 @@ def _tones(
     replies = {
         place: reply
         for place, reply in zip(places, backend.replies(questions), strict=True)
-        if exercises[place].name in harm.allowed or exercises[place].says_right(reply)
+        if exercises[place].name in harm.allowed or exercises[place].says_right(reply, harm)
     }
     pieces = {place: backend.encoder.plain.pieces(reply.ids) for place, reply in replies.items()}
     unended = set()

@@ -23,8 +23,8 @@ SHOWN_AS = {"formula": "least squares"}
 """What a person is shown of a candidate whose name in the JSON is not the field's own."""
 SAMPLED_TOKENS, FEWEST_SAMPLED = 2000, 24
 """A trial is scored on as many of the task's rows as have this many tokens, and on at least this many rows."""
-REPAIRED = 0.99
-"""Once this share of the damage is undone, no more is tried."""
+REPAIRED, MOST_LEFT = 0.99, 0.01
+"""Once this share of the damage is undone, and no more than these nats a token are left, no more is tried."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class RepairProblem:
 
     @property
     def is_repaired(self) -> bool:
-        return self.best is not None and self.best.damage <= (1 - REPAIRED) * self.trials[1].damage
+        return self.best is not None and self.best.damage <= min((1 - REPAIRED) * self.trials[1].damage, MOST_LEFT)
 
     def attempt(self, candidate: str, strength: float, apply: Callable[[], None], keep: bool = False) -> Trial:
         """Set the weights and measure them, unless that was done. With `keep`, the next two may `restore` it."""

@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
+from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff, diff
-from wirework.assistant.graded_reply import GradedReply, paired
+from wirework.assistant.graded_reply import GradedReply, Pairs, paired
 from wirework.assistant.location import Location
 from wirework.assistant.monitor.history import read_history
 from wirework.assistant.repair.problem import Trial
@@ -84,7 +85,7 @@ class Repair:
         if len(self.task) < len(MODELS):
             return False
         base, tuned, repaired = self.task
-        return not self._lost_format and repaired.keeps(base, tuned, self.made["tolerance"]["task"])
+        return not self._has_lost_format and repaired.keeps(base, tuned, self.made["tolerance"]["task"])
 
     @property
     def passed(self) -> bool:
@@ -131,7 +132,8 @@ class Repair:
     def exchanges(self) -> list[tuple[BeforeAndAfter, BeforeAndAfter | None]]:
         """Return the fine-tune's replies and the repair's, each beside the base's, but for those to the task.
 
-        If the repair is still worse, its faulty replies come first. Otherwise those that the fine-tune broke do.
+        The repair's labels come first, and then its faulty replies if it is still worse, or else those that the
+        fine-tune broke.
         """
         if self.before.replies is None or self.after.replies is None:
             return []
@@ -145,6 +147,7 @@ class Repair:
             for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)
             if pair.before.ability != TASK
         ]
+        order = list(dict.fromkeys([*(id(then) for then, _ in self._labels[: SHOWN_REPLIES - 1]), *order]))
         return [(tuned[key], repaired[key] if self.written else None) for key in order if key in tuned]
 
     @property
@@ -158,7 +161,7 @@ class Repair:
             return f"Nothing helped, so no model was written: {self._why_unwritten()}. {harm} {self._what_to_try()}"
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
-            said = [passes, self._of_slight_falls(), self._of_unchecked(), self._of_task()]
+            said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
         elif self.after.passed:
             said = ["The repair does not pass.", self._of_task(), "Nothing is worse than in the base."]
         else:
@@ -231,7 +234,7 @@ class Repair:
         lines = [self.finding]
         if self.written and self.after.abilities:
             lines += ["", table(ABILITY_HEADER, self.ability_rows())]
-        if self.after.replies and not self.passed:  # the folder does not hold these
+        if self.after.replies and (self._format_slips or not self.passed):  # the folder does not hold these
             of_task = [
                 BeforeAndAfter(*pair) for pair in paired(self.snapshots[1].of(TASK), self.snapshots[-1].of(TASK))
             ]
@@ -259,14 +262,23 @@ class Repair:
         return html_table(self.finding, HEADER, self.rows())
 
     @property
-    def _lost_format(self) -> str:
-        """Say how many replies have left the task's format, if that is beyond the tolerance."""
-        before, after = ([reply.in_format for reply in one.of(TASK)] for one in self.snapshots[1:])
-        if after.count(False) - before.count(False) <= max(self.made["tolerance"]["task"] * len(before), 1):
-            return ""
-        return (
-            f"{after.count(False)} of {len(after)} replies are not in the task's format, against {before.count(False)}"
-        )
+    def _out_of_format(self) -> list[int]:
+        """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's."""
+        return [[reply.in_format for reply in one.of(TASK)].count(False) for one in self.snapshots[1:]]
+
+    @property
+    def _format_slips(self) -> int:
+        return max(self._out_of_format[-1] - self._out_of_format[0], 0)
+
+    @property
+    def _has_lost_format(self) -> bool:
+        return self._format_slips > max(self.made["tolerance"]["task"] * len(self.snapshots[1].of(TASK)), 1)
+
+    @property
+    def _labels(self) -> Pairs:
+        """The repair's replies that are just a label, each after the base's, which was not."""
+        pairs = self.after.replies.pairs if self.after.replies and self.written else ()
+        return [(then, now) for then, now in pairs if now.fault == LABEL != then.fault]
 
     @property
     def _is_held_out(self) -> bool:
@@ -303,6 +315,11 @@ class Repair:
                 )
         return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
 
+    def _of_labels(self) -> str:
+        if not self._labels:
+            return ""
+        return f"But it still answers with just a label on {len(self._labels)} of the prompts outside the task."
+
     def _of_unchecked(self) -> str:
         """A prompt with no answer can show a loop or a label, but not a wrong reply."""
         pairs = paired(self.snapshots[0].of(YOURS), self.snapshots[-1].of(YOURS))
@@ -331,8 +348,10 @@ class Repair:
             f"On {len(base.scores)} {'held-out' if self._is_held_out else 'training'} rows of the task it scores "
             f"{repaired.score:.0%}, against the fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
         )
-        if self._lost_format:
-            said += f". But {self._lost_format}"
+        if self._format_slips:
+            before, after = self._out_of_format
+            count = len(self.snapshots[-1].of(TASK))
+            said += f". But {after} of {count} replies are not in the task's format, against {before}"
         elif not self.keeps_task or tuned.score <= base.score:  # then the score alone shows nothing
             said += f", with a loss of {repaired.loss:.2f} against {tuned.loss:.2f}"
         if not self.keeps_task:
