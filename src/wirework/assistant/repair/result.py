@@ -163,7 +163,12 @@ class Repair:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
             said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
         elif self.after.passed:
-            said = ["The repair does not pass.", self._of_task(), "Nothing is worse than in the base."]
+            said = [
+                "The repair does not pass.",
+                self._of_task(),
+                "Nothing is worse than in the base.",
+                self._of_labels(),
+            ]
         else:
             said = ["The repair does not pass.", finding(self.after, "The repair"), self._of_task()]
         before, after = (own.mean() for own in self._divergences)
