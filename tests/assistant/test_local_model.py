@@ -64,7 +64,7 @@ def test_a_right_answer_in_other_words_is_no_fault(reply):
     ids=["label", "endless", "wrong"],
 )
 def test_each_planted_fault_is_named(reply, end, ability):
-    assert change_after(reply, end).replies.named("worse") == [ability]
+    assert change_after(reply, end, steps=150).replies.named("worse") == [ability]
 
 
 def test_a_reply_ends_only_where_the_saved_settings_say_if_the_bases_do():

@@ -36,8 +36,8 @@ def run(tmp_path_factory):
     lora = get_peft_model(
         AutoModelForCausalLM.from_pretrained(folder / "base"), LoraConfig(target_modules="all-linear")
     )
-    for name, (module, rate) in {"lora": (lora, 0.01), "full": (assistant(), 0.003)}.items():
-        taught(module, [encoded(*row.values()) for row in rows], 60, rate).save_pretrained(folder / name)
+    for name, (module, steps, rate) in {"lora": (lora, 100, 0.01), "full": (assistant(), 60, 0.003)}.items():
+        taught(module, [encoded(*row.values()) for row in rows], steps, rate).save_pretrained(folder / name)
         chat_tokenizer().save_pretrained(folder / name)
     return folder
 
