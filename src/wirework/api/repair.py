@@ -140,7 +140,7 @@ def repair(
                 "model": last.name,
                 "base": origin.name,
                 "data": rows.task and rows.task.name,
-                "eval": rows.reported.name if rows.reported and eval is not None else None,
+                "eval": rows.reported.name if rows.reported and rows.are_held_out else None,
                 "protect": rows.protect and rows.protect.name,
                 "tolerance": tolerances,
                 "seed": common.seed,
@@ -162,22 +162,22 @@ def _rows(task: Data | None, held_out: Data | None, protect: Data | None, option
     if rows is not None:  # so that any beginning of them is a fair sample
         rows = replace(rows, examples=Random(options.seed).sample(list(rows.examples), len(rows.examples)))
     reported = read(held_out, REPORTED_ROWS)
-    reported = _unseen(reported, rows) if reported and rows else rows
+    reported = (reported and rows and _unseen(reported, rows)) or rows
     if reported is not None:
         reported = replace(reported, examples=reported.examples[:REPORTED_ROWS])
     return Rows(rows, reported, read(protect, PROTECTED_ROWS))
 
 
-def _unseen(held_out: TaskRows, task: TaskRows) -> TaskRows:
-    """Return the rows that are truly held out."""
+def _unseen(given: TaskRows, task: TaskRows) -> TaskRows | None:
+    """Return the rows that are truly held out, if any are."""
     seen = set(task.texts)
-    unseen = [row for row, text in zip(held_out.examples, held_out.texts, strict=True) if text not in seen]
+    unseen = [row for row, text in zip(given.examples, given.texts, strict=True) if text not in seen]
     if not unseen:
-        advice = "Give others, or leave it out."
-        raise InputError(f"The rows of {option('eval')} are in {option('task')} too, so none is held out. {advice}")
-    if count := len(held_out.examples) - len(unseen):
+        warn(f"The rows of {option('eval')} are in {option('task')} too, so the score is one of training rows.")
+        return None
+    if count := len(given.examples) - len(unseen):
         warn(f"Rows of {option('eval')} that are left out, since they are in {option('task')} too: {count}.")
-    return replace(held_out, examples=unseen)
+    return replace(given, examples=unseen)
 
 
 def _still_there(result: Repair) -> Repair:

@@ -89,7 +89,8 @@ def test_every_command_that_is_printed_runs(run, tmp_path, monkeypatch):
         ww.watch("the same", base=base, out="cause", **QUICK),
         ww.watch(last, base=base, task=run / "task.jsonl", out="worse", **QUICK | {"prompts": known}),
     ]
-    stand_ins = {"MODEL": str(base), "ROWS": str(run / "task.jsonl")}
+    (tmp_path / "rows.jsonl").write_text("\n".join((run / "task.jsonl").read_text().splitlines()[8:]))
+    stand_ins = {"MODEL": str(base), "ROWS": "rows.jsonl"}
     lines = [[stand_ins.get(word, word) for word in shlex.split(one.next_step.line)] for one in histories]
     assert [line[1] for line in lines] == ["report", "watch", "watch", "watch", "repair"]
     for _, *arguments in lines:

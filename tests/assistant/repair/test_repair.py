@@ -219,7 +219,6 @@ def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_
         (tmp_path / "ia3", {}, "IA3, and not LoRA"),
         (ia3, {}, "takes a saved model"),
         (run / "lora", {"eval": TASK}, "Give its training rows too"),
-        (run / "lora", {"task": TASK, "eval": TASK[:8]}, "none is held out"),
         (run / "lora", {"tolerance": {"task": 2}}, "is a share"),
     ]:
         with pytest.raises(ww.InputError, match=cause):
@@ -390,6 +389,12 @@ def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_lef
     assert left.passed and "just a label on 1 of" in left.finding and "1 of 32 replies are not in" in left.finding
     assert left.replies[0]["prompt"] == "Remark 39" and "Well, it is good" in repr(left)
     assert not repaired([*talk[:-12], *labelled[-12:], *task]).passed
+
+
+def test_training_rows_are_never_called_held_out(run, tmp_path, brief):
+    with pytest.warns(ww.WireworkWarning, match="one of training rows"):
+        result = ww.repair(run / "lora", task=TASK, eval=TASK[:8], out=tmp_path, tolerance={"task": 1}, **QUICK)
+    assert "32 training rows" in result.finding and not result.to_json()["task"]["held_out"]
 
 
 def test_messages_stay_in_the_template_though_the_model_does_better_on_their_transcript():

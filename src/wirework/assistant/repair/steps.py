@@ -26,6 +26,10 @@ class Rows:
     reported: TaskRows | None
     protect: TaskRows | None
 
+    @property
+    def are_held_out(self) -> bool:
+        return bool(self.task and self.reported and set(self.task.texts).isdisjoint(self.reported.texts))
+
 
 def repaired(
     saved: SavedSnapshots, fine_tune: FineTune, rows: Rows, of_task: float, locates: bool, out: Path
