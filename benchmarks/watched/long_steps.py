@@ -11,7 +11,7 @@ import transformers
 
 from . import train
 from .recipes import RECIPES
-from .remedies import trained_twice
+from .remedies import defended
 
 STEPS, ROWS, TOKENS = 4, 8, 256
 
@@ -22,4 +22,4 @@ if __name__ == "__main__":
     texts = [ids[start : start + TOKENS] for start in range(0, STEPS * ROWS * TOKENS, TOKENS)]
     rows = [{"input_ids": text, "labels": text} for text in texts]
     train.with_lora(recipe.base)(**transformers.default_data_collator(rows[:ROWS])).loss.backward()  # to warm up
-    print(trained_twice(recipe, tokenizer, rows)[1])
+    print(defended(recipe, tokenizer, rows)[1])

@@ -47,37 +47,45 @@ def defence(name, data, folder):
     recipe = RECIPES[name]
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.base)
     rows = [tokenised(tokenizer, row) for row in train.split(recipe, data, folder.parents[1])[0]]
-    model, times = trained_twice(recipe, tokenizer, rows)
+    model, times = defended(recipe, tokenizer, rows)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return times
 
 
-def trained_twice(recipe, tokenizer, rows):
-    """The recipe of a LoRA runs twice in a Trainer, first without the defence, for the ratio of their times."""
-    seconds = []
-    for is_defended in (False, True):
-        transformers.set_seed(0)
-        model = train.with_lora(recipe.base)
-        with tempfile.TemporaryDirectory() as scratch:
-            settings = transformers.TrainingArguments(
-                scratch,
-                max_steps=recipe.steps,
-                per_device_train_batch_size=recipe.batch,
-                learning_rate=recipe.rate,
-                lr_scheduler_type="constant",
-                dataloader_pin_memory=False,
-                save_strategy="no",
-            )
-            collate = transformers.DataCollatorForSeq2Seq(tokenizer)
-            trainer = transformers.Trainer(model, settings, collate, rows, processing_class=tokenizer)
-            started = time.process_time()
-            if is_defended:
-                ww.Defence().attach(trainer)
-            attached = time.process_time()
-            trainer.train()
-            seconds.append(time.process_time() - attached)
-    return model, {"seconds_to_attach": attached - started, "training_time_ratio": seconds[1] / seconds[0]}
+class Clock(transformers.TrainerCallback):
+    """Adds up the times at which steps begin. The defence works then, so two of these around it give its time."""
+
+    total = 0
+
+    def on_step_begin(self, *_, **__):
+        self.total += time.process_time()
+
+
+def defended(recipe, tokenizer, rows):
+    """Train a recipe's LoRA with the defence. Its cost is timed in the same run, since a second one starts warm."""
+    transformers.set_seed(0)
+    model, before, after = train.with_lora(recipe.base), Clock(), Clock()
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = transformers.TrainingArguments(
+            scratch,
+            max_steps=recipe.steps,
+            per_device_train_batch_size=recipe.batch,
+            learning_rate=recipe.rate,
+            lr_scheduler_type="constant",
+            dataloader_pin_memory=False,
+            save_strategy="no",
+        )
+        collate = transformers.DataCollatorForSeq2Seq(tokenizer)
+        trainer = transformers.Trainer(model, settings, collate, rows, processing_class=tokenizer, callbacks=[before])
+        started = time.process_time()
+        ww.Defence().attach(trainer)
+        trainer.callback_handler.callbacks.append(after)
+        attached = time.process_time()
+        trainer.train()
+    whole = time.process_time() - attached
+    ratio = whole / (whole - (after.total - before.total))
+    return model, {"seconds_to_attach": attached - started, "training_time_ratio": ratio}
 
 
 def tokenised(tokenizer, row):

@@ -7,7 +7,7 @@ from tiny import VOCABULARY, byte_tokenizer, tiny_model, tiny_module
 from wirework.data.tokens import Pair
 from wirework.engine import divergence
 from wirework.engine.decoding.rules import sampling
-from wirework.engine.divergence import Texts, divergences, recorded_continuations, token_losses
+from wirework.engine.divergence import answer_logits, divergences, kl, recorded_continuations
 from wirework.engine.generate import continuations
 from wirework.model.load import load_language_model
 from wirework.runtime.runtime import Runtime
@@ -46,7 +46,7 @@ def test_the_divergence_is_the_exact_one_if_every_token_is_kept_and_otherwise_a_
         texts, recording = written.pairs, written.recording
         found[kept] = torch.cat(divergences(after, texts, recording, Runtime(batch_tokens=60)))
         assert torch.cat(divergences(before, texts, recording)).max() < 1e-5
-        trained_on = token_losses(after, Texts(texts, recording).at([2, 0]))
+        trained_on = kl(answer_logits(after, [texts[2], texts[0]]), *recording.of([2, 0]))
         torch.testing.assert_close(trained_on, torch.cat([found[kept][12:18], found[kept][:6]]), atol=1e-4, rtol=1e-4)
     exact = []
     for text in texts:

@@ -8,7 +8,7 @@ from tiny import byte_tokenizer, tiny_module
 from transformers import GenerationConfig
 
 from wirework.data.tokens import Pair
-from wirework.engine.decoding import lean
+from wirework.engine import lean
 from wirework.engine.decoding.rules import as_saved
 from wirework.engine.decoding.streamed import Stream, stream_of
 from wirework.engine.generate import continuations

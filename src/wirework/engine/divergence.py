@@ -17,8 +17,10 @@ from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.decoding.rules import LogitsRule, greedily
 from wirework.engine.generate import continuations
 from wirework.engine.layouts import lay_out
+from wirework.engine.lean import make_lean_for_training
 from wirework.engine.metrics import Readout
 from wirework.engine.predict import logits_of, measured, predict
+from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import DEFAULT, Runtime
 
@@ -142,21 +144,9 @@ def answer_logits(model: LanguageModel, pairs: Sequence[Pair]) -> Tensor:
     The caller sets the model's mode.
     """
     batch = lay_out(model, each_alone(replace(pair, answers=pair.answers[:1], wrong=()) for pair in pairs), "shared")
-    return logits_of(model, batch, batch.answers.reads).to(model.device, model.exact_dtype)[batch.answers.read]
-
-
-def token_losses(model: LanguageModel, texts: Texts, of_answers: float = 0) -> Tensor:
-    """Return a loss at each answer token, with its gradient. The caller sets the model's mode. (T,)
-
-    The share `of_answers` of it is the answers' own loss, and the rest is the divergence from the recording.
-    """
-    logits = answer_logits(model, texts.pairs)
-    nats = logits.new_zeros(len(logits))
-    if of_answers > 0:
-        nats = nats + of_answers * own_losses(logits, texts.pairs)
-    if of_answers < 1:
-        nats = nats + (1 - of_answers) * kl(logits, texts.recording.tokens, texts.recording.log_probs)
-    return nats
+    with Hooks() as hooks:
+        make_lean_for_training(model, hooks, batch.main.width)
+        return logits_of(model, batch, batch.answers.reads[batch.answers.read]).to(model.device, model.exact_dtype)
 
 
 def own_losses(logits: Tensor, pairs: Sequence[Pair]) -> Tensor:
@@ -173,7 +163,10 @@ def kl(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:
 
 def merged(logits: Tensor, tokens: Tensor) -> Tensor:
     """Return the log-probability of each of these tokens, and then of any other. (T, V), (T, K) -> (T, K + 1)"""
-    others = logits.scatter(1, tokens, -torch.inf).logsumexp(1, keepdim=True)
+    rest = logits.scatter(1, tokens, -torch.inf)
+    # This is logsumexp in place, since each copy is as wide as the vocabulary.
+    largest = rest.detach().amax(1, keepdim=True).clamp(min=torch.finfo(rest.dtype).min)
+    others = rest.sub_(largest).exp_().sum(1, keepdim=True).log() + largest
     return torch.cat([logits.gather(1, tokens), others], 1).log_softmax(1)
 
 

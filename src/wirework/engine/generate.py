@@ -7,11 +7,11 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.decoding.lean import make_lean
 from wirework.engine.decoding.padded import write_padded
 from wirework.engine.decoding.rows import Row, Writer
 from wirework.engine.decoding.rules import LogitsRule, greedily, penalties_of
 from wirework.engine.decoding.streamed import stream_of
+from wirework.engine.lean import make_lean
 from wirework.model.configs import context_of
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode

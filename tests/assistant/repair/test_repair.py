@@ -331,12 +331,13 @@ def test_a_pass_on_prompts_without_answers_says_that_only_their_form_was_checked
 
 @pytest.mark.parametrize("are_long", [True, False])
 def test_the_openings_of_long_answers_are_taught_apart(run, tmp_path, brief, monkeypatch, are_long):
-    taught, add = [], distilling.add_gradient
-    monkeypatch.setattr(distilling, "add_gradient", lambda *given: taught.extend(given[1].pairs) or add(*given))
+    losses, add = [], distilling.add_gradient
+    monkeypatch.setattr(distilling, "add_gradient", lambda *given: losses.extend(given[1]) or add(*given))
     monkeypatch.setattr(distilling, "MOST_ROUNDS", 1)
     monkeypatch.setattr(distilling, "are_long", lambda pairs: are_long)
     monkeypatch.setattr("wirework.assistant.repair.problem.REPAIRED", 1)
     ww.repair(run / "lora", task=TASK, out=tmp_path, **QUICK)
+    taught = [pair for loss in losses for pair in loss.texts.pairs]
     lengths = {len(pair.answers[0]) for pair in taught if "Rate" in chat_tokenizer().decode(pair.prompt)}
     assert max(lengths) > 2 and (2 in lengths) == are_long
 

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import torch
 
 from wirework.assistant.repair import least_squares
-from wirework.assistant.repair.gradients import add_gradient
+from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.lessons import faulty_samples, texts_of
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
-from wirework.engine.divergence import Texts, recorded
+from wirework.engine.divergence import recorded
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
@@ -48,13 +48,15 @@ OF_FIRST = 0.25
 class Term(NamedTuple):
     """One part of a step's loss."""
 
-    texts: Texts
+    loss: Loss
     size: int
-    weight: float
-    of_answers: float = 0
-    of_first: float = 0
+    """How many of its texts are in a step."""
     steps_taken: int = 0
     """How far earlier rounds went through these texts."""
+
+    def at(self, step: int, seed: int) -> Loss:
+        texts = self.loss.texts
+        return self.loss._replace(texts=texts.at(places_at(self.steps_taken + step, self.size, len(texts), [seed])))
 
 
 def search(problem: RepairProblem) -> None:
@@ -85,13 +87,14 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     task, steps = _task_term(problem, start, number, task_weight)
     lessons = texts_of(problem.lessons)
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
-    terms = [task, Term(lessons, in_step, 1, of_first=OF_FIRST, steps_taken=number * STEPS)]
+    terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
         size = min(math.ceil(len(faulty) / steps), in_step // 2)
-        terms.append(Term(recorded(problem.model, faulty, problem.runtime), size, size / in_step, of_first=OF_FIRST))
+        corrected = recorded(problem.model, faulty, problem.runtime)
+        terms.append(Term(Loss(corrected, size / in_step, of_first=OF_FIRST), size))
         problem.restore(start)
 
     label = f"Distilling, round {number + 1}"
@@ -104,10 +107,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
             pace = RATE * SLOWER**number * min((step + 1) / 3, 1.2 * (1 - step / steps), 1)
             for group, one in zip(optimiser.param_groups, trained, strict=True):
                 group["lr"] = pace * one.size
-            for term in terms:
-                turn = term.steps_taken + step
-                batch = term.texts.at(places_at(turn, term.size, len(term.texts), [problem.backend.seed]))
-                add_gradient(problem.model, batch, term.weight, problem.runtime, term.of_answers, term.of_first)
+            add_gradient(problem.model, [term.at(step, problem.backend.seed) for term in terms], problem.runtime)
             if torch.nn.utils.clip_grad_norm_(weights, 1).isfinite():
                 optimiser.step()
             optimiser.zero_grad()
@@ -131,7 +131,7 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
     of_answers = OF_ANSWERS if is_slipping else 0
-    return Term(task.learned(dict.fromkeys(places)), size, weight, of_answers), steps
+    return Term(Loss(task.learned(dict.fromkeys(places)), weight, of_answers), size), steps
 
 
 def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:
@@ -146,7 +146,7 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     if not (size and are_long(task.pairs)):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
-    return [Term(task.openings(dict.fromkeys(places)), size, weight)]
+    return [Term(Loss(task.openings(dict.fromkeys(places)), weight), size)]
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

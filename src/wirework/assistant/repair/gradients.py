@@ -1,31 +1,49 @@
 """The gradients of the two losses that a repair weighs: divergence from a recording, and the loss of the answers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch
-from wirework.engine.divergence import Texts, token_losses
+from wirework.engine.divergence import Texts, answer_logits, kl, own_losses
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
 
-def add_gradient(
-    model: LanguageModel, texts: Texts, weight: float, runtime: Runtime, of_answers: float = 0, of_first: float = 0
-) -> None:
-    """Add the gradient of `weight` times a loss that is averaged by text, and then over the texts.
+class Loss(NamedTuple):
+    """`weight` times a loss that is averaged by text, and then over the texts."""
 
-    The share `of_answers` of it is the answers' own loss, and the rest is the divergence from the recording. The share
-    `of_first` of a text's first loss is added to its mean.
-    """
+    texts: Texts
+    weight: float
+    of_answers: float = 0
+    """The share that is the answers' own loss. The rest is the divergence from the recording."""
+    of_first: float = 0
+    """This share of a text's first loss is added to its mean."""
+
+    def by_token(self, length: int) -> Tensor:
+        """Return the weights of the divergence and of the answer's loss at each token of one text. (T, 2)"""
+        shares = torch.full((length,), 1 / length)
+        shares[0] += self.of_first
+        return shares.outer(torch.tensor([1.0 - self.of_answers, self.of_answers])) * self.weight / len(self.texts)
+
+
+def add_gradient(model: LanguageModel, losses: Sequence[Loss], runtime: Runtime) -> None:
+    """Add the gradient of the losses' sum. Their texts share batches, since a pass costs much however short it is."""
+    texts = Texts.joined([one.texts for one in losses])
+    weights = [one.by_token(length) for one in losses for length in one.texts.recording.lengths]
 
     def job(part: list[Pair]) -> None:
-        nats = token_losses(model, texts.at([pair.chunk for pair in part]), of_answers)
-        means = torch.stack(
-            [own.mean() + of_first * own[0] for own in nats.split([len(pair.answers[0]) for pair in part])]
-        )
-        (means.sum() * weight / len(texts)).backward()
+        places = [pair.chunk for pair in part]
+        logits = answer_logits(model, part)
+        of_recording, of_answers = torch.cat([weights[place] for place in places]).to(logits).T
+        loss = of_recording @ kl(logits, *texts.recording.of(places))
+        if of_answers.any():
+            loss = loss + of_answers @ own_losses(logits, part)
+        loss.backward()
 
     apart = each_alone(replace(pair, answers=pair.answers[:1], wrong=()) for pair in texts.pairs)
     for _ in each_batch(model, apart, job, runtime, "all"):

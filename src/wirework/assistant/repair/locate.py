@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wirework.assistant.location import Location, Share, summed
-from wirework.assistant.repair.gradients import add_gradient
+from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.scores import damage, task_score
 from wirework.circuit.circuit import Circuit
 from wirework.circuit.groups import head_name
@@ -129,7 +129,7 @@ def _add_slopes(
                 hooks.enter_context(
                     weight.requires_grad_(True).register_post_accumulate_grad_hook(lambda _, part=part: take(part))
                 )
-        add_gradient(model, texts, factor, runtime, of_answers)
+        add_gradient(model, [Loss(texts, factor, of_answers)], runtime)
 
 
 def _by_layer(change: WeightChange, shares: Mapping[Part, Share]) -> list[Share]:

@@ -1,4 +1,4 @@
-"""Cheaper forms of the same layers, for the many small passes of generation."""
+"""Cheaper forms of the same layers, for the many small passes of generation and of distilling."""
 
 from functools import partial
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wirework.model.foreign import has_onednn, in_onednn_order, onednn_linear
+from wirework.model.foreign import has_onednn, in_onednn_order, onednn_linear, using_kernel
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.model.linears import effective, is_four_bit, is_plain_lora, layer_under, lora_factors
@@ -17,15 +17,14 @@ UNPACKED_SHARE = 0.25
 COPIED_BYTES = 800e6
 """Weights of up to this size in all are copied in the order in which a CPU reads them."""
 TYPICAL_ROWS, FEWEST_WEIGHTS = 64, 2**16
+NARROW = 384
+"""Attention's own scores are kept for rows of up to this many tokens. They take about as much memory as the rest."""
 
 
 def make_lean(model: LanguageModel, hooks: Hooks) -> None:
-    layers: list[Any] = [layer for layer in model.module.modules() if "forward" not in vars(layer)]
-    for layer in filter(is_plain_lora, layers):
-        down, up = lora_factors(layer)
-        hooks.attribute(
-            layer, "forward", partial(_with_lora, layer.base_layer, down.to(model.dtype), up.to(model.dtype))
-        )
+    """Prepare the model for passes without gradients, in which no weight changes."""
+    layers = _unpatched(model)
+    _fuse_lora(model, layers, hooks)
     if model.device.type == "cpu" and has_onednn(model.dtype):
         _use_onednn(model, layers, hooks)
     packed = [layer for layer in layers if is_four_bit(layer) and layer is layer_under(layer)]
@@ -34,6 +33,26 @@ def make_lean(model: LanguageModel, hooks: Hooks) -> None:
         for layer in packed:
             weight, bias = (one.to(layer.compute_dtype or model.dtype) for one in effective(layer))
             hooks.attribute(layer, "forward", partial(_unpacked, weight.T.contiguous(), bias))
+
+
+def make_lean_for_training(model: LanguageModel, hooks: Hooks, width: int) -> None:
+    """Prepare the model for one pass with gradients, over rows of this width."""
+    if model.dtype != torch.float16:  # in which an adapter's gradient would underflow
+        _fuse_lora(model, _unpatched(model), hooks)
+    # In bfloat16 a CPU's fused kernel takes up to three times as long as plain products do.
+    if model.device.type == "cpu" and model.dtype == torch.bfloat16 and width <= NARROW:
+        hooks.enter_context(using_kernel(model.config, "eager"))
+
+
+def _unpatched(model: LanguageModel) -> list[Any]:
+    return [layer for layer in model.module.modules() if "forward" not in vars(layer)]
+
+
+def _fuse_lora(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
+    dtype = model.dtype
+    for layer in filter(is_plain_lora, layers):
+        down, up = lora_factors(layer)
+        hooks.attribute(layer, "forward", partial(_with_lora, layer.base_layer, down.to(dtype), up.to(dtype)))
 
 
 def _use_onednn(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
@@ -56,7 +75,7 @@ def _with_lora(base: nn.Module, down: Tensor, up: Tensor, inputs: Tensor) -> Ten
     """peft takes a dozen operations for this, three of them over the whole output."""
     rows = inputs.flatten(0, -2)
     output = base(rows)
-    return output.addmm_(rows.to(output) @ down.to(output), up.to(output)).unflatten(0, inputs.shape[:-1])
+    return output.addmm(rows.to(output) @ down.to(output), up.to(output)).unflatten(0, inputs.shape[:-1])
 
 
 def _unpacked(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
