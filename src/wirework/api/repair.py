@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
+from itertools import accumulate
 from pathlib import Path
 from random import Random
 from typing import Unpack
@@ -14,9 +15,10 @@ from wirework.assistant.monitor.following import last_and_base
 from wirework.assistant.plan import Request, allowed
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.publishing import for_publishing, public_name, without_paths
-from wirework.assistant.repair.result import FILE, Repair, read_repair, write_repair
+from wirework.assistant.repair.result import Repair
 from wirework.assistant.repair.rows import is_better_bare
 from wirework.assistant.repair.steps import Rows, repaired
+from wirework.assistant.repair.stored import FILE, read_repair, write_repair
 from wirework.assistant.saved_run import SavedRun
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.tolerances import Criteria, repair_tolerances
@@ -38,7 +40,9 @@ from wirework.runtime.run_folder import RunFolder
 from wirework.store.earlier import same_weights
 from wirework.tracking.probes import Probes
 
-REPORTED_ROWS, PROTECTED_ROWS = 48, 256
+FEWEST_REPORTED, MOST_REPORTED, REPORTED_CHARACTERS = 48, 200, 16_000
+"""The task's score is of as many rows as have these characters. A few rows cannot show a fall of some points."""
+PROTECTED_ROWS = 256
 
 
 def repair(
@@ -94,7 +98,7 @@ def repair(
     checking = replace(common, limit=None)
     request = Request(probes, None, METRICS["nll"], None, True, bool(circuits), options.get("chat"))
     request = request.reading(prompts, rows.reported, checking, grader)
-    request = replace(request, answers=rows.task.answers if rows.task else [], task_looks=(REPORTED_ROWS,))
+    request = replace(request, answers=rows.task.answers if rows.task else [], task_looks=(MOST_REPORTED,))
     given_base = None if base is None else os.fspath(base)
     last, origin = last_and_base(model, given_base)
     tuned = Saved(last.name, given_base, common.tokenizer_name)
@@ -158,14 +162,18 @@ def _rows(task: Data | None, held_out: Data | None, protect: Data | None, option
     def read(data: Data | None, limit: int) -> TaskRows | None:
         return None if data is None else TaskRows.read(data, replace(options, limit=options.limit or limit))
 
-    rows = read(task, MAX_ROWS)
-    if rows is not None:  # so that any beginning of them is a fair sample
-        rows = replace(rows, examples=Random(options.seed).sample(list(rows.examples), len(rows.examples)))
-    reported = read(held_out, REPORTED_ROWS)
-    reported = (reported and rows and _unseen(reported, rows)) or rows
-    if reported is not None:
-        reported = replace(reported, examples=reported.examples[:REPORTED_ROWS])
-    return Rows(rows, reported, read(protect, PROTECTED_ROWS))
+    def shuffled(rows: TaskRows) -> TaskRows:
+        """Any beginning of these is a fair sample."""
+        return replace(rows, examples=Random(options.seed).sample(list(rows.examples), len(rows.examples)))
+
+    rows, given, protected = read(task, MAX_ROWS), read(held_out, MAX_ROWS), read(protect, PROTECTED_ROWS)
+    if rows is None:
+        return Rows(None, None, protected)
+    rows = shuffled(rows)
+    reported = (given and _unseen(shuffled(given), rows)) or rows
+    sizes = accumulate(len(str(text)) for text in reported.texts[:MOST_REPORTED])
+    count = max(sum(so_far <= REPORTED_CHARACTERS for so_far in sizes), FEWEST_REPORTED)
+    return Rows(rows, replace(reported, examples=reported.examples[:count]), protected)
 
 
 def _unseen(given: TaskRows, task: TaskRows) -> TaskRows | None:

@@ -31,7 +31,7 @@ READERS = {
     "monitor": "assistant.monitor.history:read_history",
     "watch": "assistant.monitor.history:read_history",
     "grok": "assistant.monitor.history:read_history",
-    "repair": "assistant.repair.result:read_repair",
+    "repair": "assistant.repair.stored:read_repair",
     "blame": "assistant.blame.result:read_blame",
     "forget": "papers.forgetting.result:read_forgetting",
     "skills": "papers.skill_paths.stored:read_skills",

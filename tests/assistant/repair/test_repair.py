@@ -23,6 +23,7 @@ from transformers import (
 from tuned import plainly_loaded
 
 import wirework as ww
+from wirework.api.repair import _rows
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.prompt_encoder import PromptEncoder
@@ -396,6 +397,29 @@ def test_training_rows_are_never_called_held_out(run, tmp_path, brief):
     with pytest.warns(ww.WireworkWarning, match="one of training rows"):
         result = ww.repair(run / "lora", task=TASK, eval=TASK[:8], out=tmp_path, tolerance={"task": 1}, **QUICK)
     assert "32 training rows" in result.finding and not result.to_json()["task"]["held_out"]
+
+
+@pytest.mark.parametrize(("padding", "count"), [("", 200), (" so" * 40, 101), (" so" * 200, 48)])
+def test_short_rows_are_reported_on_more_of_them_and_overlap_costs_none(padding, count):
+    rows = [{"prompt": f"Rate {number}{padding} please now", "answer": "good"} for number in range(1000, 1600)]
+    with pytest.warns(ww.WireworkWarning, match="too: 300"):
+        found = _rows(rows[:300], rows, None, Options.of({}))
+    assert len(found.reported.examples) == pytest.approx(count, rel=0.1) and found.are_held_out
+    assert max(row.prompt for row in found.reported.examples) > "Rate 1550"
+
+
+def test_one_short_answer_does_not_score_a_task_of_long_ones(run, tmp_path, brief):
+    long = [{"prompt": row["prompt"] + "!", "answer": " ".join([row["answer"]] * 6)} for row in TASK[:7]]
+    result = ww.repair(
+        run / "lora",
+        task=TASK,
+        eval=[*long, TASK[0] | {"prompt": "Rate 55"}],
+        out=tmp_path,
+        tolerance={"task": 1},
+        **QUICK,
+    )
+    assert sum(reply.right is not None for reply in result.snapshots[-1].of("task")) == 1
+    assert result.to_json()["task"]["rows"] == 8
 
 
 def test_messages_stay_in_the_template_though_the_model_does_better_on_their_transcript():

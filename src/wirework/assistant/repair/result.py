@@ -1,4 +1,4 @@
-"""What a repair comes to, and its place in a run folder."""
+"""What a repair comes to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -7,31 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
 
 from wirework.assistant import shown_replies
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff, diff
-from wirework.assistant.graded_reply import GradedReply, Pairs, paired
+from wirework.assistant.graded_reply import Pairs, paired
 from wirework.assistant.location import Location
-from wirework.assistant.monitor.history import read_history
 from wirework.assistant.repair.problem import Trial
 from wirework.assistant.repair.scores import TaskScore
 from wirework.assistant.sentences import finding
 from wirework.assistant.shown_replies import SHOWN_CHARACTERS, BeforeAndAfter
 from wirework.assistant.snapshot import Snapshot
 from wirework.assistant.tolerances import Criteria
-from wirework.errors import InputError, option
-from wirework.store.arrays import require_format
-from wirework.store.atomic import write_json
-from wirework.store.run import read_result
+from wirework.errors import option
 from wirework.text import html_table, listed, on_one_line, printable, table
-from wirework.tracking.measurement import Measurement
 
-FORMAT = 2
-FILE = "repair.json"
 MODELS = ("base", "fine-tune", "repair")
 SHOWN_REPLIES = 3
 ABILITY_HEADER = ["ability", *MODELS, "verdict"]
@@ -373,50 +365,3 @@ class Repair:
 
 def _undone(before: Any, after: Any) -> Any:
     return 1 - after.mean(-1) / np.maximum(before.mean(-1), 1e-9)
-
-
-class _StoredSnapshot(BaseModel, from_attributes=True):
-    replies: tuple[GradedReply, ...]
-    probes: dict[str, Measurement]
-    untested: dict[str, str] | None
-
-
-class _Stored(BaseModel):
-    snapshots: list[_StoredSnapshot]
-    trials: list[Trial]
-    chosen: Trial | None
-    task: list[TaskScore]
-    location: Location | None
-    stamp: str | None
-    criteria: Criteria
-    made: dict[str, Any]
-
-
-def write_repair(repair: Repair, folder: Path) -> None:
-    stored = _Stored.model_validate(repair, from_attributes=True)
-    write_json(folder / FILE, {"kind": "repair", "format": FORMAT, **stored.model_dump(mode="json")})
-
-
-def read_repair(folder: Path) -> Repair:
-    with read_result(folder / FILE) as stored:
-        require_format(folder / FILE, stored, "repair", FORMAT)
-    if stored["format"] == 1:  # which kept its snapshots as a run of three steps
-        history = read_history(folder / "measured")
-        models = history.milestones[: 3 if stored.get("chosen") else 2]
-        stored = {**stored, "snapshots": models, "stamp": models[-1].stamp, "criteria": history.rules.criteria}
-    try:
-        found = _Stored.model_validate(stored)
-    except ValidationError as error:
-        raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
-    snapshots = [Snapshot(one.replies, one.probes, one.untested) for one in found.snapshots]
-    return Repair(
-        folder,
-        snapshots,
-        found.trials,
-        found.chosen,
-        found.task,
-        found.location,
-        found.stamp,
-        found.criteria,
-        found.made,
-    )

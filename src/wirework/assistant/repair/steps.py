@@ -63,7 +63,8 @@ def repaired(
     base, after = saved.compared(base, written, like=tuned)
     snapshots = [base, tuned, after]
     scores = [*found.task, task_score(run.hold(written), found.reported, fine_tune.runtime)] if found.task else []
-    if scores and any(reply.right is not None for reply in after.of(TASK)):
+    checked = sum(reply.right is not None for reply in after.of(TASK))
+    if scores and checked >= len(found.reported) / 2:  # a few short answers do not speak for the long ones
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
     run.let_go()
     move_model(unchecked, out)
