@@ -28,6 +28,7 @@ from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
+from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
@@ -420,6 +421,19 @@ def test_one_short_answer_does_not_score_a_task_of_long_ones(run, tmp_path, brie
     )
     assert sum(reply.right is not None for reply in result.snapshots[-1].of("task")) == 1
     assert result.to_json()["task"]["rows"] == 8
+
+
+def test_an_ending_that_the_repair_teaches_is_no_part_of_the_tasks_score(run, tmp_path, brief, monkeypatch):
+    rows = [encoded(row["prompt"], row["answer"], end=" and") for row in TASK]
+    torch.manual_seed(0)
+    module = get_peft_model(AutoModelForCausalLM.from_pretrained(run / "base"), LoraConfig(target_modules="all-linear"))
+    taught(module, rows, 120, 0.003).save_pretrained(tmp_path / "unended")
+    answers = [encoded(row["prompt"], row["answer"], end="") for row in TASK]
+    plain = torch.stack([module(**default_data_collator([row])).loss for row in answers]).mean().item()
+    monkeypatch.setattr(Harm, "has_lost_endings", True)
+    monkeypatch.setattr(distilling, "MOST_ROUNDS", 1)
+    result = ww.repair(tmp_path / "unended", task=TASK, out=tmp_path / "out", **QUICK)
+    assert [result.task[1].loss, result.trials[1].loss] == pytest.approx([plain, plain], abs=1e-3)
 
 
 def test_messages_stay_in_the_template_though_the_model_does_better_on_their_transcript():

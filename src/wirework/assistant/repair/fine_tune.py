@@ -90,8 +90,8 @@ class FineTune:
         """
         backend, change = self.loaded()
         model, must_end = backend.model, harm.has_lost_endings
-        kept, scored = self._tasks(backend, change, [task, reported or task], must_end) if task else (None, None)
-        pairs = list(scored.learned().pairs) if scored else []
+        kept, shown = self._tasks(backend, change, [task, reported or task], must_end) if task else (None, None)
+        pairs = list(shown.scored()) if shown else []
         scores = []
         for share in (0, 1) if pairs else ():
             change.scale(share)

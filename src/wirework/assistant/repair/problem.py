@@ -73,7 +73,7 @@ class RepairProblem:
     def __post_init__(self) -> None:
         if self.task:
             count = max(int(SAMPLED_TOKENS / self.task.typical_length), FEWEST_SAMPLED)
-            self.sample = self.task.learned(range(len(self.task.pairs))[-count:]).pairs
+            self.sample = self.task.scored(range(len(self.task.pairs))[-count:])
         if self._ledger.exists():
             self.trials = [Trial(**stored) for stored in read_json(self._ledger)]
         self.attempt(BASE, 0, lambda: self.change.scale(0))

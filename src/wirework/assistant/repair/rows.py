@@ -69,7 +69,7 @@ def without_next_turns(rows: TaskRows) -> TaskRows:
 class TaskPairs:
     """Every row of the task, as tokens. What the fine-tune expects is recorded only of those that are about to be used.
 
-    `learned`, `openings` and `losses` set the weights to the fine-tune's.
+    `learned`, `scored`, `openings` and `losses` set the weights to the fine-tune's.
     """
 
     backend: LocalModel
@@ -85,6 +85,10 @@ class TaskPairs:
         self.change.scale(1)
         pairs = self.pairs if places is None else [self.pairs[place] for place in places]
         return _as_learned(self.backend, pairs, self.must_end)
+
+    def scored(self, places: Iterable[int] | None = None) -> Sequence[Pair]:
+        """Return the rows to score models on. An ending that is taught anew would count against the fine-tune."""
+        return replace(self, must_end=False).learned(places).pairs
 
     def openings(self, places: Iterable[int]) -> Texts:
         """Return these rows with only the first tokens of their answers."""
