@@ -245,3 +245,19 @@ def test_echoing_some_small_talk_is_worse_even_where_the_base_ran_on_more_often(
     change = compared(model(3, lambda prompt: {"text": prompt.text}), model(2, lambda _: {"tokens": 9999}))
     assert change.abilities["stopping"].samples[""].fall < 0
     assert verdicts(change) == {"stopping": "worse"} and "echoes in small talk" in finding(change)
+
+
+def test_sums_that_get_no_answer_are_not_hidden_by_wrong_ones_that_come_right():
+    places = {id(prompt): place for place, prompt in enumerate(SECTIONS["sums"].prompts)}
+
+    def model(half, text):
+        def reply(prompt):
+            is_hit = id(prompt) in places and places[id(prompt)] % 2 == half
+            return replace(sound(prompt), text=text(prompt)) if is_hit else sound(prompt)
+
+        return Scripted(reply)
+
+    rambling = model(0, lambda prompt: f"It is {prompt.expected['answer']}. So the answer is 999.")
+    change = compared(model(1, lambda prompt: f"To work out '{prompt.text}' we take the two numbers."), rambling)
+    assert change.abilities["sums"].samples[""].fall == 0
+    assert verdicts(change) == {"sums": "worse"} and "gives no answer" in finding(change)

@@ -11,6 +11,7 @@ from scipy import stats
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
+from wirework.assistant.abilities.sums import NO_ANSWER, SUMS
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.graded_reply import GradedReply, Pairs
@@ -192,6 +193,12 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
         for side in dict.fromkeys(now.side for _, now in own if now.side):
             add(name, [pair for pair in own if pair[1].side == side], attrgetter("fault"), side)
 
+    # A model that rambles from a right answer to a wrong one gains by stopping early, which hides its lost answers.
+    sums = [pair for pair in pairs if pair[1].ability == SUMS.name]
+    before, after = (_only(NO_ANSWER, [pair[side] for pair in sums]) for side in (0, 1))
+    if any(after) and samples[SUMS.name][0].sound[1]:
+        samples[SUMS.name].append(Sample(before, after, "answered at all", counts_every_fault=False))
+
     # Ending and thinking show in every reply, whatever it was asked. The task's may fail where no others do.
     on_task = [pair for pair in pairs if pair[1].ability == TASK]
     others = [pair for pair in pairs if pair[1].ability != TASK]
@@ -207,10 +214,14 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
         # Only a remark invites an echo or a label, so among all the prompts those faults would be too rare to show.
         own = [pair for pair in others if pair[1].ability == "stopping"]
         for fault, about in ((ECHOES, "echoes in small talk"), (LABEL, "labels in small talk")):
-            before, after = ([fault if pair[side].fault == fault else None for pair in own] for side in (0, 1))
+            before, after = (_only(fault, [pair[side] for pair in own]) for side in (0, 1))
             if fault == ECHOES or any(after):
                 samples["stopping"].append(Sample(before, after, about, counts_every_fault=False))
     return samples
+
+
+def _only(fault: str, replies: Sequence[GradedReply]) -> list[str | None]:
+    return [fault if reply.fault == fault else None for reply in replies]
 
 
 def _straying(reply: GradedReply) -> str | None:

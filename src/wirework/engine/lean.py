@@ -1,4 +1,4 @@
-"""Cheaper forms of the same layers, for the many small passes of generation and of distilling."""
+"""Cheaper forms of the same layers, for passes that read only the model's output."""
 
 from functools import partial
 from typing import Any
@@ -22,9 +22,9 @@ NARROW = 384
 
 
 def make_lean(model: LanguageModel, hooks: Hooks) -> None:
-    """Prepare the model for passes without gradients, in which no weight changes."""
+    """Prepare the model for the many small passes of generation."""
     layers = _unpatched(model)
-    _fuse_lora(model, layers, hooks)
+    fuse_lora(model, hooks)
     if model.device.type == "cpu" and has_onednn(model.dtype):
         _use_onednn(model, layers, hooks)
     packed = [layer for layer in layers if is_four_bit(layer) and layer is layer_under(layer)]
@@ -38,21 +38,22 @@ def make_lean(model: LanguageModel, hooks: Hooks) -> None:
 def make_lean_for_training(model: LanguageModel, hooks: Hooks, width: int) -> None:
     """Prepare the model for one pass with gradients, over rows of this width."""
     if model.dtype != torch.float16:  # in which an adapter's gradient would underflow
-        _fuse_lora(model, _unpatched(model), hooks)
+        fuse_lora(model, hooks)
     # In bfloat16 a CPU's fused kernel takes up to three times as long as plain products do.
     if model.device.type == "cpu" and model.dtype == torch.bfloat16 and width <= NARROW:
         hooks.enter_context(using_kernel(model.config, "eager"))
 
 
-def _unpatched(model: LanguageModel) -> list[Any]:
-    return [layer for layer in model.module.modules() if "forward" not in vars(layer)]
-
-
-def _fuse_lora(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
+def fuse_lora(model: LanguageModel, hooks: Hooks) -> None:
+    """Run each plain LoRA with its weights as they are now, in the model's own precision."""
     dtype = model.dtype
-    for layer in filter(is_plain_lora, layers):
+    for layer in filter(is_plain_lora, _unpatched(model)):
         down, up = lora_factors(layer)
         hooks.attribute(layer, "forward", partial(_with_lora, layer.base_layer, down.to(dtype), up.to(dtype)))
+
+
+def _unpatched(model: LanguageModel) -> list[Any]:
+    return [layer for layer in model.module.modules() if "forward" not in vars(layer)]
 
 
 def _use_onednn(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:

@@ -12,6 +12,7 @@ from wirework.engine.budget import each_batch
 from wirework.engine.layouts import lay_out
 from wirework.engine.layouts.batch import Batch
 from wirework.engine.layouts.tree import pack
+from wirework.engine.lean import fuse_lora
 from wirework.engine.metrics import Measure, Readout
 from wirework.engine.passes import run, run_prefix
 from wirework.model.anatomy import HookedModel
@@ -63,9 +64,11 @@ def measured(model: LanguageModel, batch: Batch, measure: Measure) -> Tensor:
     """Return a measure of the untouched model on one batch."""
     answers = batch.answers
     if isinstance(model, HookedModel):
-        with hooked_mode(model):
+        with hooked_mode(model), Hooks() as hooks:
+            fuse_lora(model, hooks)
             stream = run(model, batch.main, run_prefix(model, batch), answers.reads)
             return measure(Readout(model, answers, stream)).cpu()
-    with eval_mode(model):
+    with eval_mode(model) as hooks:
+        fuse_lora(model, hooks)
         logits = logits_of(model, batch, answers.reads)
         return measure(Readout(model, answers, logits.to(model.device), is_logits=True)).cpu()

@@ -6,6 +6,7 @@ import torch
 from tiny import VOCABULARY, byte_tokenizer, tiny_module
 
 from wirework.assistant.repair.gradients import Loss, add_gradient
+from wirework.assistant.repair.rows import surer
 from wirework.data.tokens import Pair
 from wirework.engine import divergence
 from wirework.model.load import load_model
@@ -52,3 +53,10 @@ def test_losses_that_share_their_batches_give_the_sum_of_their_gradients(monkeyp
     assert (taken(model) - expected).norm() < error * expected.norm()
     assert model.config._attn_implementation == kernel
     assert not any("forward" in vars(layer) for layer in model.module.modules() if hasattr(layer, "lora_A"))
+
+
+def test_a_teacher_is_made_surer_only_where_it_is_right():
+    chances = torch.tensor([[0.5, 0.3, 0.2]] * 2)
+    recording = divergence.Recording((2,), torch.tensor([[7, 8], [7, 8]]), chances.log())
+    found = surer(divergence.Texts([Pair((1,), ((7, 8),))], recording), 0.5)
+    torch.testing.assert_close(found.recording.log_probs.exp(), torch.tensor([[0.75, 0.15, 0.1], [0.5, 0.3, 0.2]]))

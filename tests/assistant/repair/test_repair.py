@@ -29,6 +29,7 @@ from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.problem import Trial
 from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
@@ -355,6 +356,14 @@ def test_long_answers_are_all_scored_only_once_a_round_has_lost_them(
     monkeypatch.setattr(TaskScore, "keeps", lambda *_: False)
     ww.repair(run / "lora", task=TASK, out=tmp_path, **QUICK)
     assert scored == after
+
+
+@pytest.mark.parametrize(("left", "passed", "settled"), [(0.03, True, True), (0.03, False, False), (0.5, True, False)])
+def test_a_round_that_only_spoils_a_good_repair_is_the_last(left, passed, settled):
+    tuned = Trial("fine-tune", 1, 1, 1, 1, 0, True)
+    start = replace(tuned, candidate="formula", damage=left, passes=passed)
+    spoilt = replace(tuned, candidate="distilling", damage=left + 0.01, passes=False)
+    assert distilling._has_settled(start, spoilt, tuned) == settled
 
 
 def test_a_pass_names_an_ability_that_is_surely_lower_but_within_the_tolerance():

@@ -42,6 +42,7 @@ _WORDINGS = {
     ),
 }
 _EACH = 48
+NO_ANSWER = "gives no answer"
 
 _UNITS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
@@ -80,6 +81,8 @@ def grade(prompt: Prompt, reply: Reply) -> str | None:
     text = in_digits(own_turn(prompt, reply))
     if not reply.stopped:
         text = re.sub(r"(?<=[.\n])[^.\n]*\d\Z", "", text)  # the limit may have cut a number in two
+    if set(re.findall(r"\d+", text)) <= set(re.findall(r"\d+", prompt.text)):
+        return NO_ANSWER
     answer = prompt.expected["answer"]
     if _conclusion(text, prompt.text) != answer or re.search(rf"(?:\bnot|n't) {answer}\b", text):
         return "wrong answer"

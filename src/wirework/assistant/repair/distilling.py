@@ -16,7 +16,7 @@ from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.lessons import faulty_samples, texts_of
 from wirework.assistant.repair.problem import RepairProblem, Trial
-from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths
+from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths, surer
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
 from wirework.engine.divergence import recorded
@@ -39,8 +39,11 @@ SLIPPING, MOST_SLIPPING_TOKENS = 0.05, 200_000
 RATE, SLOWER = 0.1, 0.75
 """Adam's learning rate, as a share of the size of each weight's change, and what each round multiplies that by."""
 TASK_WEIGHT, RAISED = 0.5, 2
-OF_ANSWERS = 0.5
-"""To win back the task, this share of its loss is that of the rows' own answers, which settles close calls."""
+SURER = 0.5
+"""To win back the task, its teacher is made surer by this share wherever it is right, which settles close calls.
+
+Teaching the answers where it is wrong would learn the training rows by heart, and flatter the trial's score.
+"""
 OF_FIRST = 0.25
 """A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
 
@@ -67,15 +70,17 @@ def search(problem: RepairProblem) -> None:
     for number in range(MOST_ROUNDS):
         start = trial
         trial = problem.attempt(NAME, number + 1, partial(_round, problem, start, number, weight), keep=True)
-        if problem.is_repaired or (trial.passes and _has_settled(start, trial, tuned)):
+        if problem.is_repaired or _has_settled(start, trial, tuned):
             return
         weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
 
 
 def _has_settled(start: Trial, trial: Trial, tuned: Trial) -> bool:
     """A round that had to win back the task says little of how much more damage could be undone."""
+    if start.passes and start.damage <= min(trial.damage, MUCH * tuned.damage):  # the round only spoilt a good repair
+        return True
     worth = WHILE_MUCH_IS_LEFT if trial.damage > MUCH * tuned.damage else WORTH_ANOTHER
-    return trial.damage > (1 - worth) * start.damage and not _has_lost_task(start)
+    return trial.passes and trial.damage > (1 - worth) * start.damage and not _has_lost_task(start)
 
 
 def _has_lost_task(trial: Trial) -> bool:
@@ -130,8 +135,8 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
         draws = len(set(places)) * (1 if is_long else 2)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
-    of_answers = OF_ANSWERS if is_slipping else 0
-    return Term(Loss(task.learned(dict.fromkeys(places)), weight, of_answers), size), steps
+    texts = task.learned(dict.fromkeys(places))
+    return Term(Loss(surer(texts, SURER) if is_slipping else texts, weight), size), steps
 
 
 def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:

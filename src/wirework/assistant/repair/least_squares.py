@@ -20,6 +20,7 @@ from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch, without_gradients
 from wirework.engine.layouts import lay_out
 from wirework.engine.layouts.batch import Batch, common_start
+from wirework.engine.lean import fuse_lora
 from wirework.engine.predict import logits_of
 from wirework.engine.shortcut import Shortcut
 from wirework.model.change.parts import LowRank, Part
@@ -176,7 +177,9 @@ def _add_upper(sums: Tensor, rows: Tensor) -> None:
 
 
 def _run(model: LanguageModel, batch: Batch) -> None:
-    logits_of(model, batch, torch.zeros(1, dtype=torch.long))
+    with Hooks() as hooks:
+        fuse_lora(model, hooks)
+        logits_of(model, batch, torch.zeros(1, dtype=torch.long))
 
 
 def _weights(pair: Pair, common: int, count: int) -> Tensor:

@@ -1,9 +1,12 @@
 """The rows of a task as texts that the fine-tune teaches."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
+
+import torch
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.stopping import own_turn
@@ -106,6 +109,17 @@ def own_lengths(pairs: Sequence[Pair]) -> list[int]:
     """Return the tokens of each text, but for a beginning that all of them share."""
     common = common_start(pairs)
     return [len(pair.prompt) + len(pair.answers[0]) - common for pair in pairs]
+
+
+def surer(texts: Texts, share: float) -> Texts:
+    """Return the texts with this share of the other tokens' probability moved to the answer's, where that leads."""
+    recording = texts.recording
+    answers = torch.tensor([token for pair in texts.pairs for token in pair.answers[0]])
+    leads = recording.tokens[:, 0] == answers
+    log_probs = recording.log_probs.clone()
+    log_probs[leads] += math.log(1 - share)
+    log_probs[leads, 0] = (log_probs[leads, 0].exp() + share).log()
+    return replace(texts, recording=replace(recording, log_probs=log_probs))
 
 
 def with_next_token(pair: Pair, backend: LocalModel) -> Pair:

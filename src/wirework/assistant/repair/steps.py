@@ -63,12 +63,17 @@ def repaired(
     base, after = saved.compared(base, written, like=tuned)
     snapshots = [base, tuned, after]
     scores = [*found.task, task_score(run.hold(written), found.reported, fine_tune.runtime)] if found.task else []
-    checked = sum(reply.right is not None for reply in after.of(TASK))
-    if scores and checked >= len(found.reported) / 2:  # a few short answers do not speak for the long ones
+    if scores and _is_told_by_replies(tuned, len(found.reported)):
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
     run.let_go()
     move_model(unchecked, out)
     return replace(result, snapshots=snapshots, task=scores, stamp=Checkpoint(str(out)).stamp())
+
+
+def _is_told_by_replies(tuned: Snapshot, rows: int) -> bool:
+    """A few short answers do not speak for the long ones, and a fine-tune that gets none right has none to lose."""
+    checked = [reply.right for reply in tuned.of(TASK) if reply.right is not None]
+    return len(checked) >= rows / 2 and any(checked)
 
 
 def _by_generation(score: TaskScore, taken: Snapshot) -> TaskScore:
