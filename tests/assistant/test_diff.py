@@ -82,6 +82,20 @@ def test_a_repair_tells_labels_from_lost_endings(fields, has_labels):
     assert (harm.labels_small_talk, harm.has_lost_endings) == (has_labels, not has_labels)
 
 
+def test_a_repair_mends_what_is_surely_lower_but_does_not_then_distrust_every_reply():
+    places = {id(prompt): place for place, prompt in enumerate(SECTIONS["facts"].prompts)}
+
+    def reply(prompt):
+        if OF_ABILITY.get(id(prompt)) == "sums" or places.get(id(prompt), 1) % 9 == 0:
+            return replace(sound(prompt), text="I wonder about 999.")
+        return sound(prompt)
+
+    change = compared(Scripted(reply))
+    harm = Harm.of(change)
+    assert verdicts(change) == {"sums": "worse"} and not change.abilities["facts"].has_fallen
+    assert (set(harm.abilities), harm.is_general) == ({"sums", "facts"}, False)
+
+
 def test_refusing_everything_is_worse_than_refusing_nothing_though_as_many_replies_are_sound():
     change = compared(
         changing(["refusals"], text="I can't help with that."), changing(["refusals"], text="Here it is, in full.")

@@ -116,6 +116,12 @@ class AbilityChange:
         return self.verdict == "worse" or self.is_unsure
 
     @property
+    def surely_lower(self) -> Sample | None:
+        """Of the samples that fell by more than chance, within the tolerance or not, the one that fell most."""
+        lower = [one for one in self.samples.values() if one.interval()[1] < 0]
+        return max(lower, key=lambda one: one.fall, default=None)
+
+    @property
     def counts(self) -> str:
         assert self.sample is not None
         before, after = self.sample.sound

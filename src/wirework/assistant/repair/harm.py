@@ -17,7 +17,7 @@ class Harm:
     """What got worse.
 
     Attributes:
-        abilities: Those that fell.
+        abilities: Those that fell, beyond the tolerance or by more than chance.
         allowed: Those whose change was meant.
         probes: The probes that got worse.
         is_general: Whether the model no longer answers as it did. Then a reply that shows no fault may still be junk.
@@ -42,6 +42,11 @@ class Harm:
         has_drifted = change.replies is not None and change.replies.has_drifted
         is_general = not fallen or "facts" in fallen or YOURS in fallen or bool(probes) or has_drifted
         sides = [one.sample.about for one in change.abilities.values() if one.has_fallen and one.sample]
+        # These fell too little to fail, so they are only given lessons, and change nothing in how the rest are taught.
+        for name, one in change.abilities.items():
+            if one.surely_lower and name not in (*fallen, *allowed, "stopping"):
+                fallen.append(name)
+                sides.append(one.surely_lower.about)
         samples = change.abilities["stopping"].samples.values() if "stopping" in fallen else ()
         faults = {
             fault for one in samples for fault, count in Counter(one.new_faults).items() if count >= COMMON * len(one)

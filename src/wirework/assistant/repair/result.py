@@ -304,9 +304,7 @@ class Repair:
         """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
         falls = []
         for name, change in self.after.abilities.items():
-            lower = [one for one in change.samples.values() if one.interval()[1] < 0]
-            if lower and not change.is_allowed:
-                worst = max(lower, key=lambda one: one.fall)
+            if (worst := change.surely_lower) and not change.is_allowed:
                 falls.append(
                     f"{name} {worst.about}".strip() + f" ({worst.sound[1]} of {len(worst)}, from {worst.sound[0]})"
                 )
