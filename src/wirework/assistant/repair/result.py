@@ -219,7 +219,8 @@ class Repair:
         rows = []
         for name, after in self.after.abilities.items():
             before = self.before.abilities[name]
-            shown = after if after.has_fallen or not before.has_fallen else before
+            is_mended = before.has_fallen and not after.has_fallen
+            shown = before if is_mended and before.sample and before.sample.about in after.samples else after
             if shown.sample and (shown.verdict != "untested" or shown.is_unsure):
                 samples = [one.samples.get(shown.sample.about) for one in (before, after)]
                 shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
