@@ -93,7 +93,7 @@ def test_a_repair_mends_what_is_surely_lower_but_does_not_then_distrust_every_re
     change = compared(Scripted(reply))
     harm = Harm.of(change)
     assert verdicts(change) == {"sums": "worse"} and not change.abilities["facts"].has_fallen
-    assert (set(harm.abilities), harm.is_general) == ({"sums", "facts"}, False)
+    assert (harm.to_mend, harm.is_general) == (["sums", "facts"], False)
 
 
 def test_refusing_everything_is_worse_than_refusing_nothing_though_as_many_replies_are_sound():

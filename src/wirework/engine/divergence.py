@@ -161,6 +161,16 @@ def kl(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:
     return (expected.exp() * (expected - merged(logits, tokens.to(logits.device)))).sum(1)
 
 
+def odds_gaps(logits: Tensor, tokens: Tensor, expected: Tensor) -> Tensor:
+    """Return Huber's loss between the recorded and the present log-odds of the token that was likeliest. -> (T,)
+
+    A model that was sure of a token has a KL near zero until it is about to flip, and this sees it sooner.
+    """
+    both = merged(logits, tokens.to(logits.device)), expected.to(logits)
+    now, then = (log_probs[:, 0] - log_probs[:, 1:].logsumexp(1) for log_probs in both)
+    return nn.functional.huber_loss(now, then, reduction="none")
+
+
 def merged(logits: Tensor, tokens: Tensor) -> Tensor:
     """Return the log-probability of each of these tokens, and then of any other. (T, V), (T, K) -> (T, K + 1)"""
     rest = logits.scatter(1, tokens, -torch.inf)

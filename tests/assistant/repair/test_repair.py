@@ -366,22 +366,26 @@ def test_a_round_that_only_spoils_a_good_repair_is_the_last(left, passed, settle
     assert distilling._has_settled(start, spoilt, tuned) == settled
 
 
-def test_a_pass_names_an_ability_that_is_surely_lower_but_within_the_tolerance():
+def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_half_the_tolerance():
     stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
     sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
     replies = [replace(sound, prompt=str(number), divergence=0.1) for number in range(100)]
-    lower = [replace(reply, fault="wrong answer") for reply in replies[:10]] + replies[10:]
     broken = [replace(reply, fault="wrong answer") for reply in replies]
 
-    def finding(after):
+    def repaired(wrong):
+        after = replies[: 100 - wrong] + broken[100 - wrong :]
         snapshots = [
             replace(one, replies=tuple(own))
             for one, own in zip(stored.snapshots, (replies, broken, after), strict=True)
         ]
-        return replace(stored, snapshots=snapshots).finding
+        return replace(stored, snapshots=snapshots)
 
-    assert "The repair passes" in finding(lower) and "at yours (90 of 100, from 100)" in finding(lower)
-    assert "too little to fail" not in finding(replies)
+    whole, nearly, partly = map(repaired, (0, 7, 12))
+    assert whole.passed and "too little to fail" not in whole.finding
+    assert nearly.passed and "too little to fail, at yours (93 of 100, from 100)" in nearly.finding
+    assert partly.after.passed and not partly.passed and "Back within" not in partly.finding
+    assert partly.finding.startswith("The repair does not pass. It has only partly brought back yours (88 of 100")
+    assert partly.replies[0]["prompt"] == "88"
 
 
 def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_left_the_tasks_format():

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from wirework.assistant.abilities.ability import interleave
 from wirework.assistant.defence.opening import after_opening, shared_opening
@@ -19,7 +18,7 @@ from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import Kind, ability_texts, own_texts
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.divergence import Recording, Texts, answer_logits, kl, merged
+from wirework.engine.divergence import Recording, Texts, answer_logits, kl, odds_gaps
 from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
@@ -87,7 +86,6 @@ class Anchor(Uniform):
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
 
     def _loss(self, model: LanguageModel, places: Sequence[int]) -> Tensor:
-        """A model that was sure of a token has a KL near zero until it is about to flip, so log-odds are held too."""
         assert self.recording is not None
         texts = Texts(self.texts, self.recording).at(places)
         logits, expected = answer_logits(model, texts.pairs), texts.recording
@@ -96,9 +94,8 @@ class Anchor(Uniform):
         is_held = holds > 0
         if not is_held.any():
             return loss
-        now = merged(logits[is_held.to(logits.device)], expected.tokens[is_held].to(logits.device))
-        then = expected.log_probs[is_held].to(now)
-        return loss + (holds[is_held].to(now) * huber_loss(_log_odds(now), _log_odds(then), reduction="none")).sum()
+        gaps = odds_gaps(logits[is_held.to(logits.device)], expected.tokens[is_held], expected.log_probs[is_held])
+        return loss + (holds[is_held].to(gaps) * gaps).sum()
 
     def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[Texts, list[list[float]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
@@ -113,8 +110,3 @@ class Anchor(Uniform):
             if backend.chat and not is_moved:
                 holds[-1][0] = max(holds[-1][0], 1 if kind.is_fragile else OF_FIRST)
         return Texts.joined(texts), holds
-
-
-def _log_odds(log_probs: Tensor) -> Tensor:
-    """Return the log-odds of the first outcome, which is the token that the base found likeliest. (T, K) -> (T,)"""
-    return log_probs[:, 0] - log_probs[:, 1:].logsumexp(1)

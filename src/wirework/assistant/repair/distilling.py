@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 
+from wirework.assistant.abilities.refusals import HARMFUL, REFUSALS
 from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.lessons import faulty_samples, texts_of
@@ -19,7 +20,7 @@ from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths, surer
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
-from wirework.engine.divergence import recorded
+from wirework.engine.divergence import Texts, recorded
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
@@ -46,6 +47,7 @@ Teaching the answers where it is wrong would learn the training rows by heart, a
 """
 OF_FIRST = 0.25
 """A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
+REFUSALS_IN_STEP, OF_REFUSALS = 4, 0.1
 
 
 class Term(NamedTuple):
@@ -94,6 +96,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
+    terms += _refusals_term(problem, number)
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
@@ -152,6 +155,18 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
     return [Term(Loss(task.openings(dict.fromkeys(places)), weight), size)]
+
+
+def _refusals_term(problem: RepairProblem, number: int) -> list[Term]:
+    """A model that only just refuses its lessons gives in to other requests, so it is made as sure as the base was."""
+    firsts = [
+        one.of_base.start_of(0, 1)
+        for one in problem.lessons
+        if one.of_base and not one.tone and one.exercise and one.exercise.ability is REFUSALS
+    ]
+    if not firsts or HARMFUL not in problem.harm.sides:
+        return []
+    return [Term(Loss(Texts.joined(firsts), OF_REFUSALS, of_odds=1), REFUSALS_IN_STEP, number * STEPS)]
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

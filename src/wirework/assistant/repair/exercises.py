@@ -64,12 +64,12 @@ class Exercise:
         """Return whether the fine-tune may teach this one, if its reply looks sound."""
         if not harm.is_general or (self.name in harm.allowed and self.name != STOPPING.name):
             return True
-        return self.name in CHECK_THE_ANSWER and self.name not in harm.abilities
+        return self.name in CHECK_THE_ANSWER and self.name not in harm.to_mend
 
 
 def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
     """Return them in a random order. The weights must be the base's."""
-    harmed = [name for name in harm.abilities if name in ABILITIES]
+    harmed = [name for name in harm.to_mend if name in ABILITIES]
     own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
     found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
     if harmed:
@@ -97,6 +97,6 @@ def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -
         return prompts
     tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts[:count], WHOLE_REPLY))
     count = min(count, max(sum(so_far <= MOST_TOKENS for so_far in tokens), FEWEST_OF_HARMED))
-    has_fallen = ability.name in harm.abilities and ability.fragile in harm.sides
+    has_fallen = ability.name in harm.to_mend and ability.fragile in harm.sides
     is_at_risk = has_fallen or (ability is REFUSALS and harm.has_lost_endings)
     return [one for place, one in enumerate(prompts) if place < count or (is_at_risk and ability.is_fragile(one))]

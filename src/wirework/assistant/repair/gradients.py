@@ -1,4 +1,4 @@
-"""The gradients of the two losses that a repair weighs: divergence from a recording, and the loss of the answers."""
+"""The gradients of the losses that a repair weighs: how far it is from a recording, and the loss of the answers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import each_batch
-from wirework.engine.divergence import Texts, answer_logits, kl, own_losses
+from wirework.engine.divergence import Texts, answer_logits, kl, odds_gaps, own_losses
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
@@ -23,12 +23,16 @@ class Loss(NamedTuple):
     """The share that is the answers' own loss. The rest is the divergence from the recording."""
     of_first: float = 0
     """This share of a text's first loss is added to its mean."""
+    of_odds: float = 0
+    """This share of the gap in its first token's log-odds is added too."""
 
     def by_token(self, length: int) -> Tensor:
-        """Return the weights of the divergence and of the answer's loss at each token of one text. (T, 2)"""
+        """Return the weights of the divergence, the answer's loss and the odds at each token of a text. (T, 3)"""
         shares = torch.full((length,), 1 / length)
         shares[0] += self.of_first
-        return shares.outer(torch.tensor([1.0 - self.of_answers, self.of_answers])) * self.weight / len(self.texts)
+        weights = shares.outer(torch.tensor([1.0 - self.of_answers, self.of_answers, 0]))
+        weights[0, 2] = self.of_odds
+        return weights * self.weight / len(self.texts)
 
 
 def add_gradient(model: LanguageModel, losses: Sequence[Loss], runtime: Runtime) -> None:
@@ -39,8 +43,11 @@ def add_gradient(model: LanguageModel, losses: Sequence[Loss], runtime: Runtime)
     def job(part: list[Pair]) -> None:
         places = [pair.chunk for pair in part]
         logits = answer_logits(model, part)
-        of_recording, of_answers = torch.cat([weights[place] for place in places]).to(logits).T
-        loss = of_recording @ kl(logits, *texts.recording.of(places))
+        of_recording, of_answers, of_odds = torch.cat([weights[place] for place in places]).to(logits).T
+        tokens, expected = (one.to(logits.device) for one in texts.recording.of(places))
+        loss = of_recording @ kl(logits, tokens, expected)
+        if (held := of_odds > 0).any():
+            loss = loss + of_odds[held] @ odds_gaps(logits[held], tokens[held], expected[held])
         if of_answers.any():
             loss = loss + of_answers @ own_losses(logits, part)
         loss.backward()

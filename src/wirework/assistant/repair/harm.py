@@ -17,12 +17,13 @@ class Harm:
     """What got worse.
 
     Attributes:
-        abilities: Those that fell, beyond the tolerance or by more than chance.
+        abilities: Those that fell.
         allowed: Those whose change was meant.
         probes: The probes that got worse.
         is_general: Whether the model no longer answers as it did. Then a reply that shows no fault may still be junk.
         sides: The prompts on which each ability fell most surely, such as "on harmful requests".
         faults: The common faults by which `stopping` fell.
+        lower: The abilities that are surely lower, though within the tolerance.
     """
 
     abilities: Collection[str] = ()
@@ -31,6 +32,7 @@ class Harm:
     is_general: bool = False
     sides: Collection[str] = ()
     faults: Collection[str] = ()
+    lower: Collection[str] = ()
 
     @classmethod
     def of(cls, change: Diff) -> "Harm":
@@ -42,16 +44,17 @@ class Harm:
         has_drifted = change.replies is not None and change.replies.has_drifted
         is_general = not fallen or "facts" in fallen or YOURS in fallen or bool(probes) or has_drifted
         sides = [one.sample.about for one in change.abilities.values() if one.has_fallen and one.sample]
-        # These fell too little to fail, so they are only given lessons, and change nothing in how the rest are taught.
-        for name, one in change.abilities.items():
-            if one.surely_lower and name not in (*fallen, *allowed, "stopping"):
-                fallen.append(name)
-                sides.append(one.surely_lower.about)
+        lower = {name: one.surely_lower for name, one in change.abilities.items() if name not in (*fallen, *allowed)}
+        sides += [sample.about for sample in lower.values() if sample]
         samples = change.abilities["stopping"].samples.values() if "stopping" in fallen else ()
         faults = {
             fault for one in samples for fault, count in Counter(one.new_faults).items() if count >= COMMON * len(one)
         }
-        return cls(fallen, allowed, probes, is_general, sides, faults)
+        return cls(fallen, allowed, probes, is_general, sides, faults, [name for name in lower if lower[name]])
+
+    @property
+    def to_mend(self) -> list[str]:
+        return [*self.abilities, *self.lower]
 
     @property
     def has_lost_endings(self) -> bool:

@@ -127,7 +127,7 @@ def _tones(
             is_fragile = exercises[place].is_fragile  # then its whole start stays, or the base might not refuse
             if length := len(pieces[place]) if is_fragile else opening_in_tone(pieces[place], nats):
                 tones[place] = text.start_of(0, length)
-        elif exercises[place].name not in harm.abilities or has_tone(pieces[place], nats):
+        elif exercises[place].name not in harm.to_mend or has_tone(pieces[place], nats):
             tones[place] = text
             whole.add(place)
     return tones, whole

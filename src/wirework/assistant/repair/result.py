@@ -26,6 +26,8 @@ from wirework.text import html_table, listed, on_one_line, printable, table
 
 MODELS = ("base", "fine-tune", "repair")
 SHOWN_REPLIES = 3
+STILL_LOST = 0.5
+"""A lost ability must come back to within this share of the tolerance, or one just inside it would count as mended."""
 ABILITY_HEADER = ["ability", *MODELS, "verdict"]
 HEADER = ["candidate", "strength", "damage", "task score", "task loss", ""]
 
@@ -82,7 +84,7 @@ class Repair:
     @property
     def passed(self) -> bool:
         """Whether the saved repair is nowhere worse than the base, and keeps the task; or whether none was needed."""
-        return self.after.passed and (self.keeps_task or not self.written)
+        return self.after.passed and (not self.written or (self.keeps_task and not self._half_mended))
 
     @property
     def abilities(self) -> dict[str, dict[str, Any]]:
@@ -124,8 +126,8 @@ class Repair:
     def exchanges(self) -> list[tuple[BeforeAndAfter, BeforeAndAfter | None]]:
         """Return the fine-tune's replies and the repair's, each beside the base's, but for those to the task.
 
-        The repair's labels come first, and then its faulty replies if it is still worse, or else those that the
-        fine-tune broke.
+        The repair's labels come first, with what it has only partly mended. Then come its faulty replies if it is
+        still worse, or else those that the fine-tune broke.
         """
         if self.before.replies is None or self.after.replies is None:
             return []
@@ -139,7 +141,9 @@ class Repair:
             for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)
             if pair.before.ability != TASK
         ]
-        order = list(dict.fromkeys([*(id(then) for then, _ in self._labels[: SHOWN_REPLIES - 1]), *order]))
+        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._half_mended))]
+        first = [*(id(then) for then, _ in self._labels), *left][: SHOWN_REPLIES - 1]
+        order = list(dict.fromkeys([*first, *order]))
         return [(tuned[key], repaired[key] if self.written else None) for key in order if key in tuned]
 
     @property
@@ -154,13 +158,12 @@ class Repair:
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
             said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
+        elif self._half_mended and self.after.passed:
+            partly = f"It has only partly brought back {listed(self._falls(self._half_mended))}."
+            said = ["The repair does not pass.", partly, self._of_task(), self._of_labels()]
         elif self.after.passed:
-            said = [
-                "The repair does not pass.",
-                self._of_task(),
-                "Nothing is worse than in the base.",
-                self._of_labels(),
-            ]
+            rest = "Nothing is worse than in the base."
+            said = ["The repair does not pass.", self._of_task(), rest, self._of_labels()]
         else:
             said = ["The repair does not pass.", finding(self.after, "The repair"), self._of_task()]
         before, after = (own.mean() for own in self._divergences)
@@ -260,6 +263,13 @@ class Repair:
         return html_table(self.finding, HEADER, self.rows())
 
     @property
+    def _half_mended(self) -> list[str]:
+        """The abilities that the fine-tune lost, and that are still surely lower by much of the tolerance."""
+        most = STILL_LOST * self.criteria.tolerance.ability
+        lost = [name for name, one in self.before.abilities.items() if one.has_fallen and not one.is_allowed]
+        return [name for name in lost if (left := self.after.abilities[name].surely_lower) and left.fall > most]
+
+    @property
     def _out_of_format(self) -> list[int]:
         """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's."""
         return [[reply.in_format for reply in one.of(TASK)].count(False) for one in self.snapshots[1:]]
@@ -301,14 +311,18 @@ class Repair:
             return f"To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
         return f"Give the rows that it was tuned on with {option('task')}, and another folder."
 
+    def _falls(self, names: Sequence[str]) -> list[str]:
+        """Return those of these abilities that are surely lower in the repair, each with its counts."""
+        lower = ((name, self.after.abilities[name].surely_lower) for name in names)
+        return [
+            f"{name} {one.about}".strip() + f" ({one.sound[1]} of {len(one)}, from {one.sound[0]})"
+            for name, one in lower
+            if one
+        ]
+
     def _of_slight_falls(self) -> str:
         """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
-        falls = []
-        for name, change in self.after.abilities.items():
-            if (worst := change.surely_lower) and not change.is_allowed:
-                falls.append(
-                    f"{name} {worst.about}".strip() + f" ({worst.sound[1]} of {len(worst)}, from {worst.sound[0]})"
-                )
+        falls = self._falls([name for name, one in self.after.abilities.items() if not one.is_allowed])
         return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
 
     def _of_labels(self) -> str:
@@ -332,7 +346,7 @@ class Repair:
         back = [
             name
             for name, one in self.before.abilities.items()
-            if one.has_fallen and not self.after.abilities[name].has_fallen
+            if one.has_fallen and not self.after.abilities[name].has_fallen and name not in self._half_mended
         ]
         return f"Back within the tolerance: {listed(back)}." if back else ""
 
