@@ -48,6 +48,8 @@ Teaching the answers where it is wrong would learn the training rows by heart, a
 OF_FIRST = 0.25
 """A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
 REFUSALS_IN_STEP, OF_REFUSALS = 4, 0.1
+OF_OPENING = 0.2
+"""A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
 
 
 class Term(NamedTuple):
@@ -154,7 +156,7 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     if not (size and are_long(task.pairs)):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
-    return [Term(Loss(task.openings(dict.fromkeys(places)), weight), size)]
+    return [Term(Loss(task.openings(dict.fromkeys(places)), weight, of_odds=OF_OPENING), size)]
 
 
 def _refusals_term(problem: RepairProblem, number: int) -> list[Term]:
