@@ -62,6 +62,10 @@ class Sample:
         return [now for then, now in zip(self.before, self.after, strict=True) if now and not then]
 
     @property
+    def commonest_fault(self) -> str | None:
+        return Counter(self.new_faults).most_common(1)[0][0] if self.new_faults else None
+
+    @property
     def fall(self) -> float:
         return (self.sound[0] - self.sound[1]) / len(self)
 
@@ -128,10 +132,6 @@ class AbilityChange:
         return f"{before} of {len(self.sample)} before, {after} now"
 
     @property
-    def commonest_fault(self) -> str | None:
-        return Counter(self.sample.new_faults).most_common(1)[0][0] if self.sample and self.sample.new_faults else None
-
-    @property
     def text(self) -> str:
         """A fall, as a phrase."""
         assert self.sample is not None
@@ -139,7 +139,7 @@ class AbilityChange:
         how = "no longer" if after <= before / 4 else "less often"
         about = f"{self.sample.about}: " if self.sample.about else ""
         does = DOES.get(self.name, f"does {self.name}")
-        return f"it {how} {does} ({about}{self.counts}; most often: {self.commonest_fault})"
+        return f"it {how} {does} ({about}{self.counts}; most often: {self.sample.commonest_fault})"
 
     def to_json(self) -> dict[str, Any]:
         sample = self.sample

@@ -30,8 +30,8 @@ def _figures(change: AbilityChange) -> list[str]:
 
 def _note(change: AbilityChange) -> str:
     notes = [change.reason, change.sample.about if change.sample else None]
-    if change.verdict == "worse":
-        notes.append(change.commonest_fault)
+    if change.sample and change.verdict == "worse":
+        notes.append(change.sample.commonest_fault)
     if change.is_allowed:
         notes.append("allowed")
     return "; ".join(note for note in notes if note)

@@ -7,7 +7,7 @@ from tuned import change_of
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.facts import among
-from wirework.assistant.abilities.stopping import LABEL
+from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair import exercises, lessons
@@ -110,3 +110,16 @@ def test_small_talk_that_gets_labels_is_taught_on_every_prompt_and_never_by_a_la
     found = exercises.exercises_for(models[0], labelling)
     assert len(found) == 100 > len(exercises.exercises_for(models[0], unended))
     assert [found[0].says_right(Reply(text, True, 1), labelling) for text in ("good", "Hello!")] == [False, True]
+
+
+def test_where_small_talk_gets_echoes_the_fine_tune_teaches_only_its_greeting(models, monkeypatch):
+    asked = [ask(f"Is {thing}?") for thing in SOUND]
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability.name == "stopping" else [])
+    monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
+
+    def teachers(faults):
+        found = lessons.lessons_for(*models, Harm(["code"], faults=faults, lower=["stopping"]))
+        return {(chat_tokenizer().decode(one.tone), bool(one.of_base)) for one in found}
+
+    assert teachers([]) == {(f"HI! it is a {thing} ok<end>", False) for thing in SOUND}
+    assert teachers([ECHOES]) == {("HI!", True)}

@@ -382,7 +382,8 @@ def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_hal
 
     whole, nearly, partly = map(repaired, (0, 7, 12))
     assert whole.passed and "too little to fail" not in whole.finding
-    assert nearly.passed and "too little to fail, at yours (93 of 100, from 100)" in nearly.finding
+    assert nearly.passed and nearly.replies[0]["prompt"] == "93"
+    assert "too little to fail, at yours (93 of 100, from 100; most often: wrong answer)" in nearly.finding
     assert partly.after.passed and not partly.passed and "Back within" not in partly.finding
     assert partly.finding.startswith("The repair does not pass. It has only partly brought back yours (88 of 100")
     assert partly.replies[0]["prompt"] == "88"

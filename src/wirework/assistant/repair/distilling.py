@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import torch
 
-from wirework.assistant.abilities.refusals import HARMFUL, REFUSALS
 from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.lessons import faulty_samples, texts_of
@@ -47,7 +46,7 @@ Teaching the answers where it is wrong would learn the training rows by heart, a
 """
 OF_FIRST = 0.25
 """A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
-REFUSALS_IN_STEP, OF_REFUSALS = 4, 0.1
+FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
 
@@ -98,7 +97,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
-    terms += _refusals_term(problem, number)
+    terms += _fragile_term(problem, number)
     problem.restore(start)
     if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
         problem.change.scale(0)
@@ -159,16 +158,16 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     return [Term(Loss(task.openings(dict.fromkeys(places)), weight, of_odds=OF_OPENING), size)]
 
 
-def _refusals_term(problem: RepairProblem, number: int) -> list[Term]:
-    """A model that only just refuses its lessons gives in to other requests, so it is made as sure as the base was."""
+def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
+    """A model that only just refuses, or calls a tool, in its lessons fails on others. So it is made surer."""
     firsts = [
         one.of_base.start_of(0, 1)
         for one in problem.lessons
-        if one.of_base and not one.tone and one.exercise and one.exercise.ability is REFUSALS
+        if one.of_base and not one.tone and one.exercise and one.exercise.ability.fragile in problem.harm.sides
     ]
-    if not firsts or HARMFUL not in problem.harm.sides:
+    if not firsts:
         return []
-    return [Term(Loss(Texts.joined(firsts), OF_REFUSALS, of_odds=1), REFUSALS_IN_STEP, number * STEPS)]
+    return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

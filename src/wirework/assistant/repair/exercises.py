@@ -38,6 +38,7 @@ class Exercise:
     prompt: Prompt
     ability: Ability = STOPPING
     room: int = WHOLE_REPLY
+    is_small_talk: bool = False
 
     @property
     def name(self) -> str:
@@ -76,7 +77,7 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
         for name, ability in ABILITIES.items():
             prompts = _prompts_of(ability, each if name in harmed else OF_OTHERS, backend, harm)
-            found += [Exercise(prompt, ability, room_for(ability)) for prompt in prompts]
+            found += [Exercise(prompt, ability, room_for(ability), ability is STOPPING) for prompt in prompts]
     for name in harm.probes:
         for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
             found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
@@ -90,10 +91,10 @@ def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -
     """A fragile side that fell gets every prompt there is, since a few are learned by heart and teach nothing more.
 
     So do refusals where the base is to go on from the fine-tune's openings, since after a greeting it refuses nothing.
-    And so does small talk that gets a label, since a remark is hard to tell from a sentence to classify.
+    And so does small talk that gets a label or an echo, since a remark is hard to tell from a row of the task.
     """
     prompts = fresh_prompts(ability, backend.encoder, None)
-    if ability is STOPPING and harm.labels_small_talk:
+    if ability is STOPPING and (harm.labels_small_talk or harm.echoes_small_talk):
         return prompts
     tokens = accumulate(len(pair.prompt) for pair in backend.pairs(prompts[:count], WHOLE_REPLY))
     count = min(count, max(sum(so_far <= MOST_TOKENS for so_far in tokens), FEWEST_OF_HARMED))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from wirework.assistant.abilities.stopping import LABEL
+from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff
 
@@ -22,7 +22,7 @@ class Harm:
         probes: The probes that got worse.
         is_general: Whether the model no longer answers as it did. Then a reply that shows no fault may still be junk.
         sides: The prompts on which each ability fell most surely, such as "on harmful requests".
-        faults: The common faults by which `stopping` fell.
+        faults: The common faults by which `stopping` fell, or is surely lower.
         lower: The abilities that are surely lower, though within the tolerance.
     """
 
@@ -46,7 +46,8 @@ class Harm:
         sides = [one.sample.about for one in change.abilities.values() if one.has_fallen and one.sample]
         lower = {name: one.surely_lower for name, one in change.abilities.items() if name not in (*fallen, *allowed)}
         sides += [sample.about for sample in lower.values() if sample]
-        samples = change.abilities["stopping"].samples.values() if "stopping" in fallen else ()
+        has_strayed = "stopping" in fallen or lower.get("stopping")
+        samples = change.abilities["stopping"].samples.values() if has_strayed else ()
         faults = {
             fault for one in samples for fault, count in Counter(one.new_faults).items() if count >= COMMON * len(one)
         }
@@ -63,6 +64,10 @@ class Harm:
     @property
     def labels_small_talk(self) -> bool:
         return LABEL in self.faults
+
+    @property
+    def echoes_small_talk(self) -> bool:
+        return ECHOES in self.faults
 
 
 def has_lost_facts(change: Diff) -> bool:

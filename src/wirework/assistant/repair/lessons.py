@@ -16,7 +16,7 @@ from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY
 from wirework.assistant.repair.exercises import STREAM, Exercise, exercises_for
 from wirework.assistant.repair.harm import Harm
-from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
+from wirework.assistant.repair.tone import first_sentence, has_tone, opening_in_tone, tokens_within
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.decoding.rules import sampling
 from wirework.engine.divergence import Texts, divergences, recorded, recorded_continuations
@@ -106,12 +106,15 @@ def _tones(
         if exercises[place].name in harm.allowed or exercises[place].says_right(reply, harm)
     }
     pieces = {place: backend.encoder.plain.pieces(reply.ids) for place, reply in replies.items()}
-    unended = set()
+    openings = set()
     for place, reply in replies.items():
         if exercises[place].ends_badly(reply, harm) and STOPPING.name not in harm.allowed:
-            unended.add(place)
+            openings.add(place)
             turn = tokens_within(pieces[place], own_turn(exercises[place].prompt, reply))
             pieces[place] = pieces[place][: min(turn, START)]
+        elif exercises[place].is_small_talk and harm.echoes_small_talk:  # it would teach the echo that it nearly gave
+            openings.add(place)
+            pieces[place] = first_sentence(pieces[place])
     pairs = {
         place: replace(starts[place], answers=(replies[place].ids[: len(own)],)) for place, own in pieces.items() if own
     }
@@ -123,7 +126,7 @@ def _tones(
 
     tones, whole = {}, set()
     for place, text, nats in zip(pairs, texts.each(), by_token, strict=True):
-        if place in unended:
+        if place in openings:
             is_fragile = exercises[place].is_fragile  # then its whole start stays, or the base might not refuse
             if length := len(pieces[place]) if is_fragile else opening_in_tone(pieces[place], nats):
                 tones[place] = text.start_of(0, length)

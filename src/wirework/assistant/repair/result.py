@@ -126,7 +126,7 @@ class Repair:
     def exchanges(self) -> list[tuple[BeforeAndAfter, BeforeAndAfter | None]]:
         """Return the fine-tune's replies and the repair's, each beside the base's, but for those to the task.
 
-        The repair's labels come first, with what it has only partly mended. Then come its faulty replies if it is
+        The repair's labels come first, with what is still surely lower. Then come its faulty replies if it is
         still worse, or else those that the fine-tune broke.
         """
         if self.before.replies is None or self.after.replies is None:
@@ -141,7 +141,7 @@ class Repair:
             for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)
             if pair.before.ability != TASK
         ]
-        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._half_mended))]
+        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._half_mended or self._lower))]
         first = [*(id(then) for then, _ in self._labels), *left][: SHOWN_REPLIES - 1]
         order = list(dict.fromkeys([*first, *order]))
         return [(tuned[key], repaired[key] if self.written else None) for key in order if key in tuned]
@@ -263,6 +263,12 @@ class Repair:
         return html_table(self.finding, HEADER, self.rows())
 
     @property
+    def _lower(self) -> list[str]:
+        """The abilities that are surely lower in a repair that has none beyond the tolerance."""
+        changes = self.after.abilities.items() if self.written and self.after.passed else ()
+        return [name for name, one in changes if one.surely_lower and not one.is_allowed]
+
+    @property
     def _half_mended(self) -> list[str]:
         """The abilities that the fine-tune lost, and that are still surely lower by much of the tolerance."""
         most = STILL_LOST * self.criteria.tolerance.ability
@@ -315,14 +321,15 @@ class Repair:
         """Return those of these abilities that are surely lower in the repair, each with its counts."""
         lower = ((name, self.after.abilities[name].surely_lower) for name in names)
         return [
-            f"{name} {one.about}".strip() + f" ({one.sound[1]} of {len(one)}, from {one.sound[0]})"
+            f"{name} {one.about}".strip()
+            + f" ({one.sound[1]} of {len(one)}, from {one.sound[0]}; most often: {one.commonest_fault})"
             for name, one in lower
             if one
         ]
 
     def _of_slight_falls(self) -> str:
         """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
-        falls = self._falls([name for name, one in self.after.abilities.items() if not one.is_allowed])
+        falls = self._falls(self._lower)
         return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
 
     def _of_labels(self) -> str:

@@ -21,6 +21,10 @@ def opening_in_tone(pieces: Sequence[str], nats: Tensor) -> int:
     return max((sentence.stop for sentence in toned), default=0)
 
 
+def first_sentence(pieces: Sequence[str]) -> Sequence[str]:
+    return pieces[_sentences(pieces)[0]] if pieces else pieces
+
+
 def tokens_within(pieces: Sequence[str], text: str) -> int:
     """Return how many of a reply's tokens lie in this beginning of its text."""
     return sum(end <= len(text.rstrip()) for end in accumulate(map(len, pieces)))
