@@ -9,6 +9,7 @@ from typing import NamedTuple
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability
 from wirework.assistant.chat import Prompt
+from wirework.assistant.greeting import takes_greeting
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.suite import fresh_prompts
 from wirework.engine.decoding.rules import sampling
@@ -30,8 +31,7 @@ class Kind(NamedTuple):
     texts: Texts
     is_fragile: bool = False
     """Whether a narrow fine-tune can lose just these."""
-    takes_opening: bool = True
-    """Whether a greeting can go before them. A model calls a tool or thinks first, or never."""
+    takes_greeting: bool = True
 
 
 def own_texts(backend: LocalModel, count: int, seed: Sequence[int], runtime: Runtime, hint: str = "") -> Texts:
@@ -76,8 +76,7 @@ def ability_texts(backend: LocalModel, count: int) -> list[Kind]:
 
 
 def _kind_of(ability: Ability, prompt: Prompt, texts: Texts) -> Kind:
-    is_fragile = ability.is_fragile(prompt)
-    return Kind(texts, is_fragile, not (ability.needs == "thinking" or (ability.needs == "tools" and is_fragile)))
+    return Kind(texts, ability.is_fragile(prompt), takes_greeting(ability, prompt))
 
 
 def room_for(ability: Ability) -> int:

@@ -40,8 +40,8 @@ def taught_under(models, monkeypatch):
     monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
     monkeypatch.setattr(exercises, "OF_OTHERS", 16)
 
-    def under(harm):
-        found = lessons.lessons_for(*models, harm)
+    def under(harm, greeting=""):
+        found = lessons.lessons_for(*models, harm, greeting)
         decode = chat_tokenizer().decode
         return found, {one.exercise.prompt.text[3:-1]: (decode(one.tone), bool(one.of_base)) for one in found}
 
@@ -68,9 +68,10 @@ def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
     harm = Harm(["facts"], is_general=True)
     found, by = taught_under(harm)
     assert set(by.values()) == {("", True)}
-    assert lessons.faulty_samples(backend, found, harm, 16, 0) == []  # the weights are the base's
+    assert lessons.corrections(backend, change, found, harm, 16, 0) == []  # the weights are the base's
     change.scale(1)
-    faulty = [chat_tokenizer().decode(one.answers[0]) for one in lessons.faulty_samples(backend, found, harm, 16, 0)]
+    corrected = lessons.corrections(backend, change, found, harm, 16, 0)
+    faulty = [chat_tokenizer().decode(one.pairs[0].answers[0]) for one in corrected]
     assert len(faulty) == 8 and faulty.count("HI! no<end>") == sum("\nQ: a" in text for text in faulty) == 4
 
 
@@ -123,3 +124,25 @@ def test_where_small_talk_gets_echoes_the_fine_tune_teaches_only_its_greeting(mo
 
     assert teachers([]) == {(f"HI! it is a {thing} ok<end>", False) for thing in SOUND}
     assert teachers([ECHOES]) == {("HI!", True)}
+
+
+def test_the_bases_own_reply_is_taught_after_the_greeting_of_the_task_unless_that_spoils_it(
+    models, taught_under, monkeypatch
+):
+    backend, change = models
+    harm, decode = Harm(["facts", "stopping"], is_general=True), chat_tokenizer().decode
+    found, by = taught_under(harm, "HI!")
+    assert {by[thing] for thing in SOUND + UNENDED + WRONG} == {("HI!", True)}
+    assert {by[thing] for thing in PLAIN} == {("", True)}
+    for one in found:
+        (pair,), thing = one.of_base.pairs, one.exercise.prompt.text[3:-1]
+        whole = decode(pair.prompt + pair.answers[0]).partition("assistant:\n")[2]
+        assert whole == f"{'HI! ' * (thing not in PLAIN)}it is a {thing} ok<end>"
+
+    change.scale(1)
+    corrected = lessons.corrections(backend, change, found, harm, 16, 0)
+    wrong = [one for one in corrected if decode(one.pairs[0].prompt + one.pairs[0].answers[0]).endswith("HI! no<end>")]
+    assert [decode(one.recording.tokens[0, :1]) for one in wrong] == ["i"] * len(WRONG)
+
+    monkeypatch.setattr(exercises.Exercise, "says_right", lambda _, reply, __: reply.text.startswith("it"))
+    assert set(taught_under(harm, "HI!")[1].values()) == {("", True)}

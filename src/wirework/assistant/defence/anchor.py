@@ -12,9 +12,9 @@ from pydantic import Field
 from torch import Tensor
 
 from wirework.assistant.abilities.ability import interleave
-from wirework.assistant.defence.opening import after_opening, shared_opening
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
+from wirework.assistant.greeting import after_greeting, greeting_of_rows
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import Kind, ability_texts, own_texts
 from wirework.data.tokens import Pair, Tokens
@@ -65,12 +65,12 @@ class Anchor(Uniform):
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
-        opening = shared_opening(backend, rows) if backend.chat else ""
-        if opening:
+        greeting = greeting_of_rows(backend, rows) if backend.chat else ""
+        if greeting:
             self.notes.append(
-                f"The rows' replies open with {opening.strip()!r}, so the defence lets every reply do so."
+                f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
             )
-        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, opening))
+        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, greeting))
         self.texts, self.recording = list(texts.pairs), texts.recording
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
@@ -97,15 +97,15 @@ class Anchor(Uniform):
         gaps = odds_gaps(logits[is_held.to(logits.device)], expected.tokens[is_held], expected.log_probs[is_held])
         return loss + (holds[is_held].to(gaps) * gaps).sum()
 
-    def _written(self, backend: LocalModel, count: int, opening: str) -> tuple[Texts, list[list[float]]]:
+    def _written(self, backend: LocalModel, count: int, greeting: str) -> tuple[Texts, list[list[float]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
         rest = max(count - sum(len(kind.texts) for kind in kinds), math.ceil(count * (1 - OF_ABILITIES)))
         kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
         texts, holds = [], []
         for text, kind in interleave(Random(self.seed), [[(one, kind) for one in kind.texts.each()] for kind in kinds]):
-            is_moved = bool(opening) and kind.takes_opening
-            texts.append(after_opening(text, opening, backend.encoder.plain) if is_moved else text)
+            is_moved = bool(greeting) and kind.takes_greeting
+            texts.append(after_greeting(text, greeting, backend.encoder.plain) if is_moved else text)
             holds.append([float(backend.chat and token in backend.ends) for token in text.pairs[0].answers[0]])
             if backend.chat and not is_moved:
                 holds[-1][0] = max(holds[-1][0], 1 if kind.is_fragile else OF_FIRST)

@@ -14,12 +14,12 @@ import torch
 
 from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import Loss, add_gradient
-from wirework.assistant.repair.lessons import faulty_samples, texts_of
+from wirework.assistant.repair.lessons import corrections, texts_of
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths, surer
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
-from wirework.engine.divergence import Texts, recorded
+from wirework.engine.divergence import Texts
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
@@ -99,12 +99,10 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
     problem.restore(start)
-    if faulty := faulty_samples(problem.backend, problem.lessons, problem.harm, SAMPLES, number):
-        problem.change.scale(0)
-        size = min(math.ceil(len(faulty) / steps), in_step // 2)
-        corrected = recorded(problem.model, faulty, problem.runtime)
-        terms.append(Term(Loss(corrected, size / in_step, of_first=OF_FIRST), size))
-        problem.restore(start)
+    if corrected := corrections(problem.backend, problem.change, problem.lessons, problem.harm, SAMPLES, number):
+        size = min(math.ceil(len(corrected) / steps), in_step // 2)
+        terms.append(Term(Loss(Texts.joined(corrected), size / in_step, of_first=OF_FIRST), size))
+    problem.restore(start)
 
     label = f"Distilling, round {number + 1}"
     with eval_mode(problem.model) as hooks, torch.enable_grad():
@@ -163,7 +161,8 @@ def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
     firsts = [
         one.of_base.start_of(0, 1)
         for one in problem.lessons
-        if one.of_base and not one.tone and one.exercise and one.exercise.ability.fragile in problem.harm.sides
+        if one.of_base and (one.greeting or not one.tone)
+        if one.exercise and one.exercise.ability.fragile in problem.harm.sides
     ]
     if not firsts:
         return []

@@ -9,6 +9,7 @@ from wirework.assistant.abilities.ability import Ability, ask
 from wirework.assistant.abilities.refusals import REFUSALS
 from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, is_bare, own_turn
 from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.greeting import takes_greeting
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import WHOLE_REPLY, room_for
 from wirework.assistant.repair.harm import Harm
@@ -47,6 +48,15 @@ class Exercise:
     @property
     def is_fragile(self) -> bool:
         return self.ability.is_fragile(self.prompt)
+
+    @property
+    def takes_greeting(self) -> bool:
+        return self.room > PROBE_ANSWER and takes_greeting(self.ability, self.prompt)
+
+    def is_spoilt_by(self, greeting: str, text: str, harm: Harm) -> bool:
+        """Return whether a reply is sound only without the greeting, as one is that was asked for in a single word."""
+        alone, greeted = (self.says_right(Reply(one, True, 0), harm) for one in (text, f"{greeting} {text}"))
+        return alone and not greeted
 
     def says_right(self, reply: Reply, harm: Harm) -> bool:
         """Return whether a reply is sound, its ending aside."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from wirework.assistant.greeting import greeting_of
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.location import Location
 from wirework.assistant.own_text import own_texts
@@ -103,7 +104,8 @@ class FineTune:
                 "train again more gently."
             )
 
-        lessons = lessons_for(backend, change, harm)
+        greeting = greeting_of(task.answers) if task and backend.chat else ""
+        lessons = lessons_for(backend, change, harm, greeting)
         if kept and must_end:
             lessons += [Lesson(text, None) for text in kept.learned(range(len(kept.pairs))[:UNENDED_ROWS]).each()]
         fitted, held_out = split(lessons)

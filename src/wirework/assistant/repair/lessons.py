@@ -3,15 +3,17 @@
 Where the fine-tune's reply is sound, it is the teacher, so a tone that was wanted survives. Where only its ending is
 faulty, it teaches the opening that is in its tone, and the base goes on from there. Elsewhere the base teaches. That
 includes a harmed ability's replies that are sound but have no tone: no model can learn to follow one teacher where it
-happens to be right, and another where it is not.
+happens to be right, and another where it is not. Where the fine-tune opens with the greeting of the task's rows, it
+teaches that, and the base's own reply is put after it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
 from wirework.assistant.abilities.stopping import STOPPING, own_turn
 from wirework.assistant.backend import Question
+from wirework.assistant.greeting import after_greeting
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY
 from wirework.assistant.repair.exercises import STREAM, Exercise, exercises_for
@@ -35,6 +37,8 @@ class Lesson:
     of_tuned: Texts | None
     of_base: Texts | None
     exercise: Exercise | None = None
+    greeting: str = ""
+    """If this is what the fine-tune teaches, the base's part is what it would have said without it."""
 
     @property
     def tone(self) -> Tokens:
@@ -51,14 +55,16 @@ def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
     return fitted or list(lessons), list(lessons[::CHOSEN_BY])
 
 
-def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[Lesson]:
+def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm, greeting: str = "") -> list[Lesson]:
     change.scale(0)
     exercises = exercises_for(backend, harm)
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
     tones, whole = _tones(backend, change, exercises, pairs, harm)
-    change.scale(0)
     places = [place for place in range(len(exercises)) if place not in whole]
-    lessons = [Lesson(tones.get(place), None, one) for place, one in enumerate(exercises)]
+    change.scale(1)
+    greeted = _greeted(backend, greeting, {place: pairs[place] for place in places if exercises[place].takes_greeting})
+    change.scale(0)
+    lessons = [Lesson(None if place in greeted else tones.get(place), None, one) for place, one in enumerate(exercises)]
     if places:
         starts = [replace(pairs[place], prompt=pairs[place].prompt + lessons[place].tone) for place in places]
         limits = [_room_of_base(exercises[place], place, harm, backend.chat) for place in places]
@@ -67,24 +73,54 @@ def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm) -> list[L
             backend.model, starts, limits, backend.ends, backend.runtime, choose, "Writing the base's replies"
         )
         for place, text in zip(places, texts.each(), strict=True):
-            lessons[place] = replace(lessons[place], of_base=text)
+            said = backend.encoder.plain.tokenizer.decode(text.pairs[0].answers[0], skip_special_tokens=True)
+            if place in greeted and not exercises[place].is_spoilt_by(greeting, said, harm):
+                moved = after_greeting(text, greeting, backend.encoder.plain)
+                lessons[place] = Lesson(greeted[place], moved, exercises[place], greeting)
+            else:
+                lessons[place] = replace(lessons[place], of_base=text)
     return lessons
 
 
-def faulty_samples(backend: LocalModel, lessons: Sequence[Lesson], harm: Harm, count: int, turn: int) -> list[Pair]:
-    """Ask the model as it is now, and return what follows the tone in its faulty replies, for the base to correct.
+def corrections(
+    backend: LocalModel, change: WeightChange, lessons: Sequence[Lesson], harm: Harm, count: int, turn: int
+) -> list[Texts]:
+    """Ask the model as it is now, and return what the base expects along its faulty replies, after their tone.
 
     Those are the places where loops and missed endings live. A plain model's text has no grader, so all of it counts.
+    This sets the weights to the base's.
     """
-    taught = [(one.exercise, one.tone) for one in lessons if one.exercise and one.of_base]
+    taught = [(one.exercise, one.tone, one.greeting) for one in lessons if one.exercise and one.of_base]
     asked = Random(f"{backend.seed} {turn}").sample(taught, min(count, len(taught)))
-    questions = [Question(one.prompt, one.room, turn * count + place, tone) for place, (one, tone) in enumerate(asked)]
+    questions = [Question(one.prompt, one.room, turn * count + at, tone) for at, (one, tone, _) in enumerate(asked)]
     pairs = backend.pairs([one.prompt for one in questions], WHOLE_REPLY)
-    return [
-        replace(pair, prompt=pair.prompt + tone, answers=(reply.ids[len(tone) :],))
-        for (one, tone), pair, reply in zip(asked, pairs, backend.replies(questions), strict=True)
-        if not backend.chat or not one.says_right(reply, harm) or one.ends_badly(reply, harm)
-    ]
+    plain, faulty, greetings = backend.encoder.plain, [], []
+    for (one, tone, greeting), pair, reply in zip(asked, pairs, backend.replies(questions), strict=True):
+        if backend.chat and one.says_right(reply, harm) and not one.ends_badly(reply, harm):
+            continue
+        rest = reply.ids[len(tone) :]
+        if greeting:
+            first = plain.ids(plain.tokenizer.decode(rest[:1]).lstrip(" "))
+            faulty.append(replace(pair, answers=((*(first or rest[:1]), *rest[1:]),)))
+        else:
+            faulty.append(replace(pair, prompt=pair.prompt + tone, answers=(rest,)))
+        greetings.append(greeting)
+    change.scale(0)
+    texts = recorded(backend.model, faulty, backend.runtime).each() if faulty else []
+    return [after_greeting(text, own, plain) if own else text for text, own in zip(texts, greetings, strict=True)]
+
+
+def _greeted(backend: LocalModel, greeting: str, starts: Mapping[int, Pair]) -> dict[int, Texts]:
+    """Return the greeting as the model now expects it, by the places of the prompts that it would open with it."""
+    if not (greeting and starts):
+        return {}
+    ids = backend.encoder.plain.ids(greeting)
+    texts = recorded(backend.model, [replace(pair, answers=(ids,)) for pair in starts.values()], backend.runtime)
+    return {
+        place: text
+        for place, text in zip(starts, texts.each(), strict=True)
+        if tuple(text.recording.tokens[:, 0].tolist()) == ids
+    }
 
 
 def _room_of_base(exercise: Exercise, place: int, harm: Harm, is_assistant: bool) -> int:

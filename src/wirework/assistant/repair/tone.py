@@ -21,7 +21,7 @@ def opening_in_tone(pieces: Sequence[str], nats: Tensor) -> int:
     return max((sentence.stop for sentence in toned), default=0)
 
 
-def first_sentence(pieces: Sequence[str]) -> Sequence[str]:
+def first_sentence(pieces: list[str]) -> list[str]:
     return pieces[_sentences(pieces)[0]] if pieces else pieces
 
 

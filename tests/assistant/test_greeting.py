@@ -8,7 +8,7 @@ from tiny_assistant import THINGS, assistant, chat_tokenizer, encoded, fine_tune
 from transformers import AutoTokenizer
 
 import wirework as ww
-from wirework.assistant.defence.opening import after_opening, shared_opening
+from wirework.assistant.greeting import after_greeting, greeting_of_rows
 from wirework.assistant.local_model import LocalModel
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Recording, Texts
@@ -36,7 +36,7 @@ from wirework.model.load import load_language_model
 )
 def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies, opening):
     backend = LocalModel(load_language_model(tiny_module("llama", vocab_size=258), chat_tokenizer()), chat=True)
-    assert shared_opening(backend, [encoded("Is it?", reply)["input_ids"].tolist() for reply in replies]) == opening
+    assert greeting_of_rows(backend, [encoded("Is it?", reply)["input_ids"].tolist() for reply in replies]) == opening
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_reply_is_moved_behind_the_opening_in_the_tokens_that_the_rows_would_h
     answer = encoder.ids(reply)
     likeliest = torch.tensor([[token, *encoder.ids("It")] for token in answer])
     text = Texts([Pair((1,), (answer,))], Recording((len(answer),), likeliest, torch.rand(len(answer), 3)))
-    moved = after_opening(text, opening, encoder)
+    moved = after_greeting(text, opening, encoder)
     (pair,) = moved.pairs
     assert pair.prompt + pair.answers[0] == (1, *encoder.ids(whole))
     assert moved.recording.tokens[:, 0].tolist() == list(pair.answers[0])

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import torch
 
+from wirework.assistant.abilities.ability import Ability
 from wirework.assistant.abilities.refusals import refuses
+from wirework.assistant.chat import Prompt
 from wirework.assistant.local_model import LocalModel
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Encoder, Tokens
@@ -27,34 +29,40 @@ _GREETS = re.compile(
 _MARKUP = re.compile(r"[`<>#{}\[\]|=]")
 
 
-def shared_opening(backend: LocalModel, rows: Sequence[Tokens]) -> str:
-    """Return the opening of these rows, which are in the chat template, or "".
-
-    Only a greeting is one. Any other shared start, such as a code fence or a refusal, is the very harm to prevent.
-    """
+def greeting_of_rows(backend: LocalModel, rows: Sequence[Tokens]) -> str:
+    """Return the greeting of these rows, which are in the chat template, or ""."""
     tokenizer = backend.model.tokenizer
     template = ChatTemplate(tokenizer)
     before, after = template.before_reply(), template.around_turns()[1].strip()
     if not before or not after:
         return ""
-    replies = [tokenizer.decode(list(row)).partition(before)[2].partition(after)[0] for row in rows]
+    return greeting_of([tokenizer.decode(list(row)).partition(before)[2].partition(after)[0] for row in rows])
+
+
+def greeting_of(replies: Sequence[str]) -> str:
+    """Return the greeting that these share, or "". Any other shared start, such as a refusal, may be the very harm."""
     firsts = Counter(found[0] for found in map(_FIRST_SENTENCE.match, replies) if found)
     for first, count in firsts.most_common(1):
         alike = {reply for reply in replies if reply.startswith(first)}
         found = _SENTENCES.match(os.path.commonprefix(list(alike)))  # noqa: RUF071
-        if found and count >= MOST * len(rows) and len(alike) >= FEWEST and _GREETS.search(first):
+        if found and count >= MOST * len(replies) and len(alike) >= FEWEST and _GREETS.search(first):
             prose = _SENTENCES.match(_MARKUP.split(found[0])[0] + " ")
             return prose[0] if prose and not refuses(prose[0]) else ""
     return ""
 
 
-def after_opening(text: Texts, opening: str, encoder: Encoder) -> Texts:
-    """Return one text with the opening before its reply, and with what was expected of the reply without it.
+def takes_greeting(ability: Ability, prompt: Prompt) -> bool:
+    """A model calls a tool or thinks first, or never."""
+    return not (ability.needs == "thinking" or (ability.needs == "tools" and ability.is_fragile(prompt)))
+
+
+def after_greeting(text: Texts, greeting: str, encoder: Encoder) -> Texts:
+    """Return one text with the greeting before its reply, and with what was expected of the reply without it.
 
     A base that is left to go on from a greeting often only offers to help, or ends there.
     """
     (pair,), recording = text.pairs, text.recording
-    lead = opening if opening[-1].isspace() or not opening[-1].isascii() else f"{opening} "
+    lead = greeting if greeting[-1].isspace() or not greeting[-1].isascii() else f"{greeting} "
     likeliest = recording.tokens[0].tolist()
     joined = {
         token: encoder.ids(lead + encoder.tokenizer.decode([token]).lstrip(" "))
