@@ -47,6 +47,8 @@ Teaching the answers where it is wrong would learn the training rows by heart, a
 OF_FIRST = 0.25
 """A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
 FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
+AFTER_GREETING = 8
+"""How many tokens of a reply after a greeting are taught apart."""
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
 
@@ -98,6 +100,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
+    terms += _after_greeting_term(problem, number)
     problem.restore(start)
     if corrected := corrections(problem.backend, problem.change, problem.lessons, problem.harm, SAMPLES, number):
         size = min(math.ceil(len(corrected) / steps), in_step // 2)
@@ -167,6 +170,16 @@ def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
     if not firsts:
         return []
     return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
+
+
+def _after_greeting_term(problem: RepairProblem, number: int) -> list[Term]:
+    """The first tokens after a greeting decide a reply's language, and whether it answers, so they are taught apart."""
+    starts = [
+        one.of_base.start_of(0, min(AFTER_GREETING, one.of_base.recording.lengths[0]))
+        for one in problem.lessons
+        if one.greeting and one.of_base
+    ]
+    return [Term(Loss(Texts.joined(starts), 1, of_first=OF_FIRST), MOST_LESSONS, number * STEPS)] if starts else []
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

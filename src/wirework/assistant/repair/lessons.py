@@ -28,6 +28,8 @@ START = 32
 """A reply's start decides most of it. Unless endings were lost, two of the base's replies in three are just that."""
 CHOSEN_BY = 7
 """One lesson in this many is held out to choose by."""
+GREETING_EVERY = 4
+"""The task's rows teach their greeting too, so only one lesson in this many does."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Lesson:
 
 
 def texts_of(lessons: Sequence[Lesson]) -> Texts:
-    return Texts.joined([text for one in lessons for text in (one.of_tuned, one.of_base) if text])
+    texts = []
+    for place, one in enumerate(lessons):
+        texts += [one.of_base] if one.greeting and place % GREETING_EVERY else [one.of_tuned, one.of_base]
+    return Texts.joined([text for text in texts if text])
 
 
 def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
