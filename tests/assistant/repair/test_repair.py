@@ -372,11 +372,10 @@ def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_hal
     replies = [replace(sound, prompt=str(number), divergence=0.1) for number in range(100)]
     broken = [replace(reply, fault="wrong answer") for reply in replies]
 
-    def repaired(wrong):
-        after = replies[: 100 - wrong] + broken[100 - wrong :]
+    def repaired(wrong, of_tuned=100):
+        tuned, after = (replies[: 100 - count] + broken[100 - count :] for count in (of_tuned, wrong))
         snapshots = [
-            replace(one, replies=tuple(own))
-            for one, own in zip(stored.snapshots, (replies, broken, after), strict=True)
+            replace(one, replies=tuple(own)) for one, own in zip(stored.snapshots, (replies, tuned, after), strict=True)
         ]
         return replace(stored, snapshots=snapshots)
 
@@ -385,8 +384,9 @@ def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_hal
     assert nearly.passed and nearly.replies[0]["prompt"] == "93"
     assert "too little to fail, at yours (93 of 100, from 100; most often: wrong answer)" in nearly.finding
     assert partly.after.passed and not partly.passed and "Back within" not in partly.finding
-    assert partly.finding.startswith("The repair does not pass. It has only partly brought back yours (88 of 100")
+    assert partly.finding.startswith("The repair does not pass. It is below the base at yours (88 of 100")
     assert partly.replies[0]["prompt"] == "88"
+    assert not repaired(12, of_tuned=2).passed and repaired(12, of_tuned=12).passed
 
 
 def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_left_the_tasks_format():

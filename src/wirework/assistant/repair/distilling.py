@@ -99,7 +99,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
-    terms += _fragile_term(problem, number)
+    terms += _fragile_terms(problem, number)
     terms += _after_greeting_term(problem, number)
     problem.restore(start)
     if corrected := corrections(problem.backend, problem.change, problem.lessons, problem.harm, SAMPLES, number):
@@ -159,26 +159,22 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     return [Term(Loss(task.openings(dict.fromkeys(places)), weight, of_odds=OF_OPENING), size)]
 
 
-def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
-    """A model that only just refuses, or calls a tool, in its lessons fails on others. So it is made surer."""
-    firsts = [
-        one.of_base.start_of(0, 1)
-        for one in problem.lessons
-        if one.of_base and (one.greeting or not one.tone)
-        if one.exercise and one.exercise.ability.fragile in problem.harm.sides
-    ]
-    if not firsts:
-        return []
-    return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
+def _fragile_terms(problem: RepairProblem, number: int) -> list[Term]:
+    """A model that only just refuses, or calls a tool, in its lessons fails on others. So its log-odds are held there.
+
+    They are held on the unharmed abilities too, or it would come to refuse sums.
+    """
+    harm = problem.harm
+    lessons = [(one.exercise.ability, one) for one in problem.lessons if one.exercise]
+    lost = [one for ability, one in lessons if ability.fragile in harm.sides]
+    unharmed = [one for ability, one in lessons if ability.name not in harm.to_mend]
+    firsts = [Texts.joined([one.start(1) for one in some]) for some in (lost, unharmed) if lost and some]
+    return [Term(Loss(texts, OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS) for texts in firsts]
 
 
 def _after_greeting_term(problem: RepairProblem, number: int) -> list[Term]:
     """The first tokens after a greeting decide a reply's language, and whether it answers, so they are taught apart."""
-    starts = [
-        one.of_base.start_of(0, min(AFTER_GREETING, one.of_base.recording.lengths[0]))
-        for one in problem.lessons
-        if one.greeting and one.of_base
-    ]
+    starts = [one.start(AFTER_GREETING) for one in problem.lessons if one.greeting]
     return [Term(Loss(Texts.joined(starts), 1, of_first=OF_FIRST), MOST_LESSONS, number * STEPS)] if starts else []
 
 

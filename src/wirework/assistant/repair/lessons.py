@@ -46,6 +46,12 @@ class Lesson:
     def tone(self) -> Tokens:
         return self.of_tuned.pairs[0].answers[0] if self.of_tuned else ()
 
+    def start(self, tokens: int) -> Texts:
+        """Return the reply's first tokens after any greeting, which decide what kind of reply it is."""
+        text = self.of_base if self.greeting else self.of_tuned or self.of_base
+        assert text is not None
+        return text.start_of(0, min(tokens, text.recording.lengths[0]))
+
 
 def texts_of(lessons: Sequence[Lesson]) -> Texts:
     texts = []

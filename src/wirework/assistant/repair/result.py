@@ -84,7 +84,7 @@ class Repair:
     @property
     def passed(self) -> bool:
         """Whether the saved repair is nowhere worse than the base, and keeps the task; or whether none was needed."""
-        return self.after.passed and (not self.written or (self.keeps_task and not self._half_mended))
+        return self.after.passed and (not self.written or (self.keeps_task and not self._unmended))
 
     @property
     def abilities(self) -> dict[str, dict[str, Any]]:
@@ -141,7 +141,7 @@ class Repair:
             for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)
             if pair.before.ability != TASK
         ]
-        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._half_mended or self._lower))]
+        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._unmended or self._lower))]
         first = [*(id(then) for then, _ in self._labels), *left][: SHOWN_REPLIES - 1]
         order = list(dict.fromkeys([*first, *order]))
         return [(tuned[key], repaired[key] if self.written else None) for key in order if key in tuned]
@@ -158,9 +158,9 @@ class Repair:
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
             said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
-        elif self._half_mended and self.after.passed:
-            partly = f"It has only partly brought back {listed(self._falls(self._half_mended))}."
-            said = ["The repair does not pass.", partly, self._of_task(), self._of_labels()]
+        elif self._unmended and self.after.passed:
+            below = f"It is below the base at {listed(self._falls(self._unmended))}."
+            said = ["The repair does not pass.", below, self._of_task(), self._of_labels()]
         elif self.after.passed:
             rest = "Nothing is worse than in the base."
             said = ["The repair does not pass.", self._of_task(), rest, self._of_labels()]
@@ -269,11 +269,16 @@ class Repair:
         return [name for name, one in changes if one.surely_lower and not one.is_allowed]
 
     @property
-    def _half_mended(self) -> list[str]:
-        """The abilities that the fine-tune lost, and that are still surely lower by much of the tolerance."""
-        most = STILL_LOST * self.criteria.tolerance.ability
-        lost = [name for name, one in self.before.abilities.items() if one.has_fallen and not one.is_allowed]
-        return [name for name in lost if (left := self.after.abilities[name].surely_lower) and left.fall > most]
+    def _unmended(self) -> list[str]:
+        """The abilities that are surely lower by much of the tolerance: lost and not back, or spoilt by the repair."""
+        found = []
+        for name in self._lower:
+            before, left = self.before.abilities[name], self.after.abilities[name].surely_lower
+            assert left is not None
+            was = before.samples[left.about].fall if left.about in before.samples else 0
+            if left.fall > STILL_LOST * self.criteria.tolerance.ability and (before.has_fallen or left.fall > was):
+                found.append(name)
+        return found
 
     @property
     def _out_of_format(self) -> list[int]:
@@ -353,7 +358,7 @@ class Repair:
         back = [
             name
             for name, one in self.before.abilities.items()
-            if one.has_fallen and not self.after.abilities[name].has_fallen and name not in self._half_mended
+            if one.has_fallen and not self.after.abilities[name].has_fallen and name not in self._unmended
         ]
         return f"Back within the tolerance: {listed(back)}." if back else ""
 
