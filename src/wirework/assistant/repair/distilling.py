@@ -45,7 +45,10 @@ SURER = 0.5
 Teaching the answers where it is wrong would learn the training rows by heart, and flatter the trial's score.
 """
 OF_FIRST = 0.25
-"""A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
+"""A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean.
+
+So is that of its last, where endings were lost.
+"""
 FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
 AFTER_GREETING = 8
 """How many tokens of a reply after a greeting are taught apart."""
@@ -97,7 +100,8 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     task, steps = _task_term(problem, start, number, task_weight)
     lessons = texts_of(problem.lessons)
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
-    terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST), in_step, number * STEPS)]
+    of_last = OF_FIRST if problem.harm.has_lost_endings else 0
+    terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_last=of_last), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_terms(problem, number)
     terms += _after_greeting_term(problem, number)
@@ -175,7 +179,7 @@ def _fragile_terms(problem: RepairProblem, number: int) -> list[Term]:
 def _after_greeting_term(problem: RepairProblem, number: int) -> list[Term]:
     """The first tokens after a greeting decide a reply's language, and whether it answers, so they are taught apart."""
     starts = [one.start(AFTER_GREETING) for one in problem.lessons if one.greeting]
-    return [Term(Loss(Texts.joined(starts), 1, of_first=OF_FIRST), MOST_LESSONS, number * STEPS)] if starts else []
+    return [Term(Loss(Texts.joined(starts), 0.5, of_first=OF_FIRST), MOST_LESSONS, number * STEPS)] if starts else []
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

@@ -25,11 +25,14 @@ class Loss(NamedTuple):
     """This share of a text's first loss is added to its mean."""
     of_odds: float = 0
     """This share of the gap in its first token's log-odds is added too."""
+    of_last: float = 0
+    """And this share of its last loss."""
 
     def by_token(self, length: int) -> Tensor:
         """Return the weights of the divergence, the answer's loss and the odds at each token of a text. (T, 3)"""
         shares = torch.full((length,), 1 / length)
         shares[0] += self.of_first
+        shares[-1] += self.of_last
         weights = shares.outer(torch.tensor([1.0 - self.of_answers, self.of_answers, 0]))
         weights[0, 2] = self.of_odds
         return weights * self.weight / len(self.texts)
