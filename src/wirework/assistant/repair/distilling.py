@@ -49,7 +49,7 @@ OF_FIRST = 0.25
 
 So is that of its last, where endings were lost.
 """
-FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
+FRAGILE_IN_STEP, OF_FRAGILE, OF_UNHARMED = 4, 0.15, 0.04
 AFTER_GREETING = 8
 """How many tokens of a reply after a greeting are taught apart."""
 OF_OPENING = 0.2
@@ -172,8 +172,11 @@ def _fragile_terms(problem: RepairProblem, number: int) -> list[Term]:
     lessons = [(one.exercise.ability, one) for one in problem.lessons if one.exercise]
     lost = [one for ability, one in lessons if ability.fragile in harm.sides]
     unharmed = [one for ability, one in lessons if ability.name not in harm.to_mend]
-    firsts = [Texts.joined([one.start(1) for one in some]) for some in (lost, unharmed) if lost and some]
-    return [Term(Loss(texts, OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS) for texts in firsts]
+    return [
+        Term(Loss(Texts.joined([one.start(1) for one in some]), weight, of_odds=1), FRAGILE_IN_STEP, number * STEPS)
+        for some, weight in ((lost, OF_FRAGILE), (unharmed, OF_UNHARMED))
+        if lost and some
+    ]
 
 
 def _after_greeting_term(problem: RepairProblem, number: int) -> list[Term]:
