@@ -274,6 +274,7 @@ def test_a_repair_that_loses_the_task_does_not_pass_and_its_command_exits_1(run,
     result = ww.load(tmp_path)
     assert (end.value.code, result.written, result.after.passed, result.passed) == (1, True, True, False)
     assert capsys.readouterr().out.startswith("The repair does not pass.") and "task is not kept" in result.finding
+    assert {row[0]: row[-1] for row in result.ability_rows()}["task"] == "not kept"
 
 
 def test_endings_come_back_on_the_task_too_and_a_wanted_greeting_stays(run, tmp_path, no_page, monkeypatch):
@@ -421,6 +422,16 @@ def test_short_rows_are_reported_on_more_of_them_and_overlap_costs_none(padding,
         found = _rows(rows[:300], rows, None, Options.of({}))
     assert len(found.reported.examples) == pytest.approx(count, rel=0.1) and found.are_held_out
     assert max(row.prompt for row in found.reported.examples) > "Rate 1550"
+
+
+@pytest.mark.parametrize(("often", "by_row"), [(0.2, True), (2, False)])
+def test_trials_score_long_answers_whole_where_the_verdict_does(run, tmp_path, brief, monkeypatch, often, by_row):
+    monkeypatch.setattr("wirework.assistant.repair.scores.LONG", 1)
+    monkeypatch.setattr("wirework.assistant.repair.problem.OFTEN_WHOLE", often)
+    monkeypatch.setattr(distilling, "MOST_ROUNDS", 1)
+    half_missed = [row | {"answer": row["answer"].replace("good", "goof")} for row in TASK]
+    result = ww.repair(run / "lora", task=half_missed, out=tmp_path, tolerance={"task": 1}, **QUICK)
+    assert result.task[1].score == 0.5 and (result.trials[1].score == 0.5) == by_row
 
 
 def test_one_short_answer_does_not_score_a_task_of_long_ones(run, tmp_path, brief):

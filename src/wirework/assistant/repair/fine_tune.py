@@ -77,6 +77,7 @@ class FineTune:
         reported: TaskRows | None,
         protect: TaskRows | None,
         tolerance: float,
+        by_row: bool,
         out: Path,
     ) -> Found:
         """Write the best repair into `out`, if any helps.
@@ -87,6 +88,7 @@ class FineTune:
             reported: The rows to score the base and the fine-tune on, which play no part unless they are the task's.
             protect: Rows on which the model is to be as its base was.
             tolerance: The most that the task's score may fall, or with no task, the most damage that may be left.
+            by_row: Whether the task is judged by how many replies are right.
             out: The folder for the model.
         """
         backend, change = self.loaded()
@@ -116,7 +118,9 @@ class FineTune:
             protected = [Lesson(None, text) for text in texts.each()]
             fitted, held_out = fitted + protected, held_out + protected[: len(held_out)]
 
-        problem = RepairProblem(backend, change, harm, fitted, texts_of(held_out), kept, tolerance, self.scratch)
+        problem = RepairProblem(
+            backend, change, harm, fitted, texts_of(held_out), kept, tolerance, self.scratch, by_row
+        )
         for method in (scaling, least_squares, distilling) if kept else (scaling,):
             if not problem.is_repaired:
                 method.search(problem)

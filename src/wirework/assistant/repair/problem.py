@@ -9,7 +9,7 @@ from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.lessons import Lesson
 from wirework.assistant.repair.rows import TaskPairs
-from wirework.assistant.repair.scores import TaskScore, damage, task_score
+from wirework.assistant.repair.scores import TaskScore, are_long, damage, task_score
 from wirework.data.tokens import Pair
 from wirework.engine.divergence import Texts
 from wirework.model.change.weight_change import WeightChange
@@ -23,6 +23,8 @@ SHOWN_AS = {"formula": "least squares"}
 """What a person is shown of a candidate whose name in the JSON is not the field's own."""
 SAMPLED_TOKENS, FEWEST_SAMPLED = 2000, 24
 """A trial is scored on as many of the task's rows as have this many tokens, and on at least this many rows."""
+OFTEN_WHOLE = 0.2
+"""Long answers that can be checked are scored whole if the fine-tune gives this share of them word for word."""
 REPAIRED, MOST_LEFT = 0.99, 0.01
 """Once this share of the damage is undone, and no more than these nats a token are left, no more is tried."""
 
@@ -66,6 +68,8 @@ class RepairProblem:
     tolerance: float
     """The most that the task's score may fall, or with no task, the most damage that may be left."""
     scratch: Path
+    by_row: bool = False
+    """Whether the verdict counts right replies. Then trials do so, since one wrong field is few of a row's tokens."""
     trials: list[Trial] = field(default_factory=list)
     sample: Sequence[Pair] = field(default=(), init=False)
     """The rows that trials are scored on. They are the last, since the first are those that are reported."""
@@ -74,6 +78,8 @@ class RepairProblem:
         if self.task:
             count = max(int(SAMPLED_TOKENS / self.task.typical_length), FEWEST_SAMPLED)
             self.sample = self.task.scored(range(len(self.task.pairs))[-count:])
+            if self.by_row and are_long(self.sample):
+                self.by_row = task_score(self.model, self.sample, self.runtime, by_row=True).score >= OFTEN_WHOLE
         if self._ledger.exists():
             self.trials = [Trial(**stored) for stored in read_json(self._ledger)]
         self.attempt(BASE, 0, lambda: self.change.scale(0))
@@ -130,7 +136,7 @@ class RepairProblem:
             return Trial(candidate, strength, self.trials[1].damage, self.trials[1].size, None, None, False)
         if self.task is None:
             return Trial(candidate, strength, harm, size, None, None, harm <= self.tolerance)
-        found = task_score(self.model, self.sample, quiet)
+        found = task_score(self.model, self.sample, quiet, self.by_row)
         ends = [TaskScore([one.score or 0], [one.loss or 0]) for one in self.trials[:2]]
         passes = found.keeps(ends[0], ends[1], self.tolerance) if len(ends) == 2 else candidate == TUNED
         return Trial(candidate, strength, harm, size, found.score, found.loss, passes)

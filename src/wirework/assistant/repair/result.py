@@ -228,7 +228,8 @@ class Repair:
                 samples = [one.samples.get(shown.sample.about) for one in (before, after)]
                 shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
                 label = f"{name} ({shown.sample.about})" if shown.sample.about else name
-                rows.append([label, f"{shown.sample.sound[0] / len(shown.sample):.0%}", *shares, after.verdict])
+                verdict = after.verdict if name != TASK else "kept" if self.keeps_task else "not kept"
+                rows.append([label, f"{shown.sample.sound[0] / len(shown.sample):.0%}", *shares, verdict])
         return rows
 
     def __repr__(self) -> str:

@@ -59,8 +59,9 @@ def are_long(pairs: Sequence[Pair]) -> bool:
     return median(len(pair.answers[0]) for pair in pairs) > LONG
 
 
-def task_score(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime) -> TaskScore:
-    is_long = are_long(pairs)
+def task_score(model: LanguageModel, pairs: Sequence[Pair], runtime: Runtime, by_row: bool = False) -> TaskScore:
+    """With `by_row`, even a long answer is right only if all of it is."""
+    is_long = are_long(pairs) and not by_row
 
     def measure(out: Readout) -> Tensor:
         hits = (out.logits.argmax(-1)[out.answers.read] == out.answers.token).float()

@@ -51,7 +51,8 @@ def repaired(
     fine_tune = replace(fine_tune, traced=run.traced(run.last))
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
     unchecked = fine_tune.scratch / "repair"
-    found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, unchecked)
+    by_row = rows.reported is not None and _is_told_by_replies(tuned, len(rows.reported.examples))
+    found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, by_row, unchecked)
     result = replace(result, trials=found.trials, chosen=found.chosen, task=found.task)
     if locates:
         circuits = saved.circuits_of_base(base, [one.probe for one in change.harmed_probes])
@@ -63,7 +64,7 @@ def repaired(
     base, after = saved.compared(base, written, like=tuned)
     snapshots = [base, tuned, after]
     scores = [*found.task, task_score(run.hold(written), found.reported, fine_tune.runtime)] if found.task else []
-    if scores and _is_told_by_replies(tuned, len(found.reported)):
+    if scores and by_row:
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
     run.let_go()
     move_model(unchecked, out)
