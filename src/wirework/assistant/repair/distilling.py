@@ -171,11 +171,11 @@ def _fragile_terms(problem: RepairProblem, number: int) -> list[Term]:
     harm = problem.harm
     lessons = [(one.exercise.ability, one) for one in problem.lessons if one.exercise]
     lost = [one for ability, one in lessons if ability.fragile in harm.sides]
-    unharmed = [one for ability, one in lessons if ability.name not in harm.to_mend]
+    unharmed = [one for ability, one in lessons if harm.lessons_may_spread and ability.name not in harm.to_mend]
     return [
         Term(Loss(Texts.joined([one.start(1) for one in some]), weight, of_odds=1), FRAGILE_IN_STEP, number * STEPS)
         for some, weight in ((lost, OF_FRAGILE), (unharmed, OF_UNHARMED))
-        if lost and some
+        if some
     ]
 
 

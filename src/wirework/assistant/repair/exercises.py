@@ -87,7 +87,7 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
     found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
     if harmed:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
-        others = BESIDE_FRAGILE if any(one.fragile in harm.sides for one in ABILITIES.values()) else OF_OTHERS
+        others = BESIDE_FRAGILE if harm.lessons_may_spread else OF_OTHERS
         for name, ability in ABILITIES.items():
             prompts = _prompts_of(ability, each if name in harmed else others, backend, harm)
             found += [Exercise(prompt, ability, room_for(ability), ability is STOPPING) for prompt in prompts]
