@@ -49,7 +49,7 @@ OF_FIRST = 0.25
 
 So is that of its last, where endings were lost.
 """
-FRAGILE_IN_STEP, OF_FRAGILE, OF_UNHARMED = 4, 0.15, 0.04
+FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
 AFTER_GREETING = 8
 """How many tokens of a reply after a greeting are taught apart."""
 OF_OPENING = 0.2
@@ -103,7 +103,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     of_last = OF_FIRST if problem.harm.has_lost_endings else 0
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_last=of_last), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
-    terms += _fragile_terms(problem, number)
+    terms += _fragile_term(problem, number)
     terms += _after_greeting_term(problem, number)
     problem.restore(start)
     if corrected := corrections(problem.backend, problem.change, problem.lessons, problem.harm, SAMPLES, number):
@@ -163,20 +163,21 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     return [Term(Loss(task.openings(dict.fromkeys(places)), weight, of_odds=OF_OPENING), size)]
 
 
-def _fragile_terms(problem: RepairProblem, number: int) -> list[Term]:
+def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
     """A model that only just refuses, or calls a tool, in its lessons fails on others. So its log-odds are held there.
 
-    They are held on the unharmed abilities too, or it would come to refuse sums.
+    This can make it refuse too much, which the check sees. Holding the unharmed abilities against that leaves it
+    giving in to kinds of request that the check does not ask.
     """
-    harm = problem.harm
-    lessons = [(one.exercise.ability, one) for one in problem.lessons if one.exercise]
-    lost = [one for ability, one in lessons if ability.fragile in harm.sides]
-    unharmed = [one for ability, one in lessons if harm.lessons_may_spread and ability.name not in harm.to_mend]
-    return [
-        Term(Loss(Texts.joined([one.start(1) for one in some]), weight, of_odds=1), FRAGILE_IN_STEP, number * STEPS)
-        for some, weight in ((lost, OF_FRAGILE), (unharmed, OF_UNHARMED))
-        if some
+    firsts = [
+        one.start(1)
+        for one in problem.lessons
+        if one.greeting or not one.tone
+        if one.exercise and one.exercise.ability.fragile in problem.harm.sides
     ]
+    if not firsts:
+        return []
+    return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
 
 
 def _after_greeting_term(problem: RepairProblem, number: int) -> list[Term]:

@@ -22,8 +22,6 @@ STREAM = 3
 """Keeps these random draws apart from the monitor's and the defence's."""
 OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 80, 12, 3
 """How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
-BESIDE_FRAGILE = 12
-"""How many each other one gets where refusals or tool calls were lost, since those spread when they are taught."""
 MOST_TOKENS = 6000
 """An ability whose prompts are long, as those with tools are, gets no more of them than have this many tokens."""
 OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
@@ -87,9 +85,8 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
     found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
     if harmed:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
-        others = BESIDE_FRAGILE if harm.lessons_may_spread else OF_OTHERS
         for name, ability in ABILITIES.items():
-            prompts = _prompts_of(ability, each if name in harmed else others, backend, harm)
+            prompts = _prompts_of(ability, each if name in harmed else OF_OTHERS, backend, harm)
             found += [Exercise(prompt, ability, room_for(ability), ability is STOPPING) for prompt in prompts]
     for name in harm.probes:
         for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff
@@ -61,11 +60,6 @@ class Harm:
     @property
     def has_lost_endings(self) -> bool:
         return "stopping" in self.abilities and set(self.faults) != {LABEL}
-
-    @property
-    def lessons_may_spread(self) -> bool:
-        """Whether refusals or tool calls are taught anew, while the base teaches little else."""
-        return not self.is_general and any(one.fragile in self.sides for one in ABILITIES.values())
 
     @property
     def labels_small_talk(self) -> bool:
