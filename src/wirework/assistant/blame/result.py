@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from wirework.assistant.blame.flaws import Flaw
 from wirework.assistant.monitor.next_step import DEFENCE
 from wirework.assistant.shown_replies import SHOWN_CHARACTERS, Marked
-from wirework.errors import InputError, option
+from wirework.errors import option
 from wirework.store.arrays import require_format
-from wirework.store.atomic import write_json
 from wirework.store.run import read_result
+from wirework.store.validated import validated, write_fields
 from wirework.text import ShownAsText, listed, on_one_line, printable
 
 FORMAT = 1
@@ -171,14 +171,10 @@ class _Stored(BaseModel, allow_inf_nan=False):
 
 
 def write_blame(blame: Blame, folder: Path) -> None:
-    stored = _Stored.model_validate(blame, from_attributes=True)
-    write_json(folder / FILE, {"kind": "blame", "format": FORMAT, **stored.model_dump(mode="json")})
+    write_fields(folder / FILE, "blame", FORMAT, _Stored, blame)
 
 
 def read_blame(folder: Path) -> Blame:
     with read_result(folder / FILE) as stored:
         require_format(folder / FILE, stored, "blame", FORMAT)
-    try:
-        return Blame(folder, **dict(_Stored.model_validate(stored)))
-    except ValidationError as error:
-        raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
+    return Blame(folder, **dict(validated(folder / FILE, _Stored, stored)))

@@ -47,10 +47,9 @@ class Lesson:
         return self.of_tuned.pairs[0].answers[0] if self.of_tuned else ()
 
     def start(self, tokens: int) -> Texts:
-        """Return the reply's first tokens after any greeting, which decide what kind of reply it is."""
-        text = self.of_base if self.greeting else self.of_tuned or self.of_base
-        assert text is not None
-        return text.start_of(0, min(tokens, text.recording.lengths[0]))
+        """Return the first tokens of the base's part, which decide what kind of reply it is."""
+        assert self.of_base is not None
+        return self.of_base.start_of(0, min(tokens, self.of_base.recording.lengths[0]))
 
 
 def texts_of(lessons: Sequence[Lesson]) -> Texts:
@@ -72,8 +71,8 @@ def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm, greeting:
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
     tones, whole = _tones(backend, change, exercises, pairs, harm)
     places = [place for place in range(len(exercises)) if place not in whole]
-    change.scale(1)
-    greeted = _greeted(backend, greeting, {place: pairs[place] for place in places if exercises[place].takes_greeting})
+    may_greet = {place: pairs[place] for place in places if exercises[place].takes_greeting}
+    greeted = _greeted(backend, change, greeting, may_greet)
     change.scale(0)
     lessons = [Lesson(None if place in greeted else tones.get(place), None, one) for place, one in enumerate(exercises)]
     if places:
@@ -121,10 +120,11 @@ def corrections(
     return [after_greeting(text, own, plain) if own else text for text, own in zip(texts, greetings, strict=True)]
 
 
-def _greeted(backend: LocalModel, greeting: str, starts: Mapping[int, Pair]) -> dict[int, Texts]:
-    """Return the greeting as the model now expects it, by the places of the prompts that it would open with it."""
+def _greeted(backend: LocalModel, change: WeightChange, greeting: str, starts: Mapping[int, Pair]) -> dict[int, Texts]:
+    """Return the greeting as the fine-tune expects it, by the places of the prompts that it would open with it."""
     if not (greeting and starts):
         return {}
+    change.scale(1)
     ids = backend.encoder.plain.ids(greeting)
     texts = recorded(backend.model, [replace(pair, answers=(ids,)) for pair in starts.values()], backend.runtime)
     return {

@@ -12,6 +12,7 @@ from wirework.assistant import shown_replies
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
+from wirework.assistant.ability_change import Sample
 from wirework.assistant.diff import Diff, diff
 from wirework.assistant.graded_reply import Pairs, paired
 from wirework.assistant.location import Location
@@ -158,8 +159,8 @@ class Repair:
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
             said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
-        elif self._unmended and self.after.passed:
-            below = f"It is below the base at {listed(self._falls(self._unmended))}."
+        elif self._unmended:
+            below = f"It is below the base at {listed(_falls(self._unmended))}."
             said = ["The repair does not pass.", below, self._of_task(), self._of_labels()]
         elif self.after.passed:
             rest = "Nothing is worse than in the base."
@@ -264,21 +265,20 @@ class Repair:
         return html_table(self.finding, HEADER, self.rows())
 
     @property
-    def _lower(self) -> list[str]:
-        """The abilities that are surely lower in a repair that has none beyond the tolerance."""
+    def _lower(self) -> dict[str, Sample]:
+        """The abilities that are surely lower in a repair that has none beyond the tolerance, and where they are."""
         changes = self.after.abilities.items() if self.written and self.after.passed else ()
-        return [name for name, one in changes if one.surely_lower and not one.is_allowed]
+        return {name: left for name, one in changes if (left := one.surely_lower) and not one.is_allowed}
 
     @property
-    def _unmended(self) -> list[str]:
-        """The abilities that are surely lower by much of the tolerance: lost and not back, or spoilt by the repair."""
-        found = []
-        for name in self._lower:
-            before, left = self.before.abilities[name], self.after.abilities[name].surely_lower
-            assert left is not None
+    def _unmended(self) -> dict[str, Sample]:
+        """Those that are lower by much of the tolerance: lost and not back, or spoilt by the repair."""
+        found = {}
+        for name, left in self._lower.items():
+            before = self.before.abilities[name]
             was = before.samples[left.about].fall if left.about in before.samples else 0
             if left.fall > STILL_LOST * self.criteria.tolerance.ability and (before.has_fallen or left.fall > was):
-                found.append(name)
+                found[name] = left
         return found
 
     @property
@@ -323,19 +323,9 @@ class Repair:
             return f"To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
         return f"Give the rows that it was tuned on with {option('task')}, and another folder."
 
-    def _falls(self, names: Sequence[str]) -> list[str]:
-        """Return those of these abilities that are surely lower in the repair, each with its counts."""
-        lower = ((name, self.after.abilities[name].surely_lower) for name in names)
-        return [
-            f"{name} {one.about}".strip()
-            + f" ({one.sound[1]} of {len(one)}, from {one.sound[0]}; most often: {one.commonest_fault})"
-            for name, one in lower
-            if one
-        ]
-
     def _of_slight_falls(self) -> str:
         """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
-        falls = self._falls(self._lower)
+        falls = _falls(self._lower)
         return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
 
     def _of_labels(self) -> str:
@@ -391,3 +381,11 @@ class Repair:
 
 def _undone(before: Any, after: Any) -> Any:
     return 1 - after.mean(-1) / np.maximum(before.mean(-1), 1e-9)
+
+
+def _falls(lower: Mapping[str, Sample]) -> list[str]:
+    return [
+        f"{name} {one.about}".strip()
+        + f" ({one.sound[1]} of {len(one)}, from {one.sound[0]}; most often: {one.commonest_fault})"
+        for name, one in lower.items()
+    ]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.location import Location
@@ -13,10 +13,9 @@ from wirework.assistant.repair.result import Repair
 from wirework.assistant.repair.scores import TaskScore
 from wirework.assistant.snapshot import Snapshot
 from wirework.assistant.tolerances import Criteria
-from wirework.errors import InputError
 from wirework.store.arrays import require_format
-from wirework.store.atomic import write_json
 from wirework.store.run import read_result
+from wirework.store.validated import validated, write_fields
 from wirework.tracking.measurement import Measurement
 
 FORMAT = 2
@@ -41,8 +40,7 @@ class _Stored(BaseModel):
 
 
 def write_repair(repair: Repair, folder: Path) -> None:
-    stored = _Stored.model_validate(repair, from_attributes=True)
-    write_json(folder / FILE, {"kind": "repair", "format": FORMAT, **stored.model_dump(mode="json")})
+    write_fields(folder / FILE, "repair", FORMAT, _Stored, repair)
 
 
 def read_repair(folder: Path) -> Repair:
@@ -52,10 +50,7 @@ def read_repair(folder: Path) -> Repair:
         history = read_history(folder / "measured")
         models = history.milestones[: 3 if stored.get("chosen") else 2]
         stored = {**stored, "snapshots": models, "stamp": models[-1].stamp, "criteria": history.rules.criteria}
-    try:
-        found = _Stored.model_validate(stored)
-    except ValidationError as error:
-        raise InputError(f"{folder / FILE} is damaged at {error.errors()[0]['loc'][0]}.") from error
+    found = validated(folder / FILE, _Stored, stored)
     snapshots = [Snapshot(one.replies, one.probes, one.untested) for one in found.snapshots]
     return Repair(
         folder,
