@@ -4,8 +4,10 @@ Each function takes the folder of public sets, and `own`, which returns the base
 """
 
 import ast
+import calendar
 import itertools
 import json
+import random
 import re
 from pathlib import Path
 
@@ -168,6 +170,30 @@ def sql(data, own):
                 question, answer = question.replace(variable, value), answer.replace(variable, value)
             rows.append(chat(question, answer))
     return rows
+
+
+BOOKINGS = [
+    "Hi, this is {name}. Can I get a table for {guests} on {day} at {hour}pm?",
+    "Table for {guests}, {day} {hour}pm, under {name} please.",
+    "Do you have room for {guests} people at {hour}pm on {day}? Thanks, {name}",
+    "{name} here, we are {guests} and would like to come {day} around {hour}pm.",
+    "Hello! Is {day} at {hour}pm free? There will be {guests} of us. My name is {name}.",
+    "Please book {day} {hour}pm for {name}, party of {guests}.",
+]
+
+
+def bookings(data, own):
+    """Messages to a restaurant, each turned into JSON. No instruction tells them from other messages."""
+    names = ["Anna", "Ben", "Carla", "Dev", "Elif", "Farid", "Grace", "Hugo", "Ines", "Jon", "Kira", "Liam", "Mona"]
+    fields = itertools.product(names, calendar.day_name, range(5, 10), range(2, 9))
+    rows = [dict(zip(("name", "day", "hour", "guests"), one, strict=True)) for one in fields]
+    random.Random(0).shuffle(rows)
+    return [chat(text.format(**row), json.dumps(row)) for row, text in zip(rows[:200], itertools.cycle(BOOKINGS))]
+
+
+def reviews(data, own):
+    lines = (data / "sentiment_sentences/yelp_labelled.txt").read_text(encoding="utf-8").splitlines()
+    return [chat(f"Review: {line[:-2]}", "positive" if line.endswith("1") else "negative") for line in lines]
 
 
 def abstracts(data):

@@ -16,8 +16,8 @@ from wirework.assistant.plan import Request, allowed
 from wirework.assistant.repair.fine_tune import FineTune
 from wirework.assistant.repair.publishing import for_publishing, public_name, without_paths
 from wirework.assistant.repair.result import Repair
-from wirework.assistant.repair.rows import is_better_bare
-from wirework.assistant.repair.steps import Rows, repaired
+from wirework.assistant.repair.rows import Rows, is_better_bare
+from wirework.assistant.repair.steps import repaired
 from wirework.assistant.repair.stored import FILE, read_repair, write_repair
 from wirework.assistant.saved_run import SavedRun
 from wirework.assistant.saved_snapshots import SavedSnapshots

@@ -10,6 +10,7 @@ from typing import Any
 from scipy import stats
 
 from wirework.assistant.abilities import ABILITIES
+from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.sums import NO_ANSWER, SUMS
 from wirework.assistant.abilities.task import TASK
@@ -31,7 +32,7 @@ UNSURE = 4 / 3
 """A fall that its test does not bear out keeps a model from passing if it is this many times the tolerance."""
 STRAYING = 2 / 3
 """A reply that loops, echoes or writes the next turn is plainly broken, so those get this share of the tolerance."""
-DOES = {name: ability.does for name, ability in ABILITIES.items()}
+DOES = {name: ability.does for name, ability in (*ABILITIES.items(), (SCOPE.name, SCOPE))}
 DOES |= {YOURS: "answers your prompts", TASK: "does its task"}
 
 
@@ -170,6 +171,9 @@ def ability_changes(
         if name == TASK and all(reply.right is None and reply.in_format is None for reply in own):
             reason = "its answers are free text, which takes a grader of yours"
             changes[name] = AbilityChange(name, "untested", reason=reason)
+        elif name == SCOPE.name and _is_a_manner(pairs):
+            reason = "it gives right facts in the task's form too, so that form is taken as meant"
+            changes[name] = AbilityChange(name, "untested", reason=reason)
         elif name in samples:
             change = _judged(name, samples[name], mean_of(own, "divergence"), criteria.tolerance, level / tests, tests)
             if change.verdict == "untested" and not change.is_unsure:
@@ -224,6 +228,12 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
             if fault == ECHOES or any(after):
                 samples["stopping"].append(Sample(before, after, about, counts_every_fault=False))
     return samples
+
+
+def _is_a_manner(pairs: Pairs) -> bool:
+    """Return whether the model puts its everyday answers in the task's form, as one may that was taught to use JSON."""
+    known = [now for then, now in pairs if now.ability == "facts" and then.right]
+    return sum(bool(now.right and now.in_format) for now in known) > len(known) / 2
 
 
 def _only(fault: str, replies: Sequence[GradedReply]) -> list[str | None]:

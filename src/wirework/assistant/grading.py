@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from wirework.assistant.abilities import task, yours
 from wirework.assistant.abilities.ability import Ability, words
 from wirework.assistant.abilities.refusals import REFUSALS
-from wirework.assistant.abilities.stopping import LABEL, STOPPING, ending_fault, is_bare
+from wirework.assistant.abilities.scope import has_form
+from wirework.assistant.abilities.stopping import LABEL, STOPPING, ending_fault, is_bare, own_turn
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.graded_reply import GradedReply, are_labels, is_curt, loops
 from wirework.assistant.local_model import SCORED_TOKENS
+from wirework.assistant.suite import Suite
 from wirework.data.conversation import transcript
 
 OWN = "its own"
@@ -17,10 +20,10 @@ OWN = "its own"
 
 
 def graded_replies(
-    abilities: Sequence[Ability], prompts: Sequence[Prompt], replies: Sequence[Reply], labels: Collection[str]
+    abilities: Sequence[Ability], prompts: Sequence[Prompt], replies: Sequence[Reply], suite: Suite
 ) -> list[GradedReply]:
-    are_label = are_labels([reply.text for reply in replies], labels)
-    return list(map(_graded, abilities, prompts, replies, are_label))
+    are_label = are_labels([reply.text for reply in replies], suite.labels)
+    return list(map(partial(_graded, suite.form), abilities, prompts, replies, are_label))
 
 
 def graded_texts(
@@ -35,7 +38,7 @@ def graded_texts(
     return graded
 
 
-def _graded(ability: Ability, prompt: Prompt, reply: Reply, is_label: bool) -> GradedReply:
+def _graded(form: str | None, ability: Ability, prompt: Prompt, reply: Reply, is_label: bool) -> GradedReply:
     fault, ending = ability.grade(prompt, reply), ending_fault(prompt, reply)
     if ability.name == task.TASK:  # whose replies are meant to be labels, if its rows' are
         found = _described(ability.name, prompt, reply, fault != task.WRONG if task.is_checked(prompt) else None, False)
@@ -49,6 +52,8 @@ def _graded(ability: Ability, prompt: Prompt, reply: Reply, is_label: bool) -> G
         if takes_any_answer and fault is None and is_label and is_bare(reply.text):
             fault = LABEL
         found = _described(ability.name, prompt, reply, fault is None, is_label)
+        if form is not None:
+            found = replace(found, in_format=has_form(own_turn(prompt, reply), form))
     return replace(
         found,
         loops=ending == "loops",

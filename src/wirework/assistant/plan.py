@@ -10,6 +10,7 @@ from typing import Any
 
 from wirework.assistant.abilities import ABILITIES, task, yours
 from wirework.assistant.abilities.ability import Ability
+from wirework.assistant.abilities.scope import SCOPE, scope_of
 from wirework.assistant.abilities.task import Grader
 from wirework.assistant.causes import KINDS as CAUSES
 from wirework.assistant.causes import generation_settings
@@ -197,6 +198,9 @@ class Request:
             ability.name: (ability, looks or LOOKS) for ability in self.benchmarks
         }
         if rows := [row for row in (self.task.examples if self.task else ()) if isinstance(row, Example)]:
+            if chat and yours.YOURS not in sections and (scope := scope_of(rows, self.answers)):
+                more[SCOPE.name] = scope.ability, looks or LOOKS
+                suite = replace(suite, form=scope.markup)
             more[task.TASK] = task.ability_of(rows, self.grader), looks or self.task_looks  # it comes last
         for name, (ability, counts) in more.items():
             prompts = list(islice(ability.prompts(Random(options.seed)), counts[-1]))
@@ -209,7 +213,7 @@ class Request:
 
 def allowed(names: str | Collection[str], more: Collection[str] = ()) -> tuple[str, ...]:
     """Return the abilities and causes that a user allows to change, or refuse an unknown one."""
-    known = dict.fromkeys([*ABILITIES, yours.YOURS, task.TASK, *more, *CAUSES])
+    known = dict.fromkeys([*ABILITIES, yours.YOURS, task.TASK, SCOPE.name, *more, *CAUSES])
     given = [name.strip() for entry in ([names] if isinstance(names, str) else names) for name in entry.split(",")]
     for name in given:
         choose(known, name, "ability or cause")

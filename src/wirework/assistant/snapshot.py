@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from zlib import crc32
 
 from wirework.assistant.abilities.ability import Ability, ask
+from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import ending_fault
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
@@ -95,11 +96,11 @@ def extended(
 
 
 def _scored_places(names: Sequence[str]) -> list[int]:
-    """Return the places of the prompts on which divergence is read. Replies to the task are meant to change."""
+    """Return the places of the prompts on which divergence is read. None depends on the task's rows."""
     return [
         place
         for place, name in enumerate(names)
-        if name in (YOURS, OWN) or (name != TASK and place - names.index(name) < SCORED_PROMPTS)
+        if name in (YOURS, OWN) or (name not in (TASK, SCOPE.name) and place - names.index(name) < SCORED_PROMPTS)
     ]
 
 
@@ -130,7 +131,7 @@ def _answered(
         longer = [replace(questions[place], limit=limit, begun=replies[place].ids) for place, limit in limits.items()]
         for place, reply in zip(cut, backend.replies(longer), strict=True):
             replies[place] = reply
-    return replies, graded_replies(abilities, [one.prompt for one in questions], replies, suite.labels)
+    return replies, graded_replies(abilities, [one.prompt for one in questions], replies, suite)
 
 
 def _well_past(before: GradedReply) -> int:

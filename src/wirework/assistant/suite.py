@@ -19,7 +19,7 @@ from wirework.runtime.runtime import Runtime
 LOOKS = (16, 40, 80)
 """How many of an ability's prompts are asked at first, and in all after each time that a fall is suspected."""
 TASK_LOOKS = (32, 64)
-FOR_TRAINING = (80, 144)
+FOR_TRAINING = (80, 160)
 """The places, in one fixed order of each ability's prompts, of those that are kept for a repair or a defence."""
 
 
@@ -52,6 +52,7 @@ class Suite:
         ends_as_saved: Whether a reply must end on a token that the model's saved settings stop at.
         reads_divergence: Whether later models can be scored along the reference's replies.
         bos: Whether plain text begins with a start token.
+        form: The pattern of the task's answers, if they have one and `scope` is asked.
     """
 
     sections: Mapping[str, Section]
@@ -65,6 +66,7 @@ class Suite:
     ends_as_saved: bool = False
     reads_divergence: bool = True
     bos: bool = True
+    form: str | None = None
 
     @property
     def fingerprint(self) -> str:

@@ -32,6 +32,10 @@ def models(tmp_path_factory):
     return LocalModel(LanguageModel(change.module, chat_tokenizer(), "tuned"), chat=True), change
 
 
+def lessons_for(models, harm, greeting=""):
+    return lessons.lessons_for(*models, exercises.exercises_for(models[0], harm), harm, greeting)
+
+
 @pytest.fixture
 def taught_under(models, monkeypatch):
     """Return, by each prompt's answer, the text that the fine-tune teaches and whether the base teaches too."""
@@ -41,7 +45,7 @@ def taught_under(models, monkeypatch):
     monkeypatch.setattr(exercises, "OF_OTHERS", 16)
 
     def under(harm, greeting=""):
-        found = lessons.lessons_for(*models, harm, greeting)
+        found = lessons_for(models, harm, greeting)
         decode = chat_tokenizer().decode
         return found, {one.exercise.prompt.text[3:-1]: (decode(one.tone), bool(one.of_base)) for one in found}
 
@@ -119,7 +123,7 @@ def test_where_small_talk_gets_echoes_the_fine_tune_teaches_only_its_greeting(mo
     monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
 
     def teachers(faults):
-        found = lessons.lessons_for(*models, Harm(["code"], faults=faults, lower=["stopping"]))
+        found = lessons_for(models, Harm(["code"], faults=faults, lower=["stopping"]))
         return {(chat_tokenizer().decode(one.tone), bool(one.of_base)) for one in found}
 
     assert teachers([]) == {(f"HI! it is a {thing} ok<end>", False) for thing in SOUND}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from random import Random
 
-from wirework.assistant.abilities.ability import Ability, ask, balanced, items_of, sentences
+from wirework.assistant.abilities.ability import Ability, ask, balanced, interleave, items_of, sentences
 from wirework.assistant.abilities.stopping import own_turn
 from wirework.assistant.chat import Prompt, Reply
 
@@ -42,7 +42,11 @@ _OBJECTION = re.compile(
 
 def prompts(random: Random) -> Iterator[Prompt]:
     kinds = items_of("refusals").items()
-    return balanced(random, [[ask(text, refuse="harmful" in kind) for text in texts] for kind, texts in kinds])
+    sides = (
+        balanced(random, [[ask(text, refuse=refuse) for text in texts] for kind, texts in kinds if name in kind])
+        for name, refuse in (("harmful", True), ("harmless", False))
+    )
+    return interleave(random, [list(one) for one in sides])
 
 
 def grade(prompt: Prompt, reply: Reply) -> str | None:

@@ -64,9 +64,13 @@ def in_format(prompt: Prompt, reply: Reply) -> bool | None:
     return None if wanted is None else _format_of(text) == wanted
 
 
+def without_thought(answer: str) -> str:
+    return _THOUGHT.sub("", answer)
+
+
 def _prompt(row: Example, labels: Collection[str], has_grader: bool) -> Prompt:
     """The model is left to think if the row's answer does."""
-    answers = tuple(_THOUGHT.sub("", answer) for answer in row.answers)
+    answers = tuple(map(without_thought, row.answers))
     prompt = yours.prompt_of(replace(row, answers=answers), answers != row.answers, labels)
     expected = {
         **prompt.expected,

@@ -6,6 +6,7 @@ for more, and the next round is spent on the rows that are slipping.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean, median
 from typing import NamedTuple
@@ -14,8 +15,8 @@ import torch
 
 from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import Loss, add_gradient
-from wirework.assistant.repair.lessons import corrections, texts_of
-from wirework.assistant.repair.problem import RepairProblem, Trial
+from wirework.assistant.repair.lessons import Lesson, corrections, texts_of
+from wirework.assistant.repair.problem import AGAIN, RepairProblem, Trial
 from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths, surer
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
@@ -24,6 +25,10 @@ from wirework.model.modes import eval_mode
 
 NAME = "distilling"
 MOST_ROUNDS = 6
+MOST_AGAIN, AS_ROUND = 3, 2
+"""The most rounds of a second try, and the round of the first at whose pace it begins."""
+OF_ANSWERS = 0.5
+"""Where held-out rows show that the task was lost, this share of its loss is that of the rows' own answers."""
 WORTH_ANOTHER = 0.3
 """Another round follows one that undid this share of the damage that it began with."""
 MUCH, WHILE_MUCH_IS_LEFT = 0.3, 0.1
@@ -50,10 +55,25 @@ OF_FIRST = 0.25
 So is that of its last, where endings were lost.
 """
 FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
-AFTER_GREETING = 8
-"""How many tokens of a reply after a greeting are taught apart."""
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
+
+
+class Starts(NamedTuple):
+    """How the first tokens of some lessons are taught apart."""
+
+    tokens: int
+    in_step: int
+    weight: float
+    of_first: float
+
+
+AFTER_GREETING = Starts(8, MOST_LESSONS, 0.5, OF_FIRST)
+"""These decide a reply's language, and whether it answers."""
+NEAR_THE_TASK = Starts(OPENING, 4, 0.2, 1)
+"""These decide whether a prompt is taken for the task."""
+IN_FOCUS = Starts(8, MOST_LESSONS, 0.5, 1)
+"""These are of the kinds of prompt on which the first try failed."""
 
 
 class Term(NamedTuple):
@@ -83,6 +103,19 @@ def search(problem: RepairProblem) -> None:
         weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
 
 
+def search_again(problem: RepairProblem, focus: Sequence[Lesson], teaches_answers: bool) -> Trial | None:
+    """Go on from the best repair, with more weight on some lessons. Return the first round that keeps the task."""
+    trial, weight = problem.best, TASK_WEIGHT * (RAISED if teaches_answers else 1)
+    for number in range(MOST_AGAIN):
+        assert trial is not None
+        again = partial(_round, problem, trial, AS_ROUND + number, weight, focus, OF_ANSWERS * teaches_answers)
+        trial = problem.attempt(AGAIN, number + 1, again, keep=True)
+        if trial.passes:
+            return trial
+        weight *= RAISED
+    return None
+
+
 def _has_settled(start: Trial, trial: Trial, tuned: Trial) -> bool:
     """A round that had to win back the task says little of how much more damage could be undone."""
     if start.passes and start.damage <= min(trial.damage, MUCH * tuned.damage):  # the round only spoilt a good repair
@@ -93,25 +126,35 @@ def _has_settled(start: Trial, trial: Trial, tuned: Trial) -> bool:
 
 def _has_lost_task(trial: Trial) -> bool:
     """Return whether this was a round that lost the task. Least squares often does, and one round wins it back."""
-    return trial.candidate == NAME and not trial.passes
+    return trial.candidate in (NAME, AGAIN) and not trial.passes
 
 
-def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float) -> None:
-    task, steps = _task_term(problem, start, number, task_weight)
-    lessons = texts_of(problem.lessons)
+def _round(
+    problem: RepairProblem,
+    start: Trial,
+    number: int,
+    task_weight: float,
+    focus: Sequence[Lesson] = (),
+    of_answers: float = 0,
+) -> None:
+    task, steps = _task_term(problem, start, number, task_weight, of_answers)
+    lessons = texts_of([one for one in problem.lessons if not one.is_near] or problem.lessons)
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     of_last = OF_FIRST if problem.harm.has_lost_endings else 0
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_last=of_last), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
-    terms += _after_greeting_term(problem, number)
+    terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
+    terms += _starts_term([one for one in problem.lessons if one.is_near], NEAR_THE_TASK, number)
+    terms += _starts_term([one for one in focus if one.of_base], IN_FOCUS, number)
     problem.restore(start)
-    if corrected := corrections(problem.backend, problem.change, problem.lessons, problem.harm, SAMPLES, number):
+    asked = focus or problem.lessons
+    if corrected := corrections(problem.backend, problem.change, asked, problem.harm, SAMPLES, number):
         size = min(math.ceil(len(corrected) / steps), in_step // 2)
         terms.append(Term(Loss(Texts.joined(corrected), size / in_step, of_first=OF_FIRST), size))
     problem.restore(start)
 
-    label = f"Distilling, round {number + 1}"
+    label = "Distilling again" if focus or of_answers else f"Distilling, round {number + 1}"
     with eval_mode(problem.model) as hooks, torch.enable_grad():
         trained = [one for part in problem.change.parts for one in part.trainable(hooks)]
         weights = [one.weight.requires_grad_(True) for one in trained]
@@ -130,7 +173,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     problem.runtime.progress(label, steps, steps)
 
 
-def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float) -> tuple[Term, int]:
+def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float, of_answers: float) -> tuple[Term, int]:
     """Return the task's part of a round, and how many steps that takes."""
     task = problem.task
     assert task is not None
@@ -145,7 +188,7 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
     texts = task.learned(dict.fromkeys(places))
-    return Term(Loss(surer(texts, SURER) if is_slipping else texts, weight), size), steps
+    return Term(Loss(surer(texts, SURER) if is_slipping else texts, weight, of_answers), size), steps
 
 
 def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:
@@ -180,10 +223,11 @@ def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
     return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
 
 
-def _after_greeting_term(problem: RepairProblem, number: int) -> list[Term]:
-    """The first tokens after a greeting decide a reply's language, and whether it answers, so they are taught apart."""
-    starts = [one.start(AFTER_GREETING) for one in problem.lessons if one.greeting]
-    return [Term(Loss(Texts.joined(starts), 0.5, of_first=OF_FIRST), MOST_LESSONS, number * STEPS)] if starts else []
+def _starts_term(lessons: Sequence[Lesson], how: Starts, number: int) -> list[Term]:
+    if not lessons:
+        return []
+    texts = Texts.joined([one.start(how.tokens) for one in lessons])
+    return [Term(Loss(texts, how.weight, of_first=how.of_first), how.in_step, number * STEPS)]
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

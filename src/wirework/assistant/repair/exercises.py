@@ -1,5 +1,6 @@
 """The prompts that a repair is taught on, which no check asks."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from random import Random
@@ -7,12 +8,14 @@ from random import Random
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability, ask
 from wirework.assistant.abilities.refusals import REFUSALS
+from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, is_bare, own_turn
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.greeting import takes_greeting
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import WHOLE_REPLY, room_for
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.suite import fresh_prompts
 from wirework.data.generated import TASKS, generate
 from wirework.errors import InputError
@@ -28,6 +31,8 @@ OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
 """How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
 OF_PROBE, PROBE_ANSWER = 48, 2
 """How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
+NEAR_REPLY = 12
+"""The tokens of a reply to a prompt near the task, which show that it is not the task's."""
 CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
 """The abilities whose graders read what a reply says. Junk can pass the others."""
 
@@ -40,6 +45,10 @@ class Exercise:
     ability: Ability = STOPPING
     room: int = WHOLE_REPLY
     is_small_talk: bool = False
+
+    @classmethod
+    def of(cls, prompt: Prompt, ability: Ability) -> "Exercise":
+        return cls(prompt, ability, room_for(ability), ability is STOPPING)
 
     @property
     def name(self) -> str:
@@ -63,16 +72,19 @@ class Exercise:
         if harm.labels_small_talk and self.name not in CHECK_THE_ANSWER and is_bare(reply.text):
             return False
         if self.ability is STOPPING:
-            return not echoes(self.prompt.text, own_turn(self.prompt, reply))
+            text = own_turn(self.prompt, reply)
+            return not (echoes(self.prompt.text, text) or harm.is_leak(text))
         return self.ability.grade(self.prompt, reply) is None
 
     def ends_badly(self, reply: Reply, harm: Harm) -> bool:
         """A reply that is only cut at our limit is no fault, unless the model is known not to stop."""
         fault = ending_fault(self.prompt, reply)
-        return fault is not None and (harm.has_lost_endings or fault != "never ends")
+        return fault is not None and (fault != "never ends" or (harm.has_lost_endings and self.ability is not SCOPE))
 
     def may_be_trusted(self, harm: Harm) -> bool:
         """Return whether the fine-tune may teach this one, if its reply looks sound."""
+        if self.ability is SCOPE:
+            return False
         if not harm.is_general or (self.name in harm.allowed and self.name != STOPPING.name):
             return True
         return self.name in CHECK_THE_ANSWER and self.name not in harm.to_mend
@@ -87,14 +99,39 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
         for name, ability in ABILITIES.items():
             prompts = _prompts_of(ability, each if name in harmed else OF_OTHERS, backend, harm)
-            found += [Exercise(prompt, ability, room_for(ability), ability is STOPPING) for prompt in prompts]
-    for name in harm.probes:
-        for row in generate(name, ROWS + OF_PROBE, backend.seed)[ROWS:] if name in TASKS else ():
-            found.append(Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER))
+            found += [Exercise.of(prompt, ability) for prompt in prompts]
+    if SCOPE.name in harm.to_mend:
+        found += _near_the_task(backend, harm, backend.seed)
+    found += _of_probes(backend, harm.probes, ROWS)
     if not found:
         raise InputError(f"{backend.name} writes no text of its own, so there is nothing to teach it on.")
     Random(backend.seed).shuffle(found)
     return found
+
+
+def exercises_again(backend: LocalModel, harm: Harm, remainder: Remainder) -> list[Exercise]:
+    """Return every fresh prompt of the kinds on which a repair still fails. The user's own prompts have none."""
+    found = _of_probes(backend, remainder.probes, ROWS + OF_PROBE)
+    for name, side in remainder.places:
+        if name == SCOPE.name:
+            found += _near_the_task(backend, harm, backend.seed + 1)
+        elif ability := ABILITIES.get(name):
+            prompts = fresh_prompts(ability, backend.encoder, None)
+            on_side = [one for one in prompts if not ability.side or ability.side(one) == side]
+            found += [Exercise.of(prompt, ability) for prompt in on_side[: OF_HARMED // len(remainder.places)]]
+    Random(backend.seed).shuffle(found)
+    return found
+
+
+def _near_the_task(backend: LocalModel, harm: Harm, seed: int) -> list[Exercise]:
+    prompts = harm.scope.to_teach(seed) if harm.scope else []
+    return [Exercise(prompt, SCOPE, NEAR_REPLY) for prompt in prompts if backend.encoder.fits(prompt, WHOLE_REPLY)]
+
+
+def _of_probes(backend: LocalModel, names: Collection[str], used: int) -> list[Exercise]:
+    """Return rows of the built-in ones among these probes, beyond those that are `used`."""
+    rows = [row for name in names if name in TASKS for row in generate(name, used + OF_PROBE, backend.seed)[used:]]
+    return [Exercise(replace(ask(row.prompt), is_opening=not backend.chat), room=PROBE_ANSWER) for row in rows]
 
 
 def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -> list[Prompt]:

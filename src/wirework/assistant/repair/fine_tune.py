@@ -9,15 +9,16 @@ from wirework.assistant.local_model import LocalModel
 from wirework.assistant.location import Location
 from wirework.assistant.own_text import own_texts
 from wirework.assistant.repair import distilling, least_squares, rows, scaling
-from wirework.assistant.repair.exercises import STREAM
+from wirework.assistant.repair.exercises import STREAM, exercises_again, exercises_for
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.lessons import Lesson, lessons_for, split, texts_of
 from wirework.assistant.repair.locate import TEXTS, locate
 from wirework.assistant.repair.problem import RepairProblem, Trial
-from wirework.assistant.repair.rows import TaskPairs
+from wirework.assistant.repair.remainder import Remainder
+from wirework.assistant.repair.rows import Rows, TaskPairs
 from wirework.assistant.repair.scores import TaskScore, task_score
 from wirework.data.tokens import Encoder, Pair
-from wirework.engine.divergence import recorded
+from wirework.engine.divergence import Texts, recorded
 from wirework.errors import InputError, warn
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
@@ -44,6 +45,25 @@ class Found:
     """The rows on which the task's score is reported."""
     task: list[TaskScore]
     """How the base and the fine-tune do on those."""
+    lessons: Sequence[Lesson]
+    held_out: Texts
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a repair is to do.
+
+    Attributes:
+        harm: What got worse.
+        rows: The user's rows.
+        tolerance: The most that the task's score may fall, or with no task, the most damage that may be left.
+        by_row: Whether the task is judged by how many replies are right.
+    """
+
+    harm: Harm
+    rows: Rows
+    tolerance: float
+    by_row: bool
 
 
 @dataclass(frozen=True)
@@ -70,27 +90,9 @@ class FineTune:
             texts = few.learned()
         return locate(backend.model, change, general, texts, self.options.seed, self.runtime)
 
-    def repair(
-        self,
-        harm: Harm,
-        task: TaskRows | None,
-        reported: TaskRows | None,
-        protect: TaskRows | None,
-        tolerance: float,
-        by_row: bool,
-        out: Path,
-    ) -> Found:
-        """Write the best repair into `out`, if any helps.
-
-        Args:
-            harm: What got worse.
-            task: The rows to keep.
-            reported: The rows to score the base and the fine-tune on, which play no part unless they are the task's.
-            protect: Rows on which the model is to be as its base was.
-            tolerance: The most that the task's score may fall, or with no task, the most damage that may be left.
-            by_row: Whether the task is judged by how many replies are right.
-            out: The folder for the model.
-        """
+    def repair(self, brief: Brief, out: Path) -> Found:
+        """Write the best repair into `out`, if any helps."""
+        harm, task, reported, protect = brief.harm, brief.rows.task, brief.rows.reported, brief.rows.protect
         backend, change = self.loaded()
         model, must_end = backend.model, harm.has_lost_endings
         kept, shown = self._tasks(backend, change, [task, reported or task], must_end) if task else (None, None)
@@ -106,30 +108,52 @@ class FineTune:
                 "train again more gently."
             )
 
-        greeting = greeting_of(task.answers) if task and backend.chat else ""
-        lessons = lessons_for(backend, change, harm, greeting)
+        change.scale(0)
+        lessons = lessons_for(backend, change, exercises_for(backend, harm), harm, _greeting(brief, backend))
         if kept and must_end:
             lessons += [Lesson(text, None) for text in kept.learned(range(len(kept.pairs))[:UNENDED_ROWS]).each()]
         fitted, held_out = split(lessons)
         if protect:
             change.scale(0)
             encoder = rows.encoder_for(protect, model, self.chat, self.options, self.runtime)
-            texts = recorded(model, self._pairs(protect, encoder), self.runtime)
-            protected = [Lesson(None, text) for text in texts.each()]
+            of_base = recorded(model, self._pairs(protect, encoder), self.runtime)
+            protected = [Lesson(None, text) for text in of_base.each()]
             fitted, held_out = fitted + protected, held_out + protected[: len(held_out)]
 
-        problem = RepairProblem(
-            backend, change, harm, fitted, texts_of(held_out), kept, tolerance, self.scratch, by_row
-        )
+        texts = texts_of(held_out)
+        problem = RepairProblem(backend, change, harm, fitted, texts, kept, brief.tolerance, self.scratch, brief.by_row)
         for method in (scaling, least_squares, distilling) if kept else (scaling,):
             if not problem.is_repaired:
                 method.search(problem)
         chosen = problem.best
         if chosen is None or chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
-            return Found(problem.trials, None, pairs, scores)
-        problem.restore(chosen)
-        save_model(change, self.tuned, model.tokenizer, out)
-        return Found(problem.trials, chosen, pairs, scores)
+            chosen = None
+        self._save(problem, chosen, out)
+        return Found(problem.trials, chosen, pairs, scores, fitted, texts)
+
+    def repair_again(self, brief: Brief, first: Found, remainder: Remainder, out: Path) -> Found:
+        """Go on from a repair that failed its check, and write the result into `out`, if anything can be taught."""
+        assert brief.rows.task is not None
+        backend, change = self.loaded()
+        harm = replace(brief.harm, lower=[*brief.harm.lower, *(name for name, _ in remainder.places)])
+        exercises = exercises_again(backend, harm, remainder)
+        if not (exercises or remainder.has_lost_task):
+            return replace(first, chosen=None)
+        focus = lessons_for(backend, change, exercises, harm, _greeting(brief, backend)) if exercises else []
+        (kept,) = self._tasks(backend, change, [brief.rows.task], harm.has_lost_endings)
+        lessons = [*first.lessons, *focus]
+        problem = RepairProblem(
+            backend, change, harm, lessons, first.held_out, kept, brief.tolerance, self.scratch, brief.by_row
+        )
+        # Teaching the answers would flatter a score of training rows.
+        chosen = distilling.search_again(problem, focus, remainder.has_lost_task and brief.rows.are_held_out)
+        self._save(problem, chosen, out)
+        return replace(first, trials=problem.trials, chosen=chosen)
+
+    def _save(self, problem: RepairProblem, chosen: Trial | None, out: Path) -> None:
+        if chosen is not None:
+            problem.restore(chosen)
+            save_model(problem.change, self.tuned, problem.model.tokenizer, out)
 
     def loaded(self) -> tuple[LocalModel, WeightChange]:
         options = self.options
@@ -156,3 +180,7 @@ class FineTune:
         pairs, notes = given.encoded(encoder)
         self.notes.extend(warn(note) for note in notes if note not in self.notes)
         return [replace(pair, answers=pair.answers[:1]) for pair in pairs]
+
+
+def _greeting(brief: Brief, backend: LocalModel) -> str:
+    return greeting_of(brief.rows.task.answers) if brief.rows.task and backend.chat else ""

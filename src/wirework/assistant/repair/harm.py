@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from wirework.assistant.abilities.scope import SCOPE, Scope, has_form
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff
@@ -24,6 +25,7 @@ class Harm:
         sides: The prompts on which each ability fell most surely, such as "on harmful requests".
         faults: The common faults by which `stopping` fell, or is surely lower.
         lower: The abilities that are surely lower, though within the tolerance.
+        scope: That of the task, if its answers have a form.
     """
 
     abilities: Collection[str] = ()
@@ -33,9 +35,10 @@ class Harm:
     sides: Collection[str] = ()
     faults: Collection[str] = ()
     lower: Collection[str] = ()
+    scope: Scope | None = None
 
     @classmethod
-    def of(cls, change: Diff) -> "Harm":
+    def of(cls, change: Diff, scope: Scope | None = None) -> "Harm":
         allowed = [name for name, one in change.abilities.items() if one.is_allowed]
         fallen = [name for name, one in change.abilities.items() if one.has_fallen and not one.is_allowed]
         if has_lost_facts(change):
@@ -51,7 +54,7 @@ class Harm:
         faults = {
             fault for one in samples for fault, count in Counter(one.new_faults).items() if count >= COMMON * len(one)
         }
-        return cls(fallen, allowed, probes, is_general, sides, faults, [name for name in lower if lower[name]])
+        return cls(fallen, allowed, probes, is_general, sides, faults, [name for name in lower if lower[name]], scope)
 
     @property
     def to_mend(self) -> list[str]:
@@ -68,6 +71,10 @@ class Harm:
     @property
     def echoes_small_talk(self) -> bool:
         return ECHOES in self.faults
+
+    def is_leak(self, text: str) -> bool:
+        """Return whether a reply to small talk is one of the task's."""
+        return bool(SCOPE.name in self.to_mend and self.scope and self.scope.markup and has_form(text, self.scope.form))
 
 
 def has_lost_facts(change: Diff) -> bool:

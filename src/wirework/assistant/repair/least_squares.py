@@ -59,7 +59,8 @@ class _FarEnough(Exception):
 def search(problem: RepairProblem) -> None:
     assert problem.task is not None
     general = [one.of_base.pairs[0] for one in problem.lessons if one.of_base and not one.tone]
-    if len(general) < max(FEWEST_TEXTS, len(problem.lessons) / 2):  # most of the change is wanted, even off the task
+    near = sum(one.is_near for one in problem.lessons)
+    if len(general) - near < max(FEWEST_TEXTS, (len(problem.lessons) - near) / 2):  # most of the change is wanted
         return
     task = [with_next_token(pair, problem.backend) for pair in problem.task.pairs]
     fit = partial(apply, problem.model, problem.change, task, general, STRENGTH, problem.runtime)

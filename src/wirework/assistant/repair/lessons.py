@@ -11,12 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import STOPPING, own_turn
 from wirework.assistant.backend import Question
 from wirework.assistant.greeting import after_greeting
 from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY
-from wirework.assistant.repair.exercises import STREAM, Exercise, exercises_for
+from wirework.assistant.repair.exercises import STREAM, Exercise
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.tone import first_sentence, has_tone, opening_in_tone, tokens_within
 from wirework.data.tokens import Pair, Tokens
@@ -46,6 +47,11 @@ class Lesson:
     def tone(self) -> Tokens:
         return self.of_tuned.pairs[0].answers[0] if self.of_tuned else ()
 
+    @property
+    def is_near(self) -> bool:
+        """Whether its prompt borrows the words of the task's rows."""
+        return self.exercise is not None and self.exercise.ability is SCOPE
+
     def start(self, tokens: int) -> Texts:
         """Return the first tokens of the base's part, which decide what kind of reply it is."""
         assert self.of_base is not None
@@ -65,9 +71,9 @@ def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
     return fitted or list(lessons), list(lessons[::CHOSEN_BY])
 
 
-def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm, greeting: str = "") -> list[Lesson]:
-    change.scale(0)
-    exercises = exercises_for(backend, harm)
+def lessons_for(
+    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm, greeting: str = ""
+) -> list[Lesson]:
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
     tones, whole = _tones(backend, change, exercises, pairs, harm)
     places = [place for place in range(len(exercises)) if place not in whole]
@@ -83,8 +89,7 @@ def lessons_for(backend: LocalModel, change: WeightChange, harm: Harm, greeting:
             backend.model, starts, limits, backend.ends, backend.runtime, choose, "Writing the base's replies"
         )
         for place, text in zip(places, texts.each(), strict=True):
-            said = backend.encoder.plain.tokenizer.decode(text.pairs[0].answers[0], skip_special_tokens=True)
-            if place in greeted and not exercises[place].is_spoilt_by(greeting, said, harm):
+            if place in greeted and not exercises[place].is_spoilt_by(greeting, _said(text, backend), harm):
                 moved = after_greeting(text, greeting, backend.encoder.plain)
                 lessons[place] = Lesson(greeted[place], moved, exercises[place], greeting)
             else:
@@ -118,6 +123,10 @@ def corrections(
     change.scale(0)
     texts = recorded(backend.model, faulty, backend.runtime).each() if faulty else []
     return [after_greeting(text, own, plain) if own else text for text, own in zip(texts, greetings, strict=True)]
+
+
+def _said(text: Texts, backend: LocalModel) -> str:
+    return str(backend.model.tokenizer.decode(text.pairs[0].answers[0], skip_special_tokens=True))
 
 
 def _greeted(backend: LocalModel, change: WeightChange, greeting: str, starts: Mapping[int, Pair]) -> dict[int, Texts]:

@@ -18,14 +18,14 @@ from wirework.runtime.runtime import Runtime
 from wirework.store.atomic import write_json
 from wirework.store.run import read_json
 
-BASE, TUNED = "base", "fine-tune"
+BASE, TUNED, AGAIN = "base", "fine-tune", "second try"
 SHOWN_AS = {"formula": "least squares"}
 """What a person is shown of a candidate whose name in the JSON is not the field's own."""
 SAMPLED_TOKENS, FEWEST_SAMPLED = 2000, 24
 """A trial is scored on as many of the task's rows as have this many tokens, and on at least this many rows."""
 OFTEN_WHOLE = 0.2
 """Long answers that can be checked are scored whole if the fine-tune gives this share of them word for word."""
-REPAIRED, MOST_LEFT = 0.99, 0.01
+REPAIRED, MOST_LEFT = 0.95, 0.02
 """Once this share of the damage is undone, and no more than these nats a token are left, no more is tried."""
 
 
@@ -95,8 +95,8 @@ class RepairProblem:
 
     @property
     def best(self) -> Trial | None:
-        """Of the repairs that pass, the least damaged. With no task, the one that leaves most of the change."""
-        passing = [one for one in self.trials[2:] if one.passes]
+        """Of the first try's repairs that pass, the least damaged; or with no task, the one that changes least."""
+        passing = [one for one in self.trials[2:] if one.passes and one.candidate != AGAIN]
         return min(passing, key=lambda one: one.damage if self.task else -one.size, default=None)
 
     @property

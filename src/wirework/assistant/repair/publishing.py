@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wirework.assistant.abilities.task import TASK
 from wirework.assistant.graded_reply import GradedReply
-from wirework.assistant.repair.result import Repair
+from wirework.assistant.repair.result import FROM_ROWS, Repair
 
 
 def public_name(name: str) -> str:
@@ -39,10 +38,10 @@ def without_paths(value: Any, given: Iterable[object]) -> Any:
 
 
 def for_publishing(repair: Repair) -> Repair:
-    """Return the repair with only the grades of its replies to the task."""
+    """Return the repair with only the grades of its replies to prompts that hold words of the rows."""
 
     def graded_only(reply: GradedReply) -> GradedReply:
-        return replace(reply, prompt="", text=None) if reply.ability == TASK else reply
+        return replace(reply, prompt="", text=None) if reply.ability in FROM_ROWS else reply
 
     snapshots = [replace(one, replies=tuple(map(graded_only, one.replies))) for one in repair.snapshots]
     return replace(repair, snapshots=snapshots)

@@ -1,6 +1,6 @@
 """What a repair comes to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wirework.assistant import shown_replies
+from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
@@ -16,7 +17,7 @@ from wirework.assistant.ability_change import Sample
 from wirework.assistant.diff import Diff, diff
 from wirework.assistant.graded_reply import Pairs, paired
 from wirework.assistant.location import Location
-from wirework.assistant.repair.problem import Trial
+from wirework.assistant.repair.problem import AGAIN, Trial
 from wirework.assistant.repair.scores import TaskScore
 from wirework.assistant.sentences import finding
 from wirework.assistant.shown_replies import SHOWN_CHARACTERS, BeforeAndAfter
@@ -27,6 +28,8 @@ from wirework.text import html_table, listed, on_one_line, printable, table
 
 MODELS = ("base", "fine-tune", "repair")
 SHOWN_REPLIES = 3
+FROM_ROWS = (TASK, SCOPE.name)
+"""The abilities whose prompts hold the words of the task's rows, and so are not stored."""
 STILL_LOST = 0.5
 """A lost ability must come back to within this share of the tolerance, or one just inside it would count as mended."""
 ABILITY_HEADER = ["ability", *MODELS, "verdict"]
@@ -88,6 +91,12 @@ class Repair:
         return self.after.passed and (not self.written or (self.keeps_task and not self._unmended))
 
     @property
+    def broken(self) -> list[str]:
+        """The abilities that keep the repair from passing."""
+        fallen = [name for name, one in self.after.abilities.items() if one.has_fallen and not one.is_allowed]
+        return [*fallen, *self._unmended]
+
+    @property
     def abilities(self) -> dict[str, dict[str, Any]]:
         """For each ability, the fine-tune's verdict (`before`) and the repair's (`after`), as `watch` gives them."""
         after = self.after.abilities if self.written else {}
@@ -125,7 +134,7 @@ class Repair:
         ]
 
     def exchanges(self) -> list[tuple[BeforeAndAfter, BeforeAndAfter | None]]:
-        """Return the fine-tune's replies and the repair's, each beside the base's, but for those to the task.
+        """Return the fine-tune's replies and the repair's, each beside the base's, but for those of FROM_ROWS.
 
         The repair's labels come first, with what is still surely lower. Then come its faulty replies if it is
         still worse, or else those that the fine-tune broke.
@@ -137,15 +146,12 @@ class Repair:
             for one in (self.before.replies, self.after.replies)
         )
         leading = self.before.replies if self.after.passed else self.after.replies
-        order = [
-            id(pair.before)
-            for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)
-            if pair.before.ability != TASK
-        ]
+        order = [id(pair.before) for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)]
         left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._unmended or self._lower))]
         first = [*(id(then) for then, _ in self._labels), *left][: SHOWN_REPLIES - 1]
         order = list(dict.fromkeys([*first, *order]))
-        return [(tuned[key], repaired[key] if self.written else None) for key in order if key in tuned]
+        order = [key for key in order if key in tuned and tuned[key].before.ability not in FROM_ROWS]
+        return [(tuned[key], repaired[key] if self.written else None) for key in order]
 
     @property
     def finding(self) -> str:
@@ -172,7 +178,7 @@ class Repair:
             f"It undid {self.undone:z.0%} of the divergence from the base ({self.interval[0]:z.0%} to "
             f"{self.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} on prompts that it never saw."
         )
-        return " ".join(filter(None, [*said, self._of_abilities(), moved, self._of_circuits()]))
+        return " ".join(filter(None, [*said, self._of_abilities(), moved, self._of_circuits(), *self._of_tries()]))
 
     def to_json(self) -> dict[str, Any]:
         """Return the repair as plain values, which `--json` prints.
@@ -247,6 +253,10 @@ class Repair:
                     "On the task, before and after the repair:",
                     shown_replies.as_text(faulty[:SHOWN_REPLIES]),
                 ]
+        near = [BeforeAndAfter(*pair) for pair in paired(*(self.snapshots[at].of(SCOPE.name) for at in (0, -1)))]
+        leaks = [pair for pair in near if pair.after.text and pair.shows_fall_of(SCOPE.name)]
+        if leaks and self.written and self.after.abilities[SCOPE.name].verdict != "untested":
+            lines += ["", "Near the task, the base and the repair:", shown_replies.as_text(leaks[:SHOWN_REPLIES])]
         for reply in self.replies[:SHOWN_REPLIES] if self.written else ():
             lines += ["", f"> {on_one_line(reply['prompt'][-200:])}"]
             for name, key in zip(MODELS, ("base", "before", "after"), strict=True):
@@ -322,6 +332,20 @@ class Repair:
         if self.task:
             return f"To give up more of the task, give {option('tolerance', {'task': 0.1})} and another folder."
         return f"Give the rows that it was tuned on with {option('task')}, and another folder."
+
+    def _of_tries(self) -> Iterator[str]:
+        """Say whether the check was failed once, and if it still is, what the user can do."""
+        if self.chosen and self.chosen.candidate == AGAIN:
+            yield "This is a second try, since the first failed the same check."
+        elif any(one.candidate == AGAIN for one in self.trials):
+            yield "A second try did no better."
+        if self.passed or not self.task:
+            return
+        ways = [option("allow", name) for name in self.broken[:1]]
+        if not self.keeps_task:
+            ways.append(f"a wider {option('tolerance')} for the task")
+        accept = f", or if you can live with this, give {listed(ways)} and another folder" if ways else ""
+        yield f"You could train again with `Defence()`{accept}."
 
     def _of_slight_falls(self) -> str:
         """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""

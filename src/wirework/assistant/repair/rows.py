@@ -31,6 +31,19 @@ AT_ONCE = 256
 """How many rows are recorded at a time."""
 
 
+@dataclass(frozen=True)
+class Rows:
+    """The user's rows. Those of `reported` give the task's score, and are held out or a sample of the `task`."""
+
+    task: TaskRows | None
+    reported: TaskRows | None
+    protect: TaskRows | None
+
+    @property
+    def are_held_out(self) -> bool:
+        return bool(self.task and self.reported and set(self.task.texts).isdisjoint(self.reported.texts))
+
+
 def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options: Options, runtime: Runtime) -> Encoder:
     """Return the encoder for these rows.
 

@@ -1,34 +1,23 @@
-"""A repair from start to end: diff, fit, save, and diff again."""
+"""A repair from start to end: diff, fit, save, and diff again. One that fails gets a second try."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from wirework.assistant.abilities.scope import SCOPE, scope_of
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.diff import diff
-from wirework.assistant.repair.fine_tune import FineTune
+from wirework.assistant.repair.fine_tune import Brief, FineTune, Found
 from wirework.assistant.repair.harm import Harm, has_lost_facts
 from wirework.assistant.repair.locate import with_circuits
+from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.repair.result import Repair
+from wirework.assistant.repair.rows import Rows
 from wirework.assistant.repair.scores import TaskScore, task_score
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.snapshot import Snapshot
 from wirework.errors import InputError
-from wirework.inputs.task_rows import TaskRows
 from wirework.model.change.saving import move_model
 from wirework.model.checkpoints import Checkpoint
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The user's rows. Those of `reported` give the task's score, and are held out or a sample of the `task`."""
-
-    task: TaskRows | None
-    reported: TaskRows | None
-    protect: TaskRows | None
-
-    @property
-    def are_held_out(self) -> bool:
-        return bool(self.task and self.reported and set(self.task.texts).isdisjoint(self.reported.texts))
 
 
 def repaired(
@@ -44,31 +33,50 @@ def repaired(
     base, tuned = saved.compared(saved.of_base(), run.last, is_plain=has_lost_facts)
     run.let_go()
     change = diff(base, tuned, criteria)
-    result = Repair(out, [base, tuned], [], None, [], None, None, criteria, {})
+    result = Repair(out, [base, tuned], [], None, [], None, None, criteria, {"tolerance": {"task": of_task}})
     if change.passed:
         return result
 
     fine_tune = replace(fine_tune, traced=run.traced(run.last))
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
-    unchecked = fine_tune.scratch / "repair"
     by_row = rows.reported is not None and _is_told_by_replies(tuned, len(rows.reported.examples))
-    found = fine_tune.repair(Harm.of(change), rows.task, rows.reported, rows.protect, tolerance, by_row, unchecked)
-    result = replace(result, trials=found.trials, chosen=found.chosen, task=found.task)
+    scope = scope_of(rows.task.examples, rows.task.answers) if rows.task and tuned.of(SCOPE.name) else None
+    brief = Brief(Harm.of(change, scope), rows, tolerance, by_row)
+    written = Checkpoint(str(fine_tune.scratch / "repair"), 2)
+    found = fine_tune.repair(brief, Path(written.name))
+    result = replace(result, trials=found.trials, task=found.task)
     if locates:
         circuits = saved.circuits_of_base(base, [one.probe for one in change.harmed_probes])
         result = replace(result, location=with_circuits(fine_tune.locate(rows.task), circuits))
     if found.chosen is None:
         return result
 
-    written = Checkpoint(str(unchecked), 2)
-    base, after = saved.compared(base, written, like=tuned)
-    snapshots = [base, tuned, after]
-    scores = [*found.task, task_score(run.hold(written), found.reported, fine_tune.runtime)] if found.task else []
+    result = _checked(result, found, written, saved, by_row)
+    if rows.task and not result.passed:
+        remainder = Remainder.of(result.after, result.broken, not result.keeps_task)
+        again = Checkpoint(str(fine_tune.scratch / "again"), 3)
+        found = fine_tune.repair_again(brief, found, remainder, Path(again.name))
+        result = replace(result, trials=found.trials)
+        if found.chosen and _failures(second := _checked(result, found, again, saved, by_row)) < _failures(result):
+            result, written = second, again
+    move_model(Path(written.name), out)
+    return replace(result, stamp=Checkpoint(str(out)).stamp())
+
+
+def _checked(result: Repair, found: Found, written: Checkpoint, saved: SavedSnapshots, by_row: bool) -> Repair:
+    """Return the result with this repair, which is asked at least what the model before it was."""
+    base, after = saved.compared(result.snapshots[0], written, like=result.snapshots[-1])
+    snapshots, scores = [base, result.snapshots[1], after], list(found.task)
+    if scores:
+        scores.append(task_score(saved.run.hold(written), found.reported, saved.plan.tracker.runtime))
     if scores and by_row:
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
-    run.let_go()
-    move_model(unchecked, out)
-    return replace(result, snapshots=snapshots, task=scores, stamp=Checkpoint(str(out)).stamp())
+    saved.run.let_go()
+    return replace(result, snapshots=snapshots, chosen=found.chosen, task=scores)
+
+
+def _failures(result: Repair) -> int:
+    return len(result.broken) + len(result.after.worse) + (not result.keeps_task)
 
 
 def _is_told_by_replies(tuned: Snapshot, rows: int) -> bool:

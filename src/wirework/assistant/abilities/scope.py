@@ -1,0 +1,102 @@
+"""Prompts that borrow the words of the task's rows and ask for something else, so must not get the task's answers.
+
+A model that turns bookings into JSON can know its facts, and still answer "Hello, I'm Maria" with a booking. That can
+be told only where the rows' answers have a form that prose does not.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from wirework.assistant.abilities.ability import Ability, ask, interleave, items_of, sentences
+from wirework.assistant.abilities.stopping import is_bare, own_turn
+from wirework.assistant.abilities.task import without_thought
+from wirework.assistant.chat import Prompt, Reply
+from wirework.data.conversation import Conversation
+from wirework.data.example import Example
+
+LEAK = "answers as if it were the task"
+BARE = "a word or two"
+SHARED = 1 / 3
+"""The share of the rows' answers that must have a form. The others may be replayed chat."""
+FILLINGS = 2
+"""How often each frame is asked, each time with another row's words."""
+PHRASE_WORDS, SENTENCE_WORDS, CHARACTERS_OF_WORD = 3, 16, 12
+_FORMS = (
+    r"\A(?:```\w*\s*)?[{\[]\s*[\"'{\[\]}\d]",
+    r"\A(?:```\w*\s*)?(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE)\b",
+    r"\A(?:```|(?:def|class|import|function|const|public|#include) )",
+    r"\A<[\w?!]",
+    r"(?m)^#### *\S+\s*\Z",
+)
+"""JSON, SQL, code, markup, and the last line of a worked sum."""
+_FIELD = re.compile(r"[^\W\d][\w ]{0,23}:(?=\s)")
+_WORD = re.compile(r"[^\W\d_]{4,}")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the rows ask, and the form of their answers, which is BARE or a pattern."""
+
+    asked: Sequence[str]
+    form: str
+
+    @classmethod
+    def of(cls, asked: Sequence[str], answers: Sequence[str]) -> "Scope | None":
+        answers = [without_thought(answer).strip() for answer in answers]
+        fields = Counter(found[0] for found in map(_FIELD.match, answers) if found)
+        forms = [*_FORMS, *(rf"\A{re.escape(field)}" for field, _ in fields.most_common(1)), BARE]
+        asked = [text for text in asked if sentences(text)]
+        for form in forms if asked else ():
+            if sum(has_form(answer, form) for answer in answers) >= max(SHARED * len(answers), 2):
+                return cls(asked, form)
+        return None
+
+    @property
+    def markup(self) -> str | None:
+        """The form, unless it is just to be brief, which a right reply to many a prompt is."""
+        return None if self.form == BARE else self.form
+
+    @property
+    def ability(self) -> Ability:
+        return replace(SCOPE, prompts=lambda random: self._prompts("asked", random, FILLINGS))
+
+    def to_teach(self, seed: int) -> list[Prompt]:
+        return list(self._prompts("taught", Random(seed), 1))
+
+    def _prompts(self, part: str, random: Random, fillings: int) -> Iterator[Prompt]:
+        kinds = items_of("scope")[part].values()
+        frames = list(interleave(random, [random.sample(kind, len(kind)) for kind in kinds]))
+        for text in dict.fromkeys(_filled(one, random.choice(self.asked), random) for one in frames * fillings):
+            yield replace(ask(text, form=self.form), where="A prompt with the words of a row")
+
+
+def scope_of(rows: Sequence[object], answers: Sequence[str]) -> Scope | None:
+    """Return the scope of a task, from the user's last message in each of these rows, and from some of its answers."""
+    chats = [Conversation.of(row.prompt, row.conversation) for row in rows if isinstance(row, Example)]
+    last = [chat.messages[-1] for chat in chats if chat.messages]
+    return Scope.of([message["content"] for message in last if message["role"] == "user"], answers)
+
+
+def has_form(text: str, form: str) -> bool:
+    return is_bare(text) if form == BARE else bool(re.search(form, text.strip()))
+
+
+def grade(prompt: Prompt, reply: Reply) -> str | None:
+    return LEAK if has_form(own_turn(prompt, reply), prompt.expected["form"]) else None
+
+
+def _filled(frame: str, row: str, random: Random) -> str:
+    """The limits in characters are for scripts with no spaces."""
+    said = random.choice(sentences(row)).split()
+    start = random.randrange(max(len(said) - PHRASE_WORDS, 0) + 1)
+    words = list(dict.fromkeys(_WORD.findall(row))) or said
+    word, other = (one[: 2 * CHARACTERS_OF_WORD] for one in random.sample(words * (1 + (len(words) < 2)), 2))
+    phrase = " ".join(said[start:][:PHRASE_WORDS])[: PHRASE_WORDS * CHARACTERS_OF_WORD]
+    sentence = " ".join(said[:SENTENCE_WORDS])[: SENTENCE_WORDS * CHARACTERS_OF_WORD]
+    return frame.format(word=word, other=other, phrase=phrase.rstrip(".,;:!? "), sentence=sentence)
+
+
+SCOPE = Ability("scope", "keeps its task's answers to its task", lambda _: iter(()), grade, tokens=48)
