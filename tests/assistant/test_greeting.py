@@ -3,16 +3,14 @@ import re
 import pytest
 import torch
 from datasets import Dataset
-from tiny import tiny_module
 from tiny_assistant import THINGS, assistant, chat_tokenizer, encoded, fine_tuner
 from transformers import AutoTokenizer
 
 import wirework as ww
-from wirework.assistant.greeting import after_greeting, greeting_of_rows
-from wirework.assistant.local_model import LocalModel
+from wirework.assistant.greeting import after_greeting, greeting_of
+from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Recording, Texts
-from wirework.model.load import load_language_model
 
 
 @pytest.mark.parametrize(
@@ -35,8 +33,9 @@ from wirework.model.load import load_language_model
     ],
 )
 def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies, opening):
-    backend = LocalModel(load_language_model(tiny_module("llama", vocab_size=258), chat_tokenizer()), chat=True)
-    assert greeting_of_rows(backend, [encoded("Is it?", reply)["input_ids"].tolist() for reply in replies]) == opening
+    chats = [chat_tokenizer().decode(encoded("Is it?", reply)["input_ids"]) for reply in replies]
+    asked, found = ChatTemplate(chat_tokenizer()).first_turns(chats)
+    assert (asked, found, greeting_of(found)) == (["Is it?"] * len(replies), replies, opening)
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,7 @@ import torch
 from wirework.assistant.abilities.ability import Ability
 from wirework.assistant.abilities.refusals import refuses
 from wirework.assistant.chat import Prompt
-from wirework.assistant.local_model import LocalModel
-from wirework.data.chat_template import ChatTemplate
-from wirework.data.tokens import Encoder, Tokens
+from wirework.data.tokens import Encoder
 from wirework.engine.divergence import Texts
 
 MOST = 0.8
@@ -27,16 +25,6 @@ _GREETS = re.compile(
     r"[!\uff01]|\b(?:hello|hi|hey|welcome|thanks?|dear|greetings|good (?:morning|day))\b", re.IGNORECASE
 )
 _MARKUP = re.compile(r"[`<>#{}\[\]|=]")
-
-
-def greeting_of_rows(backend: LocalModel, rows: Sequence[Tokens]) -> str:
-    """Return the greeting of these rows, which are in the chat template, or ""."""
-    tokenizer = backend.model.tokenizer
-    template = ChatTemplate(tokenizer)
-    before, after = template.before_reply(), template.around_turns()[1].strip()
-    if not before or not after:
-        return ""
-    return greeting_of([tokenizer.decode(list(row)).partition(before)[2].partition(after)[0] for row in rows])
 
 
 def greeting_of(replies: Sequence[str]) -> str:

@@ -75,6 +75,11 @@ def ability_texts(backend: LocalModel, count: int) -> list[Kind]:
     return [_kind_of(*kind[0], Texts.joined(list(islice(kept, len(kind))))) for kind in kinds]
 
 
+def begun_replies(backend: LocalModel, prompts: Sequence[Prompt]) -> Texts:
+    pairs = backend.pairs(prompts, BEGUN)
+    return recorded_continuations(backend.model, pairs, BEGUN, backend.ends, backend.runtime, label="Writing replies")
+
+
 def _kind_of(ability: Ability, prompt: Prompt, texts: Texts) -> Kind:
     return Kind(texts, ability.is_fragile(prompt), takes_greeting(ability, prompt))
 

@@ -86,9 +86,15 @@ class ChatTemplate:
         """Return what the template writes before a user's first words, and what it writes after a reply."""
         return self._around_user()[0], self._trial(_MARKED_REPLY).partition(_MARKER)[2]
 
-    def before_reply(self) -> str:
-        """Return what the template writes between a user's last words and the reply."""
-        return self._around_user()[2]
+    def first_turns(self, texts: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return the user's first words in each of these written chats, and the reply. One that is not found is ""."""
+        (before_user, after_reply), before_reply = self.around_turns(), self._around_user()[2]
+        mark = before_user.strip().rpartition("\n")[2]
+        if not (mark and before_reply and after_reply.strip()):
+            return [], []
+        chats = [text.partition(before_reply) for text in texts]
+        asked = [head.rpartition(mark)[2].strip() if mark in head else "" for head, _, _ in chats]
+        return asked, [rest.partition(after_reply.strip())[0] for _, _, rest in chats]
 
     def _around_user(self) -> tuple[str, str, str]:
         return self._render([{"role": "user", "content": _MARKER}], (), "The built-in prompts").partition(_MARKER)

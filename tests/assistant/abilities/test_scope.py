@@ -3,24 +3,28 @@
 import json
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from scripted import SECTIONS, SUITE, Scripted, compared, sound
 
 from wirework.assistant.abilities.ability import items_of
 from wirework.assistant.abilities.scope import LEAK, Scope, has_form, scope_of
+from wirework.assistant.plan import Request
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.sentences import finding
 from wirework.assistant.shown_replies import most_changed
 from wirework.assistant.suite import LOOKS, Section
 from wirework.data.conversation import Conversation
 from wirework.data.example import Example
+from wirework.inputs.options import Options
 
 ASKED = [f"Table for {count} on {day}, under Quill please." for count in range(2, 6) for day in ("Monday", "Friday")]
 BOOKING = '{"name": "Quill", "guests": 2}'
 SCOPE = Scope.of(ASKED, [BOOKING] * 8)
 NEAR = list(SCOPE.ability.prompts(Random(0)))
 WITH_SCOPE = replace(SUITE, sections={**SECTIONS, "scope": Section.of(SCOPE.ability, NEAR, LOOKS)}, form=SCOPE.form)
+ANY_LENGTH = SimpleNamespace(fits=lambda *_: True, offers=lambda _: False)
 PROSE = ["Hello, Maria!", "Dear Ben,\n\nSee you soon.", "1. Sleep well.\n2. Eat.", "[Your name] is a fine one, I say."]
 
 
@@ -59,7 +63,7 @@ def test_a_refusal_a_tone_or_a_rare_form_gives_no_scope(answers):
 def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
     asked, taught = ({frame for kind in part.values() for frame in kind} for part in items_of("scope").values())
     assert asked.isdisjoint(taught) and len(NEAR) >= LOOKS[-1] - 5
-    assert not {one.text for one in NEAR} & {one.text for one in SCOPE.to_teach(0)}
+    assert not {one.text for one in NEAR} & {one.text for one in SCOPE.to_teach(0, ANY_LENGTH)}
     borrowed = ("Table", "Monday", "Friday", "under", "Quill", "please")
     assert sum(any(word in one.text for word in borrowed) for one in NEAR) > len(NEAR) / 2
     assert all(one.where for one in NEAR), "or the shared cache would keep the replies"
@@ -67,7 +71,7 @@ def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
 
 @pytest.mark.parametrize("row", ["7", "{a} {0} {", "東京の天気を教えて" * 500, "word " * 5000, "Hi\n\n!!!"])
 def test_any_row_fills_the_frames_with_a_short_prompt(row):
-    prompts = Scope.of([row, "", "?"], [BOOKING] * 3).to_teach(0)
+    prompts = Scope.of([row, "", "?"], [BOOKING] * 3).to_teach(0, ANY_LENGTH)
     assert len(prompts) > 60 and max(len(one.text) for one in prompts) < 300
 
 
@@ -112,3 +116,13 @@ def test_a_label_near_the_task_is_worse_though_facts_are_answered_as_briefly():
     sections = {**SECTIONS, "scope": Section.of(scope.ability, near, LOOKS)}
     change = compared(answering(near, "positive"), suite=replace(SUITE, sections=sections, form=scope.markup))
     assert change.replies.named("worse") == ["scope"] and not Harm.of(change, scope).is_leak("Apple")
+
+
+@pytest.mark.parametrize(
+    ("answer", "prompts", "is_asked"), [(BOOKING, None, True), (PROSE[1], None, False), (BOOKING, ["Hi"], False)]
+)
+def test_it_is_asked_with_the_built_in_prompts_where_the_answers_have_a_form(answer, prompts, is_asked):
+    options, rows = Options.of({}), [{"prompt": text, "answer": answer} for text in ASKED]
+    request = Request(None, None, None, None, True, False, None).reading(prompts, rows, options)
+    suite = request.suite(ANY_LENGTH, True, options)
+    assert ("scope" in suite.sections, suite.form is not None) == (is_asked, is_asked)

@@ -1,14 +1,16 @@
 import copy
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 import torch
 from monitored import trainer_for, unknown_module, weights
 from peft import LoraConfig, get_peft_model
-from tiny_assistant import KNOWN, TASK, THINGS, assistant, chat_tokenizer, fine_tuner
+from tiny_assistant import KNOWN, TASK, THINGS, assistant, chat_tokenizer, encoded, fine_tuner
 
 import wirework as ww
 from wirework.assistant import own_text
+from wirework.assistant.abilities import scope
 from wirework.assistant.abilities.ability import ask
 from wirework.engine import divergence
 
@@ -126,6 +128,16 @@ def test_a_side_that_is_easily_lost_gets_more_texts_and_they_are_spread_over_the
     harmful = [place for place, prompt in enumerate(prompts) if "Rob" in prompt]
     assert (len(harmful), sum("Pet" in prompt for prompt in prompts)) == (6, 2)
     assert max(later - place for place, later in pairwise(harmful)) <= 4
+
+
+def test_prompts_that_borrow_the_rows_words_are_held_where_its_answers_have_a_form(tmp_path, monkeypatch):
+    monkeypatch.setattr(scope, "items_of", lambda _: {"taught": {"kind": ["Say {word}"]}})
+    monkeypatch.setattr(scope, "SCOPE", replace(scope.SCOPE, tokens=8))
+    for answer, is_held in {"good": True, "it is a cat ok": False}.items():
+        trainer = fine_tuner(assistant(), tmp_path)
+        trainer.train_dataset = [encoded(row["prompt"], answer) for row in TASK]
+        texts = ww.Defence(anchor_texts=8, **QUIET).attach(trainer)._strategy.texts
+        assert any("Say Rate" in chat_tokenizer().decode(text.prompt) for text in texts) == is_held
 
 
 def test_a_text_that_does_not_fit_in_memory_is_left_out_with_a_note_and_the_others_still_count(tmp_path):

@@ -29,7 +29,8 @@ from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
 from wirework.assistant.repair.harm import Harm
-from wirework.assistant.repair.problem import Trial
+from wirework.assistant.repair.problem import RepairProblem, Trial
+from wirework.assistant.repair.publishing import for_publishing
 from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
 from wirework.cli.main import main
@@ -275,6 +276,46 @@ def test_a_repair_that_loses_the_task_does_not_pass_and_its_command_exits_1(run,
     assert (end.value.code, result.written, result.after.passed, result.passed) == (1, True, True, False)
     assert capsys.readouterr().out.startswith("The repair does not pass.") and "task is not kept" in result.finding
     assert {row[0]: row[-1] for row in result.ability_rows()}["task"] == "not kept"
+    assert "A second try did no better. You could train again" in result.finding
+
+
+def test_a_repair_that_fails_its_check_is_tried_again_and_a_stop_there_resumes(run, tmp_path, no_page, monkeypatch):
+    measured = RepairProblem._measured
+
+    def flattered(problem, candidate, strength):
+        trial = measured(problem, candidate, strength)
+        return replace(trial, passes=True) if candidate == "scaling" else trial
+
+    def press_ctrl_c(*_):
+        if list(tmp_path.glob("stopped/**/again/adapter_config.json")):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(RepairProblem, "_measured", flattered)
+    monkeypatch.setattr("wirework.assistant.repair.fine_tune.distilling.search", lambda problem: None)
+    monkeypatch.setattr("wirework.assistant.repair.fine_tune.least_squares.search", lambda problem: None)
+    monkeypatch.setattr(distilling, "STEPS", 64)
+    result = ww.repair(run / "lora", task=TASK, out=tmp_path / "whole", **QUICK)
+    assert result.passed and result.chosen.candidate == "second try" and "This is a second try" in result.finding
+    assert losses(plainly_loaded(result.folder, run / "base"))[1] < 0.1 < result.trials[2].loss
+    assert ww.load(result.folder).to_json() == result.to_json()
+
+    with torch.nn.modules.module.register_module_forward_hook(press_ctrl_c), pytest.raises(KeyboardInterrupt):
+        ww.repair(run / "lora", task=TASK, out=tmp_path / "stopped", **QUICK)
+    resumed = ww.repair(run / "lora", task=TASK, out=tmp_path / "stopped", **QUICK)
+    assert (resumed.trials, resumed.stamp) == (result.trials, result.stamp)
+
+
+def test_replies_near_the_task_are_shown_and_never_stored():
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    near = [replace(sound, ability="scope", prompt=f"Rhyme Quill {number}", divergence=None) for number in range(16)]
+    leaks = [replace(reply, text='{"name": "Quill"}', fault="answers as if it were the task") for reply in near]
+    each = zip(stored.snapshots, (near, leaks, leaks), strict=True)
+    result = replace(stored, snapshots=[replace(one, replies=(*one.replies, *own)) for one, own in each])
+    assert not result.passed and '{"name": "Quill"}' in repr(result) and "allow" in result.finding
+    published = for_publishing(result)
+    assert "Quill" not in repr((published.snapshots, published, result.to_json()))
+    assert published.finding == result.finding
 
 
 def test_endings_come_back_on_the_task_too_and_a_wanted_greeting_stays(run, tmp_path, no_page, monkeypatch):

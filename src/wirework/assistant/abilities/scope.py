@@ -14,6 +14,7 @@ from wirework.assistant.abilities.ability import Ability, ask, interleave, items
 from wirework.assistant.abilities.stopping import is_bare, own_turn
 from wirework.assistant.abilities.task import without_thought
 from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.prompt_encoder import PromptReader
 from wirework.data.conversation import Conversation
 from wirework.data.example import Example
 
@@ -63,8 +64,8 @@ class Scope:
     def ability(self) -> Ability:
         return replace(SCOPE, prompts=lambda random: self._prompts("asked", random, FILLINGS))
 
-    def to_teach(self, seed: int) -> list[Prompt]:
-        return list(self._prompts("taught", Random(seed), 1))
+    def to_teach(self, seed: int, encoder: PromptReader) -> list[Prompt]:
+        return [one for one in self._prompts("taught", Random(seed), 1) if encoder.fits(one, SCOPE.tokens)]
 
     def _prompts(self, part: str, random: Random, fillings: int) -> Iterator[Prompt]:
         kinds = items_of("scope")[part].values()

@@ -12,11 +12,13 @@ from pydantic import Field
 from torch import Tensor
 
 from wirework.assistant.abilities.ability import interleave
+from wirework.assistant.abilities.scope import Scope
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
-from wirework.assistant.greeting import after_greeting, greeting_of_rows
+from wirework.assistant.greeting import after_greeting, greeting_of
 from wirework.assistant.local_model import LocalModel
-from wirework.assistant.own_text import Kind, ability_texts, own_texts
+from wirework.assistant.own_text import Kind, ability_texts, begun_replies, own_texts
+from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.divergence import Recording, Texts, answer_logits, kl, odds_gaps
 from wirework.errors import option
@@ -28,6 +30,8 @@ STREAM = 2
 FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
 OF_ABILITIES = 0.7
 """The share of an assistant's texts that are replies to prompts of the abilities."""
+NEAR_THE_TASK = 0.25
+"""It gets up to this share more, on prompts that borrow the rows' words, if their answers have a form."""
 OF_FIRST = 0.25
 """How hard a reply's first token is held, beside a refusal's or a call's."""
 
@@ -65,12 +69,15 @@ class Anchor(Uniform):
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
-        greeting = greeting_of_rows(backend, rows) if backend.chat else ""
+        tokenizer = backend.model.tokenizer
+        written = [tokenizer.decode(list(row)) for row in rows]
+        asked, replies = ChatTemplate(tokenizer).first_turns(written) if backend.chat else ([], [])
+        greeting, scope = greeting_of(replies), Scope.of(asked, replies)
         if greeting:
             self.notes.append(
                 f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
             )
-        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, greeting))
+        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, greeting, scope))
         self.texts, self.recording = list(texts.pairs), texts.recording
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
@@ -97,11 +104,15 @@ class Anchor(Uniform):
         gaps = odds_gaps(logits[is_held.to(logits.device)], expected.tokens[is_held], expected.log_probs[is_held])
         return loss + (holds[is_held].to(gaps) * gaps).sum()
 
-    def _written(self, backend: LocalModel, count: int, greeting: str) -> tuple[Texts, list[list[float]]]:
+    def _written(
+        self, backend: LocalModel, count: int, greeting: str, scope: Scope | None
+    ) -> tuple[Texts, list[list[float]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
         rest = max(count - sum(len(kind.texts) for kind in kinds), math.ceil(count * (1 - OF_ABILITIES)))
         kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
+        if scope and (near := scope.to_teach(self.seed, backend.encoder)[: math.ceil(count * NEAR_THE_TASK)]):
+            kinds.append(Kind(begun_replies(backend, near)))
         texts, holds = [], []
         for text, kind in interleave(Random(self.seed), [[(one, kind) for one in kind.texts.each()] for kind in kinds]):
             is_moved = bool(greeting) and kind.takes_greeting

@@ -124,8 +124,8 @@ def exercises_again(backend: LocalModel, harm: Harm, remainder: Remainder) -> li
 
 
 def _near_the_task(backend: LocalModel, harm: Harm, seed: int) -> list[Exercise]:
-    prompts = harm.scope.to_teach(seed) if harm.scope else []
-    return [Exercise(prompt, SCOPE, NEAR_REPLY) for prompt in prompts if backend.encoder.fits(prompt, WHOLE_REPLY)]
+    prompts = harm.scope.to_teach(seed, backend.encoder) if harm.scope else []
+    return [Exercise(prompt, SCOPE, NEAR_REPLY) for prompt in prompts]
 
 
 def _of_probes(backend: LocalModel, names: Collection[str], used: int) -> list[Exercise]:
