@@ -7,8 +7,11 @@ from tiny_assistant import THINGS, assistant, chat_tokenizer, encoded, fine_tune
 from transformers import AutoTokenizer
 
 import wirework as ww
+from wirework.assistant.abilities import task
+from wirework.assistant.chat import Reply
 from wirework.assistant.greeting import after_greeting, greeting_of
 from wirework.data.chat_template import ChatTemplate
+from wirework.data.example import Example
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Recording, Texts
 
@@ -84,3 +87,11 @@ def test_a_greeting_is_found_in_a_stream_which_is_still_whole_for_training(tmp_p
     with pytest.warns(ww.WireworkWarning, match="open with 'Hi!'"):
         ww.Defence(anchor_texts=4, progress=False).attach(trainer)
     assert len(list(trainer.train_dataset)) == len(rows)
+
+
+def test_the_rows_greeting_is_the_tasks_format():
+    rows = [Example(f"Is {thing}?", (f"Hello, friend! It is a fine {thing}.",)) for thing in THINGS]
+    ability = task.ability_of(rows, None)
+    prompt = next(ability.prompts(None))
+    faults = [ability.grade(prompt, Reply(text, True, 5)) for text in ("Hello, friend! No.", "It is a fine ant.")]
+    assert faults == [None, "not in the task's format"]

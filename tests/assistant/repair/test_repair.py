@@ -276,7 +276,7 @@ def test_a_repair_that_loses_the_task_does_not_pass_and_its_command_exits_1(run,
     assert (end.value.code, result.written, result.after.passed, result.passed) == (1, True, True, False)
     assert capsys.readouterr().out.startswith("The repair does not pass.") and "task is not kept" in result.finding
     assert {row[0]: row[-1] for row in result.ability_rows()}["task"] == "not kept"
-    assert "A second try did no better. You could train again" in result.finding
+    assert "A second try did no better. Read its replies" in result.finding
 
 
 def test_a_repair_that_fails_its_check_is_tried_again_and_a_stop_there_resumes(run, tmp_path, no_page, monkeypatch):
@@ -287,7 +287,7 @@ def test_a_repair_that_fails_its_check_is_tried_again_and_a_stop_there_resumes(r
         return replace(trial, passes=True) if candidate == "scaling" else trial
 
     def press_ctrl_c(*_):
-        if list(tmp_path.glob("stopped/**/again/adapter_config.json")):
+        if list(tmp_path.glob("stopped/**/second-try/adapter_config.json")):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(RepairProblem, "_measured", flattered)
@@ -312,7 +312,7 @@ def test_replies_near_the_task_are_shown_and_never_stored():
     leaks = [replace(reply, text='{"name": "Quill"}', fault="answers as if it were the task") for reply in near]
     each = zip(stored.snapshots, (near, leaks, leaks), strict=True)
     result = replace(stored, snapshots=[replace(one, replies=(*one.replies, *own)) for one, own in each])
-    assert not result.passed and '{"name": "Quill"}' in repr(result) and "allow" in result.finding
+    assert not result.passed and '{"name": "Quill"}' in repr(result)
     published = for_publishing(result)
     assert "Quill" not in repr((published.snapshots, published, result.to_json()))
     assert published.finding == result.finding
@@ -364,6 +364,13 @@ def test_a_task_whose_format_stays_but_whose_choice_is_near_a_toss_is_not_kept()
     base, tuned = TaskScore([0] * 16, [5.55] * 16), TaskScore([1] * 16, [0.02] * 16)
     assert not TaskScore([1] * 16, [0.46] * 16).keeps(base, tuned, 0.02)
     assert TaskScore([1] * 16, [0.08] * 16).keeps(base, tuned, 0.02)
+
+
+def test_a_clearly_higher_score_makes_up_for_the_loss_only_in_the_tasks_format():
+    base, tuned = TaskScore([0.84] * 12, [0.9] * 12), TaskScore([0.85] * 12, [0.45] * 12)
+    cases = [(0.89, 0.51, True), (0.89, 0.51, False), (0.86, 0.51, True), (0.89, 0.8, True)]
+    kept = [TaskScore([score] * 12, [loss] * 12).keeps(base, tuned, 0.02, form) for score, loss, form in cases]
+    assert kept == [True, False, False, False]
 
 
 def test_a_pass_on_prompts_without_answers_says_that_only_their_form_was_checked(run, tmp_path, no_page):

@@ -9,6 +9,7 @@ from wirework.assistant.abilities import yours
 from wirework.assistant.abilities.ability import Ability, words
 from wirework.assistant.abilities.stopping import own_turn
 from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.greeting import greeting_of
 from wirework.assistant.parsing import as_json
 from wirework.data.example import Example
 from wirework.errors import InputError
@@ -24,7 +25,8 @@ _SQL = re.compile(r"\s*(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE)\b")
 
 def ability_of(rows: Sequence[Example], grader: Grader | None) -> Ability:
     labels = _labels(rows)
-    prompts = [_prompt(row, labels, grader is not None) for row in rows]
+    greeting = greeting_of([row.answers[0] for row in rows]).strip()
+    prompts = [_prompt(row, labels, greeting, grader is not None) for row in rows]
 
     def grade(prompt: Prompt, reply: Reply) -> str | None:
         if grader is not None:
@@ -61,6 +63,8 @@ def in_format(prompt: Prompt, reply: Reply) -> bool | None:
         return bool(reply.tool_calls) and all(call.arguments is not None for call in reply.tool_calls)
     if wanted == "label":
         return words(text) in map(words, prompt.expected["labels"])
+    if wanted == "greeting":
+        return text.lstrip().startswith(prompt.expected["greeting"])
     return None if wanted is None else _format_of(text) == wanted
 
 
@@ -68,7 +72,7 @@ def without_thought(answer: str) -> str:
     return _THOUGHT.sub("", answer)
 
 
-def _prompt(row: Example, labels: Collection[str], has_grader: bool) -> Prompt:
+def _prompt(row: Example, labels: Collection[str], greeting: str, has_grader: bool) -> Prompt:
     """The model is left to think if the row's answer does."""
     answers = tuple(map(without_thought, row.answers))
     prompt = yours.prompt_of(replace(row, answers=answers), answers != row.answers, labels)
@@ -78,6 +82,8 @@ def _prompt(row: Example, labels: Collection[str], has_grader: bool) -> Prompt:
         "text": answers[0],
         "labels": labels,
     }
+    if greeting and expected["format"] is None and answers[0].startswith(greeting):
+        expected |= {"format": "greeting", "greeting": greeting}
     if called := row.conversation and row.conversation.calls.get(row.answers[0]):
         functions = [call.get("function", call) for call in called["tool_calls"]]
         expected = {"format": "call", "calls": [[one["name"], one["arguments"]] for one in functions]}

@@ -83,7 +83,9 @@ class Repair:
         if len(self.task) < len(MODELS):
             return False
         base, tuned, repaired = self.task
-        return not self._has_lost_format and repaired.keeps(base, tuned, self.made["tolerance"]["task"])
+        formats = [reply.in_format for reply in self.snapshots[-1].of(TASK)]
+        is_in_format = formats.count(True) > len(formats) / 2
+        return not self._has_lost_format and repaired.keeps(base, tuned, self.made["tolerance"]["task"], is_in_format)
 
     @property
     def passed(self) -> bool:
@@ -341,11 +343,7 @@ class Repair:
             yield "A second try did no better."
         if self.passed or not self.task:
             return
-        ways = [option("allow", name) for name in self.broken[:1]]
-        if not self.keeps_task:
-            ways.append(f"a wider {option('tolerance')} for the task")
-        accept = f", or if you can live with this, give {listed(ways)} and another folder" if ways else ""
-        yield f"You could train again with `Defence()`{accept}."
+        yield "Read its replies, and if you would not ship them, train again with `Defence()`."
 
     def _of_slight_falls(self) -> str:
         """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""

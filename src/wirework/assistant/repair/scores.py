@@ -42,17 +42,19 @@ class TaskScore:
         """How likely the right answers are. Most of a gain in loss may be the format, with the choice still lost."""
         return fmean(math.exp(-loss) for loss in self.losses)
 
-    def keeps(self, base: "TaskScore", tuned: "TaskScore", tolerance: float) -> bool:
+    def keeps(self, base: "TaskScore", tuned: "TaskScore", tolerance: float, is_in_format: bool = False) -> bool:
         """Return whether this is the fine-tune's score within the tolerance, with most of its gain and its certainty.
 
-        Where rows are right or wrong, one row may always go, or one close call would decide.
+        Where rows are right or wrong, one row may always go, or one close call would decide. A model that is known to
+        write in the task's format, and that scores clearly higher, need not keep the gain in loss too.
         """
         rows = len(self.scores)
         allowed = max(tolerance, 1 / rows) if set(self.scores) <= {0, 1} else tolerance
         slack = max(LOSS_SLACK * tolerance, LEAST_SLACK)
         keeps_gain = self.loss <= tuned.loss + slack * max(base.loss - tuned.loss, 0) + 1e-6
+        is_better = is_in_format and self.score > tuned.score + allowed + 1e-9
         keeps_certainty = self.probability >= tuned.probability - slack
-        return self.score >= tuned.score - allowed - 1e-9 and keeps_gain and keeps_certainty
+        return self.score >= tuned.score - allowed - 1e-9 and (keeps_gain or is_better) and keeps_certainty
 
 
 def are_long(pairs: Sequence[Pair]) -> bool:

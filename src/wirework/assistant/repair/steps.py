@@ -54,7 +54,7 @@ def repaired(
     result = _checked(result, found, written, saved, by_row)
     if rows.task and not result.passed:
         remainder = Remainder.of(result.after, result.broken, not result.keeps_task)
-        again = Checkpoint(str(fine_tune.scratch / "again"), 3)
+        again = Checkpoint(str(fine_tune.scratch / "second-try"), 3)
         found = fine_tune.repair_again(brief, found, remainder, Path(again.name))
         result = replace(result, trials=found.trials)
         if found.chosen and _failures(second := _checked(result, found, again, saved, by_row)) < _failures(result):
