@@ -438,6 +438,19 @@ def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_hal
     assert not repaired(12, of_tuned=2).passed and repaired(12, of_tuned=12).passed
 
 
+@pytest.mark.parametrize(("of_tuned", "of_repair", "passed"), [(1, 9, False), (1, 12, True), (15, 9, True)])
+def test_a_lost_ability_that_is_half_back_fails_though_chance_could_explain_the_rest(of_tuned, of_repair, passed):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = replace(next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault), divergence=0.1)
+    right = (range(15), range(of_tuned), range(10, 10 + of_repair))  # the repair is right on some other prompts
+    snapshots = [
+        replace(one, replies=tuple(replace(sound, fault=None if at in own else "wrong answer") for at in range(43)))
+        for one, own in zip(stored.snapshots, right, strict=True)
+    ]
+    result = replace(stored, snapshots=snapshots)
+    assert result.after.passed and (result.passed, result.broken) == (passed, [] if passed else ["yours"])
+
+
 def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_left_the_tasks_format():
     stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
     sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
@@ -454,6 +467,7 @@ def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_lef
     assert clean.passed and "But" not in clean.finding
     assert left.passed and "just a label on 1 of" in left.finding and "1 of 32 replies are not in" in left.finding
     assert left.replies[0]["prompt"] == "Remark 39" and "Well, it is good" in repr(left)
+    assert not repaired([*talk, prose, replace(task[1], loops=True), *task[2:]]).passed
     assert not repaired([*talk[:-12], *labelled[-12:], *task]).passed
 
 

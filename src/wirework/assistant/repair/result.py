@@ -13,7 +13,7 @@ from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
-from wirework.assistant.ability_change import Sample
+from wirework.assistant.ability_change import AbilityChange, Sample
 from wirework.assistant.diff import Diff, diff
 from wirework.assistant.graded_reply import Pairs, paired
 from wirework.assistant.location import Location
@@ -32,6 +32,8 @@ FROM_ROWS = (TASK, SCOPE.name)
 """The abilities whose prompts hold the words of the task's rows, and so are not stored."""
 STILL_LOST = 0.5
 """A lost ability must come back to within this share of the tolerance, or one just inside it would count as mended."""
+NOT_BACK = 1 / 3
+"""Beyond that, this share of the fine-tune's fall may be left, where chance could explain it."""
 ABILITY_HEADER = ["ability", *MODELS, "verdict"]
 HEADER = ["candidate", "strength", "damage", "task score", "task loss", ""]
 
@@ -149,7 +151,8 @@ class Repair:
         )
         leading = self.before.replies if self.after.passed else self.after.replies
         order = [id(pair.before) for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)]
-        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, self._unmended or self._lower))]
+        lower = (self._unmended or self._lower) if self.after.passed else {}
+        left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, lower))]
         first = [*(id(then) for then, _ in self._labels), *left][: SHOWN_REPLIES - 1]
         order = list(dict.fromkeys([*first, *order]))
         order = [key for key in order if key in tuned and tuned[key].before.ability not in FROM_ROWS]
@@ -167,7 +170,7 @@ class Repair:
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
             said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
-        elif self._unmended:
+        elif self.after.passed and self._unmended:
             below = f"It is below the base at {listed(_falls(self._unmended))}."
             said = ["The repair does not pass.", below, self._of_task(), self._of_labels()]
         elif self.after.passed:
@@ -277,26 +280,42 @@ class Repair:
         return html_table(self.finding, HEADER, self.rows())
 
     @property
+    def _within_tolerance(self) -> dict[str, AbilityChange]:
+        changes = self.after.abilities.items() if self.written else ()
+        return {name: one for name, one in changes if not (one.has_fallen or one.is_allowed)}
+
+    @property
     def _lower(self) -> dict[str, Sample]:
-        """The abilities that are surely lower in a repair that has none beyond the tolerance, and where they are."""
-        changes = self.after.abilities.items() if self.written and self.after.passed else ()
-        return {name: left for name, one in changes if (left := one.surely_lower) and not one.is_allowed}
+        """The abilities that are surely lower in the repair, though within the tolerance, and where they are."""
+        return {name: left for name, one in self._within_tolerance.items() if (left := one.surely_lower)}
 
     @property
     def _unmended(self) -> dict[str, Sample]:
-        """Those that are lower by much of the tolerance: lost and not back, or spoilt by the repair."""
-        found = {}
-        for name, left in self._lower.items():
+        """The abilities that are lower by much of the tolerance: lost and not back, or surely spoilt by the repair.
+
+        One that the fine-tune is known to have lost gets no benefit of the doubt.
+        """
+        found, tolerance = {}, self.criteria.tolerance.ability
+        for name, after in self._within_tolerance.items():
             before = self.before.abilities[name]
-            was = before.samples[left.about].fall if left.about in before.samples else 0
-            if left.fall > STILL_LOST * self.criteria.tolerance.ability and (before.has_fallen or left.fall > was):
-                found[name] = left
+            for left in after.samples.values():
+                was = before.samples[left.about].fall if left.about in before.samples else 0
+                is_not_back = before.has_fallen and was >= tolerance and left.fall > NOT_BACK * was
+                is_sure = left is after.surely_lower and (before.has_fallen or left.fall > was)
+                if left.fall > STILL_LOST * tolerance and (is_not_back or is_sure):
+                    found[name] = left
         return found
 
     @property
     def _out_of_format(self) -> list[int]:
-        """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's."""
-        return [[reply.in_format for reply in one.of(TASK)].count(False) for one in self.snapshots[1:]]
+        """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's.
+
+        One that only opens in it, and then loops, is not.
+        """
+        return [
+            sum(not reply.in_format or bool(reply.loops) for reply in one.of(TASK) if reply.in_format is not None)
+            for one in self.snapshots[1:]
+        ]
 
     @property
     def _format_slips(self) -> int:
