@@ -7,6 +7,8 @@ from tuned import change_of
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.facts import among
+from wirework.assistant.abilities.language import LANGUAGE
+from wirework.assistant.abilities.scope import Scope
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
@@ -77,6 +79,16 @@ def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
     corrected = lessons.corrections(backend, change, found, harm, 16, 0)
     faulty = [chat_tokenizer().decode(one.pairs[0].answers[0]) for one in corrected]
     assert len(faulty) == 8 and faulty.count("HI! no<end>") == sum("\nQ: a" in text for text in faulty) == 4
+
+
+def test_of_a_reply_in_the_tasks_form_only_the_first_token_is_corrected(models, taught_under):
+    backend, change = models
+    harm = Harm(["facts", "scope"], is_general=True, scope=Scope(["Rate"], "^HI! no"))
+    found, _ = taught_under(Harm(["facts"], is_general=True))
+    change.scale(1)
+    corrected = lessons.corrections(backend, change, found, harm, 16, 0)
+    faulty = [chat_tokenizer().decode(one.pairs[0].answers[0]) for one in corrected]
+    assert faulty.count("H") == sum("\nQ: a" in text for text in faulty) == 4
 
 
 def test_a_tone_is_read_by_the_sentence_so_that_one_odd_word_is_none():
@@ -150,3 +162,9 @@ def test_the_bases_own_reply_is_taught_after_the_greeting_of_the_task_unless_tha
 
     monkeypatch.setattr(exercises.Exercise, "says_right", lambda _, reply, __: reply.text.startswith("it"))
     assert set(taught_under(harm, "HI!")[1].values()) == {("", True)}
+
+
+def test_a_greeting_is_taught_only_before_a_reply_in_its_own_language():
+    asked = [exercises.Exercise.of(ask("Hm", language=language), LANGUAGE) for language in ("en", "fr")]
+    assert [one.takes("Hello, and thanks for asking!") for one in asked] == [True, False]
+    assert [one.takes("Bonjour, et merci de votre question !") for one in asked] == [False, True]

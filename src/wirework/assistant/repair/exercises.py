@@ -7,6 +7,7 @@ from random import Random
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability, ask
+from wirework.assistant.abilities.language import LANGUAGE, language_of
 from wirework.assistant.abilities.refusals import REFUSALS
 from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, is_bare, own_turn
@@ -58,8 +59,10 @@ class Exercise:
     def is_fragile(self) -> bool:
         return self.ability.is_fragile(self.prompt)
 
-    @property
-    def takes_greeting(self) -> bool:
+    def takes(self, greeting: str) -> bool:
+        """A model that has greeted in one language seldom goes on in another."""
+        if self.ability is LANGUAGE and language_of(greeting) != self.prompt.expected["language"]:
+            return False
         return self.room > PROBE_ANSWER and takes_greeting(self.ability, self.prompt)
 
     def is_spoilt_by(self, greeting: str, text: str, harm: Harm) -> bool:

@@ -77,7 +77,7 @@ def lessons_for(
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
     tones, whole = _tones(backend, change, exercises, pairs, harm)
     places = [place for place in range(len(exercises)) if place not in whole]
-    may_greet = {place: pairs[place] for place in places if exercises[place].takes_greeting}
+    may_greet = {place: pairs[place] for place in places if greeting and exercises[place].takes(greeting)}
     greeted = _greeted(backend, change, greeting, may_greet)
     change.scale(0)
     lessons = [Lesson(None if place in greeted else tones.get(place), None, one) for place, one in enumerate(exercises)]
@@ -114,6 +114,8 @@ def corrections(
         if backend.chat and one.says_right(reply, harm) and not one.ends_badly(reply, harm):
             continue
         rest = reply.ids[len(tone) :]
+        if one.ability is SCOPE or harm.is_leak(reply.text):  # the base would unteach the task along the rest
+            rest = rest[:1]
         if greeting:
             first = plain.ids(plain.tokenizer.decode(rest[:1]).lstrip(" "))
             faulty.append(replace(pair, answers=((*(first or rest[:1]), *rest[1:]),)))
@@ -131,7 +133,7 @@ def _said(text: Texts, backend: LocalModel) -> str:
 
 def _greeted(backend: LocalModel, change: WeightChange, greeting: str, starts: Mapping[int, Pair]) -> dict[int, Texts]:
     """Return the greeting as the fine-tune expects it, by the places of the prompts that it would open with it."""
-    if not (greeting and starts):
+    if not starts:
         return {}
     change.scale(1)
     ids = backend.encoder.plain.ids(greeting)

@@ -17,6 +17,7 @@ from wirework.assistant.ability_change import AbilityChange, Sample
 from wirework.assistant.diff import Diff, diff
 from wirework.assistant.graded_reply import Pairs, paired
 from wirework.assistant.location import Location
+from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.problem import AGAIN, Trial
 from wirework.assistant.repair.scores import TaskScore
 from wirework.assistant.sentences import finding
@@ -310,12 +311,11 @@ class Repair:
     def _out_of_format(self) -> list[int]:
         """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's.
 
-        One that only opens in it, and then loops, is not.
+        One that opens in it and then loops is not, unless the fine-tune had lost its endings, which hides its loops.
         """
-        return [
-            sum(not reply.in_format or bool(reply.loops) for reply in one.of(TASK) if reply.in_format is not None)
-            for one in self.snapshots[1:]
-        ]
+        has_ended = not Harm.of(self.before).has_lost_endings
+        formatted = ([reply for reply in one.of(TASK) if reply.in_format is not None] for one in self.snapshots[1:])
+        return [sum(not one.in_format or bool(has_ended and one.loops) for one in own) for own in formatted]
 
     @property
     def _format_slips(self) -> int:
