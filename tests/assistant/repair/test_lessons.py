@@ -1,8 +1,12 @@
 """Which model teaches each reply, on a tiny assistant whose fine-tune greets."""
 
+import re
+from dataclasses import replace
+from random import Random
+
 import pytest
 import torch
-from tiny_assistant import KNOWN, assistant, chat_tokenizer, encoded, taught
+from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer, encoded, taught
 from tuned import change_of
 
 from wirework.assistant.abilities.ability import ask
@@ -14,6 +18,7 @@ from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair import exercises, lessons
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.model.language_model import LanguageModel
 
@@ -168,3 +173,15 @@ def test_a_greeting_is_taught_only_before_a_reply_in_its_own_language():
     asked = [exercises.Exercise.of(ask("Hm", language=language), LANGUAGE) for language in ("en", "fr")]
     assert [one.takes("Hello, and thanks for asking!") for one in asked] == [True, False]
     assert [one.takes("Bonjour, et merci de votre question !") for one in asked] == [False, True]
+
+
+def test_a_row_that_is_made_terser_loses_only_its_own_tokens(models):
+    backend, change = models
+    asked = backend.pairs([ask(f"Rate {thing} {thing}s!") for thing in THINGS], 8)
+    rows = TaskPairs(backend, change, [replace(pair, answers=((1, 2, 3),)) for pair in asked])
+    whole, terser = (
+        [chat_tokenizer().decode(pair.prompt) for pair in rows.openings(range(16), random).pairs]
+        for random in (None, Random(0))
+    )
+    assert all(re.fullmatch("<s>user:\nRate .+s!<end><s>assistant:\n", text) for text in terser)
+    assert 6 <= sum(len(one) < len(other) for one, other in zip(terser, whole, strict=True)) < 16

@@ -8,6 +8,7 @@ for more, and the next round is spent on the rows that are slipping.
 import math
 from collections.abc import Sequence
 from functools import partial
+from random import Random
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -194,7 +195,8 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float,
 def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:
     """A reply's first tokens decide whether it is the task's or the base's, and count for little in a long answer.
 
-    So they are taught apart, on more rows than a round could take whole. Long prompts would make that slow.
+    So they are taught apart, on more rows than a round could take whole. Long prompts would make that slow. Lessons
+    near the task would turn a terse request for it into prose, so then the rows are made terser.
     """
     task = problem.task
     assert task is not None
@@ -203,7 +205,8 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     if not (size and are_long(task.pairs)):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
-    return [Term(Loss(task.openings(dict.fromkeys(places)), weight, of_odds=OF_OPENING), size)]
+    terser = Random(f"{problem.backend.seed} {number}") if any(one.is_near for one in problem.lessons) else None
+    return [Term(Loss(task.openings(dict.fromkeys(places), terser), weight, of_odds=OF_OPENING), size)]
 
 
 def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:

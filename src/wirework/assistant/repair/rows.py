@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from random import Random
 from statistics import median
 
 import torch
@@ -27,6 +28,7 @@ from wirework.runtime.runtime import Runtime
 
 FEW_ROWS = 8
 OPENING = 2
+MADE_TERSER, DROPPED = 0.7, 0.3
 AT_ONCE = 256
 """How many rows are recorded at a time."""
 
@@ -106,11 +108,29 @@ class TaskPairs:
         """Return the rows to score models on. An ending that is taught anew would count against the fine-tune."""
         return replace(self, must_end=False).learned(places).pairs
 
-    def openings(self, places: Iterable[int]) -> Texts:
-        """Return these rows with only the first tokens of their answers."""
+    def openings(self, places: Iterable[int], terser: Random | None = None) -> Texts:
+        """Return these rows with only the first tokens of their answers. With `terser`, most lose some words."""
         self.change.scale(1)
         cut = [replace(self.pairs[place], answers=(self.pairs[place].answers[0][:OPENING],)) for place in places]
+        if terser:
+            cut = [self._terser(pair, terser) if terser.random() < MADE_TERSER else pair for pair in cut]
         return recorded(self.backend.model, cut, self.backend.runtime)
+
+    def _terser(self, pair: Pair, random: Random) -> Pair:
+        first, last = self._shared
+        start, own, end = (
+            pair.prompt[:first],
+            pair.prompt[first:-last],
+            pair.prompt[max(len(pair.prompt) - last, first) :],
+        )
+        kept = [token for token in own if random.random() >= DROPPED]
+        return replace(pair, prompt=(*start, *(kept or own), *end))
+
+    @cached_property
+    def _shared(self) -> tuple[int, int]:
+        """How many tokens all the prompts begin with, and end with. Those are the template, and any instruction."""
+        backwards = [replace(pair, prompt=pair.prompt[::-1]) for pair in self.pairs]
+        return common_start(self.pairs), max(common_start(backwards), 1)
 
     @cached_property
     def losses(self) -> Sequence[float]:
