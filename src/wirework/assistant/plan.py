@@ -198,7 +198,7 @@ class Request:
             ability.name: (ability, looks or LOOKS) for ability in self.benchmarks
         }
         if rows := [row for row in (self.task.examples if self.task else ()) if isinstance(row, Example)]:
-            if chat and yours.YOURS not in sections and (scope := scope_of(rows, self.answers)):
+            if chat and yours.YOURS not in sections and (scope := scope_of(rows)):
                 more[SCOPE.name] = scope.ability, looks or LOOKS
                 suite = replace(suite, form=scope.markup)
             more[task.TASK] = task.ability_of(rows, self.grader), looks or self.task_looks  # it comes last

@@ -79,7 +79,7 @@ def test_words_are_borrowed_from_the_users_last_turn_alone():
     turns = [("system", "Extract."), ("user", "First"), ("assistant", "Yes?"), ("user", "Second")]
     chat = Conversation("prompt", tuple({"role": role, "content": text} for role, text in turns))
     rows = [Example("prompt", (BOOKING,), conversation=chat), Example("Plain", (BOOKING,)), "text"]
-    assert scope_of(rows, [BOOKING] * 2).asked == ["Second", "Plain"]
+    assert scope_of(rows).asked == ["Second", "Plain"]
 
 
 def answering(prompts, text):

@@ -74,11 +74,11 @@ class Scope:
             yield replace(ask(text, form=self.form), where="A prompt with the words of a row")
 
 
-def scope_of(rows: Sequence[object], answers: Sequence[str]) -> Scope | None:
-    """Return the scope of a task, from the user's last message in each of these rows, and from some of its answers."""
-    chats = [Conversation.of(row.prompt, row.conversation) for row in rows if isinstance(row, Example)]
-    last = [chat.messages[-1] for chat in chats if chat.messages]
-    return Scope.of([message["content"] for message in last if message["role"] == "user"], answers)
+def scope_of(rows: Sequence[object]) -> Scope | None:
+    """Return the scope of a task, from the user's last message in each of its rows, and from their answers."""
+    examples = [row for row in rows if isinstance(row, Example)]
+    last = [turn for row in examples for turn in Conversation.of(row.prompt, row.conversation).messages[-1:]]
+    return Scope.of([turn["content"] for turn in last if turn["role"] == "user"], [row.answers[0] for row in examples])
 
 
 def has_form(text: str, form: str) -> bool:

@@ -77,6 +77,15 @@ IN_FOCUS = Starts(8, MOST_LESSONS, 0.5, 1)
 """These are of the kinds of prompt on which the first try failed."""
 
 
+class Emphasis(NamedTuple):
+    """What a second try adds to a round."""
+
+    lessons: Sequence[Lesson] = ()
+    has_lost_task: bool = False
+    is_held_out: bool = False
+    """Whether the task's score is of other rows, so that teaching these rows' answers cannot flatter it."""
+
+
 class Term(NamedTuple):
     """One part of a step's loss."""
 
@@ -98,18 +107,20 @@ def search(problem: RepairProblem) -> None:
     weight = TASK_WEIGHT
     for number in range(MOST_ROUNDS):
         start = trial
-        trial = problem.attempt(NAME, number + 1, partial(_round, problem, start, number, weight), keep=True)
+        trial = problem.attempt(
+            NAME, number + 1, partial(_round, problem, start, number, weight, Emphasis()), keep=True
+        )
         if problem.is_repaired or _has_settled(start, trial, tuned):
             return
         weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
 
 
-def search_again(problem: RepairProblem, focus: Sequence[Lesson], teaches_answers: bool) -> Trial | None:
-    """Go on from the best repair, with more weight on some lessons. Return the first round that keeps the task."""
-    trial, weight = problem.best, TASK_WEIGHT * (RAISED if teaches_answers else 1)
+def search_again(problem: RepairProblem, emphasis: Emphasis) -> Trial | None:
+    """Go on from the best repair, with this emphasis. Return the first round that keeps the task."""
+    trial, weight = problem.best, TASK_WEIGHT * (RAISED if emphasis.has_lost_task else 1)
     for number in range(MOST_AGAIN):
         assert trial is not None
-        again = partial(_round, problem, trial, AS_ROUND + number, weight, focus, OF_ANSWERS * teaches_answers)
+        again = partial(_round, problem, trial, AS_ROUND + number, weight, emphasis)
         trial = problem.attempt(AGAIN, number + 1, again, keep=True)
         if trial.passes:
             return trial
@@ -130,15 +141,8 @@ def _has_lost_task(trial: Trial) -> bool:
     return trial.candidate in (NAME, AGAIN) and not trial.passes
 
 
-def _round(
-    problem: RepairProblem,
-    start: Trial,
-    number: int,
-    task_weight: float,
-    focus: Sequence[Lesson] = (),
-    of_answers: float = 0,
-) -> None:
-    task, steps = _task_term(problem, start, number, task_weight, of_answers)
+def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float, emphasis: Emphasis) -> None:
+    task, steps = _task_term(problem, start, number, task_weight, emphasis)
     lessons = texts_of([one for one in problem.lessons if not one.is_near] or problem.lessons)
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     of_last = OF_FIRST if problem.harm.has_lost_endings else 0
@@ -147,15 +151,15 @@ def _round(
     terms += _fragile_term(problem, number)
     terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
     terms += _starts_term([one for one in problem.lessons if one.is_near], NEAR_THE_TASK, number)
-    terms += _starts_term([one for one in focus if one.of_base], IN_FOCUS, number)
+    terms += _starts_term([one for one in emphasis.lessons if one.of_base], IN_FOCUS, number)
     problem.restore(start)
-    asked = focus or problem.lessons
+    asked = emphasis.lessons or problem.lessons
     if corrected := corrections(problem.backend, problem.change, asked, problem.harm, SAMPLES, number):
         size = min(math.ceil(len(corrected) / steps), in_step // 2)
         terms.append(Term(Loss(Texts.joined(corrected), size / in_step, of_first=OF_FIRST), size))
     problem.restore(start)
 
-    label = "Distilling again" if focus or of_answers else f"Distilling, round {number + 1}"
+    label = f"Distilling, round {number + 1}" if emphasis == Emphasis() else "Distilling again"
     with eval_mode(problem.model) as hooks, torch.enable_grad():
         trained = [one for part in problem.change.parts for one in part.trainable(hooks)]
         weights = [one.weight.requires_grad_(True) for one in trained]
@@ -174,7 +178,9 @@ def _round(
     problem.runtime.progress(label, steps, steps)
 
 
-def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float, of_answers: float) -> tuple[Term, int]:
+def _task_term(
+    problem: RepairProblem, start: Trial, number: int, weight: float, emphasis: Emphasis
+) -> tuple[Term, int]:
     """Return the task's part of a round, and how many steps that takes."""
     task = problem.task
     assert task is not None
@@ -182,13 +188,14 @@ def _task_term(problem: RepairProblem, start: Trial, number: int, weight: float,
     size, steps = max(int(TASK_TOKENS / task.typical_length), 1), STEPS
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed])
     # Least squares weakens all long answers alike, so a few rows may win them back, and none need be scored.
-    is_slipping = _has_lost_task(start) or not (is_long or start.passes)
+    is_slipping = _has_lost_task(start) or (not is_long and (emphasis.has_lost_task or not start.passes))
     if is_slipping:
         places = [*_slipping(problem, task, start), *places[: len(places) // 2]]
         draws = len(set(places)) * (1 if is_long else 2)
         steps = min(max(math.ceil(draws / size), STEPS), MOST_STEPS)
         size = max(size, math.ceil(draws / steps))
     texts = task.learned(dict.fromkeys(places))
+    of_answers = OF_ANSWERS if emphasis.has_lost_task and emphasis.is_held_out else 0
     return Term(Loss(surer(texts, SURER) if is_slipping else texts, weight, of_answers), size), steps
 
 

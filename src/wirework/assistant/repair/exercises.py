@@ -95,7 +95,7 @@ class Exercise:
 
 def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
     """Return them in a random order. The weights must be the base's."""
-    harmed = [name for name in harm.to_mend if name in ABILITIES]
+    harmed = [name for name in harm.to_mend if name in (*ABILITIES, SCOPE.name)]
     own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
     found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
     if harmed:

@@ -126,7 +126,7 @@ class FineTune:
             if not problem.is_repaired:
                 method.search(problem)
         chosen = problem.best
-        if chosen is None or chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
+        if chosen and chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
             chosen = None
         self._save(problem, chosen, out)
         return Found(problem.trials, chosen, pairs, scores, fitted, texts)
@@ -145,8 +145,8 @@ class FineTune:
         problem = RepairProblem(
             backend, change, harm, lessons, first.held_out, kept, brief.tolerance, self.scratch, brief.by_row
         )
-        # Teaching the answers would flatter a score of training rows.
-        chosen = distilling.search_again(problem, focus, remainder.has_lost_task and brief.rows.are_held_out)
+        emphasis = distilling.Emphasis(focus, remainder.has_lost_task, brief.rows.are_held_out)
+        chosen = distilling.search_again(problem, emphasis)
         self._save(problem, chosen, out)
         return replace(first, trials=problem.trials, chosen=chosen)
 

@@ -40,7 +40,7 @@ def repaired(
     fine_tune = replace(fine_tune, traced=run.traced(run.last))
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
     by_row = rows.reported is not None and _is_told_by_replies(tuned, len(rows.reported.examples))
-    scope = scope_of(rows.task.examples, rows.task.answers) if rows.task and tuned.of(SCOPE.name) else None
+    scope = scope_of(rows.task.examples) if rows.task and tuned.of(SCOPE.name) else None
     brief = Brief(Harm.of(change, scope), rows, tolerance, by_row)
     written = Checkpoint(str(fine_tune.scratch / "repair"), 2)
     found = fine_tune.repair(brief, Path(written.name))
