@@ -58,12 +58,14 @@ class Brief:
         rows: The user's rows.
         tolerance: The most that the task's score may fall, or with no task, the most damage that may be left.
         by_row: Whether the task is judged by how many replies are right.
+        has_format: Whether it is judged by the format of its replies too.
     """
 
     harm: Harm
     rows: Rows
     tolerance: float
     by_row: bool
+    has_format: bool
 
 
 @dataclass(frozen=True)
@@ -120,8 +122,7 @@ class FineTune:
             protected = [Lesson(None, text) for text in of_base.each()]
             fitted, held_out = fitted + protected, held_out + protected[: len(held_out)]
 
-        texts = texts_of(held_out)
-        problem = RepairProblem(backend, change, harm, fitted, texts, kept, brief.tolerance, self.scratch, brief.by_row)
+        problem = self._problem(backend, change, brief, fitted, texts_of(held_out), kept)
         for method in (scaling, least_squares, distilling) if kept else (scaling,):
             if not problem.is_repaired:
                 method.search(problem)
@@ -129,7 +130,7 @@ class FineTune:
         if chosen and chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
             chosen = None
         self._save(problem, chosen, out)
-        return Found(problem.trials, chosen, pairs, scores, fitted, texts)
+        return Found(problem.trials, chosen, pairs, scores, fitted, problem.held_out)
 
     def repair_again(self, brief: Brief, first: Found, remainder: Remainder, out: Path) -> Found:
         """Go on from a repair that failed its check, and write the result into `out`, if anything can be taught."""
@@ -142,13 +143,23 @@ class FineTune:
         focus = lessons_for(backend, change, exercises, harm, _greeting(brief, backend)) if exercises else []
         (kept,) = self._tasks(backend, change, [brief.rows.task], harm.has_lost_endings)
         lessons = [*first.lessons, *focus]
-        problem = RepairProblem(
-            backend, change, harm, lessons, first.held_out, kept, brief.tolerance, self.scratch, brief.by_row
-        )
+        problem = self._problem(backend, change, replace(brief, harm=harm), lessons, first.held_out, kept)
         emphasis = distilling.Emphasis(focus, remainder.has_lost_task, brief.rows.are_held_out)
         chosen = distilling.search_again(problem, emphasis)
         self._save(problem, chosen, out)
         return replace(first, trials=problem.trials, chosen=chosen)
+
+    def _problem(
+        self,
+        backend: LocalModel,
+        change: WeightChange,
+        brief: Brief,
+        lessons: Sequence[Lesson],
+        held_out: Texts,
+        task: TaskPairs | None,
+    ) -> RepairProblem:
+        judged = brief.tolerance, self.scratch, brief.by_row, brief.has_format
+        return RepairProblem(backend, change, brief.harm, lessons, held_out, task, *judged)
 
     def _save(self, problem: RepairProblem, chosen: Trial | None, out: Path) -> None:
         if chosen is not None:

@@ -70,6 +70,8 @@ class RepairProblem:
     scratch: Path
     by_row: bool = False
     """Whether the verdict counts right replies. Then trials do so, since one wrong field is few of a row's tokens."""
+    has_format: bool = False
+    """Whether the verdict will see a reply leave the task's format, so that a trial need not show it by its loss."""
     trials: list[Trial] = field(default_factory=list)
     sample: Sequence[Pair] = field(default=(), init=False)
     """The rows that trials are scored on. They are the last, since the first are those that are reported."""
@@ -138,7 +140,9 @@ class RepairProblem:
             return Trial(candidate, strength, harm, size, None, None, harm <= self.tolerance)
         found = task_score(self.model, self.sample, quiet, self.by_row)
         ends = [TaskScore([one.score or 0], [one.loss or 0]) for one in self.trials[:2]]
-        passes = found.keeps(ends[0], ends[1], self.tolerance) if len(ends) == 2 else candidate == TUNED
+        passes = (
+            found.keeps(ends[0], ends[1], self.tolerance, self.has_format) if len(ends) == 2 else candidate == TUNED
+        )
         return Trial(candidate, strength, harm, size, found.score, found.loss, passes)
 
     @property

@@ -19,7 +19,7 @@ from wirework.assistant.graded_reply import Pairs, paired
 from wirework.assistant.location import Location
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.problem import AGAIN, Trial
-from wirework.assistant.repair.scores import TaskScore
+from wirework.assistant.repair.scores import TaskScore, writes_in_format
 from wirework.assistant.sentences import finding
 from wirework.assistant.shown_replies import SHOWN_CHARACTERS, BeforeAndAfter
 from wirework.assistant.snapshot import Snapshot
@@ -86,8 +86,7 @@ class Repair:
         if len(self.task) < len(MODELS):
             return False
         base, tuned, repaired = self.task
-        formats = [reply.in_format for reply in self.snapshots[-1].of(TASK)]
-        is_in_format = formats.count(True) > len(formats) / 2
+        is_in_format = writes_in_format(self.snapshots[-1])
         return not self._has_lost_format and repaired.keeps(base, tuned, self.made["tolerance"]["task"], is_in_format)
 
     @property

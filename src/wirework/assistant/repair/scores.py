@@ -8,6 +8,8 @@ from statistics import fmean, median
 import torch
 from torch import Tensor
 
+from wirework.assistant.abilities.task import TASK
+from wirework.assistant.snapshot import Snapshot
 from wirework.data.tokens import Pair, each_alone
 from wirework.engine.budget import without_gradients
 from wirework.engine.divergence import Texts, divergences
@@ -55,6 +57,12 @@ class TaskScore:
         is_better = is_in_format and self.score > tuned.score + allowed + 1e-9
         keeps_certainty = self.probability >= tuned.probability - slack
         return self.score >= tuned.score - allowed - 1e-9 and (keeps_gain or is_better) and keeps_certainty
+
+
+def writes_in_format(taken: Snapshot) -> bool:
+    """Return whether the task has a format, which most of a model's replies to it are in."""
+    formats = [reply.in_format for reply in taken.of(TASK)]
+    return formats.count(True) > len(formats) / 2
 
 
 def are_long(pairs: Sequence[Pair]) -> bool:

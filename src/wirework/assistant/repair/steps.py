@@ -12,7 +12,7 @@ from wirework.assistant.repair.locate import with_circuits
 from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.repair.result import Repair
 from wirework.assistant.repair.rows import Rows
-from wirework.assistant.repair.scores import TaskScore, task_score
+from wirework.assistant.repair.scores import TaskScore, task_score, writes_in_format
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.snapshot import Snapshot
 from wirework.errors import InputError
@@ -41,7 +41,7 @@ def repaired(
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
     by_row = rows.reported is not None and _is_told_by_replies(tuned, len(rows.reported.examples))
     scope = scope_of(rows.task.examples) if rows.task and tuned.of(SCOPE.name) else None
-    brief = Brief(Harm.of(change, scope), rows, tolerance, by_row)
+    brief = Brief(Harm.of(change, scope), rows, tolerance, by_row, writes_in_format(tuned))
     written = Checkpoint(str(fine_tune.scratch / "repair"), 2)
     found = fine_tune.repair(brief, Path(written.name))
     result = replace(result, trials=found.trials, task=found.task)
