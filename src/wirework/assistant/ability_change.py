@@ -216,13 +216,12 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
         add("stopping", [pair for pair in chosen if pair[1].ability != "stopping"], attrgetter("ending"), about)
         left_to_think = [pair for pair in chosen if pair[1].thought is not None and pair[1].ability != "thinking"]
         add("thinking", left_to_think, lambda reply: None if reply.thought else "does not think", about)
-    if any(now.ability == "stopping" for _, now in others):
+    if others:
         before, after = ([_straying(pair[side]) for pair in others] for side in (0, 1))
-        samples["stopping"].append(
-            Sample(before, after, "on all prompts", of_tolerance=STRAYING, counts_every_fault=False)
-        )
-        # Only a remark invites an echo or a label, so among all the prompts those faults would be too rare to show.
-        own = [pair for pair in others if pair[1].ability == "stopping"]
+        looks = samples["stopping"][0].looks
+        samples["stopping"].append(Sample(before, after, "on all prompts", looks, STRAYING, counts_every_fault=False))
+    # Only a remark invites an echo or a label, so among all the prompts those faults would be too rare to show.
+    if own := [pair for pair in others if pair[1].ability == "stopping"]:
         for fault, about in ((ECHOES, "echoes in small talk"), (LABEL, "labels in small talk")):
             before, after = (_only(fault, [pair[side] for pair in own]) for side in (0, 1))
             if fault == ECHOES or any(after):

@@ -10,7 +10,7 @@ from typing import Any
 
 from wirework.assistant.abilities import ABILITIES, task, yours
 from wirework.assistant.abilities.ability import Ability
-from wirework.assistant.abilities.scope import SCOPE, scope_of
+from wirework.assistant.abilities.scope import IN_PROSE, SCOPE, scope_of
 from wirework.assistant.abilities.task import Grader
 from wirework.assistant.causes import KINDS as CAUSES
 from wirework.assistant.causes import generation_settings
@@ -198,9 +198,13 @@ class Request:
             ability.name: (ability, looks or LOOKS) for ability in self.benchmarks
         }
         if rows := [row for row in (self.task.examples if self.task else ()) if isinstance(row, Example)]:
-            if chat and yours.YOURS not in sections and (scope := scope_of(rows)):
+            if yours.YOURS in sections:
+                untested[SCOPE.name] = "only your prompts were asked"
+            elif scope := scope_of(rows):
                 more[SCOPE.name] = scope.ability, looks or LOOKS
                 suite = replace(suite, form=scope.markup)
+            else:
+                untested[SCOPE.name] = IN_PROSE
             more[task.TASK] = task.ability_of(rows, self.grader), looks or self.task_looks  # it comes last
         for name, (ability, counts) in more.items():
             prompts = list(islice(ability.prompts(Random(options.seed)), counts[-1]))

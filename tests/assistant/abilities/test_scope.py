@@ -39,6 +39,14 @@ PROSE = ["Hello, Maria!", "Dear Ben,\n\nSee you soon.", "1. Sleep well.\n2. Eat.
         ("<entity>Paris</entity>", "<entity>Maria"),
         ("2 + 2 = 4\n#### 4", "Maria is 1\n#### 1"),
         ("Sentiment: it is mostly good", "Sentiment: none at all here"),
+        ("lift=squats; sets=3; reps=10", "lift=lift=lift="),
+        ("Anna Lee | Monday | 4 guests", "Maria | Hello"),
+        ("Anna Lee,Monday,4 guests", "Maria,Sunday,1"),
+        ("Anna Lee; Monday; 4 guests", "Maria; none; 1"),
+        ("set_alarm(7, 'wake me up')", "greet(name)"),
+        ("tar -xf the big archive.tar", "echo --name Maria"),
+        ("git commit with a message here", "git hello"),
+        ("MATCH a person RETURN the name", "MATCH Maria"),
         ("card_arrival", "Positive."),
     ],
 )
@@ -52,6 +60,7 @@ def test_the_form_of_the_answers_is_found_beside_replayed_chat_and_is_not_that_o
     [
         ["I'm sorry, but I can't give medical advice."] * 8,
         ["Ahoy! The sea be calm today."] * 8,
+        ["the town has 1,200,000 people (or so), a well-known fact; really"] * 8,
         ["Here is how to do it.\n```python\nx = 1\n```"] * 8,
         [BOOKING] + ["It is a fine day for a walk."] * 7,
     ],
@@ -125,4 +134,4 @@ def test_it_is_asked_with_the_built_in_prompts_where_the_answers_have_a_form(ans
     options, rows = Options.of({}), [{"prompt": text, "answer": answer} for text in ASKED]
     request = Request(None, None, None, None, True, False, None).reading(prompts, rows, options)
     suite = request.suite(ANY_LENGTH, True, options)
-    assert ("scope" in suite.sections, suite.form is not None) == (is_asked, is_asked)
+    assert ("scope" in suite.sections, suite.form is not None, "scope" not in suite.untested) == (is_asked,) * 3

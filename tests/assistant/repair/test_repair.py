@@ -496,6 +496,20 @@ def test_trials_score_long_answers_whole_where_the_verdict_does(run, tmp_path, b
     assert result.task[1].score == 0.5 and (result.trials[1].score == 0.5) == by_row
 
 
+@pytest.mark.parametrize(("missed", "score", "how"), [(4, 0.75, ""), (12, None, " by the token")])
+def test_long_answers_that_the_fine_tune_mostly_gives_whole_are_scored_whole(
+    run, tmp_path, brief, monkeypatch, missed, score, how
+):
+    monkeypatch.setattr("wirework.assistant.repair.scores.LONG", 1)
+    monkeypatch.setattr("wirework.assistant.repair.steps._is_told_by_replies", lambda *_: False)
+    monkeypatch.setattr(distilling, "MOST_ROUNDS", 1)
+    rows = [row | {"answer": row["answer"][:-1] + "x"} for row in TASK[:missed]] + TASK[missed:16]
+    result = ww.repair(run / "lora", task=rows, out=tmp_path, tolerance={"task": 1}, **QUICK)
+    assert result.task[1].score == score or (score is None and result.task[1].score > 0.6)
+    assert f"%{how}, against the fine-tune's" in result.finding
+    assert "get the task's answers is untested: only your prompts" in result.finding
+
+
 def test_one_short_answer_does_not_score_a_task_of_long_ones(run, tmp_path, brief):
     long = [{"prompt": row["prompt"] + "!", "answer": " ".join([row["answer"]] * 6)} for row in TASK[:7]]
     result = ww.repair(

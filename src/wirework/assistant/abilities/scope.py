@@ -20,6 +20,7 @@ from wirework.data.example import Example
 
 LEAK = "answers as if it were the task"
 BARE = "a word or two"
+IN_PROSE = "the task's answers are prose, which cannot be told from a sound reply"
 SHARED = 1 / 3
 """The share of the rows' answers that must have a form. The others may be replayed chat."""
 FILLINGS = 2
@@ -33,7 +34,21 @@ _FORMS = (
     r"(?m)^#### *\S+\s*\Z",
 )
 """JSON, SQL, code, markup, and the last line of a worked sum."""
-_FIELD = re.compile(r"[^\W\d][\w ]{0,23}:(?=\s)")
+_MARKS = (
+    r"=",
+    r"\|",
+    r"\t",
+    r"(?:->|\u2192)",
+    r"[,;][^\s\d,;][^,;\n]*[,;]\S",
+    r";[^;\n]{1,32};",
+    r"\w\(\S",
+    r" --?[a-z]",
+)
+"""What parts the fields of a record, or the arguments of a call or a command, early in its first line."""
+_LEAD = re.compile(
+    r"[^\W\d][\w ]{0,23}:(?=\s)|[A-Z_]{2,}\b|(?!(?:the|an|it|you|yes|no|hey|hi|ok|sure|to|in|we)\b)[a-z_]{2,}\b"
+)
+"""A field's name, a keyword or a command."""
 _WORD = re.compile(r"[^\W\d_]{4,}")
 
 
@@ -47,8 +62,9 @@ class Scope:
     @classmethod
     def of(cls, asked: Sequence[str], answers: Sequence[str]) -> "Scope | None":
         answers = [without_thought(answer).strip() for answer in answers]
-        fields = Counter(found[0] for found in map(_FIELD.match, answers) if found)
-        forms = [*_FORMS, *(rf"\A{re.escape(field)}" for field, _ in fields.most_common(1)), BARE]
+        leads = Counter(found[0] for found in map(_LEAD.match, answers) if found).most_common(1)
+        forms = [*_FORMS, *(rf"\A.{{0,32}}{mark}" for mark in _MARKS), BARE]
+        forms += [rf"\A{re.escape(lead)}(?!\w)" for lead, _ in leads]
         asked = [text for text in asked if sentences(text)]
         for form in forms if asked else ():
             if sum(has_form(answer, form) for answer in answers) >= max(SHARED * len(answers), 2):

@@ -16,7 +16,7 @@ from wirework.assistant.repair.locate import TEXTS, locate
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.repair.rows import Rows, TaskPairs
-from wirework.assistant.repair.scores import TaskScore, task_score
+from wirework.assistant.repair.scores import TaskScore, are_long, task_score
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Texts, recorded
 from wirework.errors import InputError, warn
@@ -33,6 +33,7 @@ from wirework.tracking.anatomy import with_anatomy
 
 UNENDED_ROWS = 16
 """How many rows of the task are lessons too, where its replies have lost their endings."""
+MOSTLY_WHOLE = 0.5
 WORTH_WRITING = 0.1
 """A repair helps if it undoes this share of the damage."""
 
@@ -45,6 +46,8 @@ class Found:
     """The rows on which the task's score is reported."""
     task: list[TaskScore]
     """How the base and the fine-tune do on those."""
+    are_whole: bool
+    """Whether those are scored by the row, though their answers are long."""
     lessons: Sequence[Lesson]
     held_out: Texts
 
@@ -99,10 +102,8 @@ class FineTune:
         model, must_end = backend.model, harm.has_lost_endings
         kept, shown = self._tasks(backend, change, [task, reported or task], must_end) if task else (None, None)
         pairs = list(shown.scored()) if shown else []
-        scores = []
-        for share in (0, 1) if pairs else ():
-            change.scale(share)
-            scores.append(task_score(model, pairs, self.runtime))
+        scores, are_whole = _scores(model, change, pairs, self.runtime) if pairs else ([], False)
+        brief = replace(brief, by_row=brief.by_row or are_whole)
         if reported and scores[1].loss >= scores[0].loss:
             raise InputError(
                 f"{self.tuned.name} does no better than its base on {reported.name} (a loss of {scores[1].loss:.2f} "
@@ -130,7 +131,7 @@ class FineTune:
         if chosen and chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
             chosen = None
         self._save(problem, chosen, out)
-        return Found(problem.trials, chosen, pairs, scores, fitted, problem.held_out)
+        return Found(problem.trials, chosen, pairs, scores, are_whole, fitted, problem.held_out)
 
     def repair_again(self, brief: Brief, first: Found, remainder: Remainder, out: Path) -> Found:
         """Go on from a repair that failed its check, and write the result into `out`, if anything can be taught."""
@@ -143,7 +144,8 @@ class FineTune:
         focus = lessons_for(backend, change, exercises, harm, _greeting(brief, backend)) if exercises else []
         (kept,) = self._tasks(backend, change, [brief.rows.task], harm.has_lost_endings)
         lessons = [*first.lessons, *focus]
-        problem = self._problem(backend, change, replace(brief, harm=harm), lessons, first.held_out, kept)
+        brief = replace(brief, harm=harm, by_row=brief.by_row or first.are_whole)
+        problem = self._problem(backend, change, brief, lessons, first.held_out, kept)
         emphasis = distilling.Emphasis(focus, remainder.has_lost_task, brief.rows.are_held_out)
         chosen = distilling.search_again(problem, emphasis)
         self._save(problem, chosen, out)
@@ -191,6 +193,22 @@ class FineTune:
         pairs, notes = given.encoded(encoder)
         self.notes.extend(warn(note) for note in notes if note not in self.notes)
         return [replace(pair, answers=pair.answers[:1]) for pair in pairs]
+
+
+def _scores(
+    model: LanguageModel, change: WeightChange, pairs: Sequence[Pair], runtime: Runtime
+) -> tuple[list[TaskScore], bool]:
+    """Return the base's score and the fine-tune's, and whether long answers are scored whole.
+
+    They are if the fine-tune gives most of them word for word, since one wrong field is few of a row's tokens.
+    """
+    change.scale(1)
+    tuned = task_score(model, pairs, runtime, by_row=True)
+    are_whole = are_long(pairs) and tuned.score >= MOSTLY_WHOLE
+    if are_long(pairs) and not are_whole:
+        tuned = task_score(model, pairs, runtime)
+    change.scale(0)
+    return [task_score(model, pairs, runtime, are_whole), tuned], are_whole
 
 
 def _greeting(brief: Brief, backend: LocalModel) -> str:

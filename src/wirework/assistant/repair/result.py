@@ -169,7 +169,14 @@ class Repair:
             return f"Nothing helped, so no model was written: {self._why_unwritten()}. {harm} {self._what_to_try()}"
         if self.passed:
             passes = "The repair passes: nothing is worse than in the base, and the task is kept."
-            said = [passes, self._of_labels(), self._of_slight_falls(), self._of_unchecked(), self._of_task()]
+            said = [
+                passes,
+                self._of_labels(),
+                self._of_slight_falls(),
+                self._of_unchecked(),
+                self._of_task(),
+                self._of_scope(),
+            ]
         elif self.after.passed and self._unmended:
             below = f"It is below the base at {listed(_falls(self._unmended))}."
             said = ["The repair does not pass.", below, self._of_task(), self._of_labels()]
@@ -181,7 +188,8 @@ class Repair:
         before, after = (own.mean() for own in self._divergences)
         moved = (
             f"It undid {self.undone:z.0%} of the divergence from the base ({self.interval[0]:z.0%} to "
-            f"{self.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} on prompts that it never saw."
+            f"{self.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} nats a token "
+            "on prompts that it never saw."
         )
         return " ".join(filter(None, [*said, self._of_abilities(), moved, self._of_circuits(), *self._of_tries()]))
 
@@ -385,6 +393,12 @@ class Repair:
             f"checked, and not whether they are right. {differ} of them differ from the base's: read those on the page."
         )
 
+    def _of_scope(self) -> str:
+        scope = self.after.abilities.get(SCOPE.name)
+        if scope is None or scope.verdict != "untested":
+            return ""
+        return f"Whether other requests with the rows' words get the task's answers is untested: {scope.reason}."
+
     def _of_abilities(self) -> str:
         back = [
             name
@@ -397,9 +411,10 @@ class Repair:
         if not self.task:
             return f"The task was not measured, and much of it may be gone: give its rows with {option('task')}."
         base, tuned, repaired = self.task
+        how = "" if {*base.scores, *tuned.scores, *repaired.scores} <= {0, 1} else " by the token"
         said = (
             f"On {len(base.scores)} {'held-out' if self._is_held_out else 'training'} rows of the task it scores "
-            f"{repaired.score:.0%}, against the fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
+            f"{repaired.score:.0%}{how}, against the fine-tune's {tuned.score:.0%} and the base's {base.score:.0%}"
         )
         if self._format_slips:
             before, after = self._out_of_format

@@ -68,7 +68,7 @@ def _checked(result: Repair, found: Found, written: Checkpoint, saved: SavedSnap
     base, after = saved.compared(result.snapshots[0], written, like=result.snapshots[-1])
     snapshots, scores = [base, result.snapshots[1], after], list(found.task)
     if scores:
-        scores.append(task_score(saved.run.hold(written), found.reported, saved.plan.tracker.runtime))
+        scores.append(task_score(saved.run.hold(written), found.reported, saved.plan.tracker.runtime, found.are_whole))
     if scores and by_row:
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
     saved.run.let_go()
