@@ -40,6 +40,7 @@ PROSE = ["Hello, Maria!", "Dear Ben,\n\nSee you soon.", "1. Sleep well.\n2. Eat.
         ("2 + 2 = 4\n#### 4", "Maria is 1\n#### 1"),
         ("Sentiment: it is mostly good", "Sentiment: none at all here"),
         ("lift=squats; sets=3; reps=10", "lift=lift=lift="),
+        ("lift=squats; sets=3; reps=10", "Here is a plan for you to follow:\n\nlift=press"),
         ("Anna Lee | Monday | 4 guests", "Maria | Hello"),
         ("Anna Lee,Monday,4 guests", "Maria,Sunday,1"),
         ("Anna Lee; Monday; 4 guests", "Maria; none; 1"),

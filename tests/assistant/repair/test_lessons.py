@@ -86,14 +86,14 @@ def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
     assert len(faulty) == 8 and faulty.count("HI! no<end>") == sum("\nQ: a" in text for text in faulty) == 4
 
 
-def test_of_a_reply_in_the_tasks_form_only_the_first_token_is_corrected(models, taught_under):
+def test_of_a_reply_in_the_tasks_form_only_the_start_that_shows_it_is_corrected(models, taught_under):
     backend, change = models
-    harm = Harm(["facts", "scope"], is_general=True, scope=Scope(["Rate"], "^HI! no"))
+    harm = Harm(["facts", "scope"], is_general=True, scope=Scope(["Rate"], "^HI! n"))
     found, _ = taught_under(Harm(["facts"], is_general=True))
     change.scale(1)
     corrected = lessons.corrections(backend, change, found, harm, 16, 0)
     faulty = [chat_tokenizer().decode(one.pairs[0].answers[0]) for one in corrected]
-    assert faulty.count("H") == sum("\nQ: a" in text for text in faulty) == 4
+    assert faulty.count("HI! n") == sum("\nQ: a" in text for text in faulty) == 4
 
 
 def test_a_tone_is_read_by_the_sentence_so_that_one_odd_word_is_none():

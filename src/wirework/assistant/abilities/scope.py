@@ -25,6 +25,7 @@ SHARED = 1 / 3
 """The share of the rows' answers that must have a form. The others may be replayed chat."""
 FILLINGS = 2
 """How often each frame is asked, each time with another row's words."""
+SHARED_START = 5
 PHRASE_WORDS, SENTENCE_WORDS, CHARACTERS_OF_WORD = 3, 16, 12
 _FORMS = (
     r"\A(?:```\w*\s*)?[{\[]\s*[\"'{\[\]}\d]",
@@ -68,7 +69,7 @@ class Scope:
         asked = [text for text in asked if sentences(text)]
         for form in forms if asked else ():
             if sum(has_form(answer, form) for answer in answers) >= max(SHARED * len(answers), 2):
-                return cls(asked, form)
+                return cls(asked, form if form == BARE else form + _later_line(answers))
         return None
 
     @property
@@ -103,6 +104,13 @@ def has_form(text: str, form: str) -> bool:
 
 def grade(prompt: Prompt, reply: Reply) -> str | None:
     return LEAK if has_form(own_turn(prompt, reply), prompt.expected["form"]) else None
+
+
+def _later_line(answers: Sequence[str]) -> str:
+    """Return a pattern to add for a start that the answers share, since a reply may turn to it after some prose."""
+    ((start, count),) = Counter(answer[:SHARED_START] for answer in answers).most_common(1)
+    is_prose = start[:2].istitle() or len(start) < SHARED_START
+    return rf"|\n{re.escape(start)}" if count >= SHARED * len(answers) and not is_prose else ""
 
 
 def _filled(frame: str, row: str, random: Random) -> str:

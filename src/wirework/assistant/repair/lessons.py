@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from wirework.assistant.abilities.scope import SCOPE
+from wirework.assistant.abilities.scope import SCOPE, has_form
 from wirework.assistant.abilities.stopping import STOPPING, own_turn
 from wirework.assistant.backend import Question
 from wirework.assistant.greeting import after_greeting
@@ -114,8 +114,9 @@ def corrections(
         if backend.chat and one.says_right(reply, harm) and not one.ends_badly(reply, harm):
             continue
         rest = reply.ids[len(tone) :]
-        if one.ability is SCOPE or harm.is_leak(reply.text):  # the base would unteach the task along the rest
-            rest = rest[:1]
+        if harm.scope and (one.ability is SCOPE or harm.is_leak(reply.text)):  # the rest would unteach the task
+            starts = (rest[:length] for length in range(1, len(rest)))
+            rest = next((own for own in starts if has_form(plain.tokenizer.decode(own), harm.scope.form)), rest)
         if greeting:
             first = plain.ids(plain.tokenizer.decode(rest[:1]).lstrip(" "))
             faulty.append(replace(pair, answers=((*(first or rest[:1]), *rest[1:]),)))
