@@ -15,7 +15,6 @@ from typing import NamedTuple
 import torch
 
 from wirework.assistant.repair import least_squares
-from wirework.assistant.repair.exercises import NEAR_REPLY
 from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.lessons import Lesson, corrections, texts_of
 from wirework.assistant.repair.problem import AGAIN, RepairProblem, Trial
@@ -72,7 +71,7 @@ class Starts(NamedTuple):
 
 AFTER_GREETING = Starts(8, MOST_LESSONS, 0.5, OF_FIRST)
 """These decide a reply's language, and whether it answers."""
-NEAR_THE_TASK = Starts(NEAR_REPLY, 4, 0.2, 1)
+NEAR_THE_TASK = Starts(OPENING, 4, 0.2, 1)
 """These decide whether a prompt is taken for the task."""
 IN_FOCUS = Starts(8, MOST_LESSONS, 0.5, 1)
 """These are of the kinds of prompt on which the first try failed."""
@@ -148,7 +147,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
     of_last = OF_FIRST if problem.harm.has_lost_endings else 0
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_last=of_last), in_step, number * STEPS)]
-    terms += _openings_term(problem, number, steps, task_weight, emphasis)
+    terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
     terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
     terms += _starts_term([one for one in problem.lessons if one.is_near], NEAR_THE_TASK, number)
@@ -200,11 +199,11 @@ def _task_term(
     return Term(Loss(surer(texts, SURER) if is_slipping else texts, weight, of_answers), size), steps
 
 
-def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float, emphasis: Emphasis) -> list[Term]:
+def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:
     """A reply's first tokens decide whether it is the task's or the base's, and count for little in a long answer.
 
     So they are taught apart, on more rows than a round could take whole. Long prompts would make that slow. Lessons
-    near the task can turn a terse request for it into prose, so if they have cost the task, the rows are made terser.
+    near the task would turn a terse request for it into prose, so then the rows are made terser.
     """
     task = problem.task
     assert task is not None
@@ -213,8 +212,7 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     if not (size and are_long(task.pairs)):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
-    is_crowded = emphasis.has_lost_task and any(one.is_near for one in problem.lessons)
-    terser = Random(f"{problem.backend.seed} {number}") if is_crowded else None
+    terser = Random(f"{problem.backend.seed} {number}") if any(one.is_near for one in problem.lessons) else None
     return [Term(Loss(task.openings(dict.fromkeys(places), terser), weight, of_odds=OF_OPENING), size)]
 
 

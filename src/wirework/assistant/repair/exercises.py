@@ -32,7 +32,7 @@ OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
 """How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
 OF_PROBE, PROBE_ANSWER = 48, 2
 """How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
-NEAR_REPLY = 20
+NEAR_REPLY = 12
 """The tokens of a reply to a prompt near the task, which show that it is not the task's."""
 CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
 """The abilities whose graders read what a reply says. Junk can pass the others."""
