@@ -49,6 +49,7 @@ def test_a_run_that_is_killed_or_interrupted_resumes_and_ends_as_an_unbroken_one
         assert process.returncode in (-signal.SIGKILL, 130)
     with pytest.raises(ww.InputError, match="has not finished"):
         ww.load(run)
+    (run / "..partial.0123abcd.tmp").touch()  # as a kill in the midst of a write leaves
     resumed, whole = (ww.stability(tiny_folder, "addition", by="carry", limit=600, out=out) for out in (run, None))
     np.testing.assert_allclose(resumed.circuit.scores, whole.circuit.scores, atol=1e-6)
     assert resumed.interval == pytest.approx(whole.interval, abs=1e-3)

@@ -57,6 +57,8 @@ class RunFolder:
             if self.path:
                 write(result, self.path)
                 self.resume({}).clear()
+                for half_written in self.path.glob("..partial.*.tmp"):  # by a run that was killed
+                    half_written.unlink()
                 self.draw_page(result)
 
         self.processes.on_main(store)
