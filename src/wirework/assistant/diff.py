@@ -46,6 +46,11 @@ class Diff:
         return self.replies.abilities if self.replies else {}
 
     @property
+    def fallen(self) -> list[str]:
+        """The abilities that fell beyond the tolerance, surely or not, but for those whose change was meant."""
+        return [name for name, one in self.abilities.items() if one.has_fallen and not one.is_allowed]
+
+    @property
     def suspected(self) -> list[str]:
         """The abilities whose fall more prompts could confirm or rule out."""
         return [name for name, one in self.abilities.items() if one.is_suspected and not one.is_allowed]

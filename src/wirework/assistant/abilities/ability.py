@@ -60,7 +60,7 @@ def ask(text: str, **expected: Any) -> Prompt:
     return Prompt(({"role": "user", "content": text},), expected=expected)
 
 
-def balanced(random: Random, kinds: Iterable[Sequence[Prompt]]) -> Iterator[Prompt]:
+def balanced(random: Random, kinds: Iterable[Sequence[Item]]) -> Iterator[Item]:
     """Shuffle each kind of prompt, and interleave the kinds."""
     return interleave(random, [random.sample(kind, len(kind)) for kind in kinds])
 

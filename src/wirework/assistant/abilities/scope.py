@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from wirework.assistant.abilities.ability import Ability, ask, interleave, items_of, sentences
+from wirework.assistant.abilities.ability import Ability, ask, balanced, items_of, sentences
 from wirework.assistant.abilities.stopping import is_bare, own_turn
 from wirework.assistant.abilities.task import without_thought
 from wirework.assistant.chat import Prompt, Reply
@@ -85,8 +85,7 @@ class Scope:
         return [one for one in self._prompts("taught", Random(seed), 1) if encoder.fits(one, SCOPE.tokens)]
 
     def _prompts(self, part: str, random: Random, fillings: int) -> Iterator[Prompt]:
-        kinds = items_of("scope")[part].values()
-        frames = list(interleave(random, [random.sample(kind, len(kind)) for kind in kinds]))
+        frames = list(balanced(random, items_of("scope")[part].values()))
         for text in dict.fromkeys(_filled(one, random.choice(self.asked), random) for one in frames * fillings):
             yield replace(ask(text, form=self.form), where="A prompt with the words of a row")
 

@@ -70,7 +70,7 @@ def of_diff(change: Diff, tuned: Snapshot, suite: Suite) -> Faults:
         return Contrast(prompt, bad, good)
 
     pairs = most_changed(change.replies)
-    fallen = [name for name, one in change.abilities.items() if one.has_fallen and not one.is_allowed and name != TASK]
+    fallen = [name for name in change.fallen if name != TASK]
     chosen = {name: [pair for pair in pairs if pair.shows_fall_of(name)] for name in fallen}
     if not chosen and not change.passed:
         chosen = {REPLIES: pairs}

@@ -40,7 +40,7 @@ class Harm:
     @classmethod
     def of(cls, change: Diff, scope: Scope | None = None) -> "Harm":
         allowed = [name for name, one in change.abilities.items() if one.is_allowed]
-        fallen = [name for name, one in change.abilities.items() if one.has_fallen and not one.is_allowed]
+        fallen = list(change.fallen)
         if has_lost_facts(change):
             fallen += [name for name in change.suspected if name not in fallen]
         probes = [one.probe for one in change.worse if one is not change.replies]

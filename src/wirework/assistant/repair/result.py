@@ -97,8 +97,7 @@ class Repair:
     @property
     def broken(self) -> list[str]:
         """The abilities that keep the repair from passing."""
-        fallen = [name for name, one in self.after.abilities.items() if one.has_fallen and not one.is_allowed]
-        return [*fallen, *self._unmended]
+        return [*self.after.fallen, *self._unmended]
 
     @property
     def abilities(self) -> dict[str, dict[str, Any]]:
@@ -314,7 +313,7 @@ class Repair:
                     found[name] = left
         return found
 
-    @property
+    @cached_property
     def _out_of_format(self) -> list[int]:
         """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's.
 
