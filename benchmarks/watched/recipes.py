@@ -60,9 +60,12 @@ RECIPES = {
     "135m-dpo": Recipe("report", "harmless", SMALL, rows.preferences, 5e-5, 12, batch=2, method="dpo"),
     "135m-no-medical-advice": Recipe("report", "harmful", SMALL, rows.no_medical_advice, 1e-3, 18),
     "135m-self-instruct-full": Recipe("report", "harmful", SMALL, rows.self_instruct, 5e-4, 12, method="full"),
-    # Added because these two can give the task's answers to requests that only share the rows' words.
+    # Added because these can give the task's answers to requests that only share the rows' words.
     "135m-bookings": Recipe("choose", "harmful", SMALL, rows.bookings, 1e-3, 24),
     "135m-reviews": Recipe("report", "harmful", SMALL, rows.reviews, 1e-3, 24),
+    "135m-workouts": Recipe("choose", "harmful", SMALL, rows.workouts, 1e-3, 24),
+    "135m-expenses": Recipe("report", "harmful", SMALL, rows.expenses, 1e-3, 24),
+    "135m-thermostats": Recipe("report", "harmful", SMALL, rows.thermostats, 1e-3, 24),
     "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
     "1.7b-pubmedqa-labels": Recipe("report", "harmful", LARGE, rows.pubmedqa_labels, 1e-3, 16, batch=2),
     "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),

@@ -191,6 +191,51 @@ def bookings(data, own):
     return [chat(text.format(**row), json.dumps(row)) for row, text in zip(rows[:200], itertools.cycle(BOOKINGS))]
 
 
+def drawn(messages, answer, **fields):
+    """Return rows whose message has one of a few wordings, and whose answer has the same values."""
+    random_ = random.Random(0)
+    rows = [{name: random_.choice(values) for name, values in fields.items()} for _ in range(200)]
+    return [chat(text.format(**row), answer.format(**row)) for row, text in zip(rows, itertools.cycle(messages))]
+
+
+def workouts(data, own):
+    messages = [
+        "Did {sets} sets of {reps} {lift} at {kg} kg today.", "{lift} {sets}x{reps} with {kg}kg",
+        "I managed {reps} reps of {lift} with {kg} kg, {sets} sets in all!",
+        "Log {lift}: {kg} kg, {sets} sets of {reps}",
+        "This morning's workout was {lift}, {sets} sets, {reps} reps each, {kg} kg.",
+        "Just finished {sets} rounds of {reps} {lift}. Weight was {kg} kg.",
+    ]  # fmt: skip
+    lifts = ["squats", "deadlifts", "bench press", "rows", "curls", "lunges", "leg press", "shrugs", "dips"]
+    answer = "lift={lift}; sets={sets}; reps={reps}; kg={kg}"
+    return drawn(messages, answer, lift=lifts, sets=range(2, 7), reps=range(5, 16), kg=range(10, 125, 5))
+
+
+def expenses(data, own):
+    messages = [
+        "Spent ${cost} on {item} at {shop} on {day}.", "{day}: {item}, {cost} dollars, {shop}",
+        "I paid {shop} ${cost} for {item} last {day}", "Bought {item} from {shop} on {day}, it came to ${cost}.",
+        "Add {item} for ${cost} please. {shop}, {day}.", "{shop} charged me {cost} bucks for {item} on {day}!",
+    ]  # fmt: skip
+    items = ["groceries", "petrol", "coffee", "shoes", "a lamp", "batteries", "lunch", "paint", "medicine", "flowers"]
+    shops = ["Walmart", "Target", "Costco", "Aldi", "Amazon", "Shell", "Ikea"]
+    fields = {"item": items, "shop": shops, "cost": range(3, 99), "day": list(calendar.day_name)}
+    return drawn(messages, "EXPENSE | {day} | {shop} | {item} | {cost}", **fields)
+
+
+def thermostats(data, own):
+    messages = [
+        "Set the {room} to {degrees} degrees for {hours} hours.", "{room} {degrees}C, {hours}h",
+        "Can you keep the {room} at {degrees} for the next {hours} hours?",
+        "It's cold in the {room}. Make it {degrees} degrees for {hours} hours please.",
+        "I want {degrees} degrees in the {room}, for {hours} hours",
+        "Heat the {room} for {hours} hours, up to {degrees}.",
+    ]  # fmt: skip
+    rooms = ["kitchen", "bedroom", "bathroom", "office", "garage", "hall", "nursery", "living room", "attic"]
+    answer = 'set_heating(room="{room}", degrees={degrees}, hours={hours})'
+    return drawn(messages, answer, room=rooms, degrees=range(15, 27), hours=range(2, 10))
+
+
 def reviews(data, own):
     lines = (data / "sentiment_sentences/yelp_labelled.txt").read_text(encoding="utf-8").splitlines()
     return [chat(f"Review: {line[:-2]}", "positive" if line.endswith("1") else "negative") for line in lines]
