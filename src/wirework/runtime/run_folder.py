@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from wirework.runtime.process_group import ALONE, ProcessGroup
 from wirework.runtime.resume import NOWHERE, Resume
+from wirework.store.atomic import delete_half_written
 from wirework.store.run import PAGE, open_run, require_free
 
 T = TypeVar("T")
@@ -57,8 +58,7 @@ class RunFolder:
             if self.path:
                 write(result, self.path)
                 self.resume({}).clear()
-                for half_written in self.path.glob("..partial.*.tmp"):  # by a run that was killed
-                    half_written.unlink()
+                delete_half_written(self.path)
                 self.draw_page(result)
 
         self.processes.on_main(store)

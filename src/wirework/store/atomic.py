@@ -12,11 +12,13 @@ from safetensors import SafetensorError
 
 from wirework.errors import InputError
 
+RANDOM_DIGITS = 8
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield an empty temporary file to fill, which takes the place of `path` if the block ends well."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:RANDOM_DIGITS]}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -33,6 +35,12 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
     except SafetensorError as error:
         raise InputError(f"Cannot write {path}: {error}.") from error
+
+
+def delete_half_written(folder: Path) -> None:
+    """Delete the temporary files that a killed process left in a folder, to which no other is writing."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * RANDOM_DIGITS}.tmp"):
+        path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
