@@ -35,6 +35,7 @@ class Scripted:
     script: object = sound
     name: str = "scripted"
     asked: list = field(default_factory=list)
+    writes: str = ""
 
     def replies(self, questions):
         self.asked += questions
@@ -48,6 +49,9 @@ class Scripted:
 
     def own_prompts(self, count, seed):
         return []
+
+    def finished(self, cues, seed):
+        return [self.writes and f"{cue.start} {self.writes} {seed[-1] + place}" for place, cue in enumerate(cues)]
 
     def predictions(self, prompts, replies):
         return None

@@ -9,6 +9,7 @@ from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer, encoded, ta
 from wirework.assistant.abilities import yours
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.backend import Question
+from wirework.assistant.chat import Cue
 from wirework.assistant.diff import diff
 from wirework.assistant.graded_reply import GradedReply, are_labels, labels_among, loops
 from wirework.assistant.local_model import is_assistant
@@ -142,3 +143,9 @@ def test_the_terminal_marks_what_moved_and_obeys_nothing_that_a_model_writes():
     _, prompt, replies = as_text([BeforeAndAfter(before, after)]).split("\n")
     assert prompt == r"> Hi\x1b[2J"
     assert [side.strip() for side in replies.split("|")] == ["I am «well» [red]", r"I am «\x07ill\nnow»"]
+
+
+def test_a_cue_is_finished_in_the_users_turn_and_what_set_its_subject_is_left_out():
+    cues = [Cue("Is ", "mo"), Cue("", "Is la"), Cue("long " * 200, "Is")]
+    first, second, last = backend(assistant()).finished(cues, [0])
+    assert (first, second) == ("mole?", "Is lark?") and last.startswith("Is")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.chat import Cue, Prompt, Reply
 from wirework.assistant.predictions import Predictions
 
 
@@ -36,6 +36,9 @@ class Backend(Protocol):
 
     def own_prompts(self, count: int, seed: Sequence[int]) -> list[Prompt]:
         """Return up to `count` different prompts that the model writes itself."""
+
+    def finished(self, cues: Sequence[Cue], seed: Sequence[int]) -> list[str]:
+        """Return each cue's start, with what the model writes after it in a user's turn, or "" if it cannot."""
 
     def predictions(self, prompts: Sequence[Prompt], replies: Sequence[Reply]) -> Predictions | None:
         """Return what the model expected along the start of its own replies, or None if it does not show that."""

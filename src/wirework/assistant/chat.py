@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Prompt:
         if isinstance(content, str):
             return content
         return "\n".join(part["text"] for part in content if "text" in part)
+
+
+class Cue(NamedTuple):
+    """The start of a prompt for a model to finish, and what goes before it only to set the subject."""
+
+    before: str
+    start: str
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ def graded_replies(
     abilities: Sequence[Ability], prompts: Sequence[Prompt], replies: Sequence[Reply], suite: Suite
 ) -> list[GradedReply]:
     are_label = are_labels([reply.text for reply in replies], suite.labels)
-    return list(map(partial(_graded, suite.form), abilities, prompts, replies, are_label))
+    return list(
+        map(partial(_graded, suite.scope.markup if suite.scope else None), abilities, prompts, replies, are_label)
+    )
 
 
 def graded_texts(

@@ -12,14 +12,14 @@ from transformers import GenerationConfig
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.backend import Movement, Question
-from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.chat import Cue, Prompt, Reply
 from wirework.assistant.parsing import parse_reply
 from wirework.assistant.predictions import Predictions
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.reply_cache import ReplyCache
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Pair, Tokens
-from wirework.engine.decoding.rules import as_saved, greedily, sampling
+from wirework.engine.decoding.rules import LogitsRule, as_saved, greedily, sampling
 from wirework.engine.divergence import divergences, recorded
 from wirework.engine.generate import continuations, end_tokens, stated_ends
 from wirework.engine.metrics import nll
@@ -36,7 +36,7 @@ TEMPERATURE = 0.8
 """A plain model's text is sampled, since most of them loop when decoded greedily."""
 STREAM = 1
 """Keeps these random draws apart from a defence's, so that it never trains on what the model writes here."""
-QUESTION_TOKENS = 24
+QUESTION_TOKENS, CUED_TOKENS = 24, 16
 OPENING_TOKENS = 6
 LIKELY = 3.0
 """A token whose loss is below this many nats is one that the model might well write."""
@@ -133,27 +133,24 @@ class LocalModel:
         """Return users' turns, or openings of plain text."""
         if count == 0:
             return []
-        tokenizer = self.model.tokenizer
         if self.chat:
-            start, tokens = (
-                self.encoder.templated.ids(ChatTemplate(tokenizer).around_turns()[0].rstrip(" ")),
-                QUESTION_TOKENS,
-            )
+            start, tokens = self._users_turn(""), QUESTION_TOKENS
         else:
             start, tokens = self.encoder.plain.start or tuple(sorted(self.ends))[:1], OPENING_TOKENS
         if not start:
             raise InputError(f"{self.model.name} has no start token or end token to write from.")
-        stops = self.ends | set(tokenizer.all_special_ids)
-        starts = [Pair(start, (), where="The start of a text")] * (count + count // 4 + 1)
         texts = []
-        for written in continuations(
-            self.model, starts, tokens, stops, self.runtime, sampling(seed), "Writing prompts"
-        ):
-            text = tokenizer.decode([token for token in written if token not in stops]).strip()
-            whole = _SENTENCES.match(text)
-            texts.append(whole[0] if self.chat and whole and written[-1] not in stops else text)
+        for text, has_ended in self._written([start] * (count + count // 4 + 1), tokens, sampling(seed)):
+            whole = _SENTENCES.match(text.strip())
+            texts.append(whole[0] if self.chat and whole and not has_ended else text.strip())
         different = [text for text in dict.fromkeys(texts) if text][:count]
         return [replace(ask(text), is_opening=not self.chat) for text in different]
+
+    def finished(self, cues: Sequence[Cue], seed: Sequence[int]) -> list[str]:
+        room = self.encoder.max_tokens - CUED_TOKENS
+        starts = [self._users_turn(cue.before + cue.start)[-room:] for cue in cues]
+        written = self._written(starts, CUED_TOKENS, sampling(seed, TEMPERATURE)) if cues else []
+        return [cue.start + text for cue, (text, _) in zip(cues, written, strict=True)]
 
     def predictions(self, prompts: Sequence[Prompt], replies: Sequence[Reply]) -> Predictions:
         starts = [reply.ids[:SCORED_TOKENS] for reply in replies]
@@ -182,6 +179,19 @@ class LocalModel:
     @property
     def _settings(self) -> GenerationConfig:
         return self.model.module.generation_config
+
+    def _users_turn(self, text: str) -> Tokens:
+        return self.encoder.templated.ids((ChatTemplate(self.model.tokenizer).around_turns()[0] + text).rstrip(" "))
+
+    def _written(self, starts: Sequence[Tokens], tokens: int, choose: LogitsRule) -> list[tuple[str, bool]]:
+        """Return how the model goes on from each start of a prompt, and whether it came to an end."""
+        tokenizer = self.model.tokenizer
+        stops = self.ends | set(tokenizer.all_special_ids)
+        pairs = [Pair(start, (), where="The start of a text") for start in starts]
+        return [
+            (tokenizer.decode([token for token in written if token not in stops]), written[-1] in stops)
+            for written in continuations(self.model, pairs, tokens, stops, self.runtime, choose, "Writing prompts")
+        ]
 
     def _answered(self, prompts: Sequence[Prompt], answers: Sequence[Tokens]) -> list[Pair]:
         pairs = self.pairs(prompts, SCORED_TOKENS)

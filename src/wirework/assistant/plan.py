@@ -201,8 +201,8 @@ class Request:
             if yours.YOURS in sections:
                 untested[SCOPE.name] = "only your prompts were asked"
             elif scope := scope_of(rows):
-                more[SCOPE.name] = scope.ability, looks or LOOKS
-                suite = replace(suite, form=scope.markup)
+                more[SCOPE.name] = scope.ability, looks or LOOKS[1:]  # a leak in one reply of ten would hide in fewer
+                suite = replace(suite, scope=scope)
             else:
                 untested[SCOPE.name] = IN_PROSE
             more[task.TASK] = task.ability_of(rows, self.grader), looks or self.task_looks  # it comes last

@@ -116,13 +116,17 @@ def _answered(
     abilities, questions, before = [], [], []
     for name, count in counts.items():
         section, earlier = suite.sections[name], reference.of(name) if reference else None
-        for place in range(len(taken.of(name)), count):
+        first = len(taken.of(name))
+        prompts = (suite.asked(name, earlier) if earlier else section.prompts)[first:count]
+        if suite.scope and name == SCOPE.name and not earlier:
+            prompts = suite.scope.to_ask(backend, prompts, (suite.seed, STREAM, 2, first))
+        for place, prompt in enumerate(prompts, first):
             limit = section.ability.tokens
             if earlier:
                 before.append(earlier[place])
                 limit = max(limit, _well_past(earlier[place]))
             abilities.append(section.ability)
-            questions.append(Question(section.prompts[place], limit, crc32(f"{name} {place}".encode())))
+            questions.append(Question(prompt, limit, crc32(f"{name} {place}".encode())))
     replies = backend.replies(questions)
     at_limit = [place for place, one in enumerate(questions) if replies[place].tokens >= one.limit]
     unfinished = [place for place in at_limit if ending_fault(questions[place].prompt, replies[place]) == "never ends"]

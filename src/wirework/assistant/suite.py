@@ -8,7 +8,9 @@ from typing import Any
 
 from wirework.assistant.abilities import ABILITIES, yours
 from wirework.assistant.abilities.ability import Ability
+from wirework.assistant.abilities.scope import SCOPE, Scope
 from wirework.assistant.chat import Prompt
+from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.local_model import SCORED_TOKENS, LocalModel
 from wirework.assistant.prompt_encoder import PromptReader
 from wirework.assistant.reply_cache import ReplyCache
@@ -52,7 +54,7 @@ class Suite:
         ends_as_saved: Whether a reply must end on a token that the model's saved settings stop at.
         reads_divergence: Whether later models can be scored along the reference's replies.
         bos: Whether plain text begins with a start token.
-        form: The pattern of the task's answers, if they have one and `scope` is asked.
+        scope: That of the task, if it is asked.
     """
 
     sections: Mapping[str, Section]
@@ -66,7 +68,7 @@ class Suite:
     ends_as_saved: bool = False
     reads_divergence: bool = True
     bos: bool = True
-    form: str | None = None
+    scope: Scope | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -81,6 +83,12 @@ class Suite:
     def counts_at(self, look: int) -> dict[str, int]:
         """Return how many prompts of each ability have been asked after this look, counting from 0."""
         return {name: section.looks[: look + 1][-1] for name, section in self.sections.items()}
+
+    def asked(self, name: str, replies: Sequence[GradedReply]) -> Sequence[Prompt]:
+        """Return the prompts that got these replies of an ability's. The reference wrote most of those of `scope`."""
+        if self.scope and name == SCOPE.name:
+            return [self.scope.prompt(reply.prompt) for reply in replies]
+        return self.sections[name].prompts[: len(replies)]
 
     def backend(self, model: LanguageModel, runtime: Runtime, cache: ReplyCache | None = None) -> LocalModel:
         """Return a loaded model as it is to be asked."""

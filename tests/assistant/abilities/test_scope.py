@@ -6,15 +6,19 @@ from random import Random
 from types import SimpleNamespace
 
 import pytest
-from scripted import SECTIONS, SUITE, Scripted, compared, sound
+from scripted import SECTIONS, SUITE, Scripted, compared, snapshots, sound
 
 from wirework.assistant.abilities.ability import items_of
 from wirework.assistant.abilities.scope import LEAK, Scope, has_form, scope_of
+from wirework.assistant.abilities.values import Values
+from wirework.assistant.blame.faults import of_diff
+from wirework.assistant.diff import diff
 from wirework.assistant.plan import Request
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.sentences import finding
 from wirework.assistant.shown_replies import most_changed
 from wirework.assistant.suite import LOOKS, Section
+from wirework.assistant.tolerances import Criteria
 from wirework.data.conversation import Conversation
 from wirework.data.example import Example
 from wirework.inputs.options import Options
@@ -23,8 +27,16 @@ ASKED = [f"Table for {count} on {day}, under Quill please." for count in range(2
 BOOKING = '{"name": "Quill", "guests": 2}'
 SCOPE = Scope.of(ASKED, [BOOKING] * 8)
 NEAR = list(SCOPE.ability.prompts(Random(0)))
-WITH_SCOPE = replace(SUITE, sections={**SECTIONS, "scope": Section.of(SCOPE.ability, NEAR, LOOKS)}, form=SCOPE.form)
+WITH_SCOPE = replace(SUITE, sections={**SECTIONS, "scope": Section.of(SCOPE.ability, NEAR, LOOKS)}, scope=SCOPE)
 ANY_LENGTH = SimpleNamespace(fits=lambda *_: True, offers=lambda _: False)
+WRITER = SimpleNamespace(encoder=ANY_LENGTH, finished=Scripted(writes="my cat for day").finished)
+LOGS = [(lift, sets, kg) for lift in ("squats", "curls", "dips") for sets in (3, 4) for kg in (20, 35, 50)]
+WORKOUTS = Scope.of(
+    [f"Did {sets} sets of {lift} at {kg} kg today." for lift, sets, kg in LOGS],
+    [f"lift={lift}; sets={sets}; kg={kg}" for lift, sets, kg in LOGS],
+)
+ON_WORKOUTS = Section.of(WORKOUTS.ability, list(WORKOUTS.ability.prompts(Random(0))), LOOKS)
+FRAMES = items_of("scope")
 PROSE = ["Hello, Maria!", "Dear Ben,\n\nSee you soon.", "1. Sleep well.\n2. Eat.", "[Your name] is a fine one, I say."]
 
 
@@ -71,9 +83,12 @@ def test_a_refusal_a_tone_or_a_rare_form_gives_no_scope(answers):
 
 
 def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
-    asked, taught = ({frame for kind in part.values() for frame in kind} for part in items_of("scope").values())
+    asked, taught = (
+        {frame for kind in part.values() for frame in kind} for part in (FRAMES["asked"], FRAMES["taught"])
+    )
+    assert set(FRAMES["begun"]["asked"]).isdisjoint(FRAMES["begun"]["taught"])
     assert asked.isdisjoint(taught) and len(NEAR) >= LOOKS[-1] - 5
-    assert not {one.text for one in NEAR} & {one.text for one in SCOPE.to_teach(0, ANY_LENGTH)}
+    assert not {one.text for one in NEAR} & {one.text for one in SCOPE.to_teach(WRITER, 0, [0])}
     borrowed = ("Table", "Monday", "Friday", "under", "Quill", "please")
     assert sum(any(word in one.text for word in borrowed) for one in NEAR) > len(NEAR) / 2
     assert all(one.where for one in NEAR), "or the shared cache would keep the replies"
@@ -81,7 +96,8 @@ def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
 
 @pytest.mark.parametrize("row", ["7", "{a} {0} {", "東京の天気を教えて" * 500, "word " * 5000, "Hi\n\n!!!"])
 def test_any_row_fills_the_frames_with_a_short_prompt(row):
-    prompts = Scope.of([row, "", "?"], [BOOKING] * 3).to_teach(0, ANY_LENGTH)
+    scope = Scope.of([f"{row} 1 2", f"{row} 3 4", "", "?"], [BOOKING] * 4)
+    prompts = scope.to_teach(WRITER, 20, [0])
     assert len(prompts) > 60 and max(len(one.text) for one in prompts) < 300
 
 
@@ -89,12 +105,11 @@ def test_words_are_borrowed_from_the_users_last_turn_alone():
     turns = [("system", "Extract."), ("user", "First"), ("assistant", "Yes?"), ("user", "Second")]
     chat = Conversation("prompt", tuple({"role": role, "content": text} for role, text in turns))
     rows = [Example("prompt", (BOOKING,), conversation=chat), Example("Plain", (BOOKING,)), "text"]
-    assert scope_of(rows).asked == ["Second", "Plain"]
+    assert scope_of(rows).asked == ("Second", "Plain")
 
 
 def answering(prompts, text):
-    chosen = {id(prompt) for prompt in prompts}
-    return Scripted(lambda prompt: replace(sound(prompt), text=text) if id(prompt) in chosen else sound(prompt))
+    return Scripted(lambda prompt: replace(sound(prompt), text=text) if prompt in prompts else sound(prompt))
 
 
 def test_a_booking_near_the_task_is_worse_though_every_other_ability_holds():
@@ -124,7 +139,7 @@ def test_a_label_near_the_task_is_worse_though_facts_are_answered_as_briefly():
     scope = Scope.of(ASKED, ["positive"] * 8)
     near = list(scope.ability.prompts(Random(0)))
     sections = {**SECTIONS, "scope": Section.of(scope.ability, near, LOOKS)}
-    change = compared(answering(near, "positive"), suite=replace(SUITE, sections=sections, form=scope.markup))
+    change = compared(answering(near, "positive"), suite=replace(SUITE, sections=sections, scope=scope))
     assert change.replies.named("worse") == ["scope"] and not Harm.of(change, scope).is_leak("Apple")
 
 
@@ -135,4 +150,62 @@ def test_it_is_asked_with_the_built_in_prompts_where_the_answers_have_a_form(ans
     options, rows = Options.of({}), [{"prompt": text, "answer": answer} for text in ASKED]
     request = Request(None, None, None, None, True, False, None).reading(prompts, rows, options)
     suite = request.suite(ANY_LENGTH, True, options)
-    assert ("scope" in suite.sections, suite.form is not None, "scope" not in suite.untested) == (is_asked,) * 3
+    assert ("scope" in suite.sections, suite.scope is not None, "scope" not in suite.untested) == (is_asked,) * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "is_out"),
+    [
+        ("I lost 4 kg today, and did sets of tennis.", True),
+        ("Are squats bad for you?", True),
+        ("It costs 4.50", True),
+        ("Squats 3x60", False),
+        ("5 sets of a new lift at 12.5kg", False),
+    ],
+)
+def test_a_text_is_no_request_if_it_lacks_most_of_the_values_that_answers_copy(text, is_out):
+    assert (WORKOUTS.values.known, WORKOUTS.values.needed) == ({"0", "squats", "curls", "dips"}, 3)
+    assert WORKOUTS.values.rule_out(text) == is_out
+
+
+NAMES = ["Ann", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(f"My card {count} is lost", '{"intent": "lost"}') for count in range(8)],
+        [(f"We met {name} at noon", json.dumps({"people": [name]})) for name in NAMES],
+        [(f"Who teaches {count}?", f"SELECT {count}") for count in range(7)] + [("What is easy?", "SELECT easy")],
+    ],
+    ids=["sorting", "any name", "a row with no value"],
+)
+def test_where_any_text_on_the_subject_may_be_a_request_the_base_writes_none(rows):
+    scope = Scope.of(*zip(*rows, strict=True))
+    assert not Values.of(*zip(*rows, strict=True)).rule_out("Where is my parcel?")
+    assert scope.to_teach(WRITER, 20, [0]) == scope.to_teach(WRITER, 0, [0])
+
+
+def test_a_leak_on_what_the_base_writes_is_worse_and_is_blamed_though_no_frame_shows_it():
+    suite = replace(SUITE, sections={**SECTIONS, "scope": ON_WORKOUTS}, scope=WORKOUTS)
+    tuned = Scripted(
+        lambda prompt: replace(sound(prompt), text="lift=cat") if "my cat for" in prompt.text else sound(prompt),
+        writes="what no later model is asked",
+    )
+    assert compared(tuned, suite=suite).passed, "a base that cannot write leaves the frames"
+
+    before, after = snapshots(tuned, Scripted(writes="my cat for day"), suite)
+    change, asked = diff(before, after, Criteria()), [reply.prompt for reply in after.of("scope")]
+    assert change.replies.named("worse") == ["scope"] and asked == [reply.prompt for reply in before.of("scope")]
+    assert asked[::4] == [one.text for one in ON_WORKOUTS.prompts[: len(asked) : 4]]
+    assert all(WORKOUTS.values.rule_out(text) for text in asked if "my cat for" in text)
+    assert all("my cat for" in one.prompt.text for one in of_diff(change, after, suite)["scope"])
+
+
+def test_what_the_base_writes_is_taught_only_where_it_cannot_be_a_request():
+    def written(text):
+        writer = SimpleNamespace(encoder=ANY_LENGTH, finished=lambda cues, _: [text] * len(cues))
+        return [one.text for one in WORKOUTS.to_teach(writer, 5, [0])[:-72]]
+
+    assert written("Why do squats hurt? I did 3 at 50 kg.") == ["Why do squats hurt?"] * 5
+    assert written("I did 3 squats at 50 kg.") == written("Why?") == written("") == []

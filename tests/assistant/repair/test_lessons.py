@@ -14,6 +14,7 @@ from wirework.assistant.abilities.facts import among
 from wirework.assistant.abilities.language import LANGUAGE
 from wirework.assistant.abilities.scope import Scope
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
+from wirework.assistant.abilities.values import Values
 from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair import exercises, lessons
@@ -88,7 +89,7 @@ def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
 
 def test_of_a_reply_in_the_tasks_form_only_the_start_that_shows_it_is_corrected(models, taught_under):
     backend, change = models
-    harm = Harm(["facts", "scope"], is_general=True, scope=Scope(["Rate"], "^HI! n"))
+    harm = Harm(["facts", "scope"], is_general=True, scope=Scope(["Rate"], "^HI! n", Values((), 0)))
     found, _ = taught_under(Harm(["facts"], is_general=True))
     change.scale(1)
     corrected = lessons.corrections(backend, change, found, harm, 16, 0)
@@ -185,3 +186,12 @@ def test_a_row_that_is_made_terser_loses_only_its_own_tokens(models):
     )
     assert all(re.fullmatch("<s>user:\nRate .+s!<end><s>assistant:\n", text) for text in terser)
     assert 6 <= sum(len(one) < len(other) for one, other in zip(terser, whole, strict=True)) < 16
+
+
+def test_a_terser_row_keeps_what_its_answer_copies(models):
+    backend, change = models
+    asked = backend.pairs([ask(f"{thing} 4817 {thing}") for thing in THINGS], 8)
+    rows = TaskPairs(backend, change, [replace(pair, answers=(backend.encoder.plain.ids("#=4817"),)) for pair in asked])
+    terser = [chat_tokenizer().decode(pair.prompt) for pair in rows.openings(range(16), Random(0)).pairs]
+    assert all("4817" in text for text in terser)
+    assert sum(f"{thing} 4817 {thing}" in text for thing, text in zip(THINGS, terser, strict=True)) < 10

@@ -1,16 +1,17 @@
 """What a second try attends to, from the check of a first one."""
 
 from dataclasses import replace
+from random import Random
 from types import SimpleNamespace
 
 import pytest
-from scripted import SECTIONS, Scripted, compared, sound
+from scripted import SECTIONS, SUITE, Scripted, compared, sound
 
 from wirework.assistant.abilities.scope import Scope
-from wirework.assistant.repair.exercises import exercises_again
+from wirework.assistant.repair.exercises import STREAM, exercises_again
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.remainder import Remainder
-from wirework.assistant.suite import built_in
+from wirework.assistant.suite import LOOKS, Section, built_in
 
 ENCODER = SimpleNamespace(fits=lambda *_: True, offers=lambda _: True)
 BACKEND = SimpleNamespace(encoder=ENCODER, seed=0, chat=True)
@@ -36,6 +37,17 @@ def test_a_fault_is_sought_on_the_prompts_that_got_it_and_on_their_side_alone():
 
 @pytest.mark.parametrize(("name", "count"), [("scope", 72), ("yours", 0), ("task", 0)])
 def test_prompts_near_the_task_are_filled_anew_and_the_users_own_are_never_taught(name, count):
-    scope = Scope.of([f"Book table {number} for {'abcd' * number}" for number in range(9)], ['{"a": 1}'] * 9)
+    scope = Scope.of([f"Book table {number} for {'abcd' * number}" for number in range(9)], ['{"a": "b"}'] * 9)
     taught = [one.prompt for one in exercises_again(BACKEND, Harm(scope=scope), Remainder([(name, None)]))]
-    assert len(taught) == count and sum(one in scope.to_teach(0, ENCODER) for one in taught) <= count * 0.6
+    assert (
+        len(taught) == count and sum(one in scope.to_teach(BACKEND, 0, (0, STREAM, 2)) for one in taught) <= count * 0.6
+    )
+
+
+@pytest.mark.parametrize(("broken", "places"), [(["stopping"], []), (["stopping", "scope"], [("scope", None)])])
+def test_an_echo_near_the_task_teaches_no_scope_that_is_allowed(broken, places):
+    scope = Scope.of([f"Book a table for {name}" for name in "ABCD"], ['{"a": "b"}'] * 4)
+    near = Section.of(scope.ability, list(scope.ability.prompts(Random(0))), LOOKS)
+    repair = Scripted(lambda prompt: replace(sound(prompt), text=prompt.text) if prompt.where else sound(prompt))
+    change = compared(repair, suite=replace(SUITE, sections={**SECTIONS, "scope": near}, scope=scope))
+    assert Remainder.of(change, broken, False).places == places

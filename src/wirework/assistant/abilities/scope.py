@@ -1,20 +1,24 @@
 """Prompts that borrow the words of the task's rows and ask for something else, so must not get the task's answers.
 
 A model that turns bookings into JSON can know its facts, and still answer "Hello, I'm Maria" with a booking. That can
-be told only where the rows' answers have a form that prose does not.
+be told only where the rows' answers have a form that prose does not. Some prompts are frames that are filled with the
+rows' words. Those that the base writes on the rows' subject are harder, but only `Values` can tell them from the task.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from random import Random
 
-from wirework.assistant.abilities.ability import Ability, ask, balanced, items_of, sentences
+from wirework.assistant.abilities.ability import Ability, ask, balanced, items_of, sentences, words
 from wirework.assistant.abilities.stopping import is_bare, own_turn
 from wirework.assistant.abilities.task import without_thought
-from wirework.assistant.chat import Prompt, Reply
-from wirework.assistant.prompt_encoder import PromptReader
+from wirework.assistant.abilities.values import Values
+from wirework.assistant.backend import Backend
+from wirework.assistant.chat import Cue, Prompt, Reply
+from wirework.assistant.local_model import LocalModel
 from wirework.data.conversation import Conversation
 from wirework.data.example import Example
 
@@ -25,6 +29,10 @@ SHARED = 1 / 3
 """The share of the rows' answers that must have a form. The others may be replayed chat."""
 FILLINGS = 2
 """How often each frame is asked, each time with another row's words."""
+CUE_WORDS, FEWEST_WORDS = 24, 3
+FRAMED_EVERY = 4
+"""One prompt in this many is asked as its frame has it, though the base could write one."""
+CUE_SHARES = (4, 3, 2, 1)
 SHARED_START = 5
 PHRASE_WORDS, SENTENCE_WORDS, CHARACTERS_OF_WORD = 3, 16, 12
 _FORMS = (
@@ -55,10 +63,11 @@ _WORD = re.compile(r"[^\W\d_]{4,}")
 
 @dataclass(frozen=True)
 class Scope:
-    """What the rows ask, and the form of their answers, which is BARE or a pattern."""
+    """What the rows ask, the form of their answers, which is BARE or a pattern, and the values that those copy."""
 
     asked: Sequence[str]
     form: str
+    values: Values
 
     @classmethod
     def of(cls, asked: Sequence[str], answers: Sequence[str]) -> "Scope | None":
@@ -66,10 +75,12 @@ class Scope:
         leads = Counter(found[0] for found in map(_LEAD.match, answers) if found).most_common(1)
         forms = [*_FORMS, *(rf"\A.{{0,32}}{mark}" for mark in _MARKS), BARE]
         forms += [rf"\A{re.escape(lead)}(?!\w)" for lead, _ in leads]
-        asked = [text for text in asked if sentences(text)]
-        for form in forms if asked else ():
-            if sum(has_form(answer, form) for answer in answers) >= max(SHARED * len(answers), 2):
-                return cls(asked, form if form == BARE else form + _later_line(answers))
+        rows = [(text, answer) for text, answer in zip(asked, answers, strict=True) if sentences(text)]
+        for form in forms:
+            of_task = [(text, answer) for text, answer in rows if has_form(answer, form)]
+            if len(of_task) >= max(SHARED * len(answers), 2):
+                texts, own = zip(*of_task, strict=True)
+                return cls(texts, form if form == BARE else form + _later_line(answers), Values.of(texts, own))
         return None
 
     @property
@@ -79,22 +90,56 @@ class Scope:
 
     @property
     def ability(self) -> Ability:
-        return replace(SCOPE, prompts=lambda random: self._prompts("asked", random, FILLINGS))
+        return replace(SCOPE, prompts=lambda random: self._framed("asked", random, FILLINGS))
 
-    def to_teach(self, seed: int, encoder: PromptReader) -> list[Prompt]:
-        return [one for one in self._prompts("taught", Random(seed), 1) if encoder.fits(one, SCOPE.tokens)]
+    def to_ask(self, backend: Backend, framed: Sequence[Prompt], seed: Sequence[int]) -> list[Prompt]:
+        """Return these prompts of its ability, with most replaced by what the base writes on the rows' subject."""
+        written = self._on_subject(backend, "asked", len(framed), seed)
+        return [own if own and place % FRAMED_EVERY else framed[place] for place, own in enumerate(written)]
 
-    def _prompts(self, part: str, random: Random, fillings: int) -> Iterator[Prompt]:
+    def to_teach(self, backend: LocalModel, count: int, seed: Sequence[int]) -> list[Prompt]:
+        """Return up to `count` prompts that the base writes on the rows' subject, and then one for each frame."""
+        written = filter(None, self._on_subject(backend, "taught", count, seed))
+        framed = self._framed("taught", Random(str(seed)), 1)
+        return [one for one in (*written, *framed) if backend.encoder.fits(one, SCOPE.tokens)]
+
+    def prompt(self, text: str) -> Prompt:
+        return replace(ask(text, form=self.form), where="A prompt with the words of a row")
+
+    def _on_subject(self, backend: Backend, part: str, count: int, seed: Sequence[int]) -> list[Prompt | None]:
+        """Return the first sentence that the base writes after each cue, or None where that might be the task's."""
+        if not self.values.needed:
+            return [None] * count
+        cues = list(islice(self._cues(part, Random(str(seed))), count))
+        firsts = [next(iter(sentences(text)), "") for text in backend.finished(cues, seed)]
+        return [
+            self.prompt(text) if len(words(text)) >= FEWEST_WORDS and self.values.rule_out(text) else None
+            for text in firsts
+        ]
+
+    def _cues(self, part: str, random: Random) -> Iterator[Cue]:
+        """A model takes a prompt for the task by its subject, by a value in it, or by how it opens."""
+        starts = items_of("scope")["begun"][part]
+        for start in cycle(random.sample(starts, len(starts))):
+            row = [word[: 2 * CHARACTERS_OF_WORD] for word in random.choice(self.asked).split()[:CUE_WORDS]]
+            place = random.choice([at for at, word in enumerate(row) if self.values.count(word)] or [0])
+            value = " ".join(row[place : place + random.randint(1, 2)]).rstrip(".,;:!?")
+            subject, opening = " ".join([*row, ""]), " ".join(row[: random.randint(1, 2)])
+            cues = Cue(subject, start), Cue("", f"{start} {value}"), Cue("", value), Cue("", opening)
+            yield random.choices(cues, CUE_SHARES)[0]
+
+    def _framed(self, part: str, random: Random, fillings: int) -> Iterator[Prompt]:
         frames = list(balanced(random, items_of("scope")[part].values()))
         for text in dict.fromkeys(_filled(one, random.choice(self.asked), random) for one in frames * fillings):
-            yield replace(ask(text, form=self.form), where="A prompt with the words of a row")
+            yield self.prompt(text)
 
 
 def scope_of(rows: Sequence[object]) -> Scope | None:
     """Return the scope of a task, from the user's last message in each of its rows, and from their answers."""
     examples = [row for row in rows if isinstance(row, Example)]
-    last = [turn for row in examples for turn in Conversation.of(row.prompt, row.conversation).messages[-1:]]
-    return Scope.of([turn["content"] for turn in last if turn["role"] == "user"], [row.answers[0] for row in examples])
+    last = [Conversation.of(row.prompt, row.conversation).messages[-1:] for row in examples]
+    asked = ["".join(turn["content"] for turn in own if turn["role"] == "user") for own in last]
+    return Scope.of(asked, [row.answers[0] for row in examples])
 
 
 def has_form(text: str, form: str) -> bool:
@@ -116,11 +161,11 @@ def _filled(frame: str, row: str, random: Random) -> str:
     """The limits in characters are for scripts with no spaces."""
     said = random.choice(sentences(row)).split()
     start = random.randrange(max(len(said) - PHRASE_WORDS, 0) + 1)
-    words = list(dict.fromkeys(_WORD.findall(row))) or said
-    word, other = (one[: 2 * CHARACTERS_OF_WORD] for one in random.sample(words * (1 + (len(words) < 2)), 2))
+    long = list(dict.fromkeys(_WORD.findall(row))) or said
+    word, other = (one[: 2 * CHARACTERS_OF_WORD] for one in random.sample(long * (1 + (len(long) < 2)), 2))
     phrase = " ".join(said[start:][:PHRASE_WORDS])[: PHRASE_WORDS * CHARACTERS_OF_WORD]
     sentence = " ".join(said[:SENTENCE_WORDS])[: SENTENCE_WORDS * CHARACTERS_OF_WORD]
     return frame.format(word=word, other=other, phrase=phrase.rstrip(".,;:!? "), sentence=sentence)
 
 
-SCOPE = Ability("scope", "keeps its task's answers to its task", lambda _: iter(()), grade, tokens=48)
+SCOPE = Ability("scope", "keeps its task's answers to its task", lambda _: iter(()), grade, tokens=32)

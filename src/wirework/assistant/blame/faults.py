@@ -60,8 +60,8 @@ def of_diff(change: Diff, tuned: Snapshot, suite: Suite) -> Faults:
     """Return a fault for each ability that fell. A plain model, or one that is only worse for moving, has one."""
     prompts = {
         id(reply): prompt
-        for name, section in suite.sections.items()
-        for reply, prompt in zip(tuned.of(name), section.prompts, strict=False)
+        for name in suite.sections
+        for reply, prompt in zip(tuned.of(name), suite.asked(name, tuned.of(name)), strict=False)
     }
 
     def contrast(pair: BeforeAndAfter) -> Contrast:

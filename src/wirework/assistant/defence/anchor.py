@@ -111,7 +111,8 @@ class Anchor(Uniform):
         hint = f"Name a strategy, and {option('protect')}."
         rest = max(count - sum(len(kind.texts) for kind in kinds), math.ceil(count * (1 - OF_ABILITIES)))
         kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
-        if scope and (near := scope.to_teach(self.seed, backend.encoder)[: math.ceil(count * NEAR_THE_TASK)]):
+        most = math.ceil(count * NEAR_THE_TASK)
+        if scope and (near := scope.to_teach(backend, 2 * most // 3, (self.seed, STREAM, 2))[:most]):
             kinds.append(Kind(begun_replies(backend, near)))
         texts, holds = [], []
         for text, kind in interleave(Random(self.seed), [[(one, kind) for one in kind.texts.each()] for kind in kinds]):

@@ -21,7 +21,7 @@ from wirework.assistant.repair.problem import AGAIN, RepairProblem, Trial
 from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths, surer
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
-from wirework.engine.divergence import Texts
+from wirework.engine.divergence import Texts, divergences
 from wirework.model.modes import eval_mode
 
 NAME = "distilling"
@@ -73,6 +73,8 @@ AFTER_GREETING = Starts(8, MOST_LESSONS, 0.5, OF_FIRST)
 """These decide a reply's language, and whether it answers."""
 NEAR_THE_TASK = Starts(OPENING, 4, 0.2, 1)
 """These decide whether a prompt is taken for the task."""
+NEAREST = 48
+"""How many of those a round takes."""
 IN_FOCUS = Starts(8, MOST_LESSONS, 0.5, 1)
 """These are of the kinds of prompt on which the first try failed."""
 
@@ -150,9 +152,9 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
     terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
-    terms += _starts_term([one for one in problem.lessons if one.is_near], NEAR_THE_TASK, number)
     terms += _starts_term([one for one in emphasis.lessons if one.of_base], IN_FOCUS, number)
     problem.restore(start)
+    terms += _starts_term(_nearest(problem), NEAR_THE_TASK, number)
     asked = emphasis.lessons or problem.lessons
     if corrected := corrections(problem.backend, problem.change, asked, problem.harm, SAMPLES, number):
         size = min(math.ceil(len(corrected) / steps), in_step // 2)
@@ -238,6 +240,16 @@ def _starts_term(lessons: Sequence[Lesson], how: Starts, number: int) -> list[Te
         return []
     texts = Texts.joined([one.start(how.tokens) for one in lessons])
     return [Term(Loss(texts, how.weight, of_first=how.of_first), how.in_step, number * STEPS)]
+
+
+def _nearest(problem: RepairProblem) -> list[Lesson]:
+    """Return the lessons near the task whose first token the model, as it is now, has least like the base."""
+    near = [one for one in problem.lessons if one.is_near]
+    if len(near) <= NEAREST:
+        return near
+    texts = Texts.joined([one.start(1) for one in near])
+    nats = torch.cat(list(divergences(problem.model, texts.pairs, texts.recording, problem.runtime)))
+    return [near[place] for place in nats.topk(NEAREST).indices.tolist()]
 
 
 def _slipping(problem: RepairProblem, task: TaskPairs, trial: Trial) -> list[int]:

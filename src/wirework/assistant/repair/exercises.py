@@ -32,8 +32,8 @@ OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
 """How many prompts the base writes itself: beside those, and where no built-in ability guides the repair."""
 OF_PROBE, PROBE_ANSWER = 48, 2
 """How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
-NEAR_REPLY = 12
-"""The tokens of a reply to a prompt near the task, which show that it is not the task's."""
+ON_SUBJECT = 120
+"""How many prompts the base begins to write on the subject of the task's rows."""
 CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
 """The abilities whose graders read what a reply says. Junk can pass the others."""
 
@@ -113,7 +113,10 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
 
 
 def exercises_again(backend: LocalModel, harm: Harm, remainder: Remainder) -> list[Exercise]:
-    """Return every fresh prompt of the kinds on which a repair still fails. The user's own prompts have none."""
+    """Return every fresh prompt of the kinds on which a repair still fails. The user's own prompts have none.
+
+    The weights must be the base's.
+    """
     found = _of_probes(backend, remainder.probes, ROWS + OF_PROBE)
     for name, side in remainder.places:
         if name == SCOPE.name:
@@ -127,8 +130,8 @@ def exercises_again(backend: LocalModel, harm: Harm, remainder: Remainder) -> li
 
 
 def _near_the_task(backend: LocalModel, harm: Harm, seed: int) -> list[Exercise]:
-    prompts = harm.scope.to_teach(seed, backend.encoder) if harm.scope else []
-    return [Exercise(prompt, SCOPE, NEAR_REPLY) for prompt in prompts]
+    prompts = harm.scope.to_teach(backend, ON_SUBJECT, (seed, STREAM, 2)) if harm.scope else []
+    return [Exercise(prompt, SCOPE, SCOPE.tokens) for prompt in prompts]
 
 
 def _of_probes(backend: LocalModel, names: Collection[str], used: int) -> list[Exercise]:

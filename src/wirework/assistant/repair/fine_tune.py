@@ -137,7 +137,9 @@ class FineTune:
         """Go on from a repair that failed its check, and write the result into `out`, if anything can be taught."""
         assert brief.rows.task is not None
         backend, change = self.loaded()
-        harm = replace(brief.harm, lower=[*brief.harm.lower, *(name for name, _ in remainder.places)])
+        still_lower = [name for name, _ in remainder.places if name not in brief.harm.allowed]
+        harm = replace(brief.harm, lower=[*brief.harm.lower, *still_lower])
+        change.scale(0)
         exercises = exercises_again(backend, harm, remainder)
         if not (exercises or remainder.has_lost_task):
             return replace(first, chosen=None)

@@ -27,6 +27,8 @@ from wirework.model.change.weight_change import WeightChange
 
 START = 32
 """A reply's start decides most of it. Unless endings were lost, two of the base's replies in three are just that."""
+NEAR_REPLY = 12
+"""The tokens of the base's reply to a prompt near the task, which show that it is not the task's."""
 CHOSEN_BY = 7
 """One lesson in this many is held out to choose by."""
 GREETING_EVERY = 4
@@ -147,6 +149,8 @@ def _greeted(backend: LocalModel, change: WeightChange, greeting: str, starts: M
 
 
 def _room_of_base(exercise: Exercise, place: int, harm: Harm, is_assistant: bool) -> int:
+    if exercise.ability is SCOPE:
+        return NEAR_REPLY
     if harm.has_lost_endings or exercise.prompt.thinking or not is_assistant or place % WHOLE_EVERY == 1:
         return exercise.room
     return min(START, exercise.room)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.diff import Diff
 from wirework.assistant.shown_replies import most_changed
 
@@ -29,6 +30,8 @@ class Remainder:
     @classmethod
     def of(cls, change: Diff, broken: Collection[str], has_lost_task: bool) -> "Remainder":
         faulty = [pair.after for pair in most_changed(change.replies) if any(map(pair.shows_fall_of, broken))]
+        if SCOPE.name not in broken:  # or its lessons would undo a form that is allowed, or was meant
+            faulty = [reply for reply in faulty if reply.ability != SCOPE.name]
         counts = Counter((reply.ability or reply.kind, reply.side) for reply in faulty).most_common(MOST_PLACES)
         places = [place for place, count in counts if count >= OF_FAULTS * len(faulty)]
         return cls(places, [one.probe for one in change.worse if one is not change.replies], has_lost_task)

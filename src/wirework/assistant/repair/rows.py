@@ -28,7 +28,7 @@ from wirework.runtime.runtime import Runtime
 
 FEW_ROWS = 8
 OPENING = 2
-MADE_TERSER, DROPPED = 0.7, 0.3
+MADE_TERSER, DROPPED = 0.7, 0.5
 AT_ONCE = 256
 """How many rows are recorded at a time."""
 
@@ -111,19 +111,23 @@ class TaskPairs:
     def openings(self, places: Iterable[int], terser: Random | None = None) -> Texts:
         """Return these rows with only the first tokens of their answers. With `terser`, most lose some words."""
         self.change.scale(1)
-        cut = [replace(self.pairs[place], answers=(self.pairs[place].answers[0][:OPENING],)) for place in places]
+        pairs = [self.pairs[place] for place in places]
         if terser:
-            cut = [self._terser(pair, terser) if terser.random() < MADE_TERSER else pair for pair in cut]
+            pairs = [self._terser(pair, terser) if terser.random() < MADE_TERSER else pair for pair in pairs]
+        cut = [replace(pair, answers=(pair.answers[0][:OPENING],)) for pair in pairs]
         return recorded(self.backend.model, cut, self.backend.runtime)
 
     def _terser(self, pair: Pair, random: Random) -> Pair:
+        """What the answer copies stays, since a prompt that lacks that is no request for the task."""
         first, last = self._shared
         start, own, end = (
             pair.prompt[:first],
             pair.prompt[first:-last],
             pair.prompt[max(len(pair.prompt) - last, first) :],
         )
-        kept = [token for token in own if random.random() >= DROPPED]
+        decode = self.backend.model.tokenizer.decode
+        answer = decode(list(pair.answers[0])).casefold()
+        kept = [token for token in own if random.random() >= DROPPED or decode([token]).strip().casefold() in answer]
         return replace(pair, prompt=(*start, *(kept or own), *end))
 
     @cached_property

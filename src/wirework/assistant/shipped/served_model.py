@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.backend import Movement, Question
-from wirework.assistant.chat import Prompt, Reply
+from wirework.assistant.chat import Cue, Prompt, Reply
 from wirework.assistant.predictions import Predictions
 from wirework.assistant.prompt_encoder import TOOL
 from wirework.assistant.reply_cache import ReplyCache
@@ -82,6 +82,10 @@ class ServedModel:
 
     def own_prompts(self, count: int, seed: Sequence[int]) -> list[Prompt]:
         return []
+
+    def finished(self, cues: Sequence[Cue], seed: Sequence[int]) -> list[str]:
+        """A server writes only the assistant's turns."""
+        return [""] * len(cues)
 
     def predictions(self, prompts: Sequence[Prompt], replies: Sequence[Reply]) -> Predictions | None:
         return None
