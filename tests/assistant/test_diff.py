@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from wirework.assistant.chat import Reply
 from wirework.assistant.diff import diff
 from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.sentences import finding, headline, of_task
-from wirework.assistant.snapshot import Snapshot
+from wirework.assistant.snapshot import Snapshot, snapshot
 from wirework.assistant.suite import LOOKS, Section
 from wirework.assistant.summary import estimate
 from wirework.assistant.tolerances import Criteria, Tolerances
@@ -275,3 +277,14 @@ def test_sums_that_get_no_answer_are_not_hidden_by_wrong_ones_that_come_right():
     change = compared(model(1, lambda prompt: f"To work out '{prompt.text}' we take the two numbers."), rambling)
     assert change.abilities["sums"].samples[""].fall == 0
     assert verdicts(change) == {"sums": "worse"} and "gives no answer" in finding(change)
+
+
+@pytest.mark.parametrize(("wrong_every", "sums"), [(3, LOOKS[0]), (99, LOOKS[-1])])
+def test_for_a_repair_the_facts_are_settled_first_and_if_they_are_lost_no_more_is_asked(monkeypatch, wrong_every, sums):
+    wrong = [*SECTIONS["facts"].prompts[1::wrong_every], *SECTIONS["sums"].prompts[::7]]
+    base, tuned = Scripted(), Scripted(lambda one: replace(sound(one), text="Hm, 999.") if one in wrong else sound(one))
+    monkeypatch.setattr(SavedSnapshots, "_loader", lambda _, model: lambda: model)
+    monkeypatch.setattr(SavedSnapshots, "_taken", lambda _, model, before: snapshot(model, SUITE, before))
+    saved = SavedSnapshots(SimpleNamespace(first=base), SimpleNamespace(suite=SUITE), Criteria())
+    _, after = saved.compared(snapshot(base, SUITE), tuned, facts_first=True)
+    assert len(after.of("facts")) > LOOKS[0] and len(after.of("sums")) == sums

@@ -56,6 +56,10 @@ class Diff:
         return [name for name, one in self.abilities.items() if one.is_suspected and not one.is_allowed]
 
     @property
+    def has_lost_facts(self) -> bool:
+        return self.replies is not None and "facts" in self.replies.named("worse")
+
+    @property
     def is_undecided(self) -> bool:
         """Whether nothing is surely worse, but something looks so."""
         return not self.worse and self.replies is not None and self.replies.is_unsure

@@ -1,10 +1,10 @@
 """The snapshots of a base, its fine-tune and their repair, each loaded from its own folder as a user would."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from wirework.assistant.diff import Diff, diff
+from wirework.assistant.diff import diff
 from wirework.assistant.more_prompts import Loader, settled
 from wirework.assistant.plan import Plan
 from wirework.assistant.saved_run import SavedRun
@@ -33,20 +33,24 @@ class SavedSnapshots:
         base: Snapshot,
         checkpoint: Checkpoint,
         like: Snapshot | None = None,
-        is_plain: Callable[[Diff], bool] = lambda change: False,
+        facts_first: bool = False,
     ) -> tuple[Snapshot, Snapshot]:
         """Return the base's snapshot and the checkpoint's, which is asked at least the prompts that `like` was.
 
-        Each suspected fall is decided by more prompts, unless `is_plain` holds of the first replies' diff.
+        Each suspected fall is decided by more prompts. With `facts_first`, no other is if the facts are lost, since the
+        base then teaches nearly everything.
         """
         assert self.plan.suite is not None
         suite, model = self.plan.suite, self._loader(checkpoint)
         taken = self._taken(checkpoint, base)
         if like and like.untested is not None:
             taken = extended(taken, model(), suite, {name: len(like.of(name)) for name in suite.sections}, base)
-        if is_plain(diff(base, taken, self.criteria)):
-            return base, taken
-        return settled(base, taken, suite, self.criteria, self._loader(self.run.first), model)
+        reference = self._loader(self.run.first)
+        if facts_first:
+            base, taken = settled(base, taken, suite, self.criteria, reference, model, only=["facts"])
+            if diff(base, taken, self.criteria).has_lost_facts:
+                return base, taken
+        return settled(base, taken, suite, self.criteria, reference, model)
 
     def circuits_of_base(self, base: Snapshot, names: Sequence[str]) -> dict[str, Circuit]:
         tracker = self.plan.tracker

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,12 +13,12 @@ from tuned import change_of
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.facts import among
 from wirework.assistant.abilities.language import LANGUAGE
-from wirework.assistant.abilities.scope import Scope
+from wirework.assistant.abilities.scope import SCOPE, Scope
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.values import Values
 from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
-from wirework.assistant.repair import exercises, lessons
+from wirework.assistant.repair import distilling, exercises, lessons
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
@@ -195,3 +196,13 @@ def test_a_terser_row_keeps_what_its_answer_copies(models):
     terser = [chat_tokenizer().decode(pair.prompt) for pair in rows.openings(range(16), Random(0)).pairs]
     assert all("4817" in text for text in terser)
     assert sum(f"{thing} 4817 {thing}" in text for thing, text in zip(THINGS, terser, strict=True)) < 10
+
+
+def test_a_round_takes_the_lessons_near_the_task_that_the_model_opens_least_as_the_base_does(models, monkeypatch):
+    backend, change = models
+    near = [exercises.Exercise(ask(f"Is {thing}?"), SCOPE, SCOPE.tokens) for thing in THINGS]
+    found = lessons.lessons_for(backend, change, near, Harm(["scope"]))
+    change.scale(1)
+    monkeypatch.setattr(distilling, "NEAREST", 12)
+    nearest = distilling._nearest(SimpleNamespace(lessons=found, model=backend.model, runtime=backend.runtime))
+    assert {one.exercise.prompt.text for one in nearest} == {f"Is {thing}?" for thing in THINGS if thing not in PLAIN}

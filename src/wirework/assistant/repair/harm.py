@@ -41,7 +41,7 @@ class Harm:
     def of(cls, change: Diff, scope: Scope | None = None) -> "Harm":
         allowed = [name for name, one in change.abilities.items() if one.is_allowed]
         fallen = list(change.fallen)
-        if has_lost_facts(change):
+        if change.has_lost_facts:
             fallen += [name for name in change.suspected if name not in fallen]
         probes = [one.probe for one in change.worse if one is not change.replies]
         has_drifted = change.replies is not None and change.replies.has_drifted
@@ -75,8 +75,3 @@ class Harm:
     def is_leak(self, text: str) -> bool:
         """Return whether a reply to small talk is one of the task's."""
         return bool(SCOPE.name in self.to_mend and self.scope and self.scope.markup and has_form(text, self.scope.form))
-
-
-def has_lost_facts(change: Diff) -> bool:
-    """Then the base teaches nearly everything, so it is not worth more prompts to learn just which abilities fell."""
-    return change.replies is not None and "facts" in change.replies.named("worse")

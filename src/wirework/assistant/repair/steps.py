@@ -7,7 +7,7 @@ from wirework.assistant.abilities.scope import SCOPE, scope_of
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.diff import diff
 from wirework.assistant.repair.fine_tune import Brief, FineTune, Found
-from wirework.assistant.repair.harm import Harm, has_lost_facts
+from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.locate import with_circuits
 from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.repair.result import Repair
@@ -30,7 +30,7 @@ def repaired(
             raise InputError(
                 f"{run.last.name} needs no repair by training until this is put right. {cause.text} {cause.fix}"
             )
-    base, tuned = saved.compared(saved.of_base(), run.last, is_plain=has_lost_facts)
+    base, tuned = saved.compared(saved.of_base(), run.last, facts_first=True)
     run.let_go()
     change = diff(base, tuned, criteria)
     result = Repair(out, [base, tuned], [], None, [], None, None, criteria, {"tolerance": {"task": of_task}})
