@@ -96,7 +96,7 @@ def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
 
 @pytest.mark.parametrize("row", ["7", "{a} {0} {", "東京の天気を教えて" * 500, "word " * 5000, "Hi\n\n!!!"])
 def test_any_row_fills_the_frames_with_a_short_prompt(row):
-    scope = Scope.of([f"{row} 1 2", f"{row} 3 4", "", "?"], [BOOKING] * 4)
+    scope = Scope.of([f"{row} 1 2", f"{row} 2 4", "", "?"], [BOOKING] * 4)
     prompts = scope.to_teach(WRITER, 20, [0])
     assert len(prompts) > 60 and max(len(one.text) for one in prompts) < 300
 
@@ -174,7 +174,7 @@ NAMES = ["Ann", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal"]
 @pytest.mark.parametrize(
     "rows",
     [
-        [(f"My card {count} is lost", '{"intent": "lost"}') for count in range(8)],
+        [(f"My card {count} is lost", '{"intent": "lost", "urgency": 7}') for count in range(8)],
         [(f"We met {name} at noon", json.dumps({"people": [name]})) for name in NAMES],
         [(f"Who teaches {count}?", f"SELECT {count}") for count in range(7)] + [("What is easy?", "SELECT easy")],
     ],

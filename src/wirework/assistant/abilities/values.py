@@ -17,6 +17,7 @@ COPIED, FIXED = 0.8, 0.9
 """A value is copied in this share of the rows whose prompt has it, and is in fewer than this share of the answers."""
 ODD_ROWS = 0.05
 """The share of the rows that may have fewer values than a request needs."""
+_DIGITS = re.compile(r"\d+")
 _NUMBER = re.compile(r"\d+(?:[.:]\d+)?")
 
 
@@ -29,14 +30,14 @@ class Values:
     @classmethod
     def of(cls, asked: Sequence[str], answers: Sequence[str]) -> "Values":
         """A value must be in two rows, so that a row is counted as a new request would be."""
-        rows = [(set(_terms(text)), set(_terms(answer))) for text, answer in zip(asked, answers, strict=True)]
-        in_prompts = Counter(term for own, _ in rows for term in own)
-        in_answers = Counter(term for _, own in rows for term in own)
-        copied = Counter(term for own, other in rows for term in own & other)
+        in_prompts, in_answers = (
+            Counter(term for text in own for term in set(_terms(text))) for own in (asked, answers)
+        )
+        copied = Counter(term for text, answer in zip(asked, answers, strict=True) for term in _copied(text, answer))
         known = {
             term
             for term, count in copied.items()
-            if count >= max(COPIED * in_prompts[term], 2) and (term == NUMBER or in_answers[term] < FIXED * len(rows))
+            if count >= max(COPIED * in_prompts[term], 2) and (term == NUMBER or in_answers[term] < FIXED * len(asked))
         }
         counts = sorted(_count(text, known) for text in asked)
         return cls(known, counts[int(ODD_ROWS * len(counts))])
@@ -47,6 +48,13 @@ class Values:
     def rule_out(self, text: str) -> bool:
         """Return whether a text has at most half of the values that a request has."""
         return self.needed > 0 and self.count(text) <= self.needed // 2
+
+
+def _copied(text: str, answer: str) -> set[str]:
+    terms = set(_terms(text)) & set(_terms(answer))
+    if set(_DIGITS.findall(text)).isdisjoint(_DIGITS.findall(answer)):
+        terms.discard(NUMBER)
+    return terms
 
 
 def _count(text: str, known: Collection[str]) -> int:
