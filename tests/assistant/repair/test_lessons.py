@@ -20,6 +20,7 @@ from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair import distilling, exercises, lessons
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.model.language_model import LanguageModel
@@ -179,23 +180,37 @@ def test_a_greeting_is_taught_only_before_a_reply_in_its_own_language():
 
 def test_a_row_that_is_made_terser_loses_only_its_own_tokens(models):
     backend, change = models
-    asked = backend.pairs([ask(f"Rate {thing} {thing}s!") for thing in THINGS], 8)
+    asked = backend.pairs([ask(f"Rate {thing} or a {thing}s!") for thing in THINGS], 8)
     rows = TaskPairs(backend, change, [replace(pair, answers=((1, 2, 3),)) for pair in asked])
     whole, terser = (
-        [chat_tokenizer().decode(pair.prompt) for pair in rows.openings(range(16), random).pairs]
-        for random in (None, Random(0))
+        [chat_tokenizer().decode(pair.prompt) for pair in rows.openings(range(16), rewording).pairs]
+        for rewording in (None, Rewording(Random(0), ()))
     )
     assert all(re.fullmatch("<s>user:\nRate .+s!<end><s>assistant:\n", text) for text in terser)
     assert 6 <= sum(len(one) < len(other) for one, other in zip(terser, whole, strict=True)) < 16
 
 
-def test_a_terser_row_keeps_what_its_answer_copies(models):
+@pytest.mark.parametrize("others", [(), ["Why is my cat so loud?"]])
+def test_a_reworded_request_keeps_each_value_and_borrows_words_only_if_it_is_given_some(others):
+    rewording, request = Rewording(Random(0), others), "I spent $12 on Monday, at Aldi"
+    found = [rewording.of(request, "monday | ALDI | 12").split() for _ in range(200)]
+    assert all(one.count(value) == 1 for one in found for value in ("$12", "Monday,", "Aldi"))
+    assert 40 < sum("spent" not in one for one in found) < 100
+    assert any(one[0] == "Why" for one in found) == any(one[0] == "Aldi" for one in found) == bool(others)
+
+
+def test_short_answers_get_reworded_rows_where_their_values_are_the_cue(models):
     backend, change = models
-    asked = backend.pairs([ask(f"{thing} 4817 {thing}") for thing in THINGS], 8)
-    rows = TaskPairs(backend, change, [replace(pair, answers=(backend.encoder.plain.ids("#=4817"),)) for pair in asked])
-    terser = [chat_tokenizer().decode(pair.prompt) for pair in rows.openings(range(16), Random(0)).pairs]
-    assert all("4817" in text for text in terser)
-    assert sum(f"{thing} 4817 {thing}" in text for thing, text in zip(THINGS, terser, strict=True)) < 10
+    asked = backend.pairs([ask(f"{thing} is 4") for thing in THINGS], 8)
+    task = TaskPairs(backend, change, [replace(pair, answers=((1, 2, 3),)) for pair in asked])
+    near = [lessons.Lesson(None, None, exercises.Exercise(ask("Why not"), SCOPE))]
+
+    def taught_on(needed):
+        harm = Harm(["scope"], scope=Scope(["ant"], "=", Values({"0"}, needed)))
+        terms = distilling._openings_term(SimpleNamespace(task=task, lessons=near, harm=harm, backend=backend), 0, 4, 1)
+        return [chat_tokenizer().decode(pair.prompt) for term in terms for pair in term.loss.texts.pairs]
+
+    assert not taught_on(0) and any("Why not" in text for text in taught_on(1))
 
 
 def test_a_round_takes_the_lessons_near_the_task_that_the_model_opens_least_as_the_base_does(models, monkeypatch):

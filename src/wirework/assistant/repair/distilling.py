@@ -18,6 +18,7 @@ from wirework.assistant.repair import least_squares
 from wirework.assistant.repair.gradients import Loss, add_gradient
 from wirework.assistant.repair.lessons import Lesson, corrections, texts_of
 from wirework.assistant.repair.problem import AGAIN, RepairProblem, Trial
+from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.rows import OPENING, TaskPairs, own_lengths, surer
 from wirework.assistant.repair.scores import are_long, task_score
 from wirework.data.turns import places_at
@@ -204,18 +205,20 @@ def _task_term(
 def _openings_term(problem: RepairProblem, number: int, steps: int, weight: float) -> list[Term]:
     """A reply's first tokens decide whether it is the task's or the base's, and count for little in a long answer.
 
-    So they are taught apart, on more rows than a round could take whole. Long prompts would make that slow. Lessons
-    near the task would turn a terse request for it into prose, so then the rows are made terser.
+    So they are taught apart, on more rows than a round could take whole. Long prompts would make that slow.
     """
     task = problem.task
     assert task is not None
     of_prompt = task.typical_length - median(len(pair.answers[0]) for pair in task.pairs)
     size = min(int(OPENING_TOKENS / (max(of_prompt, 0) + OPENING)), MOST_LESSONS)
-    if not (size and are_long(task.pairs)):
+    near = [one.exercise.prompt.text for one in problem.lessons if one.exercise and one.is_near]
+    others = near if problem.harm.scope and problem.harm.scope.values.needed else []
+    if not (size and (others or are_long(task.pairs))):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
-    terser = Random(f"{problem.backend.seed} {number}") if any(one.is_near for one in problem.lessons) else None
-    return [Term(Loss(task.openings(dict.fromkeys(places), terser), weight, of_odds=OF_OPENING), size)]
+    rewording = Rewording(Random(f"{problem.backend.seed} {number}"), others) if near else None
+    of_odds = 0 if others else OF_OPENING  # so sure a hold on borrowed words would spread the task to their prompts
+    return [Term(Loss(task.openings(dict.fromkeys(places), rewording), weight, of_odds=of_odds), size)]
 
 
 def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from random import Random
 from statistics import median
 
 import torch
@@ -13,6 +12,7 @@ from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.stopping import own_turn
 from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
+from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.scores import task_score
 from wirework.data.example import Example
 from wirework.data.tokens import Encoder, Pair
@@ -28,7 +28,6 @@ from wirework.runtime.runtime import Runtime
 
 FEW_ROWS = 8
 OPENING = 2
-MADE_TERSER, DROPPED = 0.7, 0.5
 AT_ONCE = 256
 """How many rows are recorded at a time."""
 
@@ -108,27 +107,26 @@ class TaskPairs:
         """Return the rows to score models on. An ending that is taught anew would count against the fine-tune."""
         return replace(self, must_end=False).learned(places).pairs
 
-    def openings(self, places: Iterable[int], terser: Random | None = None) -> Texts:
-        """Return these rows with only the first tokens of their answers. With `terser`, most lose some words."""
+    def openings(self, places: Iterable[int], rewording: Rewording | None = None) -> Texts:
+        """Return these rows with only the first tokens of their answers."""
         self.change.scale(1)
-        pairs = [self.pairs[place] for place in places]
-        if terser:
-            pairs = [self._terser(pair, terser) if terser.random() < MADE_TERSER else pair for pair in pairs]
+        pairs = [self._reworded(self.pairs[place], rewording) if rewording else self.pairs[place] for place in places]
         cut = [replace(pair, answers=(pair.answers[0][:OPENING],)) for pair in pairs]
         return recorded(self.backend.model, cut, self.backend.runtime)
 
-    def _terser(self, pair: Pair, random: Random) -> Pair:
-        """What the answer copies stays, since a prompt that lacks that is no request for the task."""
+    def _reworded(self, pair: Pair, rewording: Rewording) -> Pair:
         first, last = self._shared
         start, own, end = (
             pair.prompt[:first],
             pair.prompt[first:-last],
             pair.prompt[max(len(pair.prompt) - last, first) :],
         )
-        decode = self.backend.model.tokenizer.decode
-        answer = decode(list(pair.answers[0])).casefold()
-        kept = [token for token in own if random.random() >= DROPPED or decode([token]).strip().casefold() in answer]
-        return replace(pair, prompt=(*start, *(kept or own), *end))
+        encoder = self.backend.encoder
+        if not self.backend.ends.isdisjoint(own):  # it has several turns
+            return pair
+        request, answer = (encoder.plain.tokenizer.decode(list(ids)) for ids in (own, pair.answers[0]))
+        prompt = (*start, *encoder.plain.ids(rewording.of(request, answer)), *end)
+        return replace(pair, prompt=prompt) if len(prompt) + OPENING <= encoder.max_tokens else pair
 
     @cached_property
     def _shared(self) -> tuple[int, int]:
