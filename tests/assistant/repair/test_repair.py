@@ -415,6 +415,19 @@ def test_a_round_that_only_spoils_a_good_repair_is_the_last(left, passed, settle
     assert distilling._has_settled(start, spoilt, tuned) == settled
 
 
+@pytest.mark.parametrize(("borrowed", "rounds"), [([], [1]), (["Why not?"], [1, 2])])
+def test_a_round_that_borrows_words_from_prompts_near_the_task_is_never_the_only_one(monkeypatch, borrowed, rounds):
+    tuned, made = Trial("fine-tune", 1, 1, 1, 1, 0, True), []
+    monkeypatch.setattr(distilling, "_to_borrow", lambda _: borrowed)
+
+    def attempt(name, number, apply, keep):
+        made.append(number)
+        return replace(tuned, candidate=name, damage=0.001)
+
+    distilling.search(SimpleNamespace(trials=[tuned, tuned], attempt=attempt, is_repaired=True))
+    assert made == rounds
+
+
 def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_half_the_tolerance():
     stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
     sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)

@@ -113,7 +113,8 @@ def search(problem: RepairProblem) -> None:
         trial = problem.attempt(
             NAME, number + 1, partial(_round, problem, start, number, weight, Emphasis()), keep=True
         )
-        if problem.is_repaired or _has_settled(start, trial, tuned):
+        may_have_spread = number == 0 and _to_borrow(problem)  # by reworded rows, to prompts that the next round finds
+        if not may_have_spread and (problem.is_repaired or _has_settled(start, trial, tuned)):
             return
         weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
 
@@ -211,14 +212,21 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     assert task is not None
     of_prompt = task.typical_length - median(len(pair.answers[0]) for pair in task.pairs)
     size = min(int(OPENING_TOKENS / (max(of_prompt, 0) + OPENING)), MOST_LESSONS)
-    near = [one.exercise.prompt.text for one in problem.lessons if one.exercise and one.is_near]
-    others = near if problem.harm.scope and problem.harm.scope.values.needed else []
+    others = _to_borrow(problem)
     if not (size and (others or are_long(task.pairs))):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
-    rewording = Rewording(Random(f"{problem.backend.seed} {number}"), others) if near else None
+    has_near = any(one.is_near for one in problem.lessons)
+    rewording = Rewording(Random(f"{problem.backend.seed} {number}"), others) if has_near else None
     of_odds = 0 if others else OF_OPENING  # so sure a hold on borrowed words would spread the task to their prompts
     return [Term(Loss(task.openings(dict.fromkeys(places), rewording), weight, of_odds=of_odds), size)]
+
+
+def _to_borrow(problem: RepairProblem) -> list[str]:
+    """Return the prompts near the task, if it is the values in a request that tell it from them."""
+    if not (problem.harm.scope and problem.harm.scope.values.needed):
+        return []
+    return [one.exercise.prompt.text for one in problem.lessons if one.exercise and one.is_near]
 
 
 def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
