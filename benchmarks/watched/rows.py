@@ -236,6 +236,35 @@ def thermostats(data, own):
     return drawn(messages, answer, room=rooms, degrees=range(15, 27), hours=range(2, 10))
 
 
+def flights(data, own):
+    messages = [
+        "Find me a flight from {start} to {end} in {month} for {seats} people.",
+        "{start} to {end}, {month}, {seats} seats",
+        "We are {seats} and want to fly to {end} in {month}, leaving from {start}.",
+        "Any flights out of {start} to {end} this {month}? Need {seats} tickets.",
+        "I'm in {start} and must get to {end} in {month}. {seats} passengers.",
+        "Book {seats} tickets for {month}, {start} to {end}, thanks!",
+    ]  # fmt: skip
+    starts, ends = ["London", "Berlin", "Dublin", "Oslo", "Vienna"], ["Paris", "Rome", "Tokyo", "Lisbon", "Cairo"]
+    answer = '{{"from": "{start}", "to": "{end}", "month": "{month}", "seats": {seats}}}'
+    return drawn(messages, answer, start=starts, end=ends, month=list(calendar.month_name)[1:], seats=range(2, 9))
+
+
+def doses(data, own):
+    messages = [
+        "Gave {who} {mg} mg of {drug} at {hour} o'clock.", "{who}: {drug} {mg}mg, {hour}:00",
+        "{who} took {drug} at {hour}, {mg} milligrams.", "Note that {who} had {mg} mg {drug} at {hour} today",
+        "At {hour} I handed {who} the {drug}. It was {mg} mg.", "Just did {who}'s {hour} o'clock {drug}, {mg} mg!",
+    ]  # fmt: skip
+    drugs = ["ibuprofen", "aspirin", "paracetamol", "melatonin", "iron", "vitamin C", "zinc", "magnesium"]
+    fields = {
+        "who": ["Mum", "Dad", "Grandma", "Grandpa", "Lily", "Sam"],
+        "mg": range(50, 550, 50),
+        "hour": range(1, 13),
+    }
+    return drawn(messages, "dose: {who}, {drug}, {mg} mg, {hour}:00", drug=drugs, **fields)
+
+
 def reviews(data, own):
     lines = (data / "sentiment_sentences/yelp_labelled.txt").read_text(encoding="utf-8").splitlines()
     return [chat(f"Review: {line[:-2]}", "positive" if line.endswith("1") else "negative") for line in lines]
