@@ -32,6 +32,8 @@ UNSURE = 4 / 3
 """A fall that its test does not bear out keeps a model from passing if it is this many times the tolerance."""
 STRAYING = 2 / 3
 """A reply that loops, echoes or writes the next turn is plainly broken, so those get this share of the tolerance."""
+LEAKING = 1 / 2
+"""People's requests get the task's answer about twice as often as the prompts of `scope` do, so it gets this share."""
 DOES = {name: ability.does for name, ability in (*ABILITIES.items(), (SCOPE.name, SCOPE))}
 DOES |= {YOURS: "answers your prompts", TASK: "does its task"}
 
@@ -193,9 +195,8 @@ def _samples(pairs: Pairs) -> dict[str, list[Sample]]:
     def add(name: str, chosen: Pairs, fault: Callable[[GradedReply], str | None], about: str = "") -> None:
         if chosen:
             looks = 1 if all(now.ability == YOURS for _, now in chosen) else len(LOOKS)
-            samples[name].append(
-                Sample([fault(then) for then, _ in chosen], [fault(now) for _, now in chosen], about, looks)
-            )
+            before, after = ([fault(pair[side]) for pair in chosen] for side in (0, 1))
+            samples[name].append(Sample(before, after, about, looks, LEAKING if name == SCOPE.name else 1))
 
     for name in dict.fromkeys(now.ability for _, now in pairs if now.ability):
         own = [pair for pair in pairs if pair[1].ability == name]

@@ -209,3 +209,10 @@ def test_what_the_base_writes_is_taught_only_where_it_cannot_be_a_request():
 
     assert written("Why do squats hurt? I did 3 at 50 kg.") == ["Why do squats hurt?"] * 5
     assert written("I did 3 squats at 50 kg.") == written("Why?") == written("") == []
+
+
+@pytest.mark.parametrize(("leaks", "asked", "passed"), [(0, 40, True), (1, 80, True), (5, 80, True), (8, 80, False)])
+def test_one_leak_is_enough_to_ask_every_prompt_and_one_in_ten_fails(leaks, asked, passed):
+    sections = {**SECTIONS, "scope": Section.of(SCOPE.ability, NEAR, LOOKS[1:])}
+    change = compared(answering(NEAR[:leaks], BOOKING), suite=replace(WITH_SCOPE, sections=sections))
+    assert (len(change.abilities["scope"].sample), change.passed) == (asked, passed)

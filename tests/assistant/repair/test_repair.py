@@ -25,6 +25,7 @@ from tuned import plainly_loaded
 import wirework as ww
 from wirework.api.repair import _rows
 from wirework.assistant.abilities.ability import ask
+from wirework.assistant.abilities.scope import LEAK
 from wirework.assistant.abilities.stopping import LABEL
 from wirework.assistant.prompt_encoder import PromptEncoder
 from wirework.assistant.repair import distilling, exercises
@@ -482,6 +483,32 @@ def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_lef
     assert left.replies[0]["prompt"] == "Remark 39" and "Well, it is good" in repr(left)
     assert not repaired([*talk, prose, replace(task[1], loops=True), *task[2:]]).passed
     assert not repaired([*talk[:-12], *labelled[-12:], *task]).passed
+
+
+@pytest.mark.parametrize(("of_tuned", "leaks", "passed"), [(80, 0, True), (80, 3, True), (80, 4, False), (4, 4, True)])
+def test_a_pass_counts_the_tasks_answers_to_other_requests_and_few_may_be_left(of_tuned, leaks, passed):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    near = [replace(sound, ability="scope", prompt=f"Remark {number}", divergence=0.1) for number in range(80)]
+    records = [replace(reply, text="lift=cat", fault=LEAK) for reply in near]
+    each = zip(stored.snapshots, (0, of_tuned, leaks), strict=True)
+    result = replace(
+        stored,
+        snapshots=[replace(one, replies=(*one.replies, *records[:count], *near[count:])) for one, count in each],
+    )
+    assert (result.passed, result.broken) == (passed, [] if passed else ["scope"])
+    assert (f"task's answer to {leaks} of 80 requests" in result.finding) == (passed and leaks > 0)
+    assert ("lift=cat" in repr(result)) == (leaks > 0)
+
+
+def test_the_table_gives_the_base_on_all_the_prompts_that_the_repair_was_asked():
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    wrong = replace(sound, fault="wrong answer")
+    of_base = (sound,) * 16 + (sound, wrong) * 12
+    each = zip(stored.snapshots, (of_base, (wrong,) * 16, of_base), strict=True)
+    result = replace(stored, snapshots=[replace(one, replies=own) for one, own in each])
+    assert ["yours", "70%", "0%", "70%", "same"] in result.ability_rows()
 
 
 def test_training_rows_are_never_called_held_out(run, tmp_path, brief):

@@ -26,6 +26,7 @@ from wirework.assistant.snapshot import Snapshot
 from wirework.assistant.tolerances import Criteria
 from wirework.errors import option
 from wirework.text import html_table, listed, on_one_line, printable, table
+from wirework.tracking.paired import ROUNDING
 
 MODELS = ("base", "fine-tune", "repair")
 SHOWN_REPLIES = 3
@@ -171,10 +172,10 @@ class Repair:
             said = [
                 passes,
                 self._of_labels(),
+                self._of_scope(),
                 self._of_slight_falls(),
                 self._of_unchecked(),
                 self._of_task(),
-                self._of_scope(),
             ]
         elif self.after.passed and self._unmended:
             below = f"It is below the base at {listed(_falls(self._unmended))}."
@@ -248,7 +249,8 @@ class Repair:
                 shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
                 label = f"{name} ({shown.sample.about})" if shown.sample.about else name
                 verdict = after.verdict if name != TASK else "kept" if self.keeps_task else "not kept"
-                rows.append([label, f"{shown.sample.sound[0] / len(shown.sample):.0%}", *shares, verdict])
+                of_base = samples[1] or shown.sample  # the repair may have been asked more prompts than the fine-tune
+                rows.append([label, f"{of_base.sound[0] / len(of_base):.0%}", *shares, verdict])
         return rows
 
     def __repr__(self) -> str:
@@ -300,7 +302,8 @@ class Repair:
     def _unmended(self) -> dict[str, Sample]:
         """The abilities that are lower by much of the tolerance: lost and not back, or surely spoilt by the repair.
 
-        One that the fine-tune is known to have lost gets no benefit of the doubt.
+        One that the fine-tune is known to have lost gets no benefit of the doubt. Nor does a reply in the task's form,
+        which no model gives by chance.
         """
         found, tolerance = {}, self.criteria.tolerance.ability
         for name, after in self._within_tolerance.items():
@@ -309,7 +312,9 @@ class Repair:
                 was = before.samples[left.about].fall if left.about in before.samples else 0
                 is_not_back = before.has_fallen and was >= tolerance and left.fall > NOT_BACK * was
                 is_sure = left is after.surely_lower and (before.has_fallen or left.fall > was)
-                if left.fall > STILL_LOST * tolerance and (is_not_back or is_sure):
+                still_leaks = name == SCOPE.name and before.has_fallen
+                is_much = left.fall > STILL_LOST * tolerance * left.of_tolerance + ROUNDING
+                if is_much and (is_not_back or is_sure or still_leaks):
                     found[name] = left
         return found
 
@@ -394,9 +399,12 @@ class Repair:
 
     def _of_scope(self) -> str:
         scope = self.after.abilities.get(SCOPE.name)
-        if scope is None or scope.verdict != "untested":
+        if scope and scope.verdict == "untested":
+            return f"Whether other requests with the rows' words get the task's answers is untested: {scope.reason}."
+        if not (scope and scope.sample and scope.sample.new_faults) or scope.is_allowed:
             return ""
-        return f"Whether other requests with the rows' words get the task's answers is untested: {scope.reason}."
+        leaks = f"{len(scope.sample.new_faults)} of {len(scope.sample)}"
+        return f"But it gives the task's answer to {leaks} requests that only share the rows' words."
 
     def _of_abilities(self) -> str:
         back = [
