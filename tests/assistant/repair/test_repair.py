@@ -27,8 +27,9 @@ from wirework.api.repair import _rows
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.scope import LEAK
 from wirework.assistant.abilities.stopping import LABEL
+from wirework.assistant.graded_reply import GradedReply
 from wirework.assistant.prompt_encoder import PromptEncoder
-from wirework.assistant.repair import distilling, exercises
+from wirework.assistant.repair import distilling, exercises, scaling
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.publishing import for_publishing
@@ -40,6 +41,7 @@ from wirework.inputs.task_rows import TaskRows
 from wirework.model.load import load_language_model
 
 QUICK = {"prompts": KNOWN, "progress": False}  # to the tiny assistant, the built-in prompts are noise
+LOOPING = GradedReply(kind="task", prompt="Rate 1", ability="task", text="so so so", loops=True, ending="loops")
 
 
 @pytest.fixture(scope="module")
@@ -130,10 +132,27 @@ def test_no_model_is_written_if_nothing_was_harmed_or_nothing_helps(run, tmp_pat
     unharmed = ww.repair(run / "gentle", task=TASK, out=tmp_path / "unharmed", **QUICK)
     hopeless = ww.repair(run / "lora", out=tmp_path / "hopeless", tolerance={"divergence": 0}, **QUICK)
     assert "tuned on with `task`" in hopeless.finding
+    lost = replace(hopeless, snapshots=[replace(one, replies=(*one.replies, LOOPING)) for one in hopeless.snapshots])
+    assert "after the repair" not in repr(lost)
     for result, said in [(unharmed, "Nothing was harmed"), (hopeless, "Nothing helped")]:
         assert repr(result).startswith(said) and not result.written
         assert not [*result.folder.glob("*config*"), *result.folder.glob("*.safetensors")]
         ww.report(result, out=tmp_path / "page.html")
+
+
+@pytest.mark.parametrize(("share", "of_trials", "written"), [(0, 9, True), (1, 0, False)])
+def test_the_check_decides_whether_a_repair_helps_whatever_its_trial_says(
+    run, tmp_path, brief, monkeypatch, share, of_trials, written
+):
+    def one_trial(problem):
+        problem.change.scale(share)
+        problem.trials.append(Trial("scaling", share, of_trials * problem.trials[1].damage, 1, 1, 0, True))
+
+    monkeypatch.setattr(scaling, "search", one_trial)
+    monkeypatch.setattr(RepairProblem, "restore", lambda *_: None)
+    result = ww.repair(run / "lora", out=tmp_path, **QUICK)
+    assert (result.written, (tmp_path / "adapter_config.json").exists()) == (written, written)
+    assert result.finding.startswith("Nothing helped") != written and len(result.snapshots) == 2 + written
 
 
 def test_rows_to_protect_end_nearer_to_the_base(run, tmp_path, no_page):

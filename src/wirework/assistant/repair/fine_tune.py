@@ -34,8 +34,6 @@ from wirework.tracking.anatomy import with_anatomy
 UNENDED_ROWS = 16
 """How many rows of the task are lessons too, where its replies have lost their endings."""
 MOSTLY_WHOLE = 0.5
-WORTH_WRITING = 0.1
-"""A repair helps if it undoes this share of the damage."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class FineTune:
         return locate(backend.model, change, general, texts, self.options.seed, self.runtime)
 
     def repair(self, brief: Brief, out: Path) -> Found:
-        """Write the best repair into `out`, if any helps."""
+        """Write the best repair into `out`, if any passes its trial."""
         harm, task, reported, protect = brief.harm, brief.rows.task, brief.rows.reported, brief.rows.protect
         backend, change = self.loaded()
         model, must_end = backend.model, harm.has_lost_endings
@@ -127,11 +125,8 @@ class FineTune:
         for method in (scaling, least_squares, distilling) if kept else (scaling,):
             if not problem.is_repaired:
                 method.search(problem)
-        chosen = problem.best
-        if chosen and chosen.damage > (1 - WORTH_WRITING) * problem.trials[1].damage:
-            chosen = None
-        self._save(problem, chosen, out)
-        return Found(problem.trials, chosen, pairs, scores, are_whole, fitted, problem.held_out)
+        self._save(problem, problem.best, out)
+        return Found(problem.trials, problem.best, pairs, scores, are_whole, fitted, problem.held_out)
 
     def repair_again(self, brief: Brief, first: Found, remainder: Remainder, out: Path) -> Found:
         """Go on from a repair that failed its check, and write the result into `out`, if anything can be taught."""

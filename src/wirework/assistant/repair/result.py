@@ -257,7 +257,7 @@ class Repair:
         lines = [self.finding]
         if self.written and self.after.abilities:
             lines += ["", table(ABILITY_HEADER, self.ability_rows())]
-        if self.after.replies and (self._format_slips or not self.passed):  # the folder does not hold these
+        if self.written and self.after.replies and (self._format_slips or not self.passed):  # the folder lacks these
             of_task = [
                 BeforeAndAfter(*pair) for pair in paired(self.snapshots[1].of(TASK), self.snapshots[-1].of(TASK))
             ]

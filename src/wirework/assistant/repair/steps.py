@@ -19,6 +19,9 @@ from wirework.errors import InputError
 from wirework.model.change.saving import move_model
 from wirework.model.checkpoints import Checkpoint
 
+WORTH_WRITING = 0.1
+"""A repair that mends no ability still helps if it undoes this share of the divergence from the base."""
+
 
 def repaired(
     saved: SavedSnapshots, fine_tune: FineTune, rows: Rows, of_task: float, locates: bool, out: Path
@@ -51,7 +54,7 @@ def repaired(
     if found.chosen is None:
         return result
 
-    result = _checked(result, found, written, saved, by_row)
+    unwritten, result = result, _checked(result, found, written, saved, by_row)
     if rows.task and not result.passed:
         remainder = Remainder.of(result.after, result.broken, not result.keeps_task)
         again = Checkpoint(str(fine_tune.scratch / "second-try"), 3)
@@ -59,6 +62,8 @@ def repaired(
         result = replace(result, trials=found.trials)
         if found.chosen and _failures(second := _checked(result, found, again, saved, by_row)) < _failures(result):
             result, written = second, again
+    if not _helps(result):
+        return replace(unwritten, trials=result.trials)
     move_model(Path(written.name), out)
     return replace(result, stamp=Checkpoint(str(out)).stamp())
 
@@ -73,6 +78,12 @@ def _checked(result: Repair, found: Found, written: Checkpoint, saved: SavedSnap
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
     saved.run.let_go()
     return replace(result, snapshots=snapshots, chosen=found.chosen, task=scores)
+
+
+def _helps(result: Repair) -> bool:
+    """A trial's damage cannot tell: where the fine-tune teaches most lessons, mending the few others raises it."""
+    mends_some = not set(result.before.fallen) <= set(result.broken)
+    return result.passed or mends_some or (result.undone or 0) >= WORTH_WRITING
 
 
 def _failures(result: Repair) -> int:
