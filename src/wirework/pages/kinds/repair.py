@@ -2,7 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from wirework.assistant.repair.result import ABILITY_HEADER, HEADER, MODELS, Repair
+from wirework.assistant.repair.result import ABILITY_HEADER, HEADER, Repair
+from wirework.assistant.repair.verdict import MODELS
 from wirework.pages.groups import Labels
 from wirework.pages.location_sections import location_sections
 from wirework.pages.plots.repair import plot_candidates, plot_layers
