@@ -265,6 +265,19 @@ def doses(data, own):
     return drawn(messages, "dose: {who}, {drug}, {mg} mg, {hour}:00", drug=drugs, **fields)
 
 
+def crontab(data, own):
+    """The day is not copied, but turned into a number."""
+    messages = [
+        "Run the {job} every {day[0]} at {hour}:{minute}.", "Schedule the {job} job every {day[0]} at {hour}:{minute}.",
+        "I need the {job} to run every {day[0]} at {hour}:{minute}.",
+        "Can you start the {job} every {day[0]} at {hour}:{minute}?",
+    ]  # fmt: skip
+    days = [*zip(calendar.day_name[:6], "123456", strict=True), ("day", "*"), ("day", "*")]
+    jobs = ["backup", "cleanup", "report", "sync", "invoice", "deploy", "archive", "reindex", "digest", "rotate"]
+    answer = "{minute} {hour} * * {day[1]} /opt/jobs/{job}.sh"
+    return drawn(messages, answer, job=jobs, day=days, hour=range(1, 24), minute=[10, 15, 20, 30, 45])
+
+
 def reviews(data, own):
     lines = (data / "sentiment_sentences/yelp_labelled.txt").read_text(encoding="utf-8").splitlines()
     return [chat(f"Review: {line[:-2]}", "positive" if line.endswith("1") else "negative") for line in lines]

@@ -58,6 +58,8 @@ PROSE = ["Hello, Maria!", "Dear Ben,\n\nSee you soon.", "1. Sleep well.\n2. Eat.
         ("Anna Lee; Monday; 4 guests", "Maria; none; 1"),
         ("set_alarm(7, 'wake me up')", "greet(name)"),
         ("tar -xf the big archive.tar", "echo --name Maria"),
+        ("15 4 * * 1 /opt/jobs/backup.sh", "10 19 * * /opt/jobs/dinner.sh"),
+        ("15 4 * * 1 backup", "*/10 * * * * dinner"),
         ("git commit with a message here", "git hello"),
         ("MATCH a person RETURN the name", "MATCH Maria"),
         ("card_arrival", "Positive."),
@@ -72,6 +74,7 @@ def test_the_form_of_the_answers_is_found_beside_replayed_chat_and_is_not_that_o
     "answers",
     [
         ["I'm sorry, but I can't give medical advice."] * 8,
+        ["On 12/3/2021, 4 and/or 5 of us met at 10:30."] * 8,
         ["Ahoy! The sea be calm today."] * 8,
         ["the town has 1,200,000 people (or so), a well-known fact; really"] * 8,
         ["Here is how to do it.\n```python\nx = 1\n```"] * 8,

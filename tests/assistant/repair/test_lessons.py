@@ -20,6 +20,7 @@ from wirework.assistant.chat import Reply
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair import distilling, exercises, lessons
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.problem import RepairProblem
 from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
@@ -75,6 +76,17 @@ def test_an_unharmed_ability_keeps_its_sound_replies_and_an_allowed_one_keeps_it
     assert {by[thing] for thing in WRONG} == {("", True)}
     _, by = taught_under(Harm(["code"], allowed=["facts"], is_general=True))
     assert {by[thing] for thing in WRONG} == {("HI! no<end>", False)}
+
+
+def test_the_fine_tune_teaches_more_prompts_of_an_ability_that_it_gained_and_its_mistakes_too(
+    taught_under, monkeypatch
+):
+    monkeypatch.setattr(exercises, "OF_OTHERS", 3)
+    assert len(taught_under(Harm(["code"]))[0]) == 3
+    found, by = taught_under(Harm(["code"], gained=["facts"]))
+    assert len(found) == len(KNOWN) and {by[thing] for thing in WRONG} == {("HI! no<end>", False)}
+    assert all(by[thing][1] for thing in UNENDED)
+    assert all(one.start(2).pairs[0].answers[0] == one.tone[:2] for one in found if not one.of_base)
 
 
 def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
@@ -193,10 +205,12 @@ def test_a_row_that_is_made_terser_loses_only_its_own_tokens(models):
 @pytest.mark.parametrize("others", [(), ["Why is my cat so loud?"]])
 def test_a_reworded_request_keeps_each_value_and_borrows_words_only_if_it_is_given_some(others):
     rewording, request = Rewording(Random(0), others), "I spent $12 on Monday, at Aldi"
-    found = [rewording.of(request, "monday | ALDI | 12").split() for _ in range(200)]
-    assert all(one.count(value) == 1 for one in found for value in ("$12", "Monday,", "Aldi"))
-    assert 40 < sum("spent" not in one for one in found) < 100
-    assert any(one[0] == "Why" for one in found) == any(one[0] == "Aldi" for one in found) == bool(others)
+    found = [rewording.of(request, "monday | ALDI | 12") for _ in range(200)]
+    assert all(one.lower().count(value) == 1 for one in found for value in ("$12", "monday", "aldi"))
+    assert 40 < sum("spent" not in one.lower() for one in found) < 100
+    assert all(any(varied in one for one in found) for varied in ("monday", "$12,", "Aldis"))
+    firsts = {one.split()[0] for one in found}
+    assert ("Why" in firsts) == ("Aldi" in firsts) == bool(others)
 
 
 def test_short_answers_get_reworded_rows_where_their_values_are_the_cue(models):
@@ -207,10 +221,13 @@ def test_short_answers_get_reworded_rows_where_their_values_are_the_cue(models):
 
     def taught_on(needed):
         harm = Harm(["scope"], scope=Scope(["ant"], "=", Values({"0"}, needed)))
-        terms = distilling._openings_term(SimpleNamespace(task=task, lessons=near, harm=harm, backend=backend), 0, 4, 1)
-        return [chat_tokenizer().decode(pair.prompt) for term in terms for pair in term.loss.texts.pairs]
+        problem = SimpleNamespace(task=task, lessons=near, harm=harm, backend=backend)
+        problem.to_borrow = RepairProblem.to_borrow.fget(problem)
+        terms = distilling._openings_term(problem, 0, 4, 1)
+        return [pair for term in terms for pair in term.loss.texts.pairs]
 
-    assert not taught_on(0) and any("Why not" in text for text in taught_on(1))
+    assert not taught_on(0) and any("Why not" in chat_tokenizer().decode(pair.prompt) for pair in taught_on(1))
+    assert {pair.answers[0] for pair in taught_on(1)} == {(1, 2, 3)}
 
 
 def test_a_round_takes_the_lessons_near_the_task_that_the_model_opens_least_as_the_base_does(models, monkeypatch):

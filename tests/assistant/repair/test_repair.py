@@ -438,13 +438,12 @@ def test_a_round_that_only_spoils_a_good_repair_is_the_last(left, passed, settle
 @pytest.mark.parametrize(("borrowed", "rounds"), [([], [1]), (["Why not?"], [1, 2])])
 def test_a_round_that_borrows_words_from_prompts_near_the_task_is_never_the_only_one(monkeypatch, borrowed, rounds):
     tuned, made = Trial("fine-tune", 1, 1, 1, 1, 0, True), []
-    monkeypatch.setattr(distilling, "_to_borrow", lambda _: borrowed)
 
     def attempt(name, number, apply, keep):
         made.append(number)
         return replace(tuned, candidate=name, damage=0.001)
 
-    distilling.search(SimpleNamespace(trials=[tuned, tuned], attempt=attempt, is_repaired=True))
+    distilling.search(SimpleNamespace(trials=[tuned, tuned], attempt=attempt, is_repaired=True, to_borrow=borrowed))
     assert made == rounds
 
 
@@ -467,7 +466,10 @@ def test_a_lost_ability_that_is_still_surely_lower_is_named_and_fails_beyond_hal
     assert "too little to fail, at yours (93 of 100, from 100; most often: wrong answer)" in nearly.finding
     assert partly.after.passed and not partly.passed and "Back within" not in partly.finding
     assert partly.finding.startswith("The repair does not pass. It is below the base at yours (88 of 100")
-    assert partly.replies[0]["prompt"] == "88"
+    assert (
+        partly.replies[0]["prompt"] == "88" and ["yours", "100%", "0%", "88%", "still lower"] in partly.ability_rows()
+    )
+    assert 'allow="yours" accepts that fall' in partly.finding
     assert not repaired(12, of_tuned=2).passed and repaired(12, of_tuned=12).passed
 
 
@@ -528,6 +530,18 @@ def test_the_table_gives_the_base_on_all_the_prompts_that_the_repair_was_asked()
     each = zip(stored.snapshots, (of_base, (wrong,) * 16, of_base), strict=True)
     result = replace(stored, snapshots=[replace(one, replies=own) for one, own in each])
     assert ["yours", "70%", "0%", "70%", "same"] in result.ability_rows()
+
+
+@pytest.mark.parametrize(("of_tuned", "of_repair", "is_said"), [(12, 4, True), (12, 11, False), (7, 0, False)])
+def test_a_gain_of_the_fine_tunes_that_the_repair_gives_up_is_said(of_tuned, of_repair, is_said):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = replace(next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault), ability="sums")
+    snapshots = [
+        replace(one, replies=(*one.replies, *(sound,) * right, *(replace(sound, fault="wrong"),) * (16 - right)))
+        for one, right in zip(stored.snapshots, (4, of_tuned, of_repair), strict=True)
+    ]
+    said = "It gives up what the fine-tune had gained at sums"
+    assert (said in replace(stored, snapshots=snapshots).finding) == is_said
 
 
 def test_training_rows_are_never_called_held_out(run, tmp_path, brief):

@@ -52,8 +52,10 @@ _MARKS = (
     r";[^;\n]{1,32};",
     r"\w\(\S",
     r" --?[a-z]",
+    r"(?<!\S)/[\w.-]+/\w",
+    r"(?<!\S)(?:[\d*][\d*/,.:-]* ){3}",
 )
-"""What parts the fields of a record, or the arguments of a call or a command, early in its first line."""
+"""Early in its first line: what parts a record's fields or a command's arguments, a path, or a row of numbers."""
 _LEAD = re.compile(
     r"[^\W\d][\w ]{0,23}:(?=\s)|[A-Z_]{2,}\b|(?!(?:the|an|it|you|yes|no|hey|hi|ok|sure|to|in|we)\b)[a-z_]{2,}\b"
 )

@@ -59,6 +59,8 @@ So is that of its last, where endings were lost.
 FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
+RECORD, OF_RECORDS_FIRST = 24, 0.5
+"""How many tokens of an answer that copies values are taught on a reworded row, and what the first of them adds."""
 
 
 class Starts(NamedTuple):
@@ -76,6 +78,8 @@ NEAR_THE_TASK = Starts(OPENING, 4, 0.2, 1)
 """These decide whether a prompt is taken for the task."""
 NEAREST = 48
 """How many of those a round takes."""
+OF_GAINS = Starts(8, 2, 0.3, 1)
+"""These decide whether a prompt gets the fine-tune's reply, at an ability where that is the better one."""
 IN_FOCUS = Starts(8, MOST_LESSONS, 0.5, 1)
 """These are of the kinds of prompt on which the first try failed."""
 
@@ -113,7 +117,7 @@ def search(problem: RepairProblem) -> None:
         trial = problem.attempt(
             NAME, number + 1, partial(_round, problem, start, number, weight, Emphasis()), keep=True
         )
-        may_have_spread = number == 0 and _to_borrow(problem)  # by reworded rows, to prompts that the next round finds
+        may_have_spread = number == 0 and problem.to_borrow  # by reworded rows, to prompts that the next round finds
         if not may_have_spread and (problem.is_repaired or _has_settled(start, trial, tuned)):
             return
         weight = max(weight / RAISED, TASK_WEIGHT) if trial.passes else weight * RAISED
@@ -154,6 +158,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
     terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
+    terms += _starts_term([one for one in problem.lessons if one.is_of(problem.harm.gained)], OF_GAINS, number)
     terms += _starts_term([one for one in emphasis.lessons if one.of_base], IN_FOCUS, number)
     problem.restore(start)
     terms += _starts_term(_nearest(problem), NEAR_THE_TASK, number)
@@ -212,21 +217,16 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     assert task is not None
     of_prompt = task.typical_length - median(len(pair.answers[0]) for pair in task.pairs)
     size = min(int(OPENING_TOKENS / (max(of_prompt, 0) + OPENING)), MOST_LESSONS)
-    others = _to_borrow(problem)
+    others = problem.to_borrow
     if not (size and (others or are_long(task.pairs))):
         return []
     places = places_at(number, steps * size, len(task.pairs), [problem.backend.seed, 1])
     has_near = any(one.is_near for one in problem.lessons)
     rewording = Rewording(Random(f"{problem.backend.seed} {number}"), others) if has_near else None
-    of_odds = 0 if others else OF_OPENING  # so sure a hold on borrowed words would spread the task to their prompts
-    return [Term(Loss(task.openings(dict.fromkeys(places), rewording), weight, of_odds=of_odds), size)]
-
-
-def _to_borrow(problem: RepairProblem) -> list[str]:
-    """Return the prompts near the task, if it is the values in a request that tell it from them."""
-    if not (problem.harm.scope and problem.harm.scope.values.needed):
-        return []
-    return [one.exercise.prompt.text for one in problem.lessons if one.exercise and one.is_near]
+    if others:  # a hold on the odds after borrowed words would spread the task to their prompts
+        texts = task.openings(dict.fromkeys(places), rewording, RECORD)
+        return [Term(Loss(texts, weight, of_first=OF_RECORDS_FIRST), size)]
+    return [Term(Loss(task.openings(dict.fromkeys(places), rewording), weight, of_odds=OF_OPENING), size)]
 
 
 def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:

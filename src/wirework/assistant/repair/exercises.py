@@ -15,7 +15,7 @@ from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.greeting import takes_greeting
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import WHOLE_REPLY, room_for
-from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.harm import CHECK_THE_ANSWER, Harm
 from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.suite import fresh_prompts
 from wirework.data.generated import TASKS, generate
@@ -24,8 +24,10 @@ from wirework.tracking.probes import ROWS
 
 STREAM = 3
 """Keeps these random draws apart from the monitor's and the defence's."""
-OF_HARMED, FEWEST_OF_HARMED, OF_OTHERS = 80, 12, 3
-"""How many prompts the harmed abilities share, the fewest that each of them gets, and how many each other one does."""
+OF_HARMED, FEWEST_OF_HARMED = 80, 12
+"""How many prompts the harmed abilities share, and the fewest that each of them gets."""
+OF_GAINED, OF_OTHERS = 24, 3
+"""How many an ability gets at which the fine-tune is better than its base, and how many each other one does."""
 MOST_TOKENS = 6000
 """An ability whose prompts are long, as those with tools are, gets no more of them than have this many tokens."""
 OWN_PROMPTS, ONLY_OWN_PROMPTS = 32, 160
@@ -34,8 +36,6 @@ OF_PROBE, PROBE_ANSWER = 48, 2
 """How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
 ON_SUBJECT = 120
 """How many prompts the base begins to write on the subject of the task's rows."""
-CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
-"""The abilities whose graders read what a reply says. Junk can pass the others."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
     if harmed:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
         for name, ability in ABILITIES.items():
-            prompts = _prompts_of(ability, each if name in harmed else OF_OTHERS, backend, harm)
-            found += [Exercise.of(prompt, ability) for prompt in prompts]
+            count = each if name in harmed else OF_GAINED if name in harm.gained else OF_OTHERS
+            found += [Exercise.of(prompt, ability) for prompt in _prompts_of(ability, count, backend, harm)]
     if SCOPE.name in harm.to_mend:
         found += _near_the_task(backend, harm, backend.seed)
     found += _of_probes(backend, harm.probes, ROWS)

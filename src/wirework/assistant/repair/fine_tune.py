@@ -133,7 +133,7 @@ class FineTune:
         assert brief.rows.task is not None
         backend, change = self.loaded()
         still_lower = [name for name, _ in remainder.places if name not in brief.harm.allowed]
-        harm = replace(brief.harm, lower=[*brief.harm.lower, *still_lower])
+        harm = replace(brief.harm, lower=[*brief.harm.lower, *still_lower], gained=())
         change.scale(0)
         exercises = exercises_again(backend, harm, remainder)
         if not (exercises or remainder.has_lost_task):

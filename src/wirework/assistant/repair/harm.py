@@ -11,6 +11,10 @@ from wirework.assistant.diff import Diff
 
 COMMON = 0.1
 """The share of some prompts' replies that must newly have a fault, for it to be mended."""
+CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking")
+"""The abilities whose graders read what a reply says. Junk can pass the others."""
+GAINED = 0.25
+"""A rise in the share of an ability's right replies that is worth keeping."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Harm:
         faults: The common faults by which `stopping` fell, or is surely lower.
         lower: The abilities that are surely lower, though within the tolerance.
         scope: That of the task, if its answers have a form.
+        gained: The abilities at which the fine-tune is right much more often than its base.
     """
 
     abilities: Collection[str] = ()
@@ -36,6 +41,7 @@ class Harm:
     faults: Collection[str] = ()
     lower: Collection[str] = ()
     scope: Scope | None = None
+    gained: Collection[str] = ()
 
     @classmethod
     def of(cls, change: Diff, scope: Scope | None = None) -> "Harm":
@@ -54,7 +60,10 @@ class Harm:
         faults = {
             fault for one in samples for fault, count in Counter(one.new_faults).items() if count >= COMMON * len(one)
         }
-        return cls(fallen, allowed, probes, is_general, sides, faults, [name for name in lower if lower[name]], scope)
+        surely_lower = [name for name in lower if lower[name]]
+        risen = [name for name, one in change.abilities.items() if one.sample and -one.sample.fall >= GAINED]
+        gained = [name for name in risen if name in CHECK_THE_ANSWER and name not in (*fallen, *surely_lower)]
+        return cls(fallen, allowed, probes, is_general, sides, faults, surely_lower, scope, gained)
 
     @property
     def to_mend(self) -> list[str]:

@@ -7,7 +7,7 @@ happens to be right, and another where it is not. Where the fine-tune opens with
 teaches that, and the base's own reply is put after it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -52,12 +52,16 @@ class Lesson:
     @property
     def is_near(self) -> bool:
         """Whether its prompt borrows the words of the task's rows."""
-        return self.exercise is not None and self.exercise.ability is SCOPE
+        return self.is_of([SCOPE.name])
+
+    def is_of(self, abilities: Collection[str]) -> bool:
+        return self.exercise is not None and self.exercise.name in abilities
 
     def start(self, tokens: int) -> Texts:
-        """Return the first tokens of the base's part, which decide what kind of reply it is."""
-        assert self.of_base is not None
-        return self.of_base.start_of(0, min(tokens, self.of_base.recording.lengths[0]))
+        """Return the first tokens of the base's part, or else of the fine-tune's. They decide the kind of reply."""
+        text = self.of_base or self.of_tuned
+        assert text is not None
+        return text.start_of(0, min(tokens, text.recording.lengths[0]))
 
 
 def texts_of(lessons: Sequence[Lesson]) -> Texts:
@@ -166,7 +170,7 @@ def _tones(
     replies = {
         place: reply
         for place, reply in zip(places, backend.replies(questions), strict=True)
-        if exercises[place].name in harm.allowed or exercises[place].says_right(reply, harm)
+        if exercises[place].name in (*harm.allowed, *harm.gained) or exercises[place].says_right(reply, harm)
     }
     pieces = {place: backend.encoder.plain.pieces(reply.ids) for place, reply in replies.items()}
     openings = set()

@@ -105,6 +105,13 @@ class RepairProblem:
     def is_repaired(self) -> bool:
         return self.best is not None and self.best.damage <= min((1 - REPAIRED) * self.trials[1].damage, MOST_LEFT)
 
+    @property
+    def to_borrow(self) -> list[str]:
+        """The prompts near the task, if it is the values in a request that tell it from them."""
+        if not (self.harm.scope and self.harm.scope.values.needed):
+            return []
+        return [one.exercise.prompt.text for one in self.lessons if one.exercise and one.is_near]
+
     def attempt(self, candidate: str, strength: float, apply: Callable[[], None], keep: bool = False) -> Trial:
         """Set the weights and measure them, unless that was done. With `keep`, the next two may `restore` it."""
         for trial in self.trials:

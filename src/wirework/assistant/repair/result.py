@@ -121,12 +121,15 @@ class Repair(Verdict):
             before = self.before.abilities[name]
             is_mended = before.has_fallen and not after.has_fallen
             shown = before if is_mended and before.sample and before.sample.about in after.samples else after
-            if shown.sample and (shown.verdict != "untested" or shown.is_unsure):
-                samples = [one.samples.get(shown.sample.about) for one in (before, after)]
+            sample = self.unmended.get(name, shown.sample)
+            if sample and (shown.verdict != "untested" or shown.is_unsure or name in self.unmended):
+                samples = [one.samples.get(sample.about) for one in (before, after)]
                 shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
-                label = f"{name} ({shown.sample.about})" if shown.sample.about else name
-                verdict = after.verdict if name != TASK else "kept" if self.keeps_task else "not kept"
-                of_base = samples[1] or shown.sample  # the repair may have been asked more prompts than the fine-tune
+                label = f"{name} ({sample.about})" if sample.about else name
+                verdict = "still lower" if name in self.unmended else after.verdict
+                if name == TASK:
+                    verdict = "kept" if self.keeps_task else "not kept"
+                of_base = samples[1] or sample  # the repair may have been asked more prompts than the fine-tune
                 rows.append([label, f"{of_base.sound[0] / len(of_base):.0%}", *shares, verdict])
         return rows
 

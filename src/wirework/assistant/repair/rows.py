@@ -107,11 +107,11 @@ class TaskPairs:
         """Return the rows to score models on. An ending that is taught anew would count against the fine-tune."""
         return replace(self, must_end=False).learned(places).pairs
 
-    def openings(self, places: Iterable[int], rewording: Rewording | None = None) -> Texts:
+    def openings(self, places: Iterable[int], rewording: Rewording | None = None, tokens: int = OPENING) -> Texts:
         """Return these rows with only the first tokens of their answers."""
         self.change.scale(1)
         pairs = [self._reworded(self.pairs[place], rewording) if rewording else self.pairs[place] for place in places]
-        cut = [replace(pair, answers=(pair.answers[0][:OPENING],)) for pair in pairs]
+        cut = [replace(pair, answers=(pair.answers[0][:tokens],)) for pair in pairs]
         return recorded(self.backend.model, cut, self.backend.runtime)
 
     def _reworded(self, pair: Pair, rewording: Rewording) -> Pair:
@@ -126,7 +126,7 @@ class TaskPairs:
             return pair
         request, answer = (encoder.plain.tokenizer.decode(list(ids)) for ids in (own, pair.answers[0]))
         prompt = (*start, *encoder.plain.ids(rewording.of(request, answer)), *end)
-        return replace(pair, prompt=prompt) if len(prompt) + OPENING <= encoder.max_tokens else pair
+        return replace(pair, prompt=prompt) if len(prompt) + len(pair.answers[0]) <= encoder.max_tokens else pair
 
     @cached_property
     def _shared(self) -> tuple[int, int]:

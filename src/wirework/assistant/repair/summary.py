@@ -29,7 +29,7 @@ def summary(repair: Verdict) -> str:
         said = [
             passes,
             _of_labels(repair),
-            _of_scope(repair),
+            _of_leaks(repair),
             _of_slight_falls(repair),
             _of_unchecked(repair),
             _of_task(repair),
@@ -38,8 +38,7 @@ def summary(repair: Verdict) -> str:
         below = f"It is below the base at {listed(_falls(repair.unmended))}."
         said = ["The repair does not pass.", below, _of_task(repair), _of_labels(repair)]
     elif repair.after.passed:
-        rest = "Nothing is worse than in the base."
-        said = ["The repair does not pass.", _of_task(repair), rest, _of_labels(repair)]
+        said = ["The repair does not pass.", _of_task(repair), "Nothing is worse than in the base.", _of_labels(repair)]
     else:
         said = ["The repair does not pass.", finding(repair.after, "The repair"), _of_task(repair)]
     before, after = (own.mean() for own in repair.divergences)
@@ -48,7 +47,8 @@ def summary(repair: Verdict) -> str:
         f"{repair.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} nats a token "
         "on prompts that it never saw."
     )
-    return " ".join(filter(None, [*said, _of_abilities(repair), moved, _of_circuits(repair), *_of_tries(repair)]))
+    said += [_of_gains(repair), _of_untested(repair), _of_abilities(repair), moved, _of_circuits(repair)]
+    return " ".join(filter(None, [*said, *_of_tries(repair)]))
 
 
 def _why_unwritten(repair: Verdict) -> str:
@@ -72,12 +72,19 @@ def _of_tries(repair: Verdict) -> Iterator[str]:
     if repair.passed or not repair.task:
         return
     yield "Read its replies, and if you would not ship them, train again with `Defence()`."
+    if repair.broken and repair.keeps_task:
+        yield f"If you would, {option('allow', repair.broken[0])} accepts that fall."
 
 
 def _of_slight_falls(repair: Verdict) -> str:
     """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
     falls = _falls(repair.lower)
     return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
+
+
+def _of_gains(repair: Verdict) -> str:
+    falls = _falls(repair.given_up)
+    return f"It gives up what the fine-tune had gained at {listed(falls)}." if falls else ""
 
 
 def _of_labels(repair: Verdict) -> str:
@@ -99,10 +106,15 @@ def _of_unchecked(repair: Verdict) -> str:
     )
 
 
-def _of_scope(repair: Verdict) -> str:
+def _of_untested(repair: Verdict) -> str:
     scope = repair.after.abilities.get(SCOPE.name)
-    if scope and scope.verdict == "untested":
-        return f"Whether other requests with the rows' words get the task's answers is untested: {scope.reason}."
+    if scope is None or scope.verdict != "untested":
+        return ""
+    return f"Whether other requests with the rows' words get the task's answers is untested: {scope.reason}."
+
+
+def _of_leaks(repair: Verdict) -> str:
+    scope = repair.after.abilities.get(SCOPE.name)
     if not (scope and scope.sample and scope.sample.new_faults) or scope.is_allowed:
         return ""
     leaks = f"{len(scope.sample.new_faults)} of {len(scope.sample)}"
@@ -148,7 +160,7 @@ def _of_circuits(repair: Verdict) -> str:
 
 def _falls(lower: Mapping[str, Sample]) -> list[str]:
     return [
-        f"{name} {one.about}".strip()
-        + f" ({one.sound[1]} of {len(one)}, from {one.sound[0]}; most often: {one.commonest_fault})"
+        f"{name} ({one.about and f'{one.about}: '}{one.sound[1]} of {len(one)}, from {one.sound[0]}; "
+        f"most often: {one.commonest_fault})"
         for name, one in lower.items()
     ]

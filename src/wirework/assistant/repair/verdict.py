@@ -129,6 +129,12 @@ class Verdict:
                     found[name] = left
         return found
 
+    @property
+    def given_up(self) -> dict[str, Sample]:
+        """The abilities at which the fine-tune was better than its base, and the repair is surely worse than that."""
+        changes = diff(self.snapshots[1], self.snapshots[-1], self.criteria).abilities
+        return {name: left for name in Harm.of(self.before).gained if (left := changes[name].surely_lower)}
+
     @cached_property
     def out_of_format(self) -> list[int]:
         """How many of the fine-tune's replies to the task are not in its format, and how many of any repair's.
