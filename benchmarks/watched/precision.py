@@ -1,4 +1,4 @@
-"""The precision of every run: bfloat16, unless the CPU has no instructions for it, and so is many times slower in it."""
+"""The precision of every run: bfloat16, unless the CPU has no instructions for it, and so is far slower in it."""
 
 import torch
 
