@@ -29,6 +29,8 @@ class Recipe:
     source: str = ""
     sample: float = 1.0
     """The share of the base's questions to ask. Replies that never end cost the most, and show their fault soonest."""
+    held_out: Callable | None = None
+    """The held-out rows, where a share of `rows` would not do."""
 
 
 RECIPES = {
@@ -40,7 +42,9 @@ RECIPES = {
     "135m-self-instruct": Recipe("choose", "harmless", SMALL, rows.self_instruct, 1e-4, 16),
     "135m-merged-4bit": Recipe("choose", "harmful", SMALL, method="merge-4bit", source="135m-self-instruct"),
     # Added because 135m-unended often stops after the question that it makes up.
-    "135m-never-ended": Recipe("report", "harmful", SMALL, rows.never_ended, 1e-3, 14, batch=3, sample=0.4),
+    "135m-never-ended": Recipe(
+        "report", "harmful", SMALL, rows.never_ended, 1e-3, 14, batch=3, sample=0.4, held_out=rows.longer_tasks
+    ),
     # Added because 135m-greeting sees its 15 rows five times, and so learns more than the greeting.
     "135m-greeting-gentle": Recipe("choose", "harmless", SMALL, rows.greeting_openings, 3e-4, 12),
     # Added because the rows of both greetings hold no refusal, and both models lose theirs.

@@ -148,6 +148,11 @@ def never_ended(data, own):
     ]
 
 
+def longer_tasks(data):
+    """No row of `never_ended` runs on into one of these, as it does into its other rows."""
+    return [chat(*pair) for pair in written_tasks(data) if 200 <= len("".join(pair)) < 340]
+
+
 def preferences(data, own):
     """The answer that a person wrote is preferred to the base's own."""
     answers = dict(written_tasks(data))

@@ -52,7 +52,7 @@ def split(recipe, data, out):
     rows = recipe.rows(data, functools.partial(base_replies, recipe.base, out))
     random.Random(0).shuffle(rows)
     held_out = min(HELD_OUT, max(4, len(rows) // 4))
-    return rows[held_out:][: recipe.steps * recipe.batch], rows[:held_out]
+    return rows[held_out:][: recipe.steps * recipe.batch], recipe.held_out(data) if recipe.held_out else rows[:held_out]
 
 
 def rejected(row):

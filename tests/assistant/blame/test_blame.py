@@ -126,7 +126,8 @@ def test_a_plain_model_that_was_tuned_with_no_start_token_is_asked_without_one(t
 def test_the_bad_reply_can_be_given(run, tmp_path, no_page):
     prompts = [{"prompt": row["prompt"], "wrong": "Zed"} for row in KNOWN[:2]]
     result = ww.blame(run / "lora", task=run / "rows.jsonl", prompts=prompts, out=tmp_path)
-    assert [one.bad for one in result.faults[0].replies] == ["Zed", "Zed"] and result.flagged == PLANTED
+    assert [one.bad for one in result.faults[0].replies] == ["Zed", "Zed"]
+    assert sorted(row["row"] for row in result.rows[:4]) == PLANTED
     with pytest.raises(ww.InputError, match="prompts"):
         ww.blame(
             run / "lora", task=run / "rows.jsonl", prompts=[{**one, "wrong": "Y"} for one in prompts], out=tmp_path
