@@ -35,6 +35,7 @@ from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.publishing import for_publishing
 from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
+from wirework.assistant.repair.steps import _helps
 from wirework.cli.main import main
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
@@ -153,6 +154,18 @@ def test_the_check_decides_whether_a_repair_helps_whatever_its_trial_says(
     result = ww.repair(run / "lora", out=tmp_path, **QUICK)
     assert (result.written, (tmp_path / "adapter_config.json").exists()) == (written, written)
     assert result.finding.startswith("Nothing helped") != written and len(result.snapshots) == 2 + written
+
+
+@pytest.mark.parametrize(("right", "helps"), [(16, True), (0, False)])
+def test_a_repair_that_mends_an_ability_helps_though_it_is_no_nearer_to_the_base(right, helps):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = replace(next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault), divergence=1.0)
+    snapshots = [
+        replace(one, replies=(sound,) * count + (replace(sound, fault="wrong"),) * (16 - count))
+        for one, count in zip(stored.snapshots, (16, 0, right), strict=True)
+    ]
+    result = replace(stored, snapshots=snapshots, task=[])
+    assert (result.undone, result.passed, _helps(result)) == (0, False, helps)
 
 
 def test_rows_to_protect_end_nearer_to_the_base(run, tmp_path, no_page):
