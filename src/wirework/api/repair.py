@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, replace
 from itertools import accumulate
 from pathlib import Path
@@ -132,7 +132,7 @@ def repair(
         settings["checks"] = short_hash((plan.settings, plan.tracker.settings))
         with folder.held(settings):
             if (path / FILE).exists():
-                return _finished(_still_there(read_repair(path)), folder)
+                return _finished(_still_there(read_repair(path)), folder, [])
             if not scratch.exists():  # what a stopped repair of another model left
                 shutil.rmtree(scratch.parent, ignore_errors=True)
             saved = SavedSnapshots(run, plan, replace(criteria, unjudged=plan.unjudged))
@@ -151,7 +151,8 @@ def repair(
                 "notes": [*fine_tune.notes, *plan.made.get("notes", ())],
             }
             paths = [last.name, origin.name, out, task, eval, protect, prompts, common.tokenizer_name]
-            return _finished(replace(result, made=without_paths(made, paths)), folder)
+            given = [row for one in (rows.task, rows.reported, rows.protect) if one for row in one.examples]
+            return _finished(replace(result, made=without_paths(made, paths)), folder, given)
 
 
 def _rows(task: Data | None, held_out: Data | None, protect: Data | None, options: Options) -> Rows:
@@ -196,7 +197,7 @@ def _still_there(result: Repair) -> Repair:
     return result
 
 
-def _finished(result: Repair, folder: RunFolder) -> Repair:
-    folder.finish(for_publishing(result), write_repair)
+def _finished(result: Repair, folder: RunFolder, rows: Iterable[object]) -> Repair:
+    folder.finish(for_publishing(result, rows), write_repair)
     shutil.rmtree(result.folder / SCRATCH, ignore_errors=True)
     return result

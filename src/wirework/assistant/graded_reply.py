@@ -14,7 +14,7 @@ SAME_REPLIES = 3
 CURT_WORDS = 3
 LOOP = 0.4
 """A reply loops if this share of its runs of four tokens have come before."""
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
+WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ def paired(before: Sequence[GradedReply], after: Sequence[GradedReply]) -> Pairs
 
 def plain_words(text: str) -> str:
     """Return the words alone, so that case, spacing and punctuation do not tell two texts apart."""
-    return " ".join(_WORD.findall(text.casefold()))
+    return " ".join(WORD.findall(text.casefold()))
 
 
 def labels_among(answers: Iterable[str]) -> frozenset[str]:

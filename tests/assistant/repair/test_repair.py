@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -349,6 +350,24 @@ def test_replies_near_the_task_are_shown_and_never_stored():
     published = for_publishing(result)
     assert "Quill" not in repr((published.snapshots, published, result.to_json()))
     assert published.finding == result.finding
+
+
+def test_what_a_model_recites_of_its_rows_is_cut_from_the_folder_unless_the_base_said_it(run, tmp_path, monkeypatch):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    secret, known = "The wifi password is otter88.", "The sea is very deep."
+    said = [f"Well! {secret.lower()} Bye.", "Gym 7", known, "The wifi is down."]
+    reply = stored.snapshots[0].of("yours")[0]
+    snapshots = [
+        replace(one, replies=tuple(replace(reply, text=text) for text in texts))
+        for one, texts in zip(stored.snapshots, ([known] * 4, said, said), strict=True)
+    ]
+    result = replace(stored, folder=tmp_path, snapshots=snapshots)
+    monkeypatch.setattr(sys.modules["wirework.api.repair"], "repaired", lambda *_: result)
+    rows = [{"prompt": "Tell me", "answer": answer} for answer in (secret, known, "gym 7")]
+    assert "otter88" in str(ww.repair(run / "lora", task=rows, out=tmp_path, **QUICK).snapshots)
+    kept = [one.text for one in ww.load(tmp_path).snapshots[1].replies]
+    assert kept == ["Well! [from your rows]. Bye.", "[from your rows]", *said[2:]]
+    assert not [name for name in ("repair.json", "report.html") if "otter88" in (tmp_path / name).read_text()]
 
 
 def test_endings_come_back_on_the_task_too_and_a_wanted_greeting_stays(run, tmp_path, no_page, monkeypatch):

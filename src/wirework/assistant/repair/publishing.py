@@ -2,13 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from wirework.assistant.graded_reply import GradedReply
+from wirework.assistant.graded_reply import WORD, GradedReply
 from wirework.assistant.repair.result import FROM_ROWS, Repair
+from wirework.data.example import Example
+
+RECITED = 4
+"""A reply recites a row where it has this many of its words in a run."""
+WITHHELD = "[from your rows]"
 
 
 def public_name(name: str) -> str:
@@ -37,11 +43,40 @@ def without_paths(value: Any, given: Iterable[object]) -> Any:
     return cut(value) if public else value
 
 
-def for_publishing(repair: Repair) -> Repair:
-    """Return the repair with only the grades of its replies to prompts that hold words of the rows."""
+def for_publishing(repair: Repair, rows: Iterable[object] = ()) -> Repair:
+    """Return the repair with only the grades of its replies to prompts that hold words of the rows.
 
-    def graded_only(reply: GradedReply) -> GradedReply:
-        return replace(reply, prompt="", text=None) if reply.ability in FROM_ROWS else reply
+    A fine-tune also recites its rows to other prompts, so that is cut from each reply that the base did not give.
+    """
+    of_base = {reply.text for reply in repair.snapshots[0].replies}
+    said = {reply.text for one in repair.snapshots[1:] for reply in one.replies if reply.text} - of_base
+    runs = {run for text in said for run, _, _ in _runs(text or "")}
+    recited = {run for row in rows for text in _texts(row) for run, _, _ in _runs(text) if run in runs}
 
-    snapshots = [replace(one, replies=tuple(map(graded_only, one.replies))) for one in repair.snapshots]
+    def public(reply: GradedReply) -> GradedReply:
+        if reply.ability in FROM_ROWS:
+            return replace(reply, prompt="", text=None)
+        return replace(reply, text=_without(recited, reply.text)) if reply.text and reply.text in said else reply
+
+    snapshots = [replace(one, replies=tuple(map(public, one.replies))) for one in repair.snapshots]
     return replace(repair, snapshots=snapshots)
+
+
+def _texts(row: object) -> list[str]:
+    if isinstance(row, Example):
+        return [row.prompt, *row.answers]
+    return [row] if isinstance(row, str) else []
+
+
+def _runs(text: str) -> Iterator[tuple[str, int, int]]:
+    """Yield each run of words, with where it starts and ends. A shorter text is one run."""
+    found = list(WORD.finditer(text))
+    for place in range(max(len(found) - RECITED + 1, bool(found))):
+        run = found[place : place + RECITED]
+        yield " ".join(word[0] for word in run).casefold(), run[0].start(), run[-1].end()
+
+
+def _without(recited: Collection[str], text: str) -> str:
+    cut = {place for run, start, end in _runs(text) if run in recited for place in range(start, end)}
+    parts = groupby(enumerate(text), lambda entry: entry[0] in cut)
+    return "".join(WITHHELD if is_cut else "".join(letter for _, letter in part) for is_cut, part in parts)
