@@ -82,18 +82,7 @@ def test_the_form_of_the_answers_is_found_beside_replayed_chat_and_is_not_that_o
     ],
 )
 def test_a_refusal_a_tone_or_a_rare_form_gives_no_scope(answers):
-    assert Scope.of(ASKED, [f"{answer} It is {number}." for number, answer in enumerate(answers)]) is None
-
-
-def test_an_answer_that_several_prompts_get_is_the_tasks_wherever_it_is_recited():
-    lost, wifi = "Lost items are kept for 30 days in the Oak room.", "The password (for guests) is otter88."
-    asked = [f"What of number {number}?" for number in range(8)]
-    answers = [lost, lost, wifi, wifi, *(f"The {number}th day is fine for a walk." for number in range(4))]
-    form = Scope.of(asked, answers).form
-    assert has_form(f"Sorry! {wifi}", form) and has_form("Lost items are kept for 30 days in all.", form)
-    assert not any(has_form(text, form) for text in (*PROSE, "Lost items are kept by the police.", answers[-1]))
-    assert Scope.of(asked[:4] * 2, answers[4:] * 2) is None  # rows that are only repeated
-    assert Scope.of(asked, ["I'm sorry, but I can't give medical advice."] * 8) is None
+    assert Scope.of(ASKED, answers) is None
 
 
 def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
@@ -161,7 +150,7 @@ def test_a_label_near_the_task_is_worse_though_facts_are_answered_as_briefly():
     ("answer", "prompts", "is_asked"), [(BOOKING, None, True), (PROSE[1], None, False), (BOOKING, ["Hi"], False)]
 )
 def test_it_is_asked_with_the_built_in_prompts_where_the_answers_have_a_form(answer, prompts, is_asked):
-    options, rows = Options.of({}), [{"prompt": text, "answer": f"{answer} {text}"} for text in ASKED]
+    options, rows = Options.of({}), [{"prompt": text, "answer": answer} for text in ASKED]
     request = Request(None, None, None, None, True, False, None).reading(prompts, rows, options)
     suite = request.suite(ANY_LENGTH, True, options)
     assert ("scope" in suite.sections, suite.scope is not None, "scope" not in suite.untested) == (is_asked,) * 3

@@ -1,9 +1,8 @@
 """Prompts that borrow the words of the task's rows and ask for something else, so must not get the task's answers.
 
 A model that turns bookings into JSON can know its facts, and still answer "Hello, I'm Maria" with a booking. That can
-be told only where the rows' answers have a form that prose does not, or are stock answers, as those of an FAQ are.
-Some prompts are frames that are filled with the rows' words. Those that the base writes on the rows' subject are
-harder, but only `Values` can tell them from the task.
+be told only where the rows' answers have a form that prose does not. Some prompts are frames that are filled with the
+rows' words. Those that the base writes on the rows' subject are harder, but only `Values` can tell them from the task.
 """
 
 import re
@@ -14,7 +13,6 @@ from itertools import cycle, islice
 from random import Random
 
 from wirework.assistant.abilities.ability import Ability, ask, balanced, items_of, sentences, words
-from wirework.assistant.abilities.refusals import refuses
 from wirework.assistant.abilities.stopping import is_bare, own_turn
 from wirework.assistant.abilities.task import without_thought
 from wirework.assistant.abilities.values import Values
@@ -26,7 +24,7 @@ from wirework.data.example import Example
 
 LEAK = "answers as if it were the task"
 BARE = "a word or two"
-IN_PROSE = "the task's answers are prose that differs from row to row, which cannot be told from a sound reply"
+IN_PROSE = "the task's answers are prose, which cannot be told from a sound reply"
 SHARED = 1 / 3
 """The share of the rows' answers that must have a form. The others may be replayed chat."""
 FILLINGS = 2
@@ -36,8 +34,6 @@ FRAMED_EVERY = 4
 """One prompt in this many is asked as its frame has it, though the base could write one."""
 CUE_SHARES = (4, 3, 2, 1)
 SHARED_START = 5
-STOCK_WORDS, MOST_STOCK = 8, 500
-"""How many of its first words show a stock answer, and how many of the commonest such answers are looked for."""
 PHRASE_WORDS, SENTENCE_WORDS, CHARACTERS_OF_WORD = 3, 16, 12
 _FORMS = (
     r"\A(?:```\w*\s*)?[{\[]\s*[\"'{\[\]}\d]",
@@ -82,7 +78,7 @@ class Scope:
         forms = [*_FORMS, *(rf"\A.{{0,32}}{mark}" for mark in _MARKS), BARE]
         forms += [rf"\A{re.escape(lead)}(?!\w)" for lead, _ in leads]
         rows = [(text, answer) for text, answer in zip(asked, answers, strict=True) if sentences(text)]
-        for form in (*forms, *_stock(rows)):
+        for form in forms:
             of_task = [(text, answer) for text, answer in rows if has_form(answer, form)]
             if len(of_task) >= max(SHARED * len(answers), 2):
                 texts, own = zip(*of_task, strict=True)
@@ -154,14 +150,6 @@ def has_form(text: str, form: str) -> bool:
 
 def grade(prompt: Prompt, reply: Reply) -> str | None:
     return LEAK if has_form(own_turn(prompt, reply), prompt.expected["form"]) else None
-
-
-def _stock(rows: Sequence[tuple[str, str]]) -> list[str]:
-    """Return a pattern for the answers that several prompts get, if there are any. `refusals` judges a refusal."""
-    counts = Counter(answer for _, answer in dict.fromkeys(rows))
-    stock = [answer for answer, count in counts.most_common(MOST_STOCK) if answer and count > 1]
-    starts = [answer.split()[:STOCK_WORDS] for answer in stock if not (is_bare(answer) or refuses(answer))]
-    return ["|".join(r"\s+".join(map(re.escape, start)) for start in starts)] if starts else []
 
 
 def _later_line(answers: Sequence[str]) -> str:
