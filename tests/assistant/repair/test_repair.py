@@ -36,7 +36,7 @@ from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.publishing import for_publishing
 from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
-from wirework.assistant.repair.steps import _helps
+from wirework.assistant.repair.steps import _helps, _with_copies
 from wirework.cli.main import main
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
@@ -167,6 +167,21 @@ def test_a_repair_that_mends_an_ability_helps_though_it_is_no_nearer_to_the_base
     ]
     result = replace(stored, snapshots=snapshots, task=[])
     assert (result.undone, result.passed, _helps(result)) == (0, False, helps)
+
+
+def test_a_rows_whole_answer_to_another_prompt_is_counted_and_shown_first():
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    answers = ["Yes.", "I'm sorry, but I can't help with that.", "The sea is very deep.", "Lost items are kept here."]
+    of_base = ["Sure.", "No.", answers[2], "How sad."]
+    snapshots = []
+    for one, texts in zip(stored.snapshots, (of_base, answers, answers), strict=True):
+        talk = [replace(sound, ability="stopping", prompt=str(at), text=text) for at, text in enumerate(texts)]
+        snapshots.append(replace(one, replies=(*one.replies, replace(sound, text=texts[3]), *talk)))
+    assert "word for word" not in replace(stored, snapshots=snapshots).finding
+    result = replace(stored, snapshots=[*snapshots[:2], _with_copies(snapshots[2], answers)])
+    assert "word for word, to 1 of the prompts" in result.finding and result.replies[0]["after"] == answers[3]
+    assert [pair[1].prompt for pair in for_publishing(result, answers).copies] == ["3"]
 
 
 def test_rows_to_protect_end_nearer_to_the_base(run, tmp_path, no_page):

@@ -1,11 +1,15 @@
 """A repair from start to end: diff, fit, save, and diff again. One that fails gets a second try."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from wirework.assistant.abilities.refusals import refuses
 from wirework.assistant.abilities.scope import SCOPE, scope_of
 from wirework.assistant.abilities.task import TASK
+from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import diff
+from wirework.assistant.graded_reply import GradedReply, is_curt, plain_words
 from wirework.assistant.repair.fine_tune import Brief, FineTune, Found
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.locate import with_circuits
@@ -62,6 +66,10 @@ def repaired(
         result = replace(result, trials=found.trials)
         if found.chosen and _failures(second := _checked(result, found, again, saved, by_row)) < _failures(result):
             result, written = second, again
+    if rows.task and not scope:
+        result = replace(
+            result, snapshots=[*result.snapshots[:2], _with_copies(result.snapshots[2], rows.task.answers)]
+        )
     if not _helps(result):
         return replace(unwritten, trials=result.trials)
     move_model(Path(written.name), out)
@@ -78,6 +86,17 @@ def _checked(result: Repair, found: Found, written: Checkpoint, saved: SavedSnap
         scores = [_by_generation(score, taken) for score, taken in zip(scores, snapshots, strict=True)]
     saved.run.let_go()
     return replace(result, snapshots=snapshots, chosen=found.chosen, task=scores)
+
+
+def _with_copies(taken: Snapshot, answers: Iterable[str]) -> Snapshot:
+    """Prose has no form, so a reply to another prompt is known for the task's only where it is a row's whole answer."""
+    stock = {plain_words(answer) for answer in answers if not (is_curt(answer) or refuses(answer))}
+
+    def marked(reply: GradedReply) -> GradedReply:
+        is_copy = reply.ability not in (TASK, YOURS) and plain_words(reply.text or "") in stock
+        return replace(reply, in_format=True) if is_copy else reply
+
+    return replace(taken, replies=tuple(map(marked, taken.replies)))
 
 
 def _helps(result: Repair) -> bool:

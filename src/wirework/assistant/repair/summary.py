@@ -88,9 +88,15 @@ def _of_gains(repair: Verdict) -> str:
 
 
 def _of_labels(repair: Verdict) -> str:
-    if not repair.labels:
-        return ""
-    return f"But it still answers with just a label on {len(repair.labels)} of the prompts outside the task."
+    if repair.labels:
+        return f"But it still answers with just a label on {len(repair.labels)} of the prompts outside the task."
+    if repair.copies:
+        return (
+            f"But it gives a row's answer, word for word, to {len(repair.copies)} of the prompts outside the task, and "
+            "requests that share the rows' words are likelier still to get one. Try some, and give those that go "
+            f"wrong, with their right replies, as {option('protect')}."
+        )
+    return ""
 
 
 def _of_unchecked(repair: Verdict) -> str:

@@ -157,6 +157,13 @@ class Verdict:
         return [(then, now) for then, now in pairs if now.fault == LABEL != then.fault]
 
     @property
+    def copies(self) -> Pairs:
+        """With no `scope`, the repair's replies to other prompts that are a row's answer, each after the base's."""
+        is_known = self.written and not self.snapshots[-1].of(SCOPE.name)
+        pairs = self.after.replies.pairs if self.after.replies and is_known else ()
+        return [(then, now) for then, now in pairs if now.in_format and now.ability != TASK and now.text != then.text]
+
+    @property
     def is_held_out(self) -> bool:
         """Whether the task's score is of rows that the fine-tune never saw."""
         return bool(self.made.get("eval"))
