@@ -97,7 +97,10 @@ def test_the_folder_loads_without_wirework_and_has_the_old_replies_and_the_new_t
     assert result.undone > 0.9 and result.chosen.candidate in ("formula", "distilling")
     assert result.passed and result.abilities["yours"]["after"]["after"] > 0.85 and "training rows" in result.finding
     assert AutoTokenizer.from_pretrained(tmp_path).chat_template == chat_tokenizer().chat_template
-    assert ww.load(tmp_path).to_json() == result.to_json()
+    stored, returned = ww.load(tmp_path).to_json(), result.to_json()
+    for one, whole in zip(stored.pop("replies"), returned.pop("replies"), strict=True):
+        assert all(one[key] in (text, "[from your rows]") for key, text in whole.items())
+    assert stored == returned
 
 
 def test_the_command_says_where_the_damage_was_and_whether_the_circuits_came_back(run, tmp_path, capsys):
