@@ -109,7 +109,7 @@ class Verdict:
         """The abilities that are surely lower in the repair, though within the tolerance, and where they are."""
         return {name: left for name, one in self._within_tolerance.items() if (left := one.surely_lower)}
 
-    @property
+    @cached_property
     def unmended(self) -> dict[str, Sample]:
         """The abilities that are lower by much of the tolerance: lost and not back, or surely spoilt by the repair.
 
@@ -129,7 +129,7 @@ class Verdict:
                     found[name] = left
         return found
 
-    @property
+    @cached_property
     def given_up(self) -> dict[str, Sample]:
         """The abilities at which the fine-tune was better than its base, and the repair is surely worse than that."""
         changes = diff(self.snapshots[1], self.snapshots[-1], self.criteria).abilities
