@@ -7,25 +7,18 @@ the repaired earlier ones give them.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from wirework.assistant.layer_inputs import Input, inputs_of, read_inputs
 from wirework.assistant.repair.problem import RepairProblem
 from wirework.assistant.repair.rows import with_next_token
-from wirework.data.tokens import Pair, each_alone
-from wirework.engine.budget import each_batch, without_gradients
-from wirework.engine.layouts import lay_out
-from wirework.engine.layouts.batch import Batch, common_start
-from wirework.engine.lean import fuse_lora
-from wirework.engine.predict import logits_of
+from wirework.data.tokens import Pair
 from wirework.engine.shortcut import Shortcut
 from wirework.model.change.parts import LowRank, Part
 from wirework.model.change.weight_change import WeightChange
-from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.model.modes import eval_mode
 from wirework.runtime.devices import release_freed_memory
@@ -36,24 +29,9 @@ STRENGTH = 4
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
 FEWEST_TEXTS = 8
-FIRST_TOKEN = 9
-"""The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
 STRIPS = 6
 HELD_BYTES, OF_WEIGHTS = 450e6, 0.25
 """The statistics may take this much memory, or this share of the weights' if that is more. So may the streams."""
-
-
-@dataclass(frozen=True)
-class Input:
-    """What some matrices multiply. Those that read the same tensor, as q, k and v do, share its statistics."""
-
-    layer: nn.Module
-    width: int
-    parts: list[Part]
-
-
-class _FarEnough(Exception):
-    """Ends a pass at the last input that is wanted."""
 
 
 def search(problem: RepairProblem) -> None:
@@ -82,10 +60,11 @@ def apply(
         if isinstance(part, LowRank):
             part.undo_known_tokens()
     with eval_mode(model):
-        groups = _groups(model, _inputs(model, change, general[0]))
+        parts = {part.layer: part for part in change.parts if part.layer is not None}
+        groups = _groups(model, inputs_of(model, parts, general[0]))
         shortcut = Shortcut(model, _most_bytes(model))
         for number, group in enumerate(groups):
-            unfitted = [part for later in groups[number:] for one in later for part in one.parts]
+            unfitted = [parts[layer] for later in groups[number:] for one in later for layer in one.layers]
             shown = runtime.labelled(f"Least squares, part {number + 1} of {len(groups)}")
             moments = []
             for share, pairs, label in ((0, general, "other text"), (1, task, "the task")):
@@ -94,30 +73,8 @@ def apply(
                 moments.append(_moments(shortcut, group, pairs, label, shown))
             of_general, of_task = moments
             for one in group:
-                _refit(one.parts, of_task.pop(0), of_general.pop(0).mul_(strength))
+                _refit([parts[layer] for layer in one.layers], of_task.pop(0), of_general.pop(0).mul_(strength))
             release_freed_memory()
-
-
-def _inputs(model: LanguageModel, change: WeightChange, pair: Pair) -> list[Input]:
-    """Return the matrices' inputs, in the order in which they run. An expert sees only some tokens, and is left out."""
-    batch = lay_out(model, [pair], "shared")
-    found: list[Input] = []
-    last = None
-
-    def note(part: Part, layer: nn.Module, inputs: Tensor) -> None:
-        nonlocal last
-        if inputs.shape[:-1].numel() == batch.main.tokens.numel():
-            if inputs is not last:
-                found.append(Input(layer, inputs.shape[-1], []))
-            found[-1].parts.append(part)
-            last = inputs
-
-    with Hooks() as hooks:
-        for part in change.parts:
-            if part.layer is not None:
-                hooks.before(part.layer, partial(note, part, part.layer))
-        _run(model, batch)
-    return found
 
 
 def _most_bytes(model: LanguageModel) -> float:
@@ -137,37 +94,16 @@ def _groups(model: LanguageModel, inputs: Sequence[Input]) -> list[list[Input]]:
 def _moments(
     shortcut: Shortcut, inputs: Sequence[Input], pairs: Sequence[Pair], label: str, runtime: Runtime
 ) -> list[Tensor]:
-    """Return the weighted mean of x xᵀ at each input. A beginning that all the pairs share counts once."""
-    model, common, sums, total = shortcut.model, common_start(pairs), {}, 0.0
+    """Return the weighted mean of x xᵀ at each input."""
+    sums: dict[int, Tensor] = {}
 
-    def job(part: list[Pair]) -> None:
-        nonlocal total
-        # With all but a text's first token as its answer, the batch says which slot holds each of its positions.
-        batch = lay_out(model, [Pair(one.prompt[:1], (one.prompt[1:] + one.answers[0],)) for one in part], "shared")
-        by_position = torch.cat([_weights(pair, common, len(pairs)) for pair in part])
-        slots = batch.answers.reads[batch.answers.read].cpu()
-        weights = torch.zeros(batch.main.tokens.numel()).index_add(0, slots, by_position)
-        total += weights.sum().item()
+    def add(place: int, rows: Tensor) -> None:
+        if place not in sums:
+            sums[place] = rows.new_zeros(rows.shape[1], rows.shape[1])
+        _add_upper(sums[place], rows)
 
-        def add(place: int, seen: Tensor) -> None:
-            rows = seen.flatten(0, -2).float() * weights.to(seen.device).sqrt()[:, None]
-            if place not in sums:
-                sums[place] = rows.new_zeros(rows.shape[1], rows.shape[1])
-            _add_upper(sums[place], rows)
-            if place == len(inputs) - 1:
-                raise _FarEnough
-
-        with Hooks() as hooks, suppress(_FarEnough):
-            for place, one in enumerate(inputs):
-                hooks.before(one.layer, partial(add, place))
-            shortcut.take(hooks, (label, part[0].chunk, len(part)), inputs[0].layer)
-            _run(model, batch)
-
-    done = 0
-    for part, _ in each_batch(model, each_alone(pairs), job, without_gradients(model, runtime), "all"):
-        done += len(part)
-        runtime.progress(label, done, len(pairs))
-    return [sums[place].triu_().add_(sums[place].triu(1).T).div_(total) for place in range(len(inputs))]
+    read_inputs(shortcut, inputs, pairs, add, label, runtime)
+    return [sums[place].triu_().add_(sums[place].triu(1).T) for place in range(len(inputs))]
 
 
 def _add_upper(sums: Tensor, rows: Tensor) -> None:
@@ -175,20 +111,6 @@ def _add_upper(sums: Tensor, rows: Tensor) -> None:
     width = max(len(sums) // STRIPS, 1)
     for start in range(0, len(sums), width):
         sums[start : start + width, start:].addmm_(rows[:, start : start + width].T, rows[:, start:])
-
-
-def _run(model: LanguageModel, batch: Batch) -> None:
-    with Hooks() as hooks:
-        fuse_lora(model, hooks)
-        logits_of(model, batch, torch.zeros(1, dtype=torch.long))
-
-
-def _weights(pair: Pair, common: int, count: int) -> Tensor:
-    """Return the weight of each position that predicts a token, in one of `count` rows."""
-    weights = torch.ones(len(pair.prompt) + len(pair.answers[0]) - 1)
-    weights[len(pair.prompt) - 1] = FIRST_TOKEN
-    weights[:common] = 1 / count
-    return weights
 
 
 def _refit(parts: Sequence[Part], task: Tensor, general: Tensor) -> None:
