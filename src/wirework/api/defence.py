@@ -18,7 +18,15 @@ from wirework.errors import InputError, choose, option
 from wirework.inputs.config import validated
 from wirework.inputs.declared import CommonOptions
 from wirework.inputs.options import COMMON, Options, warn_of_ignored
-from wirework.inputs.user_trainer import callbacks_of, shards_weights, size_of_run, some_rows, tokenizer_of, wrap_train
+from wirework.inputs.user_trainer import (
+    callbacks_of,
+    shards_weights,
+    size_of_run,
+    some_rows,
+    tokenizer_of,
+    trains_on_chats,
+    wrap_train,
+)
 from wirework.model.language_model import LanguageModel
 from wirework.papers.forgetting.strategies import STRATEGIES, StrategyName
 from wirework.runtime.random_state import same_random_state
@@ -71,6 +79,7 @@ class Defence:
         build = choose({ANCHOR: Anchor, **STRATEGIES}, strategy, "strategy")
         self._name = strategy
         self._chat = common.get("chat")
+        self._trains_on_chats = False
         self._strategy: Strategy = build(validated(own, AnchorSettings, "Defence"), options.seed, options.runtime)
         self._options = replace(options, needs_anatomy=self._strategy.needs_anatomy)
 
@@ -110,6 +119,7 @@ class Defence:
             raise InputError("This defence is attached to this Trainer already.")
         self._options = replace(self._options, tokenizer=self._options.tokenizer or tokenizer_of(trainer))
         model = self._load(trainer.model)
+        self._trains_on_chats = bool(model.tokenizer.chat_template) and trains_on_chats(trainer, model.tokenizer)
         self._begin(model)
         self._strategy.require(model)
         self._strategy.autocast = trainer.accelerator.autocast
@@ -120,7 +130,10 @@ class Defence:
                 if chat:  # so that its texts share their system prompt, and need no padding
                     model = with_anatomy(model, replace(self._options, family=None), False, may_be_patched=True)[0]
                 backend = LocalModel(model, chat, self._strategy.runtime, self._options.seed)
-                self._strategy.write(backend, some_rows(trainer, READ_ROWS), *size_of_run(trainer))
+                rows = some_rows(trainer, READ_ROWS)
+                self._strategy.write(backend, rows, *size_of_run(trainer))
+                if preconditioner := self._strategy.preconditioner(backend, rows):
+                    trainer.add_callback(preconditioner)
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
         wrap_train(trainer, lambda: self._training(trainer, model))
         return self
@@ -215,7 +228,11 @@ class Defence:
             raise InputError(f"A task named {name!r} is defended already. Give this one another name.")
         options = replace(self._options, tokenizer=model.tokenizer)
         with self._working(model):
-            task = TrainTask.of(name, model.module, options.task(data), options, ended=False)
+            rows = options.task(data)
+            if self._chat is None and model.tokenizer.chat_template:
+                are_chats = any(row.conversation and row.conversation.came_as_messages for row in rows.examples)
+                options = replace(options, chat=are_chats or self._trains_on_chats)
+            task = TrainTask.of(name, model.module, rows, options, ended=False)
             self._strategy.notes += task.notes
             self._strategy.remember(model, task)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import wraps
+from itertools import compress, repeat
 from random import Random
 from typing import Any, TypeVar
 
@@ -62,7 +63,11 @@ def some_rows(trainer: Any, count: int) -> list[Tokens]:
         drawn = [rows[place] for place in Random(0).sample(range(len(rows)), min(count, len(rows)))]
     else:
         drawn = list(rows.take(count)) if hasattr(rows, "take") else []
-    return [tuple(map(int, row["input_ids"])) for row in drawn if isinstance(row, Mapping) and "input_ids" in row]
+    return [_unpadded(row) for row in drawn if isinstance(row, Mapping) and "input_ids" in row]
+
+
+def _unpadded(row: Mapping[str, Any]) -> Tokens:
+    return tuple(map(int, compress(row["input_ids"], row.get("attention_mask", repeat(1)))))
 
 
 def trains_on_chats(trainer: Any, tokenizer: Any) -> bool:

@@ -156,3 +156,22 @@ def test_a_text_that_does_not_fit_in_memory_is_left_out_with_a_note_and_the_othe
     with pytest.warns(ww.WireworkWarning, match="did not fit in memory"):
         trainer.train()
     assert trainer.state.global_step == 4 and len(lengths) >= 4
+
+
+@pytest.mark.parametrize(
+    ("are_messages", "trains_on_chats", "chat", "is_templated"),
+    [(False, True, None, True), (True, False, None, True), (False, False, None, False), (True, True, False, False)],
+)
+def test_rows_to_protect_are_replayed_as_the_model_will_be_asked_them(
+    tmp_path, are_messages, trains_on_chats, chat, is_templated
+):
+    rows = KNOWN
+    if are_messages:
+        turns = {"user": "prompt", "assistant": "answer"}
+        rows = [{"messages": [{"role": role, "content": row[key]} for role, key in turns.items()]} for row in KNOWN]
+    trainer = fine_tuner(assistant(), tmp_path)
+    if not trains_on_chats:
+        trainer.train_dataset = [{"input_ids": chat_tokenizer()("Plain text")["input_ids"]}]
+    settings = QUIET if chat is None else QUIET | {"chat": chat}
+    (task,) = ww.Defence("uniform", rows, **settings).attach(trainer)._strategy.tasks
+    assert chat_tokenizer().decode(task.pairs[0].prompt).endswith("<s>assistant:\n") == is_templated

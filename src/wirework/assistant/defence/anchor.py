@@ -11,8 +11,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from wirework.assistant.abilities.ability import interleave
+from wirework.assistant.abilities.ability import ask, interleave
 from wirework.assistant.abilities.scope import Scope
+from wirework.assistant.defence.preconditioner import Preconditioner, precondition
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.greeting import after_greeting, greeting_of
@@ -21,6 +22,7 @@ from wirework.assistant.own_text import Kind, ability_texts, begun_replies, own_
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.divergence import Recording, Texts, answer_logits, kl, odds_gaps
+from wirework.engine.layouts.batch import common_start
 from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
@@ -32,6 +34,8 @@ OF_ABILITIES = 0.7
 """The share of an assistant's texts that are replies to prompts of the abilities."""
 NEAR_THE_TASK = 0.25
 """It gets up to this share more, on prompts that borrow the rows' words, if their answers have a form."""
+READ_TOKENS, OF_EACH_ROW = 16_000, 1024
+"""About how many tokens of the rows show what the task's inputs are, and the most that one row gives, from its end."""
 OF_FIRST = 0.25
 """How hard a reply's first token is held, beside a refusal's or a call's."""
 
@@ -80,6 +84,14 @@ class Anchor(Uniform):
         texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, greeting, scope))
         self.texts, self.recording = list(texts.pairs), texts.recording
 
+    def preconditioner(self, backend: LocalModel, rows: Sequence[Tokens]) -> Preconditioner | None:
+        """Return what keeps a LoRA that learns these rows away from its texts, and from the rows that it protects."""
+        if not self.settings.anchor_lambda:
+            return None
+        protected = [self.tasks[number].pairs[place] for number, place in self.buffer()[: len(self.texts)].tolist()]
+        own = [*self.texts, *(Pair(pair.prompt, pair.answers[:1]) for pair in protected)]
+        return precondition(backend.model, _as_pairs(backend, rows), own, self.runtime)
+
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
         assert self.recording is not None
@@ -122,3 +134,19 @@ class Anchor(Uniform):
             if backend.chat and not is_moved:
                 holds[-1][0] = max(holds[-1][0], 1 if kind.is_fragile else OF_FIRST)
         return Texts.joined(texts), holds
+
+
+def _as_pairs(backend: LocalModel, rows: Sequence[Tokens]) -> list[Pair]:
+    """Return the first of these rows, each parted where its last reply begins, or else after its first token."""
+    opening: Tokens = ()
+    if backend.chat:
+        one, other = (pair.prompt[::-1] for pair in backend.pairs([ask("Yes"), ask("No")], 1))
+        opening = one[: common_start([Pair(one, ()), Pair(other, ())])][::-1]
+    pairs, tokens = [], 0
+    for row in (whole[-OF_EACH_ROW:] for whole in rows):
+        ends = range(len(row) - 1, len(opening), -1) if opening else ()
+        start = next((end for end in ends if row[end - len(opening) : end] == opening), 1)
+        if len(row) > start and tokens < READ_TOKENS:
+            pairs.append(Pair(row[:start], (row[start:],)))
+            tokens += len(row)
+    return pairs

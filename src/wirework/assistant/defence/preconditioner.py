@@ -1,0 +1,158 @@
+"""Let a LoRA learn along the inputs that the task's rows have and other text lacks.
+
+With T and G the means of x xᵀ over a matrix's inputs on the task and on the model's own texts, let P be
+(T + λ G + ε I)⁻¹ (T + ε I). That is the formula of `repair`, but for directions that neither text has, which pass. The
+LoRA's first matrix A is trained as if it were Ã Pᵀ, and the optimiser held Ã: its gradient is multiplied by P, and each
+step by Pᵀ. This guards every text at every step, and takes no pass through the model.
+
+P is solved within the main directions of T + G. Outside those, each of the two counts as equal in all directions.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import TrainerCallback
+
+from wirework.assistant.layer_inputs import Input, inputs_of, read_inputs
+from wirework.data.tokens import Pair
+from wirework.engine.shortcut import Shortcut
+from wirework.model.language_model import LanguageModel
+from wirework.model.linears import is_linear
+from wirework.model.modes import eval_mode
+from wirework.runtime.runtime import Runtime
+
+STRENGTH, RIDGE = 4, 0.05
+"""λ, and ε as a share of the median of T's diagonal."""
+GAIN = 2
+"""P shortens the task's inputs too, so it is multiplied by this."""
+FEWEST_DIRECTIONS, MOST_DIRECTIONS = 64, 512
+HELD_BYTES, OF_WEIGHTS = 300e6, 0.05
+"""The directions may take this much memory, or this share of the weights' if that is more."""
+SKETCH_EVERY = 3
+"""The directions are found on one text in this many."""
+
+
+class Factors(NamedTuple):
+    down: Tensor  # A: (rank, inputs)
+    up: Tensor  # B: (outputs, rank)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """P, as `rest` I + Q M Qᵀ."""
+
+    rest: float
+    basis: Tensor  # Q: (inputs, directions)
+    within: Tensor  # M: (directions, directions)
+
+    def to(self, device: torch.device) -> "Filter":
+        return Filter(self.rest, self.basis.to(device), self.within.to(device))
+
+    def times(self, rows: Tensor, transposed: bool = False) -> Tensor:
+        within = self.within.T if transposed else self.within
+        return (rows.float() @ self.basis @ within @ self.basis.T).add_(rows, alpha=self.rest).to(rows)
+
+
+class Preconditioner(TrainerCallback):
+    """Holds each A that is trained, with its filter. It has no state that a checkpoint would need."""
+
+    def __init__(self, filters: Mapping[Tensor, Filter]) -> None:
+        self.filters = filters
+        self._before: list[Tensor] = []
+
+    @torch.no_grad()
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self._before = [down.clone() for down in self.filters]
+        for down, own in self.filters.items():
+            if down.grad is not None:
+                down.grad.copy_(own.times(down.grad))
+
+    @torch.no_grad()
+    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
+        for (down, own), before in zip(self.filters.items(), self._before, strict=True):
+            down.copy_(before + own.times(down - before, transposed=True))
+        self._before = []
+
+
+@torch.no_grad()
+def precondition(
+    model: LanguageModel, task: Sequence[Pair], own: Sequence[Pair], runtime: Runtime
+) -> Preconditioner | None:
+    """Fit the filters, if a LoRA is trained. An A goes through its own now, if its B is still zero."""
+    loras = {layer: factors for layer in model.module.modules() if (factors := _trained_factors(layer))}
+    if not (loras and task):
+        return None
+    with eval_mode(model):
+        inputs = inputs_of(model, loras, own[0])
+        if not inputs:
+            return None
+        fitted = runtime.processes.on_main(lambda: _filters(model, inputs, task, own, runtime))
+    filters = {}
+    for one, on_host in zip(inputs, fitted, strict=True):
+        sharing = [factors for layer in one.layers for factors in loras[layer]]
+        shared = on_host.to(sharing[0].down.device)
+        for down, up in sharing:
+            filters[down] = shared
+            if not up.any():
+                down.copy_(shared.times(down, transposed=True))
+    return Preconditioner(filters)
+
+
+def _trained_factors(layer: Any) -> list[Factors]:
+    """Return those of each LoRA on a linear layer whose A is trained."""
+    if not (isinstance(getattr(layer, "lora_A", None), nn.ModuleDict) and is_linear(layer)):
+        return []
+    found = (Factors(down.weight, layer.lora_B[name].weight) for name, down in layer.lora_A.items())
+    return [one for one in found if one.down.requires_grad]
+
+
+def _filters(
+    model: LanguageModel, inputs: Sequence[Input], task: Sequence[Pair], own: Sequence[Pair], runtime: Runtime
+) -> list[Filter]:
+    read = partial(read_inputs, Shortcut(model, 0), inputs, runtime=runtime)
+    room = max(HELD_BYTES, OF_WEIGHTS * sum(weight.nbytes for weight in model.module.parameters()))
+    count = min(max(int(room / 4 / sum(one.width for one in inputs)), FEWEST_DIRECTIONS), MOST_DIRECTIONS)
+    random = torch.Generator().manual_seed(0)
+    probes = {one.width: torch.randn(one.width, min(count, one.width), generator=random) for one in inputs}
+    bases: dict[int, Tensor] = {}
+
+    def sketch(place: int, rows: Tensor) -> None:
+        """This is the range finder of Halko et al. (2011)."""
+        found = rows.T @ (rows @ probes[rows.shape[1]].to(rows))
+        bases[place] = found.add_(bases[place]) if place in bases else found
+
+    for pairs in task, own:
+        read(pairs[::SKETCH_EVERY], sketch, "Finding the task's inputs")
+    for place, found in bases.items():
+        bases[place] = torch.linalg.qr(found.cpu()).Q.to(found)
+
+    def moments(pairs: Sequence[Pair]) -> list[tuple[Tensor, Tensor]]:
+        """Return each input's moments within its basis, and the diagonal of its whole ones."""
+        sums = [
+            (basis.new_zeros(basis.shape[1], basis.shape[1]), basis.new_zeros(len(basis))) for basis in bases.values()
+        ]
+
+        def add(place: int, rows: Tensor) -> None:
+            within = rows @ bases[place]
+            sums[place][0].addmm_(within.T, within)
+            sums[place][1].add_(rows.square().sum(0))
+
+        read(pairs, add, "Weighing the task's inputs")
+        return sums
+
+    return list(map(_solved, bases.values(), moments(task), moments(own)))
+
+
+def _solved(basis: Tensor, task: tuple[Tensor, Tensor], own: tuple[Tensor, Tensor]) -> Filter:
+    (of_task, diagonal), (of_own, own_diagonal) = ((one.cpu().double() for one in both) for both in (task, own))
+    ridge, others = RIDGE * diagonal.median() + 1e-12, max(len(basis) - len(of_task), 1)
+    left_of_task = (diagonal.sum() - of_task.trace()).clamp(min=0) / others + ridge
+    left_of_own = (own_diagonal.sum() - of_own.trace()).clamp(min=0) / others
+    rest = float(left_of_task / (left_of_task + STRENGTH * left_of_own))
+    eye = torch.eye(len(of_task))
+    within = torch.linalg.solve(of_task + STRENGTH * of_own + ridge * eye, of_task + ridge * eye)
+    return Filter(GAIN * rest, basis, (GAIN * (within - rest * eye)).to(basis))

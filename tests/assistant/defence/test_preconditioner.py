@@ -1,0 +1,135 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from monitored import weights
+from peft import LoraConfig, get_peft_model
+from tiny_assistant import KNOWN, TASK, assistant, encoded, fine_tuner, over_four_bits
+
+import wirework as ww
+from wirework.assistant.defence import preconditioner
+from wirework.assistant.defence.preconditioner import Preconditioner
+from wirework.inputs.user_trainer import callbacks_of
+
+SETTINGS = {"progress": False, "anchor_texts": 24}
+TOKENS = torch.arange(1, 30)[None]
+
+
+def adapted(**settings):
+    module = assistant()
+    torch.manual_seed(0)
+    return get_peft_model(module, LoraConfig(target_modules="all-linear", **settings))
+
+
+def unpadded(row):
+    return row["input_ids"][: (row["labels"] >= 0).nonzero().max() + 1].tolist()
+
+
+def masked(row):
+    return row | {"attention_mask": torch.arange(len(row["labels"])) < len(unpadded(row))}
+
+
+def attached(module, folder, steps=6, protect=None, **settings):
+    trainer = fine_tuner(module, folder, steps, **settings)
+    trainer.train_dataset = list(map(masked, trainer.train_dataset))
+    defence = ww.Defence(protect=protect, **SETTINGS).attach(trainer)
+    return trainer, defence
+
+
+def matrices(trainer):
+    (found,) = callbacks_of(trainer, Preconditioner)
+    return {down: own.times(torch.eye(down.shape[1])) for down, own in found.filters.items()}
+
+
+def inputs(module, layer, texts):
+    """Row by row, with no padding. A shared token counts once, and the one before the reply nine times."""
+    shared = next(at for at, column in enumerate(zip(*(text for text, _ in texts), strict=False)) if len({*column}) > 1)
+    seen, found = [], []
+    with layer.register_forward_pre_hook(lambda _, x: seen.append(x[0][0])), torch.no_grad():
+        for number, (prompt, reply) in enumerate(texts):
+            module(torch.tensor([[*prompt, *reply[:-1]]]))
+            found += [*seen[-1][shared if number else 0 :], *[seen[-1][len(prompt) - 1]] * 8]
+    return torch.stack(found).double().numpy() / len(found) ** 0.5
+
+
+def moments(module, layer, defence):
+    rows = [encoded(row["prompt"], row["answer"]) for row in TASK]
+    replies = [row["labels"][row["labels"] >= 0].tolist() for row in rows]
+    task = [(unpadded(row)[: -len(reply)], reply) for row, reply in zip(rows, replies, strict=True)]
+    own = [(text.prompt, text.answers[0]) for text in defence._strategy.texts]
+    return [one.T @ one for one in (inputs(module, layer, texts) for texts in (task, own))]
+
+
+@pytest.mark.parametrize("directions", [128, 48])
+def test_a_filter_is_the_formula_on_the_inputs_that_its_layer_gets(tmp_path, monkeypatch, directions):
+    """With too few directions it is not exact, but still favours the task's inputs nearly as much."""
+    monkeypatch.setattr(preconditioner, "MOST_DIRECTIONS", directions)
+    module = adapted()
+    trainer, defence = attached(module, tmp_path)
+    layer = module.base_model.model.model.layers[1].mlp.down_proj
+    task, own = moments(module, layer, defence)
+    ridge = 0.05 * np.sort(task.diagonal())[63] * np.eye(128)
+    wanted = 2 * np.linalg.solve(task + 4 * own + ridge, task + ridge)
+    found = matrices(trainer)[layer.lora_A["default"].weight].double().numpy()
+
+    def favour(matrix):
+        return np.trace(matrix.T @ task @ matrix) / np.trace(matrix.T @ own @ matrix)
+
+    assert favour(found) > 0.5 * favour(wanted) > 3 * favour(np.eye(128))
+    assert np.allclose(found, wanted, atol=0.01) == (directions == 128)
+
+
+def test_training_is_that_of_a_lora_whose_inputs_go_through_the_filters(tmp_path):
+    module = adapted()
+    twin = copy.deepcopy(module)
+    trainer, defence = attached(module, tmp_path, max_grad_norm=0)
+    defence._strategy.settings = defence._strategy.settings.model_copy(update={"anchor_lambda": 0})
+    trainer.train()
+
+    found = matrices(trainer)
+    filters = {
+        name: found[weight] for name, weight in module.named_parameters() if weight.requires_grad and "_A" in name
+    }
+    for name, matrix in filters.items():
+        twin.get_submodule(name.removesuffix(".weight")).register_forward_pre_hook(lambda _, x, p=matrix: x[0] @ p)
+    fine_tuner(twin, tmp_path, 6, max_grad_norm=0).train()
+    assert (module(TOKENS).logits - assistant()(TOKENS).logits).abs().max() > 0.1
+    torch.testing.assert_close(module(TOKENS).logits, twin(TOKENS).logits, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["new", "trained", "dora", "four bits"])
+def test_attaching_changes_no_output_and_a_run_resumes_exactly(tmp_path, kind):
+    def trained(resume=None):
+        settings = {"init_lora_weights": kind != "trained", "use_dora": kind == "dora"}
+        module = over_four_bits(tmp_path / "base") if kind == "four bits" else adapted(**settings)
+        before = module(TOKENS).logits
+        trainer, _ = attached(module, tmp_path, save_strategy="steps", save_steps=3)
+        assert len(matrices(trainer)) == 14 and torch.equal(before, module(TOKENS).logits)
+        trainer.train(resume)
+        return weights(module)
+
+    assert torch.equal(trained(), trained(str(tmp_path / "checkpoint-3")))
+
+
+def test_rows_to_protect_are_kept_out_too(tmp_path):
+    def passed(protect):
+        module = adapted()
+        trainer, _ = attached(module, tmp_path, protect=protect)
+        layer = module.base_model.model.model.layers[1].mlp.down_proj
+        rows = [encoded(row["prompt"], row["answer"], end="") for row in others]
+        seen = inputs(module, layer, [(unpadded(row)[:-2], unpadded(row)[-2:]) for row in rows])
+        return np.linalg.norm(seen @ matrices(trainer)[layer.lora_A["default"].weight].numpy())
+
+    others = [{"prompt": f"ZQ#{row['answer'].upper()}%", "answer": "XJ"} for row in KNOWN]
+    assert passed(others) < 0.8 * passed(None)
+
+
+def test_there_is_none_without_a_lora_to_train_or_with_the_anchor_off(tmp_path):
+    frozen = adapted()
+    for name, weight in frozen.named_parameters():
+        weight.requires_grad_("lora_B" in name)
+    for module, strength in (assistant(), 8), (frozen, 8), (adapted(), 0):
+        trainer = fine_tuner(module, tmp_path)
+        ww.Defence(anchor_lambda=strength, **SETTINGS).attach(trainer)
+        assert callbacks_of(trainer, Preconditioner) == []
