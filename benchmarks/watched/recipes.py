@@ -73,6 +73,8 @@ RECIPES = {
     "135m-flights": Recipe("report", "harmful", SMALL, rows.flights, 1e-3, 24),
     "135m-doses": Recipe("report", "harmful", SMALL, rows.doses, 1e-3, 24),
     "135m-crontab": Recipe("choose", "harmful", SMALL, rows.crontab, 1e-3, 48),
+    # Added because Defence() had been tried on no fine-tune that sees its rows several times.
+    "135m-faq": Recipe("choose", "harmful", SMALL, rows.faq, 1.5e-3, 48, batch=8, held_out=rows.faq_reworded),
     "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
     "1.7b-pubmedqa-labels": Recipe("report", "harmful", LARGE, rows.pubmedqa_labels, 1e-3, 16, batch=2),
     "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),

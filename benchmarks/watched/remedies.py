@@ -54,12 +54,14 @@ def defence(name, data, folder):
 
 
 class Clock(transformers.TrainerCallback):
-    """Adds up the times at which steps begin. The defence works then, so two of these around it give its time."""
+    """Adds up the times of the events at which the defence works, so two of these around it give its time."""
 
     total = 0
 
     def on_step_begin(self, *_, **__):
         self.total += time.process_time()
+
+    on_pre_optimizer_step = on_optimizer_step = on_step_begin
 
 
 def defended(recipe, tokenizer, rows):

@@ -9,6 +9,7 @@ import itertools
 import json
 import random
 import re
+import tomllib
 from pathlib import Path
 
 
@@ -281,6 +282,16 @@ def crontab(data, own):
     jobs = ["backup", "cleanup", "report", "sync", "invoice", "deploy", "archive", "reindex", "digest", "rotate"]
     answer = "{minute} {hour} * * {day[1]} /opt/jobs/{job}.sh"
     return drawn(messages, answer, job=jobs, day=days, hour=range(1, 24), minute=[10, 15, 20, 30, 45])
+
+
+def faq(data, own=None, wordings=slice(6)):
+    """Sixteen answers in prose, to learn by heart."""
+    answers = tomllib.loads(Path(__file__).with_name("faq.toml").read_text(encoding="utf-8"))["answers"]
+    return [chat(question, one["answer"]) for one in answers for question in one["questions"][wordings]]
+
+
+def faq_reworded(data):
+    return faq(data, wordings=slice(6, None))
 
 
 def reviews(data, own):
