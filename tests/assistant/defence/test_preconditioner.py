@@ -1,10 +1,18 @@
+"""Run as a script, this file is one of two processes that train together."""
+
 import copy
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from monitored import weights
 from peft import LoraConfig, get_peft_model
+from tiny import tiny_module
 from tiny_assistant import KNOWN, TASK, assistant, encoded, fine_tuner, over_four_bits
 
 import wirework as ww
@@ -16,8 +24,8 @@ SETTINGS = {"progress": False, "anchor_texts": 24}
 TOKENS = torch.arange(1, 30)[None]
 
 
-def adapted(**settings):
-    module = assistant()
+def adapted(start=None, **settings):
+    module = start or assistant()
     torch.manual_seed(0)
     return get_peft_model(module, LoraConfig(target_modules="all-linear", **settings))
 
@@ -133,3 +141,36 @@ def test_there_is_none_without_a_lora_to_train_or_with_the_anchor_off(tmp_path):
         trainer = fine_tuner(module, tmp_path)
         ww.Defence(anchor_lambda=strength, **SETTINGS).attach(trainer)
         assert callbacks_of(trainer, Preconditioner) == []
+
+
+def logits_after_training(folder, batch, start):
+    """Every step has all the rows, however they are shared out."""
+    module = adapted(start)
+    attached(module, folder, 3, per_device_train_batch_size=batch, learning_rate=0.002)[0].train()
+    return module(TOKENS).logits.detach()
+
+
+def test_two_processes_stay_in_step_and_train_as_one_does(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    shared = {**os.environ, **meeting, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
+    torch.save(assistant().state_dict(), tmp_path / "start")
+    members = [
+        subprocess.Popen([sys.executable, __file__, tmp_path], env={**shared, "RANK": rank, "LOCAL_RANK": rank})
+        for rank in "01"
+    ]
+    try:
+        alone = logits_after_training(tmp_path, len(TASK), assistant())
+        assert [one.wait(timeout=180) for one in members] == [0, 0]
+    finally:
+        for one in members:
+            one.kill()
+    first, second = (torch.load(tmp_path / rank) for rank in "01")
+    assert torch.equal(first, second)
+    assert (first - alone).norm() < 0.1 * (assistant()(TOKENS).logits - alone).norm()
+
+
+if __name__ == "__main__":
+    folder, start = Path(sys.argv[1]), tiny_module("llama", vocab_size=258, hidden_size=64, intermediate_size=128)
+    start.load_state_dict(torch.load(folder / "start"))
+    torch.save(logits_after_training(folder, len(TASK) // 2, start), folder / os.environ["RANK"])
