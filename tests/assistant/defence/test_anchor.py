@@ -1,4 +1,5 @@
 import copy
+import warnings
 from dataclasses import replace
 from itertools import pairwise
 
@@ -175,3 +176,16 @@ def test_rows_to_protect_are_replayed_as_the_model_will_be_asked_them(
     settings = QUIET if chat is None else QUIET | {"chat": chat}
     (task,) = ww.Defence("uniform", rows, **settings).attach(trainer)._strategy.tasks
     assert chat_tokenizer().decode(task.pairs[0].prompt).endswith("<s>assistant:\n") == is_templated
+
+
+@pytest.mark.parametrize(("end", "is_taught"), [("", True), ("<end>", False)])
+def test_replies_that_run_on_are_taught_to_end_unless_their_rows_end_them_later(tmp_path, end, is_taught):
+    trainer = fine_tuner(adapted(assistant()), tmp_path, 120, learning_rate=0.003)
+    rows = [encoded(row["prompt"], "good\nQ: more", end=end) for row in TASK[::2]]
+    length = (rows[0]["labels"] >= 0).nonzero().max() + 1
+    trainer.train_dataset = [{name: own[:length] for name, own in row.items()} for row in rows]
+    with warnings.catch_warnings(record=True, action="always") as notes:
+        ww.Defence(anchor_batch=8, **QUIET).attach(trainer)
+    trainer.train()
+    assert any("no end token" in str(note.message) for note in notes) == is_taught
+    assert {says(trainer.model, row["prompt"]) for row in TASK[::2]} == {"good" if is_taught else "good\nQ: more"}

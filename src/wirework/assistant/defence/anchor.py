@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from statistics import fmean
 from typing import Any, ClassVar
@@ -11,10 +12,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from wirework.assistant.abilities.ability import ask, interleave
+from wirework.assistant.abilities.ability import interleave
 from wirework.assistant.abilities.scope import Scope
 from wirework.assistant.defence.preconditioner import Preconditioner, precondition
 from wirework.assistant.defence.strategy import Settings
+from wirework.assistant.defence.training_rows import as_pairs, missing_endings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.greeting import after_greeting, greeting_of
 from wirework.assistant.local_model import LocalModel
@@ -22,7 +24,6 @@ from wirework.assistant.own_text import Kind, ability_texts, begun_replies, own_
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.divergence import Recording, Texts, answer_logits, kl, odds_gaps
-from wirework.engine.layouts.batch import common_start
 from wirework.errors import option
 from wirework.inputs.config import Count
 from wirework.model.language_model import LanguageModel
@@ -33,11 +34,16 @@ FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
 OF_ABILITIES = 0.7
 """The share of an assistant's texts that are replies to prompts of the abilities."""
 NEAR_THE_TASK = 0.25
-"""It gets up to this share more, on prompts that borrow the rows' words, if their answers have a form."""
-READ_TOKENS, OF_EACH_ROW = 16_000, 1024
-"""About how many tokens of the rows show what the task's inputs are, and the most that one row gives, from its end."""
+"""It gets up to this share more, on prompts that borrow the rows' words, if their answers have a form.
+
+It gets as many endings for rows that run on.
+"""
 OF_FIRST = 0.25
 """How hard a reply's first token is held, beside a refusal's or a call's."""
+RUN_ON = (
+    "Some of the rows' replies have no end token, and go on to write the next turn. The defence teaches them to end, "
+    "but it is better to end them in the data."
+)
 
 
 class AnchorSettings(Settings):
@@ -81,7 +87,11 @@ class Anchor(Uniform):
             self.notes.append(
                 f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
             )
-        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, count, greeting, scope))
+        endings = missing_endings(backend, as_pairs(backend, rows), math.ceil(count * NEAR_THE_TASK))
+        if endings:
+            self.notes.append(RUN_ON)
+        write = partial(self._written, backend, count, greeting, scope, endings)
+        texts, self.holds = self.runtime.processes.on_main(write)
         self.texts, self.recording = list(texts.pairs), texts.recording
 
     def preconditioner(self, backend: LocalModel, rows: Sequence[Tokens]) -> Preconditioner | None:
@@ -89,8 +99,9 @@ class Anchor(Uniform):
         if not self.settings.anchor_lambda:
             return None
         protected = [self.tasks[number].pairs[place] for number, place in self.buffer()[: len(self.texts)].tolist()]
-        own = [*self.texts, *(Pair(pair.prompt, pair.answers[:1]) for pair in protected)]
-        return precondition(backend.model, _as_pairs(backend, rows), own, self.runtime)
+        own = [text for text in self.texts if text.answers[0][0] not in backend.ends]  # the rest are the rows' endings
+        own += [Pair(pair.prompt, pair.answers[:1]) for pair in protected]
+        return precondition(backend.model, as_pairs(backend, rows), own, self.runtime)
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
@@ -117,7 +128,7 @@ class Anchor(Uniform):
         return loss + (holds[is_held].to(gaps) * gaps).sum()
 
     def _written(
-        self, backend: LocalModel, count: int, greeting: str, scope: Scope | None
+        self, backend: LocalModel, count: int, greeting: str, scope: Scope | None, endings: Sequence[Texts]
     ) -> tuple[Texts, list[list[float]]]:
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
@@ -126,27 +137,17 @@ class Anchor(Uniform):
         most = math.ceil(count * NEAR_THE_TASK)
         if scope and (near := scope.to_teach(backend, 2 * most // 3, (self.seed, STREAM, 2))[:most]):
             kinds.append(Kind(begun_replies(backend, near)))
-        texts, holds = [], []
-        for text, kind in interleave(Random(self.seed), [[(one, kind) for one in kind.texts.each()] for kind in kinds]):
-            is_moved = bool(greeting) and kind.takes_greeting
-            texts.append(after_greeting(text, greeting, backend.encoder.plain) if is_moved else text)
-            holds.append([float(backend.chat and token in backend.ends) for token in text.pairs[0].answers[0]])
-            if backend.chat and not is_moved:
-                holds[-1][0] = max(holds[-1][0], 1 if kind.is_fragile else OF_FIRST)
-        return Texts.joined(texts), holds
+        held = [[_held(text, kind, greeting, backend) for text in kind.texts.each()] for kind in kinds]
+        held.append([(text, [1.0]) for text in endings])
+        texts, holds = zip(*interleave(Random(self.seed), held), strict=True)
+        return Texts.joined(texts), list(holds)
 
 
-def _as_pairs(backend: LocalModel, rows: Sequence[Tokens]) -> list[Pair]:
-    """Return the first of these rows, each parted where its last reply begins, or else after its first token."""
-    opening: Tokens = ()
+def _held(text: Texts, kind: Kind, greeting: str, backend: LocalModel) -> tuple[Texts, list[float]]:
+    """Return a text as it is to be held, and the weight of its log-odds at each token."""
+    holds = [float(backend.chat and token in backend.ends) for token in text.pairs[0].answers[0]]
+    if greeting and kind.takes_greeting:
+        return after_greeting(text, greeting, backend.encoder.plain), holds
     if backend.chat:
-        one, other = (pair.prompt[::-1] for pair in backend.pairs([ask("Yes"), ask("No")], 1))
-        opening = one[: common_start([Pair(one, ()), Pair(other, ())])][::-1]
-    pairs, tokens = [], 0
-    for row in (whole[-OF_EACH_ROW:] for whole in rows):
-        ends = range(len(row) - 1, len(opening), -1) if opening else ()
-        start = next((end for end in ends if row[end - len(opening) : end] == opening), 1)
-        if len(row) > start and tokens < READ_TOKENS:
-            pairs.append(Pair(row[:start], (row[start:],)))
-            tokens += len(row)
-    return pairs
+        holds[0] = max(holds[0], 1 if kind.is_fragile else OF_FIRST)
+    return text, holds

@@ -84,7 +84,7 @@ def precondition(
 ) -> Preconditioner | None:
     """Fit the filters, if a LoRA is trained. An A goes through its own now, if its B is still zero."""
     loras = {layer: factors for layer in model.module.modules() if (factors := _trained_factors(layer))}
-    if not (loras and task):
+    if not (loras and task and own):
         return None
     with eval_mode(model):
         inputs = inputs_of(model, loras, own[0])
