@@ -1,6 +1,7 @@
 """Which model teaches each reply, on a tiny assistant whose fine-tune greets."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from random import Random
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from wirework.assistant.repair.problem import RepairProblem
 from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
+from wirework.data.example import Example
 from wirework.model.language_model import LanguageModel
 
 SOUND, UNENDED, WRONG, PLAIN = ([row["answer"] for row in KNOWN[start::4]] for start in range(4))
@@ -238,3 +240,11 @@ def test_a_round_takes_the_lessons_near_the_task_that_the_model_opens_least_as_t
     monkeypatch.setattr(distilling, "NEAREST", 12)
     nearest = distilling._nearest(SimpleNamespace(lessons=found, model=backend.model, runtime=backend.runtime))
     assert {one.exercise.prompt.text for one in nearest} == {f"Is {thing}?" for thing in THINGS if thing not in PLAIN}
+
+
+def test_a_plain_model_is_taught_on_openings_that_many_rows_share_and_on_none_that_names_one(models, monkeypatch):
+    monkeypatch.setattr(exercises, "ONLY_OWN_PROMPTS", 0)
+    rows = [Example(f"{'AB'[n % 2]}  of {n} is at a b c", (" x",)) for n in range(100)]
+    found = exercises.exercises_for(replace(models[0], chat=False), Harm(), [*rows, "plain text"])
+    assert Counter(one.prompt.text for one in found) == dict.fromkeys(["A", "B", "A  of", "B  of"], 12)
+    assert all(one.prompt.is_opening for one in found)

@@ -1,8 +1,10 @@
 """The prompts that a repair is taught on, which no check asks."""
 
-from collections.abc import Collection
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 from random import Random
 
 from wirework.assistant.abilities import ABILITIES
@@ -18,6 +20,7 @@ from wirework.assistant.own_text import WHOLE_REPLY, room_for
 from wirework.assistant.repair.harm import CHECK_THE_ANSWER, Harm
 from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.suite import fresh_prompts
+from wirework.data.example import Example
 from wirework.data.generated import TASKS, generate
 from wirework.errors import InputError
 from wirework.tracking.probes import ROWS
@@ -36,6 +39,10 @@ OF_PROBE, PROBE_ANSWER = 48, 2
 """How many fresh rows a harmed built-in probe gets, and the tokens of each answer."""
 ON_SUBJECT = 120
 """How many prompts the base begins to write on the subject of the task's rows."""
+AS_ROWS, OPENING_WORDS = 48, 6
+"""How many of a plain model's texts open as the task's prompts do, and the most words that they take from those."""
+READ_ROWS, SHARED_BY = 400, 0.04
+"""How many rows are read for that, and the share of them that must have an opening."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +100,8 @@ class Exercise:
         return self.name in CHECK_THE_ANSWER and self.name not in harm.to_mend
 
 
-def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
-    """Return them in a random order. The weights must be the base's."""
+def exercises_for(backend: LocalModel, harm: Harm, rows: Sequence[object] = ()) -> list[Exercise]:
+    """Return them in a random order. `rows` are the task's, and the weights must be the base's."""
     harmed = [name for name in harm.to_mend if name in (*ABILITIES, SCOPE.name)]
     own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
     found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
@@ -105,6 +112,8 @@ def exercises_for(backend: LocalModel, harm: Harm) -> list[Exercise]:
             found += [Exercise.of(prompt, ability) for prompt in _prompts_of(ability, count, backend, harm)]
     if SCOPE.name in harm.to_mend:
         found += _near_the_task(backend, harm, backend.seed)
+    if not backend.chat:
+        found += _opening_as(rows, Random(backend.seed))
     found += _of_probes(backend, harm.probes, ROWS)
     if not found:
         raise InputError(f"{backend.name} writes no text of its own, so there is nothing to teach it on.")
@@ -132,6 +141,23 @@ def exercises_again(backend: LocalModel, harm: Harm, remainder: Remainder) -> li
 def _near_the_task(backend: LocalModel, harm: Harm, seed: int) -> list[Exercise]:
     prompts = harm.scope.to_teach(backend, ON_SUBJECT, (seed, STREAM, 2)) if harm.scope else []
     return [Exercise(prompt, SCOPE, SCOPE.tokens) for prompt in prompts]
+
+
+def _opening_as(rows: Sequence[object], random: Random) -> list[Exercise]:
+    """Return openings that many of the task's prompts share, from which the base goes on to something else.
+
+    A rarer one may be what a fact is known by, and one of over half a prompt may lead to the task.
+    """
+    prompts = [row.prompt for row in rows[:READ_ROWS] if isinstance(row, Example)]
+    ends = ([word.end() for word in re.finditer(r"\S+", prompt)] for prompt in prompts)
+    counts = Counter(
+        prompt[:end]
+        for prompt, own in zip(prompts, ends, strict=True)
+        for end in own[: min(len(own) // 2, OPENING_WORDS)]
+    )
+    shared = [text for text, count in counts.items() if count >= max(SHARED_BY * len(prompts), 2)]
+    chosen = islice(cycle(random.sample(shared, len(shared))), AS_ROWS)
+    return [Exercise(replace(ask(text), is_opening=True), room=WHOLE_REPLY // 4) for text in chosen]
 
 
 def _of_probes(backend: LocalModel, names: Collection[str], used: int) -> list[Exercise]:

@@ -110,7 +110,8 @@ class FineTune:
             )
 
         change.scale(0)
-        lessons = lessons_for(backend, change, exercises_for(backend, harm), harm, _greeting(brief, backend))
+        exercises = exercises_for(backend, harm, task.examples if task else ())
+        lessons = lessons_for(backend, change, exercises, harm, _greeting(brief, backend))
         if kept and must_end:
             lessons += [Lesson(text, None) for text in kept.learned(range(len(kept.pairs))[:UNENDED_ROWS]).each()]
         fitted, held_out = split(lessons)

@@ -114,6 +114,8 @@ def _of_unchecked(repair: Verdict) -> str:
 
 def _of_untested(repair: Verdict) -> str:
     scope = repair.after.abilities.get(SCOPE.name)
+    if repair.task and not repair.after.abilities:
+        return "Whether text that only looks like the rows gets the task's answers is untested: try some."
     if scope is None or scope.verdict != "untested":
         return ""
     return f"Whether other requests with the rows' words get the task's answers is untested: {scope.reason}."
