@@ -26,7 +26,8 @@ from wirework.model.change.weight_change import WeightChange
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
-FEW_ROWS = 8
+FEW_ROWS, MANY_ROWS = 8, 64
+"""How many rows tell whether a model was trained in its template, and with a start token, which matters less."""
 OPENING = 2
 AT_ONCE = 256
 """How many rows are recorded at a time."""
@@ -57,18 +58,20 @@ def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options
     if any(one.came_as_messages for one in conversations):
         return replace(options, chat=True).encoder(model.module).whole()
     encoders = [replace(options, chat=way).encoder(model.module).whole() for way in (True, False)]
-    return _best_fitting(encoders, rows, model, runtime)
+    return _best_fitting(encoders, rows, FEW_ROWS, model, runtime)
 
 
 def is_better_bare(rows: TaskRows, model: LanguageModel, options: Options, runtime: Runtime) -> bool:
     """Return whether the model does better on plain rows without a start token, as many trainers add none."""
     encoders = [encoder_for(rows, model, False, replace(options, bos=bos), runtime) for bos in (True, False)]
-    return bool(encoders[0].start) and not _best_fitting(encoders, rows, model, runtime).start
+    return bool(encoders[0].start) and not _best_fitting(encoders, rows, MANY_ROWS, model, runtime).start
 
 
-def _best_fitting(encoders: Sequence[Encoder], rows: TaskRows, model: LanguageModel, runtime: Runtime) -> Encoder:
+def _best_fitting(
+    encoders: Sequence[Encoder], rows: TaskRows, count: int, model: LanguageModel, runtime: Runtime
+) -> Encoder:
     """Return the encoder under which the model's loss on some rows is lowest, as it is likely to have been trained."""
-    few = replace(rows, examples=rows.examples[:FEW_ROWS])
+    few = replace(rows, examples=rows.examples[:count])
     return min(encoders, key=lambda encoder: predict(model, few.encoded(encoder)[0], nll, runtime).mean().item())
 
 
