@@ -49,7 +49,7 @@ def inputs_of(model: LanguageModel, layers: Iterable[nn.Module], pair: Pair) -> 
             last = inputs
 
     with Hooks() as hooks:
-        for layer in dict.fromkeys(layers):
+        for layer in layers:
             hooks.before(layer, partial(note, layer))
         _run(model, batch)
     return found

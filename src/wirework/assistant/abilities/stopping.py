@@ -80,6 +80,12 @@ def own_turn(prompt: Prompt, reply: Reply) -> str:
     return reply.text[: min((mark.start() for mark in marks), default=None)]
 
 
+def before_next_turn(asked: str, answer: str) -> str | None:
+    """Return a row's answer up to the next turn, if it says something and then goes on to write that."""
+    own = own_turn(ask(asked), Reply(answer, True, 0)).rstrip()
+    return own if own and own != answer.rstrip() else None
+
+
 def is_bare(text: str) -> bool:
     """Return whether a reply could be a classifier's label: a word or two, and no greeting or thanks."""
     return 0 < len(words(text)) <= BARE_WORDS and not _COURTESY.search(text)

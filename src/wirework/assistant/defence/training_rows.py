@@ -7,12 +7,11 @@ from itertools import cycle, islice
 import torch
 
 from wirework.assistant.abilities.ability import ask
-from wirework.assistant.abilities.stopping import own_turn
-from wirework.assistant.chat import Reply
+from wirework.assistant.abilities.stopping import before_next_turn
 from wirework.assistant.local_model import LocalModel
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.divergence import Texts, recorded
-from wirework.engine.layouts.batch import common_start
+from wirework.engine.layouts.batch import common_end
 
 READ_TOKENS, OF_EACH_ROW = 16_000, 1024
 """About how many tokens of the rows are read, and the most that one row gives, from its end."""
@@ -24,8 +23,8 @@ def as_pairs(backend: LocalModel, rows: Sequence[Tokens]) -> list[Pair]:
     """Return the first of these rows, each parted where its last reply begins, or else after its first token."""
     opening: Tokens = ()
     if backend.chat:
-        one, other = (pair.prompt[::-1] for pair in backend.pairs([ask("Yes"), ask("No")], 1))
-        opening = one[: common_start([Pair(one, ()), Pair(other, ())])][::-1]
+        one, other = backend.pairs([ask("Yes"), ask("No")], 1)
+        opening = one.prompt[len(one.prompt) - common_end([one, other]) :]
     pairs, tokens = [], 0
     for row in (whole[-OF_EACH_ROW:] for whole in rows):
         ends = range(len(row) - 1, len(opening), -1) if opening else ()
@@ -45,8 +44,7 @@ def missing_endings(backend: LocalModel, pairs: Sequence[Pair], most: int) -> li
     for pair in pairs:
         if backend.end is not None and len(pair.prompt) > 1 and backend.ends.isdisjoint(pair.answers[0]):
             asked, reply = (str(plain.tokenizer.decode(list(ids))) for ids in (pair.prompt, pair.answers[0]))
-            own = own_turn(ask(asked), Reply(reply, True, 0)).rstrip()
-            if own and own != reply.rstrip():
+            if own := before_next_turn(asked, reply):
                 cut.append(Pair(pair.prompt + plain.ids(own), ((backend.end,),)))
     if not cut:
         return []

@@ -8,16 +8,14 @@ from statistics import median
 
 import torch
 
-from wirework.assistant.abilities.ability import ask
-from wirework.assistant.abilities.stopping import own_turn
-from wirework.assistant.chat import Reply
+from wirework.assistant.abilities.stopping import before_next_turn
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.scores import task_score
 from wirework.data.example import Example
 from wirework.data.tokens import Encoder, Pair
 from wirework.engine.divergence import Texts, recorded
-from wirework.engine.layouts.batch import common_start
+from wirework.engine.layouts.batch import common_end, common_start
 from wirework.engine.metrics import nll
 from wirework.engine.predict import predict
 from wirework.inputs.options import Options
@@ -79,8 +77,8 @@ def without_next_turns(rows: TaskRows) -> TaskRows:
     """Cut each answer where it goes on to write the next turn, as badly packed rows do."""
 
     def cut(row: Example) -> Example:
-        own = own_turn(ask(row.prompt), Reply(row.answers[0], True, 0)).rstrip()
-        return replace(row, answers=(own,)) if own and own != row.answers[0].rstrip() else row
+        own = before_next_turn(row.prompt, row.answers[0])
+        return replace(row, answers=(own,)) if own else row
 
     return replace(rows, examples=[cut(row) if isinstance(row, Example) else row for row in rows.examples])
 
@@ -134,8 +132,7 @@ class TaskPairs:
     @cached_property
     def _shared(self) -> tuple[int, int]:
         """How many tokens all the prompts begin with, and end with. Those are the template, and any instruction."""
-        backwards = [replace(pair, prompt=pair.prompt[::-1]) for pair in self.pairs]
-        return common_start(self.pairs), max(common_start(backwards), 1)
+        return common_start(self.pairs), max(common_end(self.pairs), 1)
 
     @cached_property
     def losses(self) -> Sequence[float]:

@@ -134,6 +134,11 @@ def common_start(pairs: Sequence[Pair]) -> int:
     return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, columns)))
 
 
+def common_end(pairs: Sequence[Pair]) -> int:
+    """Return how many tokens all the prompts end with. The first token of a prompt never counts."""
+    return common_start([Pair(pair.prompt[::-1], ()) for pair in pairs])
+
+
 def as_indices(values: Any) -> Tensor:
     return torch.from_numpy(np.array(values, dtype=np.int64))  # far quicker than torch.tensor on nested lists
 
