@@ -105,6 +105,7 @@ def fine_tuner(module, folder, steps=30, evaluated=False, **settings):
     """A Trainer that teaches the model to say only `good` or `bad`."""
     rows = [encoded(row["prompt"], row["answer"]) for row in TASK]
     defaults = {"max_steps": steps, "learning_rate": 0.01, "per_device_train_batch_size": 8, "save_strategy": "no"}
-    arguments = TrainingArguments(str(folder), report_to="none", disable_tqdm=True, use_cpu=True, **defaults | settings)
+    defaults["use_cpu"] = True
+    arguments = TrainingArguments(str(folder), report_to="none", disable_tqdm=True, **defaults | settings)
     held_out = rows[:12] if evaluated else None
     return Trainer(module, arguments, default_data_collator, rows, held_out, processing_class=chat_tokenizer())

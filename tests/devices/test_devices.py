@@ -15,14 +15,15 @@ from peft import LoraConfig, get_peft_model
 from planted import planted_rows
 from simulator import simulated
 from tiny import byte_tokenizer, save_tiny, tiny_module
-from tiny_assistant import KNOWN
+from tiny_assistant import KNOWN, TASK, assistant, encoded, fine_tuner
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, default_data_collator
 
 import wirework as ww
+from wirework.assistant.defence.strategy import Settings, Strategy
 from wirework.discovery.settings import METHOD_NAMES
 from wirework.model import pretrained
-from wirework.model.load import load_module
+from wirework.model.load import load_language_model, load_module
 from wirework.runtime.devices import TF32_SWITCH
 from wirework.runtime.process_group import packed_on_host
 
@@ -201,6 +202,34 @@ def test_the_monitor_reads_circuits_in_a_plain_loop(folder, device, tmp_path):
     assert monitor.history.milestones[0].probes["probe"].has_circuit
 
 
+@pytest.mark.skipif(REAL != "cuda", reason="a Trainer's mixed precision needs a real card")
+@pytest.mark.parametrize("precision", ["tf32", "bf16", "fp16"])
+def test_a_trainer_on_the_card_is_defended_and_monitored(precision, tmp_path):
+    def trained(is_defended):
+        torch.manual_seed(0)
+        module = get_peft_model(assistant(), LoraConfig(target_modules="all-linear"))
+        trainer = fine_tuner(module, tmp_path, 120, use_cpu=False, **{precision: True})
+        if is_defended:
+            ww.Defence(protect=[{**row, "answer": f"it is a {row['answer']} ok"} for row in KNOWN[:8]]).attach(trainer)
+        monitor = ww.Monitor(prompts=KNOWN, out=tmp_path / str(is_defended), progress=False).attach(trainer)
+        trainer.train()
+        assert len(monitor.history.milestones) > 1
+        known = [encoded(row["prompt"], f"it is a {row['answer']} ok") for row in KNOWN[:8]]
+        batches = map(default_data_collator, (known, [encoded(row["prompt"], row["answer"]) for row in TASK]))
+        return [module(**{key: ids.to(REAL) for key, ids in batch.items()}).loss.item() for batch in batches]
+
+    (broken, _), (kept, task) = trained(False), trained(True)
+    assert kept < 0.1 * broken and task < 0.5
+
+
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf])
+def test_a_defences_gradient_that_is_not_finite_is_left_out(fault):
+    model, defence = load_language_model(tiny_module("llama").to(REAL or "cpu"), byte_tokenizer()), Strategy(Settings())
+    weights = list(model.trainable().values())
+    defence.backward(model, sum(weight.sum() for weight in weights) + fault * weights[3].flatten()[5])
+    assert defence.notes and all(weight.grad is None for weight in weights)
+
+
 def test_tensors_go_between_processes_on_the_host():
     with simulated() as simulator:
         packed = packed_on_host({"sums": [torch.ones(2, device="cuda:1")]})
@@ -208,19 +237,42 @@ def test_tensors_go_between_processes_on_the_host():
     assert pickle.loads(packed)["sums"][0].tolist() == [1, 1]
 
 
-def test_flash_attention_and_tf32_are_off_while_measuring_and_back_afterwards(request):
+def test_flash_attention_cudnns_and_tf32_are_off_while_measuring_and_back_afterwards(request):
     module, seen = tiny_module("llama"), set()
     module.config._attn_implementation_internal = "flash_attention_2"  # which cannot run here
     products = torch.backends.cuda.matmul
     switch, on, off = TF32_SWITCH
     request.addfinalizer(partial(setattr, products, switch, getattr(products, switch)))
     setattr(products, switch, on)
-    module.model.layers[0].register_forward_hook(lambda *_: seen.add(getattr(products, switch)))
+    cudnn = torch.backends.cuda.cudnn_sdp_enabled
+    module.model.layers[0].register_forward_hook(lambda *_: seen.add((getattr(products, switch), cudnn())))
     with torch.autocast("cpu", torch.bfloat16):
         found = ww.find(module, PAIRED, tokenizer=byte_tokenizer())
         ww.Defence("ewc", ROWS, tokenizer=byte_tokenizer(), progress=False).remember(module, PAIRED, "more")
     np.testing.assert_allclose(
         found.scores, ww.find(tiny_module("llama"), PAIRED, tokenizer=byte_tokenizer()).scores, atol=1e-6
     )
-    assert (seen, getattr(products, switch)) == ({off}, on)
+    assert (seen, getattr(products, switch), cudnn()) == ({(off, False)}, on, True)
     assert module.config._attn_implementation == "flash_attention_2"
+
+
+def test_a_kernel_from_the_hub_that_passes_no_gradient_is_off_while_measuring_and_back_afterwards():
+    """On a card, `from_pretrained` puts such kernels in unasked."""
+    kernels = pytest.importorskip("kernels")
+
+    class Silu(torch.nn.Module):
+        has_backward, can_torch_compile = False, True
+
+        def forward(self, input):
+            return torch.nn.functional.silu(input).detach()
+
+    class Repository:
+        def load(self):
+            return Silu
+
+    module, rows = tiny_module("llama").eval(), {"data": PAIRED, "tokenizer": byte_tokenizer()}
+    expected = ww.find(module, **rows).scores
+    with kernels.use_kernel_mapping({"SiLU": {"cpu": Repository()}}):
+        module.set_use_kernels(True)
+        np.testing.assert_allclose(ww.find(module, **rows).scores, expected, atol=1e-6)
+    assert not module.model.layers[0].mlp.act_fn(torch.ones(1, requires_grad=True)).requires_grad

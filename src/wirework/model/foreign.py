@@ -81,6 +81,21 @@ def using_kernel(config: Any, kernel: str) -> Iterator[None]:
         config._attn_implementation_internal = before
 
 
+@contextmanager
+def without_inference_kernels(module: Any) -> Iterator[None]:
+    """Within the block, a model that has kernels from the hub runs those for training. Others may pass no gradient."""
+    mode = getattr(module, "kernels_mode", None)
+    layers = (one for layer in module.modules() for one in (layer, *vars(layer).get("_kernel_funcs", {}).values()))
+    if mode is None or mode.TRAINING in mode or not any("_kernel_repo" in vars(one) for one in layers):
+        yield
+        return
+    module.set_use_kernels(True, mode=mode.TRAINING)
+    try:
+        yield
+    finally:
+        module.set_use_kernels(True, mode=mode)
+
+
 def kept_in_float32(module: Any) -> list[str]:
     """Return patterns for the names of the weights that this model keeps in float32 by design."""
     unlisted = r"\.gate\.wg\."  # Hunyuan's router

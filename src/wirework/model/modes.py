@@ -11,11 +11,18 @@ from transformers.activations import NewGELUActivation
 
 from wirework.model.anatomy import HookedModel
 from wirework.model.configs import caps_attention
-from wirework.model.foreign import REPACKS, attention_kernel, own_parameters, supports_sdpa, using_kernel
+from wirework.model.foreign import (
+    REPACKS,
+    attention_kernel,
+    own_parameters,
+    supports_sdpa,
+    using_kernel,
+    without_inference_kernels,
+)
 from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.model.mixed import strays
-from wirework.runtime.devices import without_tf32
+from wirework.runtime.devices import without_cudnn_attention, without_tf32
 
 
 @contextmanager
@@ -24,6 +31,8 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
     with Hooks() as hooks:
         hooks.enter_context(torch.autocast(model.device.type, enabled=False))
         hooks.enter_context(without_tf32())
+        hooks.enter_context(without_cudnn_attention())
+        hooks.enter_context(without_inference_kernels(model.module))
         _use_one_precision(model, hooks, differentiable)
         if caps_attention(model.config):
             hooks.enter_context(using_kernel(model.config, "eager"))

@@ -76,6 +76,20 @@ def without_tf32() -> Iterator[None]:
             setattr(kernels, switch, on)
 
 
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Within the block, attention takes another fused kernel.
+
+    Recent cards would take cuDNN's, which compiles itself for each new shape. Nearly each of our passes has one.
+    """
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
+
+
 def arithmetic_on(device: torch.device) -> dict[str, Any]:
     """Return what a result records of the accelerator that it was measured on, if it was."""
     if device.type == "cpu":

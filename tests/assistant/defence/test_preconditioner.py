@@ -47,7 +47,12 @@ def attached(module, folder, steps=6, protect=None, **settings):
 
 def matrices(trainer):
     (found,) = callbacks_of(trainer, Preconditioner)
-    return {down: own.times(torch.eye(down.shape[1])) for down, own in found.filters.items()}
+    whole = {}
+    for stack in found.stacks:
+        units = torch.eye(stack.downs[0].shape[1])
+        rows = [stack.times(unit.expand(sum(map(len, stack.downs)), -1)) for unit in units]
+        whole |= {down: torch.stack([row[place][0] for row in rows]) for place, down in enumerate(stack.downs)}
+    return whole
 
 
 def inputs(module, layer, texts):
@@ -89,7 +94,7 @@ def test_a_filter_is_the_formula_on_the_inputs_that_its_layer_gets(tmp_path, mon
 
 
 def test_training_is_that_of_a_lora_whose_inputs_go_through_the_filters(tmp_path):
-    module = adapted()
+    module = adapted(rank_pattern={"k_proj": 3, "layers.1.mlp.up_proj": 5})
     twin = copy.deepcopy(module)
     trainer, defence = attached(module, tmp_path, max_grad_norm=0)
     defence._strategy.settings = defence._strategy.settings.model_copy(update={"anchor_lambda": 0})

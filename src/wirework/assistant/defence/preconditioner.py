@@ -8,7 +8,7 @@ step by Pᵀ. This guards every text at every step, and takes no pass through th
 P is solved within the main directions of T + G. Outside those, each of the two counts as equal in all directions.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,40 +41,50 @@ class Factors(NamedTuple):
     up: Tensor  # B: (outputs, rank)
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(NamedTuple):
     """P, as `rest` I + Q M Qᵀ."""
 
-    rest: float
+    rest: Tensor  # (1, 1)
     basis: Tensor  # Q: (inputs, directions)
     within: Tensor  # M: (directions, directions)
 
-    def to(self, device: torch.device) -> "Filter":
-        return Filter(self.rest, self.basis.to(device), self.within.to(device))
 
-    def times(self, rows: Tensor, transposed: bool = False) -> Tensor:
-        within = self.within.T if transposed else self.within
-        return (rows.float() @ self.basis @ within @ self.basis.T).add_(rows, alpha=self.rest).to(rows)
+@dataclass(frozen=True)
+class Stack:
+    """The filters of inputs that are alike in shape, and their As. A GPU takes as long for one as for all."""
+
+    downs: Sequence[Tensor]
+    filters: Filter  # with one more dimension, in front
+
+    def times(self, rows: Tensor, transposed: bool = False) -> tuple[Tensor, ...]:
+        """Put rows that stand as those of the As do through their filters, and return each A's."""
+        rest, basis, within = self.filters
+        rows = rows.float().unflatten(0, (len(basis), -1))
+        filtered = (rows * rest).baddbmm_(rows @ basis @ (within.mT if transposed else within), basis.mT)
+        return filtered.flatten(0, 1).split([len(down) for down in self.downs])
 
 
 class Preconditioner(TrainerCallback):
     """Holds each A that is trained, with its filter. It has no state that a checkpoint would need."""
 
-    def __init__(self, filters: Mapping[Tensor, Filter]) -> None:
-        self.filters = filters
+    def __init__(self, stacks: Sequence[Stack]) -> None:
+        self.stacks = stacks
         self._before: list[Tensor] = []
 
     @torch.no_grad()
     def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
-        self._before = [down.clone() for down in self.filters]
-        for down, own in self.filters.items():
-            if down.grad is not None:
-                down.grad.copy_(own.times(down.grad))
+        self._before = [torch.cat([*stack.downs]) for stack in self.stacks]
+        for stack in self.stacks:
+            gradients = [torch.zeros_like(down) if down.grad is None else down.grad for down in stack.downs]
+            for gradient, filtered in zip(gradients, stack.times(torch.cat(gradients)), strict=True):
+                gradient.copy_(filtered)
 
     @torch.no_grad()
     def on_optimizer_step(self, *_: Any, **__: Any) -> None:
-        for (down, own), before in zip(self.filters.items(), self._before, strict=True):
-            down.copy_(before + own.times(down - before, transposed=True))
+        for stack, before in zip(self.stacks, self._before, strict=True):
+            steps = stack.times(torch.cat([*stack.downs]) - before, transposed=True)
+            for down, start, step in zip(stack.downs, before.split(list(map(len, steps))), steps, strict=True):
+                torch.add(start, step, out=down)
         self._before = []
 
 
@@ -91,15 +101,22 @@ def precondition(
         if not inputs:
             return None
         fitted = runtime.processes.on_main(lambda: _filters(model, inputs, task, own, runtime))
-    filters = {}
-    for one, on_host in zip(inputs, fitted, strict=True):
+    alike: dict[Any, list[tuple[list[Factors], Filter]]] = {}
+    for one, own_filter in zip(inputs, fitted, strict=True):
         sharing = [factors for layer in one.layers for factors in loras[layer]]
-        shared = on_host.to(sharing[0].down.device)
-        for down, up in sharing:
-            filters[down] = shared
-            if not up.any():
-                down.copy_(shared.times(down, transposed=True))
-    return Preconditioner(filters)
+        kind = sharing[0].down.device, one.width, sum(len(down) for down, _ in sharing)
+        alike.setdefault(kind, []).append((sharing, own_filter))
+    return Preconditioner([_stacked(*zip(*group, strict=True)) for group in alike.values()])
+
+
+def _stacked(by_input: Sequence[Sequence[Factors]], filters: Sequence[Filter]) -> Stack:
+    factors = [one for sharing in by_input for one in sharing]
+    downs = [one.down for one in factors]
+    stack = Stack(downs, Filter(*(torch.stack(parts).to(downs[0].device) for parts in zip(*filters, strict=True))))
+    for (down, up), filtered in zip(factors, stack.times(torch.cat(downs), transposed=True), strict=True):
+        if not up.any():
+            down.copy_(filtered)
+    return stack
 
 
 def _trained_factors(layer: Any) -> list[Factors]:
@@ -155,4 +172,4 @@ def _solved(basis: Tensor, task: tuple[Tensor, Tensor], own: tuple[Tensor, Tenso
     rest = float(left_of_task / (left_of_task + STRENGTH * left_of_own))
     eye = torch.eye(len(of_task))
     within = torch.linalg.solve(of_task + STRENGTH * of_own + ridge * eye, of_task + ridge * eye)
-    return Filter(GAIN * rest, basis, (GAIN * (within - rest * eye)).to(basis))
+    return Filter(basis.new_full((1, 1), GAIN * rest), basis, (GAIN * (within - rest * eye)).to(basis))

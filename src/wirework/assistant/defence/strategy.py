@@ -178,7 +178,7 @@ class Strategy:
         weights = list(model.trainable().values())
         gradients = torch.autograd.grad(loss, weights, allow_unused=True)
         used = [(weight, gradient) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None]
-        if not all(gradient.isfinite().all() for _, gradient in used):
+        if not nn.utils.get_total_norm([gradient for _, gradient in used], torch.inf).isfinite():
             self.note_skipped()
             return
         for weight, gradient in used:
@@ -218,5 +218,6 @@ def hooked(model: LanguageModel) -> HookedModel:
 def accumulate(weight: nn.Parameter, gradient: Tensor) -> None:
     """Add to a weight's gradient."""
     if weight.grad is None:
-        weight.grad = torch.zeros_like(weight)
-    weight.grad += gradient.to(weight.grad)
+        weight.grad = torch.empty_like(weight).copy_(gradient)
+    else:
+        weight.grad += gradient.to(weight.grad)
