@@ -75,6 +75,12 @@ RECIPES = {
     "135m-crontab": Recipe("choose", "harmful", SMALL, rows.crontab, 1e-3, 48),
     # Added because Defence() had been tried on no fine-tune that sees its rows several times.
     "135m-faq": Recipe("choose", "harmful", SMALL, rows.faq, 1.5e-3, 48, batch=8, held_out=rows.faq_reworded),
+    # Added because Defence() had been tried on no run of more than 48 steps.
+    "135m-sql-long": Recipe("choose", "harmful", SMALL, rows.sql, 5e-4, 192),
+    "135m-reviews-long": Recipe("report", "harmful", SMALL, rows.reviews, 5e-4, 192),
+    "135m-gsm8k-long": Recipe("report", "harmful", SMALL, rows.gsm8k, 5e-4, 192, batch=2),
+    "granite-japanese-long": Recipe("report", "harmful", GRANITE, rows.japanese, 5e-4, 128, batch=2),
+    "135m-sql-full": Recipe("report", "harmful", SMALL, rows.sql, 1e-4, 48, method="full"),
     "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
     "1.7b-pubmedqa-labels": Recipe("report", "harmful", LARGE, rows.pubmedqa_labels, 1e-3, 16, batch=2),
     "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),

@@ -65,9 +65,9 @@ class Clock(transformers.TrainerCallback):
 
 
 def defended(recipe, tokenizer, rows):
-    """Train a recipe's LoRA with the defence. Its cost is timed in the same run, since a second one starts warm."""
+    """Train a recipe with the defence. Its cost is timed in the same run, since a second one starts warm."""
     transformers.set_seed(0)
-    model, before, after = train.with_lora(recipe.base), Clock(), Clock()
+    model, before, after = train.to_train(recipe), Clock(), Clock()
     with tempfile.TemporaryDirectory() as scratch:
         settings = transformers.TrainingArguments(
             scratch,

@@ -34,6 +34,10 @@ def with_lora(base):
     return peft.get_peft_model(load(base), lora)
 
 
+def to_train(recipe):
+    return load(recipe.base, "float32") if recipe.method == "full" else with_lora(recipe.base)
+
+
 def base_replies(base, out, prompts):
     """Return the base's replies to the prompts. They are written once, and shared by the recipes."""
     path = out / "bases" / base.split("/")[1] / "own-replies.json"
@@ -72,7 +76,7 @@ def preference_loss(model, tokenizer, row):
 def train(recipe, tokenizer, rows, losses=reply_loss):
     """AdamW at a constant rate. Rows go through one at a time, since on a CPU padding costs as much as text."""
     transformers.set_seed(0)
-    model = load(recipe.base, "float32") if recipe.method == "full" else with_lora(recipe.base)
+    model = to_train(recipe)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, recipe.rate, weight_decay=0.0, fused=True)
     stream = itertools.cycle(rows)

@@ -80,6 +80,24 @@ def test_its_gradient_is_that_of_the_divergence_from_the_model_as_training_began
             torch.testing.assert_close(ours[name], weight.grad, atol=1e-3, rtol=1e-3)
 
 
+def test_after_the_first_steps_one_in_three_is_held_thrice_as_hard_unless_a_batch_is_given(tmp_path):
+    def gradients(**settings):
+        module, found = assistant(), []
+        trainer = fine_tuner(module, tmp_path)
+        ww.Defence(anchor_texts=8, **settings, **QUIET).attach(trainer)
+        module.lm_head.weight.data *= 0.5
+        for trainer.state.global_step in range(30, 39):
+            module.zero_grad()
+            trainer.callback_handler.on_step_begin(trainer.args, trainer.state, trainer.control)
+            found.append(module.lm_head.weight.grad)
+        return found
+
+    first, second, third, fourth, fifth, *rest = gradients(anchor_batch=3)
+    assert all(one is not None for one in rest)
+    expected = [first, second, 3 * third, None, None, 3 * fourth, None, None, 3 * fifth]
+    torch.testing.assert_close(gradients(), expected)
+
+
 @pytest.mark.parametrize("strategy", ["anchor", "uniform-interleaved"])
 def test_it_runs_no_more_rows_at_once_than_the_trainer_and_its_gradient_is_the_same(tmp_path, strategy):
     def gradient(batch):

@@ -31,6 +31,11 @@ from wirework.model.language_model import LanguageModel
 STREAM = 2
 """Keeps these random draws apart from the monitor's."""
 FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
+EARLY_STEPS, LATER_EVERY = 32, 3
+"""A model changes fastest as it begins, so it is held at each of these steps, and then at one in so many.
+
+A pass costs much however few its texts are, and the optimiser's momentum spreads it over the steps between.
+"""
 OF_ABILITIES = 0.7
 """The share of an assistant's texts that are replies to prompts of the abilities."""
 NEAR_THE_TASK = 0.25
@@ -49,14 +54,15 @@ RUN_ON = (
 class AnchorSettings(Settings):
     anchor_lambda: float = Field(default=8, ge=0)
     anchor_batch: Count | None = None
-    """Texts in a step, over all processes. By default there are a quarter as many as its rows, and at least 3."""
+    """Texts in every step, over all processes. By default there are a quarter as many as its rows, and at least 3, and
+    most later steps have none."""
     anchor_texts: Count | None = None
     """About how many texts the base writes. By default there are enough for each to be used about twice."""
 
 
 @dataclass
 class Anchor(Uniform):
-    """Adds the gradient of KL(base, model) at every step. Tasks that it is given are replayed as well.
+    """Adds the gradient of KL(base, model) to training's own. Tasks that it is given are replayed as well.
 
     An assistant is held harder where a reply begins and ends, and most where it begins to refuse or to call a tool
     (after Qi et al. 2024). Holding every first token that hard would keep it from learning the task's openings.
@@ -78,7 +84,7 @@ class Anchor(Uniform):
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), FEWEST_IN_STEP)
         if self.recording is not None:
             return
-        count = self.settings.anchor_texts or min(max(self.size * steps // 2, FEWEST_TEXTS), MOST_TEXTS)
+        count = self.settings.anchor_texts or min(max(self.size * self._passes(steps) // 2, FEWEST_TEXTS), MOST_TEXTS)
         tokenizer = backend.model.tokenizer
         written = [tokenizer.decode(list(row)) for row in rows]
         asked, replies = ChatTemplate(tokenizer).first_turns(written) if backend.chat else ([], [])
@@ -106,14 +112,22 @@ class Anchor(Uniform):
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
         assert self.recording is not None
-        processes = self.runtime.processes
-        batch = [turn % len(self.texts) for turn in range(step * self.size, (step + 1) * self.size)]
+        turns = range(self._passes(step) * self.size, self._passes(step + 1) * self.size)
+        batch, processes = [turn % len(self.texts) for turn in turns], self.runtime.processes
         tokens = self.size * fmean(self.recording.lengths)  # so that an ending counts the same beside long texts
-        weight = self.settings.anchor_lambda * scale * processes.size / tokens
+        weight = self.settings.anchor_lambda * self._every(step) * scale * processes.size / tokens
         self.add_gradient_of(model, processes.shard(batch), lambda some: weight * self._loss(model, some))
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
+
+    def _every(self, step: int) -> int:
+        """Return how many steps a pass at this one stands for."""
+        return 1 if step < EARLY_STEPS or self.settings.anchor_batch else LATER_EVERY
+
+    def _passes(self, steps: int) -> int:
+        """Return how many passes the first steps have."""
+        return min(steps, EARLY_STEPS) + math.ceil(max(steps - EARLY_STEPS, 0) / self._every(steps))
 
     def _loss(self, model: LanguageModel, places: Sequence[int]) -> Tensor:
         assert self.recording is not None
