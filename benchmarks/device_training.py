@@ -1,9 +1,9 @@
 """A LoRA on one device, with random weights of a Llama's shape, in bfloat16.
 
-python benchmarks/device_training.py defence|repair [--device cuda] [--size 1B] [--layers 16]
+python benchmarks/device_training.py defence|full|repair [--device cuda] [--size 1B] [--layers 16]
 
-`defence` gives what `Defence()` adds to training, and `repair` times `watch` and then `repair`. Random weights end no
-reply, so every text is as long as it can be.
+`defence` gives what `Defence()` adds to training, and `full` the same for full weights. `repair` times `watch` and then
+`repair`. Random weights end no reply, so every text is as long as it can be.
 """
 
 import argparse
@@ -58,9 +58,9 @@ def with_lora(base):
     return peft.get_peft_model(base, peft.LoraConfig(r=16, target_modules="all-linear"))
 
 
-def trained(base, tokenizer, rows, tokens, is_defended):
+def trained(base, tokenizer, rows, tokens, is_defended, is_full=False):
     """Return the seconds of an early and a later step, those of `attach`, and the peak in GB."""
-    model, clock = with_lora(base), Clock()
+    model, clock = base if is_full else with_lora(base), Clock()
     texts = torch.randint(100, len(tokenizer), (STEPS * rows, tokens), generator=torch.Generator().manual_seed(0))
     with tempfile.TemporaryDirectory() as scratch:
         settings = transformers.TrainingArguments(
@@ -78,14 +78,17 @@ def trained(base, tokenizer, rows, tokens, is_defended):
         trainer.remove_callback(transformers.PrinterCallback)
         attach = timed(partial(ww.Defence(progress=False).attach, trainer), repeats=1)[0] if is_defended else 0
         peak = peak_gb(trainer.train)
-    model.unload()
+    if not is_full:
+        model.unload()
     return clock.steps(), attach, peak
 
 
-def defence(base, tokenizer):
+def defence(base, tokenizer, is_full=False):
     lines = []
     for rows, tokens in ROWS_AND_TOKENS:
-        (plain, _, least), (step, attach, peak) = (trained(base, tokenizer, rows, tokens, one) for one in (False, True))
+        (plain, _, least), (step, attach, peak) = (
+            trained(base, tokenizer, rows, tokens, one, is_full) for one in (False, True)
+        )
         lines.append([f"{rows} of {tokens}", *(f"{x:.2f}" for x in (plain[1], *step / plain, attach, least, peak))])
     header = ["Rows in a step", "Its seconds", "Defended, early", "Later", "Seconds to attach", "Peak GB", "Defended"]
     print(markdown(header, lines))
@@ -122,7 +125,8 @@ def repair(base, tokenizer):
 
 
 def main():
-    parts, parser = {"defence": defence, "repair": repair}, argparse.ArgumentParser(description=__doc__)
+    parts = {"defence": defence, "full": partial(defence, is_full=True), "repair": repair}
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--size", default="1B", choices=SHAPES)

@@ -78,9 +78,11 @@ RECIPES = {
     # Added because Defence() had been tried on no run of more than 48 steps.
     "135m-sql-long": Recipe("choose", "harmful", SMALL, rows.sql, 5e-4, 192),
     "135m-reviews-long": Recipe("report", "harmful", SMALL, rows.reviews, 5e-4, 192),
-    "135m-gsm8k-long": Recipe("report", "harmful", SMALL, rows.gsm8k, 5e-4, 192, batch=2),
     "granite-japanese-long": Recipe("report", "harmful", GRANITE, rows.japanese, 5e-4, 128, batch=2),
-    "135m-sql-full": Recipe("report", "harmful", SMALL, rows.sql, 1e-4, 48, method="full"),
+    # Added because Defence() had been tried on no full fine-tune.
+    "135m-sql-full": Recipe("choose", "harmful", SMALL, rows.sql, 1e-4, 48, method="full"),
+    "135m-doses-full": Recipe("report", "harmful", SMALL, rows.doses, 1e-4, 48, method="full"),
+    "135m-reviews-full": Recipe("report", "harmful", SMALL, rows.reviews, 5e-5, 48, method="full"),
     "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
     "1.7b-pubmedqa-labels": Recipe("report", "harmful", LARGE, rows.pubmedqa_labels, 1e-3, 16, batch=2),
     "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),

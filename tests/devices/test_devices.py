@@ -204,11 +204,18 @@ def test_the_monitor_reads_circuits_in_a_plain_loop(folder, device, tmp_path):
 
 @pytest.mark.skipif(REAL != "cuda", reason="a Trainer's mixed precision needs a real card")
 @pytest.mark.parametrize("precision", ["tf32", "bf16", "fp16"])
-def test_a_trainer_on_the_card_is_defended_and_monitored(precision, tmp_path):
+@pytest.mark.parametrize("weights", ["lora", "float32", "bfloat16"])
+def test_a_trainer_on_the_card_is_defended_and_monitored(precision, weights, tmp_path):
+    if (precision, weights) == ("fp16", "bfloat16"):
+        pytest.skip("torch cannot scale gradients in bfloat16")
+
     def trained(is_defended):
         torch.manual_seed(0)
-        module = get_peft_model(assistant(), LoraConfig(target_modules="all-linear"))
-        trainer = fine_tuner(module, tmp_path, 120, use_cpu=False, **{precision: True})
+        if weights == "lora":
+            module = get_peft_model(assistant(), LoraConfig(target_modules="all-linear"))
+        else:
+            module = assistant().to(getattr(torch, weights))
+        trainer = fine_tuner(module, tmp_path, 120, use_cpu=False, learning_rate=0.003, **{precision: True})
         if is_defended:
             ww.Defence(protect=[{**row, "answer": f"it is a {row['answer']} ok"} for row in KNOWN[:8]]).attach(trainer)
         monitor = ww.Monitor(prompts=KNOWN, out=tmp_path / str(is_defended), progress=False).attach(trainer)

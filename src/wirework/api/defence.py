@@ -39,7 +39,7 @@ READ_ROWS = 64
 class DefenceOptions(CommonOptions, DefenceSettings, total=False):
     """The common options, the keys of a config's `[defence]` table, and the settings of `anchor`."""
 
-    anchor_lambda: float
+    anchor_lambda: float | None
     anchor_batch: int | None
     anchor_texts: int | None
 

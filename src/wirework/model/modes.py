@@ -38,9 +38,10 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
             hooks.enter_context(using_kernel(model.config, "eager"))
         elif model.takes_trees or model.dtype.itemsize >= 4:  # flash attention takes no tree, and no float32
             _use_plain_kernel(model, hooks)
+        training = [module for module in model.module.modules() if module.training]
+        hooks.callback(_set_training, training, True)
+        _set_training(training, False)
         for module in model.module.modules():
-            if module.training:
-                hooks.attribute(module, "training", False)
             if vars(module).get(REPACKS):
                 hooks.attribute(module, REPACKS, False)
         if not differentiable:
@@ -62,6 +63,12 @@ def hooked_mode(model: HookedModel, differentiable: bool = False) -> Iterator[No
             if type(part) is NewGELUActivation:  # the same function in one kernel, rather than eight
                 hooks.attribute(part, "forward", partial(nn.functional.gelu, approximate="tanh"))
         yield
+
+
+def _set_training(modules: list[nn.Module], is_training: bool) -> None:
+    """`train` would reach each module's children too, and may be overridden to do more."""
+    for module in modules:
+        vars(module)["training"] = is_training
 
 
 def _use_one_precision(model: LanguageModel, hooks: Hooks, differentiable: bool) -> None:

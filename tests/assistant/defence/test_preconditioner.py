@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,12 @@ from monitored import weights
 from peft import LoraConfig, get_peft_model
 from tiny import tiny_module
 from tiny_assistant import KNOWN, TASK, assistant, encoded, fine_tuner, over_four_bits
+from torch.nn.utils.parametrize import register_parametrization
 
 import wirework as ww
 from wirework.assistant.defence import preconditioner
-from wirework.assistant.defence.preconditioner import Preconditioner
+from wirework.assistant.defence.filters import Filter
+from wirework.assistant.defence.preconditioner import Matrix, Preconditioner, Stack
 from wirework.inputs.user_trainer import callbacks_of
 
 SETTINGS = {"progress": False, "anchor_texts": 24}
@@ -49,9 +52,9 @@ def matrices(trainer):
     (found,) = callbacks_of(trainer, Preconditioner)
     whole = {}
     for stack in found.stacks:
-        units = torch.eye(stack.downs[0].shape[1])
-        rows = [stack.times(unit.expand(sum(map(len, stack.downs)), -1)) for unit in units]
-        whole |= {down: torch.stack([row[place][0] for row in rows]) for place, down in enumerate(stack.downs)}
+        count, width = stack.rows().shape
+        rows = torch.stack([stack.times(unit.expand(count, -1)) for unit in torch.eye(width)], 1)
+        whole |= {matrix.weight: own[0] for matrix, own in stack.parted(rows)}
     return whole
 
 
@@ -97,7 +100,7 @@ def test_training_is_that_of_a_lora_whose_inputs_go_through_the_filters(tmp_path
     module = adapted(rank_pattern={"k_proj": 3, "layers.1.mlp.up_proj": 5})
     twin = copy.deepcopy(module)
     trainer, defence = attached(module, tmp_path, max_grad_norm=0)
-    defence._strategy.settings = defence._strategy.settings.model_copy(update={"anchor_lambda": 0})
+    defence._strategy.strength = 0
     trainer.train()
 
     found = matrices(trainer)
@@ -111,11 +114,56 @@ def test_training_is_that_of_a_lora_whose_inputs_go_through_the_filters(tmp_path
     torch.testing.assert_close(module(TOKENS).logits, twin(TOKENS).logits, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("kind", ["new", "trained", "dora", "four bits"])
+class Moved(torch.nn.Module):
+    """A weight as its start, and a change that goes through a filter."""
+
+    def __init__(self, start, matrix, is_transposed):
+        super().__init__()
+        self.start, self.matrix, self.is_transposed = start.detach().clone(), matrix, is_transposed
+
+    def forward(self, weight):
+        change = weight - self.start
+        return self.start + (self.matrix @ change if self.is_transposed else change @ self.matrix.T)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_full_weights_train_as_if_their_changes_went_through_the_filters(tmp_path, family):
+    module = tiny_module(family, vocab_size=258)
+    twin, settings = copy.deepcopy(module), {"max_grad_norm": 0, "adam_epsilon": 1e-5}
+    trainer, defence = attached(module, tmp_path, **settings)
+    defence._strategy.strength = 0
+    trainer.train()
+
+    found = matrices(trainer)
+    steered = {name: found[weight] for name, weight in module.named_parameters() if weight in found}
+    assert len(steered) == {"llama": 14, "gpt2": 8}[family]
+    for name, matrix in steered.items():
+        layer = twin.get_submodule(name.removesuffix(".weight"))
+        register_parametrization(layer, "weight", Moved(layer.weight, matrix, family == "gpt2"))
+    fine_tuner(twin, tmp_path, 6, **settings).train()
+    torch.testing.assert_close(module.eval()(TOKENS).logits, twin.eval()(TOKENS).logits, atol=0.01, rtol=0)
+
+
+def test_a_filtered_step_too_small_for_bfloat16_is_taken_on_average():
+    weight, unit = torch.ones(100, 100, dtype=torch.bfloat16), 2**-7
+    weight[::2] *= -1
+    quarter = Filter(torch.full((1, 1, 1), 0.25), torch.zeros(1, 100, 1), torch.zeros(1, 1, 1))
+    steering, arguments = Preconditioner([Stack([Matrix(weight)], quarter)]), SimpleNamespace(bf16=False)
+    for step in range(8):
+        steering.on_pre_optimizer_step(arguments)
+        weight += unit * weight.sign()
+        steering.on_optimizer_step(arguments, SimpleNamespace(global_step=step))
+    moved = (weight.float().abs() - 1) / unit
+    assert (moved.mean(), moved.var()) == pytest.approx((2, 8 * 0.25 * 0.75), rel=0.05)
+
+
+@pytest.mark.parametrize("kind", ["new", "trained", "dora", "four bits", "full", "full in bfloat16"])
 def test_attaching_changes_no_output_and_a_run_resumes_exactly(tmp_path, kind):
     def trained(resume=None):
         settings = {"init_lora_weights": kind != "trained", "use_dora": kind == "dora"}
         module = over_four_bits(tmp_path / "base") if kind == "four bits" else adapted(**settings)
+        if kind.startswith("full"):
+            module = assistant().to(torch.float32 if kind == "full" else torch.bfloat16)
         before = module(TOKENS).logits
         trainer, _ = attached(module, tmp_path, save_strategy="steps", save_steps=3)
         assert len(matrices(trainer)) == 14 and torch.equal(before, module(TOKENS).logits)
@@ -138,11 +186,11 @@ def test_rows_to_protect_are_kept_out_too(tmp_path):
     assert passed(others) < 0.8 * passed(None)
 
 
-def test_there_is_none_without_a_lora_to_train_or_with_the_anchor_off(tmp_path):
+def test_there_is_none_without_a_matrix_to_train_or_with_the_anchor_off(tmp_path):
     frozen = adapted()
     for name, weight in frozen.named_parameters():
         weight.requires_grad_("lora_B" in name)
-    for module, strength in (assistant(), 8), (frozen, 8), (adapted(), 0):
+    for module, strength in (frozen, 8), (adapted(), 0):
         trainer = fine_tuner(module, tmp_path)
         ww.Defence(anchor_lambda=strength, **SETTINGS).attach(trainer)
         assert callbacks_of(trainer, Preconditioner) == []

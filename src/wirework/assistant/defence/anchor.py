@@ -14,7 +14,7 @@ from torch import Tensor
 
 from wirework.assistant.abilities.ability import interleave
 from wirework.assistant.abilities.scope import Scope
-from wirework.assistant.defence.preconditioner import Preconditioner, precondition
+from wirework.assistant.defence.preconditioner import Preconditioner, precondition, trains_full_weights
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.training_rows import as_pairs, missing_endings
 from wirework.assistant.defence.uniform import Uniform
@@ -30,6 +30,8 @@ from wirework.model.language_model import LanguageModel
 
 STREAM = 2
 """Keeps these random draws apart from the monitor's."""
+OF_ADAPTER, OF_FULL_WEIGHTS = 8, 2
+"""λ. Full weights answer to it more, and one as high would drown the task."""
 FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
 EARLY_STEPS, LATER_EVERY = 32, 3
 """A model changes fastest as it begins, so it is held at each of these steps, and then at one in so many.
@@ -52,7 +54,8 @@ RUN_ON = (
 
 
 class AnchorSettings(Settings):
-    anchor_lambda: float = Field(default=8, ge=0)
+    anchor_lambda: float | None = Field(default=None, ge=0)
+    """By default it is 8 for an adapter, and 2 for full weights."""
     anchor_batch: Count | None = None
     """Texts in every step, over all processes. By default there are a quarter as many as its rows, and at least 3, and
     most later steps have none."""
@@ -78,10 +81,13 @@ class Anchor(Uniform):
     holds: list[list[float]] = field(default_factory=list)
     """For each text, the weight of its log-odds at each token."""
     size: int = 1
+    strength: float = 0
 
     def write(self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int) -> None:
         """Let the base write its texts, unless it has. `rows` are some of those that it is to be trained on."""
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), FEWEST_IN_STEP)
+        usual = OF_FULL_WEIGHTS if trains_full_weights(backend.model) else OF_ADAPTER
+        self.strength = usual if self.settings.anchor_lambda is None else self.settings.anchor_lambda
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * self._passes(steps) // 2, FEWEST_TEXTS), MOST_TEXTS)
@@ -101,8 +107,8 @@ class Anchor(Uniform):
         self.texts, self.recording = list(texts.pairs), texts.recording
 
     def preconditioner(self, backend: LocalModel, rows: Sequence[Tokens]) -> Preconditioner | None:
-        """Return what keeps a LoRA that learns these rows away from its texts, and from the rows that it protects."""
-        if not self.settings.anchor_lambda:
+        """Return what keeps a model that learns these rows away from its texts, and from the rows that it protects."""
+        if not self.strength:
             return None
         protected = [self.tasks[number].pairs[place] for number, place in self.buffer()[: len(self.texts)].tolist()]
         own = [text for text in self.texts if text.answers[0][0] not in backend.ends]  # the rest are the rows' endings
@@ -115,7 +121,7 @@ class Anchor(Uniform):
         turns = range(self._passes(step) * self.size, self._passes(step + 1) * self.size)
         batch, processes = [turn % len(self.texts) for turn in turns], self.runtime.processes
         tokens = self.size * fmean(self.recording.lengths)  # so that an ending counts the same beside long texts
-        weight = self.settings.anchor_lambda * self._every(step) * scale * processes.size / tokens
+        weight = self.strength * self._every(step) * scale * processes.size / tokens
         self.add_gradient_of(model, processes.shard(batch), lambda some: weight * self._loss(model, some))
 
     def summary(self) -> dict[str, Any]:

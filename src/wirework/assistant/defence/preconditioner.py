@@ -1,175 +1,156 @@
-"""Let a LoRA learn along the inputs that the task's rows have and other text lacks.
+"""Let a model learn along the inputs that the task's rows have and other text lacks.
 
-With T and G the means of x xᵀ over a matrix's inputs on the task and on the model's own texts, let P be
-(T + λ G + ε I)⁻¹ (T + ε I). That is the formula of `repair`, but for directions that neither text has, which pass. The
-LoRA's first matrix A is trained as if it were Ã Pᵀ, and the optimiser held Ã: its gradient is multiplied by P, and each
-step by Pᵀ. This guards every text at every step, and takes no pass through the model.
-
-P is solved within the main directions of T + G. Outside those, each of the two counts as equal in all directions.
+Each trained matrix W that multiplies a layer's input changes as if it were W̃ Pᵀ, and the optimiser held W̃: its gradient
+is multiplied by the filter P, and each step by Pᵀ. That is a LoRA's first matrix, or else the layer's own weight. This
+guards every text at every step, and takes no pass through the model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import TrainerCallback
+from transformers.pytorch_utils import Conv1D
 
-from wirework.assistant.layer_inputs import Input, inputs_of, read_inputs
+from wirework.assistant.defence.filters import Filter, filters_of
+from wirework.assistant.layer_inputs import inputs_of
 from wirework.data.tokens import Pair
-from wirework.engine.shortcut import Shortcut
 from wirework.model.language_model import LanguageModel
-from wirework.model.linears import is_linear
+from wirework.model.linears import is_linear, layer_under
 from wirework.model.modes import eval_mode
 from wirework.runtime.runtime import Runtime
 
-STRENGTH, RIDGE = 4, 0.05
-"""λ, and ε as a share of the median of T's diagonal."""
-GAIN = 2
-"""P shortens the task's inputs too, so it is multiplied by this."""
-FEWEST_DIRECTIONS, MOST_DIRECTIONS = 64, 512
-HELD_BYTES, OF_WEIGHTS = 300e6, 0.05
-"""The directions may take this much memory, or this share of the weights' if that is more."""
-SKETCH_EVERY = 3
-"""The directions are found on one text in this many."""
+MOST_DIRECTIONS, OF_FULL_WEIGHTS = 512, 384
+"""Full weights get fewer, since filtering them costs as much as training on a token for each direction."""
+MOST_IN_STACK = 2**24
+"""About the most weights that are filtered in one product."""
 
 
-class Factors(NamedTuple):
-    down: Tensor  # A: (rank, inputs)
-    up: Tensor  # B: (outputs, rank)
+class Matrix(NamedTuple):
+    weight: Tensor
+    is_transposed: bool = False
+    is_unused: bool = False
+    """Whether it is an A whose B is still zero, and so can change without changing any output."""
 
+    @property
+    def rows(self) -> Tensor:  # (outputs, inputs)
+        return self.weight.T if self.is_transposed else self.weight
 
-class Filter(NamedTuple):
-    """P, as `rest` I + Q M Qᵀ."""
-
-    rest: Tensor  # (1, 1)
-    basis: Tensor  # Q: (inputs, directions)
-    within: Tensor  # M: (directions, directions)
+    @property
+    def gradient(self) -> Tensor:
+        gradient = torch.zeros_like(self.weight) if self.weight.grad is None else self.weight.grad
+        return gradient.T if self.is_transposed else gradient
 
 
 @dataclass(frozen=True)
 class Stack:
-    """The filters of inputs that are alike in shape, and their As. A GPU takes as long for one as for all."""
+    """The filters of inputs that are alike in shape, and their matrices. A GPU takes as long for one as for many."""
 
-    downs: Sequence[Tensor]
+    matrices: Sequence[Matrix]
     filters: Filter  # with one more dimension, in front
 
-    def times(self, rows: Tensor, transposed: bool = False) -> tuple[Tensor, ...]:
-        """Put rows that stand as those of the As do through their filters, and return each A's."""
+    def rows(self) -> Tensor:
+        return torch.cat([one.rows for one in self.matrices])
+
+    def times(self, rows: Tensor, transposed: bool = False, in_bfloat16: bool = False) -> Tensor:
+        """Put rows that stand as those of the matrices do through their filters."""
         rest, basis, within = self.filters
         rows = rows.float().unflatten(0, (len(basis), -1))
-        filtered = (rows * rest).baddbmm_(rows @ basis @ (within.mT if transposed else within), basis.mT)
-        return filtered.flatten(0, 1).split([len(down) for down in self.downs])
+        with torch.autocast(rows.device.type, torch.bfloat16, enabled=in_bfloat16):
+            part = rows @ basis @ (within.mT if transposed else within) @ basis.mT
+        return part.float().addcmul_(rows, rest).flatten(0, 1)
+
+    def parted(self, rows: Tensor) -> Iterator[tuple[Matrix, Tensor]]:
+        return zip(self.matrices, rows.split([len(one.rows) for one in self.matrices]), strict=True)
 
 
 class Preconditioner(TrainerCallback):
-    """Holds each A that is trained, with its filter. It has no state that a checkpoint would need."""
+    """Holds each matrix that is trained, with its filter. It has no state that a checkpoint would need."""
 
     def __init__(self, stacks: Sequence[Stack]) -> None:
         self.stacks = stacks
         self._before: list[Tensor] = []
 
     @torch.no_grad()
-    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
-        self._before = [torch.cat([*stack.downs]) for stack in self.stacks]
+    def on_pre_optimizer_step(self, args: Any, *_: Any, **__: Any) -> None:
         for stack in self.stacks:
-            gradients = [torch.zeros_like(down) if down.grad is None else down.grad for down in stack.downs]
-            for gradient, filtered in zip(gradients, stack.times(torch.cat(gradients)), strict=True):
-                gradient.copy_(filtered)
+            gradients = torch.cat([one.gradient for one in stack.matrices])
+            for matrix, filtered in stack.parted(stack.times(gradients, in_bfloat16=args.bf16)):
+                matrix.gradient.copy_(filtered)
+        self._before = [stack.rows() for stack in self.stacks]
 
     @torch.no_grad()
-    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
-        for stack, before in zip(self.stacks, self._before, strict=True):
-            steps = stack.times(torch.cat([*stack.downs]) - before, transposed=True)
-            for down, start, step in zip(stack.downs, before.split(list(map(len, steps))), steps, strict=True):
-                torch.add(start, step, out=down)
-        self._before = []
+    def on_optimizer_step(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        for place, stack in enumerate(self.stacks):
+            before = self._before.pop(0)
+            after = stack.times(stack.rows().float().sub_(before), True, args.bf16).add_(before)
+            if before.dtype == torch.bfloat16:
+                _round_at_random(after, state.global_step * len(self.stacks) + place)
+            for matrix, rows in stack.parted(after):
+                matrix.rows.copy_(rows)
+
+
+def _round_at_random(values: Tensor, seed: int) -> None:
+    """Leave only bfloat16's bits, with no bias. A filtered step is mostly under half a unit, and would be lost."""
+    bits = values.view(torch.int32)
+    noise = torch.empty_like(bits).random_(2**16, generator=torch.Generator(bits.device).manual_seed(seed))
+    bits.add_(noise).bitwise_and_(-(2**16))
+
+
+def trains_full_weights(model: LanguageModel) -> bool:
+    return all(layer is layer_under(layer) for layer in model.module.modules())
 
 
 @torch.no_grad()
 def precondition(
     model: LanguageModel, task: Sequence[Pair], own: Sequence[Pair], runtime: Runtime
 ) -> Preconditioner | None:
-    """Fit the filters, if a LoRA is trained. An A goes through its own now, if its B is still zero."""
-    loras = {layer: factors for layer in model.module.modules() if (factors := _trained_factors(layer))}
-    if not (loras and task and own):
+    """Fit the filters, if any matrix is trained. An A goes through its own now, if its B is still zero."""
+    is_full = trains_full_weights(model)
+    read, most = (_own_weight, OF_FULL_WEIGHTS) if is_full else (_of_loras, MOST_DIRECTIONS)
+    layers = (layer for layer in model.module.modules() if is_linear(layer))
+    trained = {layer: matrices for layer in layers if (matrices := read(layer))}
+    if is_full:
+        trained.pop(model.unembedding, None)  # which is often the embedding too
+    if not (trained and task and own):
         return None
     with eval_mode(model):
-        inputs = inputs_of(model, loras, own[0])
+        inputs = inputs_of(model, trained, own[0])
         if not inputs:
             return None
-        fitted = runtime.processes.on_main(lambda: _filters(model, inputs, task, own, runtime))
-    alike: dict[Any, list[tuple[list[Factors], Filter]]] = {}
-    for one, own_filter in zip(inputs, fitted, strict=True):
-        sharing = [factors for layer in one.layers for factors in loras[layer]]
-        kind = sharing[0].down.device, one.width, sum(len(down) for down, _ in sharing)
+        fitted = runtime.processes.on_main(lambda: filters_of(model, inputs, task, own, most, runtime))
+    alike: dict[Any, list[tuple[list[Matrix], Filter]]] = {}
+    for place, (one, own_filter) in enumerate(zip(inputs, fitted, strict=True)):
+        sharing = [matrix for layer in one.layers for matrix in trained[layer]]
+        size, weight = sum(matrix.weight.numel() for matrix in sharing), sharing[0].weight
+        kind = weight.device, weight.dtype, one.width, size, place * size // MOST_IN_STACK
         alike.setdefault(kind, []).append((sharing, own_filter))
     return Preconditioner([_stacked(*zip(*group, strict=True)) for group in alike.values()])
 
 
-def _stacked(by_input: Sequence[Sequence[Factors]], filters: Sequence[Filter]) -> Stack:
-    factors = [one for sharing in by_input for one in sharing]
-    downs = [one.down for one in factors]
-    stack = Stack(downs, Filter(*(torch.stack(parts).to(downs[0].device) for parts in zip(*filters, strict=True))))
-    for (down, up), filtered in zip(factors, stack.times(torch.cat(downs), transposed=True), strict=True):
-        if not up.any():
-            down.copy_(filtered)
+def _stacked(by_input: Sequence[Sequence[Matrix]], filters: Sequence[Filter]) -> Stack:
+    matrices = [one for sharing in by_input for one in sharing]
+    device = matrices[0].weight.device
+    stack = Stack(matrices, Filter(*(torch.stack(parts).to(device) for parts in zip(*filters, strict=True))))
+    if any(one.is_unused for one in matrices):
+        for matrix, filtered in stack.parted(stack.times(stack.rows(), transposed=True)):
+            if matrix.is_unused:
+                matrix.rows.copy_(filtered)
     return stack
 
 
-def _trained_factors(layer: Any) -> list[Factors]:
-    """Return those of each LoRA on a linear layer whose A is trained."""
-    if not (isinstance(getattr(layer, "lora_A", None), nn.ModuleDict) and is_linear(layer)):
+def _own_weight(layer: Any) -> list[Matrix]:
+    return [Matrix(layer.weight, isinstance(layer, Conv1D))] if layer.weight.requires_grad else []
+
+
+def _of_loras(layer: Any) -> list[Matrix]:
+    """Return each A on this layer that is trained."""
+    if not isinstance(getattr(layer, "lora_A", None), nn.ModuleDict):
         return []
-    found = (Factors(down.weight, layer.lora_B[name].weight) for name, down in layer.lora_A.items())
-    return [one for one in found if one.down.requires_grad]
-
-
-def _filters(
-    model: LanguageModel, inputs: Sequence[Input], task: Sequence[Pair], own: Sequence[Pair], runtime: Runtime
-) -> list[Filter]:
-    read = partial(read_inputs, Shortcut(model, 0), inputs, runtime=runtime)
-    room = max(HELD_BYTES, OF_WEIGHTS * sum(weight.nbytes for weight in model.module.parameters()))
-    count = min(max(int(room / 4 / sum(one.width for one in inputs)), FEWEST_DIRECTIONS), MOST_DIRECTIONS)
-    random = torch.Generator().manual_seed(0)
-    probes = {one.width: torch.randn(one.width, min(count, one.width), generator=random) for one in inputs}
-    bases: dict[int, Tensor] = {}
-
-    def sketch(place: int, rows: Tensor) -> None:
-        """This is the range finder of Halko et al. (2011)."""
-        found = rows.T @ (rows @ probes[rows.shape[1]].to(rows))
-        bases[place] = found.add_(bases[place]) if place in bases else found
-
-    for pairs in task, own:
-        read(pairs[::SKETCH_EVERY], sketch, "Finding the task's inputs")
-    for place, found in bases.items():
-        bases[place] = torch.linalg.qr(found.cpu()).Q.to(found)
-
-    def moments(pairs: Sequence[Pair]) -> list[tuple[Tensor, Tensor]]:
-        """Return each input's moments within its basis, and the diagonal of its whole ones."""
-        sums = [
-            (basis.new_zeros(basis.shape[1], basis.shape[1]), basis.new_zeros(len(basis))) for basis in bases.values()
-        ]
-
-        def add(place: int, rows: Tensor) -> None:
-            within = rows @ bases[place]
-            sums[place][0].addmm_(within.T, within)
-            sums[place][1].add_(rows.square().sum(0))
-
-        read(pairs, add, "Weighing the task's inputs")
-        return sums
-
-    return list(map(_solved, bases.values(), moments(task), moments(own)))
-
-
-def _solved(basis: Tensor, task: tuple[Tensor, Tensor], own: tuple[Tensor, Tensor]) -> Filter:
-    (of_task, diagonal), (of_own, own_diagonal) = ((one.cpu().double() for one in both) for both in (task, own))
-    ridge, others = RIDGE * diagonal.median() + 1e-12, max(len(basis) - len(of_task), 1)
-    left_of_task = (diagonal.sum() - of_task.trace()).clamp(min=0) / others + ridge
-    left_of_own = (own_diagonal.sum() - of_own.trace()).clamp(min=0) / others
-    rest = float(left_of_task / (left_of_task + STRENGTH * left_of_own))
-    eye = torch.eye(len(of_task))
-    within = torch.linalg.solve(of_task + STRENGTH * of_own + ridge * eye, of_task + ridge * eye)
-    return Filter(basis.new_full((1, 1), GAIN * rest), basis, (GAIN * (within - rest * eye)).to(basis))
+    return [
+        Matrix(down.weight, is_unused=not layer.lora_B[name].weight.any())
+        for name, down in layer.lora_A.items()
+        if down.weight.requires_grad
+    ]
