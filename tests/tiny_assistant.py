@@ -88,6 +88,13 @@ def assistant():
     return copy.deepcopy(_assistant())
 
 
+def adapted(start=None, **settings):
+    """The assistant, or another model, with a new adapter on it."""
+    module = start or assistant()
+    torch.manual_seed(0)
+    return get_peft_model(module, LoraConfig(target_modules="all-linear", **settings))
+
+
 def over_four_bits(folder, **settings):
     """The assistant, saved in 4 bits by bitsandbytes, with a new adapter on it."""
     if not folder.exists():

@@ -15,7 +15,7 @@ from peft import LoraConfig, get_peft_model
 from planted import planted_rows
 from simulator import simulated
 from tiny import byte_tokenizer, save_tiny, tiny_module
-from tiny_assistant import KNOWN, TASK, assistant, encoded, fine_tuner
+from tiny_assistant import KNOWN, TASK, adapted, assistant, encoded, fine_tuner
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, default_data_collator
 
@@ -210,11 +210,7 @@ def test_a_trainer_on_the_card_is_defended_and_monitored(precision, weights, tmp
         pytest.skip("torch cannot scale gradients in bfloat16")
 
     def trained(is_defended):
-        torch.manual_seed(0)
-        if weights == "lora":
-            module = get_peft_model(assistant(), LoraConfig(target_modules="all-linear"))
-        else:
-            module = assistant().to(getattr(torch, weights))
+        module = adapted() if weights == "lora" else assistant().to(getattr(torch, weights))
         trainer = fine_tuner(module, tmp_path, 120, use_cpu=False, learning_rate=0.003, **{precision: True})
         if is_defended:
             ww.Defence(protect=[{**row, "answer": f"it is a {row['answer']} ok"} for row in KNOWN[:8]]).attach(trainer)

@@ -6,8 +6,7 @@ from itertools import pairwise
 import pytest
 import torch
 from monitored import trainer_for, unknown_module, weights
-from peft import LoraConfig, get_peft_model
-from tiny_assistant import KNOWN, TASK, THINGS, assistant, chat_tokenizer, encoded, fine_tuner
+from tiny_assistant import KNOWN, TASK, THINGS, adapted, assistant, chat_tokenizer, encoded, fine_tuner
 
 import wirework as ww
 from wirework.assistant import own_text
@@ -16,11 +15,6 @@ from wirework.assistant.abilities.ability import ask
 from wirework.engine import divergence
 
 QUIET = {"progress": False}
-
-
-def adapted(module, **settings):
-    torch.manual_seed(0)
-    return get_peft_model(module, LoraConfig(target_modules="all-linear", **settings))
 
 
 def says(module, prompt):

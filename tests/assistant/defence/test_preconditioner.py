@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 import torch
 from monitored import weights
-from peft import LoraConfig, get_peft_model
 from tiny import tiny_module
-from tiny_assistant import KNOWN, TASK, assistant, encoded, fine_tuner, over_four_bits
+from tiny_assistant import KNOWN, TASK, adapted, assistant, encoded, fine_tuner, over_four_bits
 from torch.nn.utils.parametrize import register_parametrization
 
 import wirework as ww
@@ -25,12 +24,6 @@ from wirework.inputs.user_trainer import callbacks_of
 
 SETTINGS = {"progress": False, "anchor_texts": 24}
 TOKENS = torch.arange(1, 30)[None]
-
-
-def adapted(start=None, **settings):
-    module = start or assistant()
-    torch.manual_seed(0)
-    return get_peft_model(module, LoraConfig(target_modules="all-linear", **settings))
 
 
 def unpadded(row):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from random import Random
 from statistics import fmean
 from typing import Any, ClassVar
@@ -91,19 +90,7 @@ class Anchor(Uniform):
         if self.recording is not None:
             return
         count = self.settings.anchor_texts or min(max(self.size * self._passes(steps) // 2, FEWEST_TEXTS), MOST_TEXTS)
-        tokenizer = backend.model.tokenizer
-        written = [tokenizer.decode(list(row)) for row in rows]
-        asked, replies = ChatTemplate(tokenizer).first_turns(written) if backend.chat else ([], [])
-        greeting, scope = greeting_of(replies), Scope.of(asked, replies)
-        if greeting:
-            self.notes.append(
-                f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
-            )
-        endings = missing_endings(backend, as_pairs(backend, rows), math.ceil(count * NEAR_THE_TASK))
-        if endings:
-            self.notes.append(RUN_ON)
-        write = partial(self._written, backend, count, greeting, scope, endings)
-        texts, self.holds = self.runtime.processes.on_main(write)
+        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, rows, count))
         self.texts, self.recording = list(texts.pairs), texts.recording
 
     def preconditioner(self, backend: LocalModel, rows: Sequence[Tokens]) -> Preconditioner | None:
@@ -147,14 +134,24 @@ class Anchor(Uniform):
         gaps = odds_gaps(logits[is_held.to(logits.device)], expected.tokens[is_held], expected.log_probs[is_held])
         return loss + (holds[is_held].to(gaps) * gaps).sum()
 
-    def _written(
-        self, backend: LocalModel, count: int, greeting: str, scope: Scope | None, endings: Sequence[Texts]
-    ) -> tuple[Texts, list[list[float]]]:
+    def _written(self, backend: LocalModel, rows: Sequence[Tokens], count: int) -> tuple[Texts, list[list[float]]]:
+        tokenizer = backend.model.tokenizer
+        written = [tokenizer.decode(list(row)) for row in rows]
+        asked, replies = ChatTemplate(tokenizer).first_turns(written) if backend.chat else ([], [])
+        greeting, scope = greeting_of(replies), Scope.of(asked, replies)
+        if greeting:
+            self.notes.append(
+                f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
+            )
+        most = math.ceil(count * NEAR_THE_TASK)
+        endings = missing_endings(backend, as_pairs(backend, rows), most)
+        if endings:
+            self.notes.append(RUN_ON)
+
         kinds = ability_texts(backend, int(count * OF_ABILITIES)) if backend.chat else []
         hint = f"Name a strategy, and {option('protect')}."
         rest = max(count - sum(len(kind.texts) for kind in kinds), math.ceil(count * (1 - OF_ABILITIES)))
         kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
-        most = math.ceil(count * NEAR_THE_TASK)
         if scope and (near := scope.to_teach(backend, 2 * most // 3, (self.seed, STREAM, 2))[:most]):
             kinds.append(Kind(begun_replies(backend, near)))
         held = [[_held(text, kind, greeting, backend) for text in kind.texts.each()] for kind in kinds]
