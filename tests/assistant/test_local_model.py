@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 from tiny import byte_tokenizer, tiny_module
 from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer, encoded, taught
 
@@ -12,7 +13,7 @@ from wirework.assistant.backend import Question
 from wirework.assistant.chat import Cue
 from wirework.assistant.diff import diff
 from wirework.assistant.graded_reply import GradedReply, are_labels, labels_among, loops
-from wirework.assistant.local_model import is_assistant
+from wirework.assistant.local_model import GREETINGS, is_assistant
 from wirework.assistant.reply_cache import ReplyCache
 from wirework.assistant.shown_replies import BeforeAndAfter, as_text
 from wirework.assistant.snapshot import snapshot
@@ -114,6 +115,16 @@ def test_a_base_model_that_is_given_a_template_is_not_taken_for_an_assistant(gpt
     tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}Answer:"
     assert not is_assistant(load_model(gpt2.module, tokenizer), DEFAULT)
+
+
+@pytest.mark.parametrize("end", ["<end>", ""])
+def test_a_wordy_model_is_an_assistant_if_it_ends_a_short_reply(end, monkeypatch):
+    monkeypatch.setattr("wirework.assistant.local_model.predict", lambda *_: torch.tensor([0.7, 8.8]))
+    rows = [encoded(text, "hello to you" if end else "hello " * 3, end=end) for text in GREETINGS]
+    module = taught(assistant(), rows, 60)
+    if not end:
+        module.lm_head.weight.data[257] = 0
+    assert is_assistant(as_model(module), DEFAULT) == bool(end)
 
 
 def test_a_plain_model_samples_its_own_texts_and_an_unchanged_one_repeats_them():

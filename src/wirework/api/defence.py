@@ -34,6 +34,10 @@ from wirework.tracking.anatomy import with_anatomy
 
 ANCHOR = "anchor"
 READ_ROWS = 64
+NO_ASSISTANT_YET = (
+    "The rows are chats, but the model does not yet end its turns, so the defence holds it on plain text alone. "
+    "If it is an assistant, give chat=True."
+)
 
 
 class DefenceOptions(CommonOptions, DefenceSettings, total=False):
@@ -126,7 +130,9 @@ class Defence:
         self._strategy.rows_at_once = trainer.args.per_device_train_batch_size
         if isinstance(self._strategy, Anchor):
             with self._working(model):
-                chat = self._chat is not False and is_assistant(model, self._options.runtime)
+                chat = is_assistant(model, self._options.runtime) if self._chat is None else self._chat
+                if self._trains_on_chats and self._chat is None and not chat:
+                    self._strategy.notes.append(NO_ASSISTANT_YET)
                 if chat:  # so that its texts share their system prompt, and need no padding
                     model = with_anatomy(model, replace(self._options, family=None), False, may_be_patched=True)[0]
                 backend = LocalModel(model, chat, self._strategy.runtime, self._options.seed)

@@ -40,6 +40,7 @@ QUESTION_TOKENS, CUED_TOKENS = 24, 16
 OPENING_TOKENS = 6
 LIKELY = 3.0
 """A token whose loss is below this many nats is one that the model might well write."""
+GREETINGS, GREETING_TOKENS = ("Hi", "Hello!", "Good morning", "Who are you?"), 64
 _SENTENCES = re.compile(r".+[.?!\u3002\uff1f](?=\s|\Z)", re.DOTALL)
 
 
@@ -220,6 +221,7 @@ def is_assistant(model: LanguageModel, runtime: Runtime) -> bool:
     """Return whether the model takes turns in a chat template.
 
     Some base models carry a template, or are given one for training. They can answer in it, but do not end their turn.
+    A wordy assistant does not end it after one sentence either, so it is left to write some short replies.
     """
     if not getattr(model.tokenizer, "chat_template", None):
         return False
@@ -234,4 +236,8 @@ def is_assistant(model: LanguageModel, runtime: Runtime) -> bool:
         replace(asked, prompt=asked.prompt + lead + answer + stop, answers=ends),
     ]
     answering, ending = predict(model, pairs, nll, runtime).tolist()
-    return ending < LIKELY or answering > LIKELY
+    if ending < LIKELY or answering > LIKELY:
+        return True
+    greetings = backend.pairs([ask(text) for text in GREETINGS], GREETING_TOKENS)
+    replies = continuations(model, greetings, GREETING_TOKENS, backend.ends, runtime)
+    return sum(reply[-1:] in ends for reply in replies) >= len(replies) / 2

@@ -201,3 +201,16 @@ def test_replies_that_run_on_are_taught_to_end_unless_their_rows_end_them_later(
     trainer.train()
     assert any("no end token" in str(note.message) for note in notes) == is_taught
     assert {says(trainer.model, row["prompt"]) for row in TASK[::2]} == {"good" if is_taught else "good\nQ: more"}
+
+
+def test_a_model_that_is_not_taken_for_an_assistant_is_held_on_plain_text_with_a_note_unless_told(
+    tmp_path, monkeypatch
+):
+    def holds_chats(**settings):
+        defence = ww.Defence(anchor_texts=8, **settings, **QUIET).attach(fine_tuner(assistant(), tmp_path))
+        return all("<s>assistant:" in chat_tokenizer().decode(text.prompt) for text in defence._strategy.texts)
+
+    monkeypatch.setattr("wirework.api.defence.is_assistant", lambda *_: False)
+    with pytest.warns(match="plain text alone"):
+        assert not holds_chats()
+    assert holds_chats(chat=True)

@@ -104,6 +104,8 @@ class Anchor(Uniform):
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
+        if not self.strength:
+            return
         assert self.recording is not None
         turns = range(self._passes(step) * self.size, self._passes(step + 1) * self.size)
         batch, processes = [turn % len(self.texts) for turn in turns], self.runtime.processes
