@@ -18,6 +18,7 @@ from tiny import byte_tokenizer, save_tiny, tiny_module
 from tiny_assistant import KNOWN, TASK, adapted, assistant, encoded, fine_tuner
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, default_data_collator
+from transformers.utils import is_kernels_available
 
 import wirework as ww
 from wirework.assistant.defence.strategy import Settings, Strategy
@@ -261,7 +262,9 @@ def test_flash_attention_cudnns_and_tf32_are_off_while_measuring_and_back_afterw
 
 def test_a_kernel_from_the_hub_that_passes_no_gradient_is_off_while_measuring_and_back_afterwards():
     """On a card, `from_pretrained` puts such kernels in unasked."""
-    kernels = pytest.importorskip("kernels")
+    if not is_kernels_available():
+        pytest.skip("this transformers takes no kernels from the hub")
+    import kernels
 
     class Silu(torch.nn.Module):
         has_backward, can_torch_compile = False, True

@@ -15,7 +15,7 @@ from wirework.assistant.abilities.ability import interleave
 from wirework.assistant.abilities.scope import Scope
 from wirework.assistant.defence.preconditioner import Preconditioner, precondition, trains_full_weights
 from wirework.assistant.defence.strategy import Settings
-from wirework.assistant.defence.training_rows import as_pairs, missing_endings
+from wirework.assistant.defence.training_rows import as_pairs, lack_endings, missing_endings
 from wirework.assistant.defence.uniform import Uniform
 from wirework.assistant.greeting import after_greeting, greeting_of
 from wirework.assistant.local_model import LocalModel
@@ -29,8 +29,8 @@ from wirework.model.language_model import LanguageModel
 
 STREAM = 2
 """Keeps these random draws apart from the monitor's."""
-OF_ADAPTER, OF_FULL_WEIGHTS = 8, 2
-"""λ. Full weights answer to it more, and one as high would drown the task."""
+STRENGTH, OF_FULL_WEIGHTS = 8, 2
+"""λ. For full weights one as high would drown the task, but endings need it where the rows lack them."""
 FEWEST_TEXTS, MOST_TEXTS, FEWEST_IN_STEP = 64, 1024, 3
 EARLY_STEPS, LATER_EVERY = 32, 3
 """A model changes fastest as it begins, so it is held at each of these steps, and then at one in so many.
@@ -54,7 +54,7 @@ RUN_ON = (
 
 class AnchorSettings(Settings):
     anchor_lambda: float | None = Field(default=None, ge=0)
-    """By default it is 8 for an adapter, and 2 for full weights."""
+    """By default it is 8, or 2 for full weights unless the rows' replies have no end token."""
     anchor_batch: Count | None = None
     """Texts in every step, over all processes. By default there are a quarter as many as its rows, and at least 3, and
     most later steps have none."""
@@ -85,7 +85,8 @@ class Anchor(Uniform):
     def write(self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int) -> None:
         """Let the base write its texts, unless it has. `rows` are some of those that it is to be trained on."""
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), FEWEST_IN_STEP)
-        usual = OF_FULL_WEIGHTS if trains_full_weights(backend.model) else OF_ADAPTER
+        is_gentle = trains_full_weights(backend.model) and not lack_endings(backend, rows)
+        usual = OF_FULL_WEIGHTS if is_gentle else STRENGTH
         self.strength = usual if self.settings.anchor_lambda is None else self.settings.anchor_lambda
         if self.recording is not None:
             return
