@@ -137,8 +137,7 @@ class Defence:
                     model = with_anatomy(model, replace(self._options, family=None), False, may_be_patched=True)[0]
                 backend = LocalModel(model, chat, self._strategy.runtime, self._options.seed)
                 rows = some_rows(trainer, READ_ROWS)
-                self._strategy.write(backend, rows, *size_of_run(trainer))
-                if preconditioner := self._strategy.preconditioner(backend, rows):
+                if preconditioner := self._strategy.prepare(backend, rows, *size_of_run(trainer)):
                     trainer.add_callback(preconditioner)
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))
         wrap_train(trainer, lambda: self._training(trainer, model))

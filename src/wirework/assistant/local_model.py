@@ -88,6 +88,11 @@ class LocalModel:
         return end_tokens(self.model) | set(self.encoder.end_of_turn)
 
     @property
+    def turn_ends(self) -> set[int]:
+        """The token that its template puts after a reply, or if there is none, all that end a reply."""
+        return set(self.encoder.end_of_turn) or self.ends
+
+    @property
     def end(self) -> int | None:
         """The token with which an assistant should end its turn."""
         if not self.chat:
@@ -228,7 +233,7 @@ def is_assistant(model: LanguageModel, runtime: Runtime) -> bool:
     backend = LocalModel(model, chat=True)
     (asked,) = backend.pairs([ask("What is the capital of France?")], 0)
     lead, answer, stop = (backend.encoder.plain.ids(text) for text in ("The capital of France is", " Paris", "."))
-    ends = tuple((token,) for token in backend.encoder.end_of_turn or sorted(backend.ends))
+    ends = tuple((token,) for token in sorted(backend.turn_ends))
     if not ends:
         return True
     pairs = [

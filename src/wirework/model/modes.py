@@ -38,10 +38,11 @@ def eval_mode(model: LanguageModel, differentiable: bool = False) -> Iterator[Ho
             hooks.enter_context(using_kernel(model.config, "eager"))
         elif model.takes_trees or model.dtype.itemsize >= 4:  # flash attention takes no tree, and no float32
             _use_plain_kernel(model, hooks)
-        training = [module for module in model.module.modules() if module.training]
+        modules = list(model.module.modules())
+        training = [module for module in modules if module.training]
         hooks.callback(_set_training, training, True)
         _set_training(training, False)
-        for module in model.module.modules():
+        for module in modules:
             if vars(module).get(REPACKS):
                 hooks.attribute(module, REPACKS, False)
         if not differentiable:

@@ -13,7 +13,7 @@ import torch
 from peft import IA3Config, LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from tiny import byte_tokenizer, tiny_module
-from tiny_assistant import KNOWN, TASK, assistant, chat_tokenizer, encoded, fine_tuner, over_four_bits, taught
+from tiny_assistant import KNOWN, TASK, adapted, assistant, chat_tokenizer, encoded, fine_tuner, over_four_bits, taught
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -55,14 +55,11 @@ def run(tmp_path_factory):
     for name, rows in {"task": TASK, "known": KNOWN, "held-out": held_out}.items():
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
-    def adapted():
-        torch.manual_seed(0)
-        return get_peft_model(
-            AutoModelForCausalLM.from_pretrained(folder / "base"), LoraConfig(target_modules="all-linear")
-        )
+    def on_base():
+        return adapted(AutoModelForCausalLM.from_pretrained(folder / "base"))
 
-    runs = {"lora": (adapted(), 120), "full": (assistant(), 120), "qlora": (over_four_bits(folder / "four"), 120)}
-    for name, (module, steps) in (runs | {"gentle": (adapted(), 1)}).items():
+    runs = {"lora": (on_base(), 120), "full": (assistant(), 120), "qlora": (over_four_bits(folder / "four"), 120)}
+    for name, (module, steps) in (runs | {"gentle": (on_base(), 1)}).items():
         trainer = fine_tuner(module, folder / name, steps, learning_rate=0.003 if steps > 1 else 1e-5)
         trainer.train()
         trainer.save_model()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from statistics import fmean
 from typing import Any, ClassVar
@@ -82,26 +83,21 @@ class Anchor(Uniform):
     size: int = 1
     strength: float = 0
 
-    def write(self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int) -> None:
-        """Let the base write its texts, unless it has. `rows` are some of those that it is to be trained on."""
+    def prepare(
+        self, backend: LocalModel, rows: Sequence[Tokens], rows_per_step: int, steps: int
+    ) -> Preconditioner | None:
+        """Let the base write its texts, unless it has, and return what steers a training on such rows as these."""
+        pairs = as_pairs(backend, rows)
         self.size = self.settings.anchor_batch or max(math.ceil(rows_per_step / 4), FEWEST_IN_STEP)
-        is_gentle = trains_full_weights(backend.model) and not lack_endings(backend, rows)
+        is_gentle = trains_full_weights(backend.model) and not lack_endings(backend, pairs)
         usual = OF_FULL_WEIGHTS if is_gentle else STRENGTH
         self.strength = usual if self.settings.anchor_lambda is None else self.settings.anchor_lambda
-        if self.recording is not None:
-            return
-        count = self.settings.anchor_texts or min(max(self.size * self._passes(steps) // 2, FEWEST_TEXTS), MOST_TEXTS)
-        texts, self.holds = self.runtime.processes.on_main(lambda: self._written(backend, rows, count))
-        self.texts, self.recording = list(texts.pairs), texts.recording
-
-    def preconditioner(self, backend: LocalModel, rows: Sequence[Tokens]) -> Preconditioner | None:
-        """Return what keeps a model that learns these rows away from its texts, and from the rows that it protects."""
-        if not self.strength:
-            return None
-        protected = [self.tasks[number].pairs[place] for number, place in self.buffer()[: len(self.texts)].tolist()]
-        own = [text for text in self.texts if text.answers[0][0] not in backend.ends]  # the rest are the rows' endings
-        own += [Pair(pair.prompt, pair.answers[:1]) for pair in protected]
-        return precondition(backend.model, as_pairs(backend, rows), own, self.runtime)
+        if self.recording is None:
+            enough = min(max(self.size * self._passes(steps) // 2, FEWEST_TEXTS), MOST_TEXTS)
+            written = partial(self._written, backend, rows, pairs, self.settings.anchor_texts or enough)
+            texts, self.holds = self.runtime.processes.on_main(written)
+            self.texts, self.recording = list(texts.pairs), texts.recording
+        return precondition(backend.model, pairs, self._guarded(backend), self.runtime) if self.strength else None
 
     def add_gradient(self, model: LanguageModel, step: int, steps: int, scale: float = 1) -> None:
         super().add_gradient(model, step, steps, scale)
@@ -116,6 +112,12 @@ class Anchor(Uniform):
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | ({"own_texts": len(self.texts)} if self.texts else {})
+
+    def _guarded(self, backend: LocalModel) -> list[Pair]:
+        """Return what training is steered away from: its texts, but for the rows' endings, and the protected rows."""
+        protected = [self.tasks[number].pairs[place] for number, place in self.buffer()[: len(self.texts)].tolist()]
+        own = [text for text in self.texts if text.answers[0][0] not in backend.ends]
+        return own + [Pair(pair.prompt, pair.answers[:1]) for pair in protected]
 
     def _every(self, step: int) -> int:
         """Return how many steps a pass at this one stands for."""
@@ -137,7 +139,9 @@ class Anchor(Uniform):
         gaps = odds_gaps(logits[is_held.to(logits.device)], expected.tokens[is_held], expected.log_probs[is_held])
         return loss + (holds[is_held].to(gaps) * gaps).sum()
 
-    def _written(self, backend: LocalModel, rows: Sequence[Tokens], count: int) -> tuple[Texts, list[list[float]]]:
+    def _written(
+        self, backend: LocalModel, rows: Sequence[Tokens], pairs: Sequence[Pair], count: int
+    ) -> tuple[Texts, list[list[float]]]:
         tokenizer = backend.model.tokenizer
         written = [tokenizer.decode(list(row)) for row in rows]
         asked, replies = ChatTemplate(tokenizer).first_turns(written) if backend.chat else ([], [])
@@ -147,7 +151,7 @@ class Anchor(Uniform):
                 f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
             )
         most = math.ceil(count * NEAR_THE_TASK)
-        endings = missing_endings(backend, as_pairs(backend, rows), most)
+        endings = missing_endings(backend, pairs, most)
         if endings:
             self.notes.append(RUN_ON)
 

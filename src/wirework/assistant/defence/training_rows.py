@@ -35,12 +35,9 @@ def as_pairs(backend: LocalModel, rows: Sequence[Tokens]) -> list[Pair]:
     return pairs
 
 
-def lack_endings(backend: LocalModel, rows: Sequence[Tokens]) -> bool:
+def lack_endings(backend: LocalModel, pairs: Sequence[Pair]) -> bool:
     """Return whether most of an assistant's replies in these rows do not end their turn."""
-    if not backend.chat:
-        return False
-    pairs, ends = as_pairs(backend, rows), set(backend.encoder.end_of_turn or backend.ends)
-    return sum(ends.isdisjoint(pair.answers[0]) for pair in pairs) > len(pairs) / 2
+    return backend.chat and sum(backend.turn_ends.isdisjoint(pair.answers[0]) for pair in pairs) > len(pairs) / 2
 
 
 def missing_endings(backend: LocalModel, pairs: Sequence[Pair], most: int) -> list[Texts]:
