@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from tiny import byte_tokenizer
 from tuned import change_of, save_pair
 
-from wirework.assistant.repair import least_squares
+from wirework.assistant.repair import distilling, least_squares
+from wirework.assistant.repair.problem import Trial
 from wirework.data.tokens import Pair
 from wirework.model.language_model import LanguageModel
 from wirework.model.load import load_language_model, load_model
@@ -80,3 +83,34 @@ def test_lora_on_the_embedding_is_undone_so_that_the_task_is_not_tied_to_the_wor
     assert not torch.equal(table(tokens), table.base_layer(tokens))
     least_squares.apply(LanguageModel(change.module, byte_tokenizer(), ""), change, rows(0, 1, 30), rows(1, 30, 250), 3)
     assert torch.equal(table(tokens), table.base_layer(tokens))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "score", "tried"), [(30, 0.5, [4, 0.25]), (30, 0.85, [4]), (2, 0.5, [4])], ids=["lost", "close", "short"]
+)
+def test_a_gentler_fit_follows_one_that_loses_much_of_a_task_with_long_answers(tokens, score, tried):
+    trials = [Trial("base", 0, 0, 0, 0, 2, False), Trial("fine-tune", 1, 1, 1, 0.9, 0.1, True)]
+
+    def attempt(name, strength, apply, keep):
+        trials.append(Trial(name, strength, 0.1, 1, score, 0.3, False))
+        return trials[-1]
+
+    pairs = [Pair((1,), ((2,) * tokens,))]
+    lesson = SimpleNamespace(of_base=SimpleNamespace(pairs=pairs), tone=(), is_near=False)
+    backend = SimpleNamespace(encoder=SimpleNamespace(max_tokens=99))
+    known = {"task": SimpleNamespace(pairs=pairs), "lessons": [lesson] * 8, "backend": backend, "trials": trials}
+    least_squares.search(SimpleNamespace(**known, attempt=attempt, model=None, change=None, runtime=None))
+    assert [one.strength for one in trials[2:]] == tried
+
+
+def test_distilling_goes_on_from_the_gentler_fit_though_it_has_more_damage(monkeypatch):
+    tuned, starts = Trial("fine-tune", 1, 1, 1, 1, 0, True), []
+    fits = [Trial("formula", 4, 0.02, 1, 0.4, 1, False), Trial("formula", 0.25, 0.2, 1, 0.9, 0.1, False)]
+    monkeypatch.setattr(distilling, "_round", lambda problem, start, *_: starts.append(start))
+
+    def attempt(name, number, apply, keep):
+        apply()
+        return tuned
+
+    distilling.search(SimpleNamespace(trials=[tuned, tuned, *fits], attempt=attempt, is_repaired=True, to_borrow=[]))
+    assert starts == fits[1:]

@@ -110,7 +110,7 @@ class Term(NamedTuple):
 def search(problem: RepairProblem) -> None:
     tuned = problem.trials[1]
     fitted = [one for one in problem.trials if one.candidate == least_squares.NAME]
-    trial = min([tuned, *fitted], key=lambda one: one.damage)
+    trial = min([tuned, *fitted[-1:]], key=lambda one: one.damage)
     weight = TASK_WEIGHT
     for number in range(MOST_ROUNDS):
         start = trial

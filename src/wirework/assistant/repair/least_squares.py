@@ -15,6 +15,7 @@ from torch import Tensor
 from wirework.assistant.layer_inputs import Input, inputs_of, read_inputs
 from wirework.assistant.repair.problem import RepairProblem
 from wirework.assistant.repair.rows import with_next_token
+from wirework.assistant.repair.scores import are_long
 from wirework.data.tokens import Pair
 from wirework.engine.shortcut import Shortcut
 from wirework.model.change.parts import LowRank, Part
@@ -25,7 +26,11 @@ from wirework.runtime.devices import release_freed_memory
 from wirework.runtime.runtime import DEFAULT, Runtime
 
 NAME = "formula"
-STRENGTH = 4
+STRENGTHS, MUCH_LOST = (4, 0.25), 0.1
+"""λ, and a lower one for where the first loses this much of the score of a task with long answers.
+
+Distilling undoes damage on prompts that it never saw, but wins long answers back mainly on the rows that it is given.
+"""
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
 FEWEST_TEXTS = 8
@@ -41,8 +46,11 @@ def search(problem: RepairProblem) -> None:
     if len(general) - near < max(FEWEST_TEXTS, (len(problem.lessons) - near) / 2):  # most of the change is wanted
         return
     task = [with_next_token(pair, problem.backend) for pair in problem.task.pairs]
-    fit = partial(apply, problem.model, problem.change, task, general, STRENGTH, problem.runtime)
-    problem.attempt(NAME, STRENGTH, fit, keep=True)
+    for strength in STRENGTHS if are_long(problem.task.pairs) else STRENGTHS[:1]:
+        fit = partial(apply, problem.model, problem.change, task, general, strength, problem.runtime)
+        trial = problem.attempt(NAME, strength, fit, keep=True)
+        if trial.passes or (trial.score or 0) >= (problem.trials[1].score or 0) - MUCH_LOST:
+            return
 
 
 @torch.no_grad()
