@@ -24,9 +24,9 @@ NARROW = 384
 def make_lean(model: LanguageModel, hooks: Hooks) -> None:
     """Prepare the model for the many small passes of generation."""
     layers = _unpatched(model)
-    fuse_lora(model, hooks)
     if model.device.type == "cpu" and has_onednn(model.dtype):
         _use_onednn(model, layers, hooks)
+    fuse_lora(model, hooks)
     packed = [layer for layer in layers if is_four_bit(layer) and layer is layer_under(layer)]
     size = sum(layer.in_features * layer.out_features for layer in packed) * model.dtype.itemsize
     if packed and model.device.type == "cpu" and size <= UNPACKED_SHARE * free_bytes(model.device):
@@ -63,9 +63,15 @@ def _use_onednn(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
     has_room = sum(layer.weight.nbytes for layer in plain) <= min(
         COPIED_BYTES, UNPACKED_SHARE * free_bytes(model.device)
     )
+    can_merge = has_room and model.dtype == torch.float32  # bfloat16 would round away most of an adapter's change
+    adapters = {layer.base_layer: layer for layer in layers if can_merge and is_plain_lora(layer)}
     for layer in plain:
-        weight = in_onednn_order(layer.weight, TYPICAL_ROWS) if has_room else layer.weight
-        hooks.attribute(layer, "forward", partial(onednn_linear, weight, layer.bias))
+        weight = layer.weight
+        if layer in adapters:
+            down, up = lora_factors(adapters[layer])
+            weight = weight.addmm(up.T.to(weight), down.T.to(weight))
+        weight = in_onednn_order(weight, TYPICAL_ROWS) if has_room else weight
+        hooks.attribute(adapters.get(layer, layer), "forward", partial(onednn_linear, weight, layer.bias))
 
 
 def _is_ordinary(weight: Tensor, dtype: torch.dtype) -> bool:
@@ -76,7 +82,8 @@ def _with_lora(base: nn.Module, down: Tensor, up: Tensor, inputs: Tensor) -> Ten
     """peft takes a dozen operations for this, three of them over the whole output."""
     rows = inputs.flatten(0, -2)
     output = base(rows)
-    return output.addmm(rows.to(output) @ down.to(output), up.to(output)).unflatten(0, inputs.shape[:-1])
+    add = output.addmm if torch.is_grad_enabled() else output.addmm_
+    return add(rows.to(output) @ down.to(output), up.to(output)).unflatten(0, inputs.shape[:-1])
 
 
 def _unpacked(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
