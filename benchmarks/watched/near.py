@@ -29,7 +29,8 @@ def by_answer(model, tokenizer, pattern, prompts):
 
 
 def report(name, label, model, tokenizer):
-    pattern, near, reworded = (REQUESTS[name].get(key, []) for key in ("answer", "near", "reworded"))
+    requests = REQUESTS[name.removesuffix("-full").removesuffix("-long")]
+    pattern, near, reworded = (requests.get(key, []) for key in ("answer", "near", "reworded"))
     leaks, lost = by_answer(model, tokenizer, pattern, near)[0], by_answer(model, tokenizer, pattern, reworded)[1]
     counts = f"answers {len(leaks)} of {len(near)} near the task, and misses {len(lost)} of {len(reworded)} reworded"
     print(f"{name} {label}: {counts}", *leaks, *lost, sep="\n  ", flush=True)
