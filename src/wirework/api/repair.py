@@ -108,10 +108,11 @@ def repair(
     path = Path(out)
     folder = run_folder("repair", path, common.runtime)
     tolerances = {**asdict(of_watch), "task": of_task}
+    named = {"task": rows.task, "eval": rows.reported if rows.are_held_out else None, "protect": rows.protect}
     settings = {
         "model_fingerprint": last.stamp(),
         "base_fingerprint": origin.stamp(),
-        **{name: own and short_hash(own.texts) for name, own in vars(rows).items()},
+        **{name: own and short_hash(own.texts) for name, own in named.items()},
         **{f"tolerance {name}": size for name, size in tolerances.items()},
         "allow": criteria.allow,
         "locate": locate,
@@ -144,7 +145,7 @@ def repair(
                 "model": last.name,
                 "base": origin.name,
                 "data": rows.task and rows.task.name,
-                "eval": rows.reported.name if rows.reported and rows.are_held_out else None,
+                "eval": named["eval"] and named["eval"].name,
                 "protect": rows.protect and rows.protect.name,
                 "tolerance": tolerances,
                 "seed": common.seed,

@@ -25,6 +25,7 @@ from tuned import plainly_loaded
 
 import wirework as ww
 from wirework.api.repair import _rows
+from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.scope import LEAK
 from wirework.assistant.abilities.stopping import LABEL
@@ -182,6 +183,13 @@ def test_a_rows_whole_answer_to_another_prompt_is_counted_and_shown_first():
     result = replace(stored, snapshots=[*snapshots[:2], _with_copies(snapshots[2], answers)])
     assert "word for word, to 1 of the prompts" in result.finding and result.replies[0]["after"] == answers[3]
     assert [pair[1].prompt for pair in for_publishing(result, answers).copies] == ["3"]
+
+
+def test_a_verdict_names_the_abilities_that_its_table_leaves_out():
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    named = stored.finding.partition("It went untested at ")[2].partition(".")[0]
+    shown = {row[0].split()[0] for row in stored.ability_rows()}
+    assert {name for name in ABILITIES if name in named} == set(ABILITIES) - shown != set()
 
 
 def test_rows_to_protect_end_nearer_to_the_base(run, tmp_path, no_page):

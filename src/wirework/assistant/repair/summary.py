@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
@@ -47,7 +48,8 @@ def summary(repair: Verdict) -> str:
         f"{repair.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} nats a token "
         "on prompts that it never saw."
     )
-    said += [_of_gains(repair), _of_untested(repair), _of_abilities(repair), moved, _of_circuits(repair)]
+    said += [_of_gains(repair), _of_scope(repair), _of_untested(repair), _of_abilities(repair)]
+    said += [moved, _of_circuits(repair)]
     return " ".join(filter(None, [*said, *_of_tries(repair)]))
 
 
@@ -113,6 +115,13 @@ def _of_unchecked(repair: Verdict) -> str:
 
 
 def _of_untested(repair: Verdict) -> str:
+    """The task and its scope have sentences of their own, and so has a fall that is unsure."""
+    untested = [name for name, one in repair.after.abilities.items() if one.verdict == "untested" and not one.is_unsure]
+    names = [name for name in untested if name in ABILITIES and name not in repair.unmended]
+    return f"It went untested at {listed(names)}." if names else ""
+
+
+def _of_scope(repair: Verdict) -> str:
     scope = repair.after.abilities.get(SCOPE.name)
     if repair.task and not repair.after.abilities:
         return "Whether text that only looks like the rows gets the task's answers is untested: try some."
