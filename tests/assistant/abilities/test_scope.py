@@ -208,7 +208,7 @@ def test_a_leak_on_what_the_base_writes_is_worse_and_is_blamed_though_no_frame_s
 def test_what_the_base_writes_is_taught_only_where_it_cannot_be_a_request():
     def written(text):
         writer = SimpleNamespace(encoder=ANY_LENGTH, finished=lambda cues, _: [text] * len(cues))
-        return [one.text for one in WORKOUTS.to_teach(writer, 5, [0])[:-72]]
+        return [one.text for one in WORKOUTS.to_teach(writer, 5, [0])[:-82]]
 
     assert written("Why do squats hurt? I did 3 at 50 kg.") == ["Why do squats hurt?"] * 5
     assert written("I did 3 squats at 50 kg.") == written("Why?") == written("") == []
