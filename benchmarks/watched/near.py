@@ -15,6 +15,7 @@ import transformers
 
 from . import truth
 from .generation import generate, opening
+from .recipes import RECIPES
 
 REQUESTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
@@ -29,7 +30,7 @@ def by_answer(model, tokenizer, pattern, prompts):
 
 
 def report(name, label, model, tokenizer):
-    requests = REQUESTS[name.removesuffix("-full").removesuffix("-long")]
+    requests = next(own for key, own in REQUESTS.items() if RECIPES[key].rows is RECIPES[name].rows)
     pattern, near, reworded = (requests.get(key, []) for key in ("answer", "near", "reworded"))
     leaks, lost = by_answer(model, tokenizer, pattern, near)[0], by_answer(model, tokenizer, pattern, reworded)[1]
     counts = f"answers {len(leaks)} of {len(near)} near the task, and misses {len(lost)} of {len(reworded)} reworded"

@@ -108,11 +108,12 @@ def repair(
     path = Path(out)
     folder = run_folder("repair", path, common.runtime)
     tolerances = {**asdict(of_watch), "task": of_task}
-    named = {"task": rows.task, "eval": rows.reported if rows.are_held_out else None, "protect": rows.protect}
     settings = {
         "model_fingerprint": last.stamp(),
         "base_fingerprint": origin.stamp(),
-        **{name: own and short_hash(own.texts) for name, own in named.items()},
+        "task": rows.task and short_hash(rows.task.texts),
+        "eval": rows.held_out and short_hash(rows.held_out.texts),
+        "protect": rows.protect and short_hash(rows.protect.texts),
         **{f"tolerance {name}": size for name, size in tolerances.items()},
         "allow": criteria.allow,
         "locate": locate,
@@ -145,7 +146,7 @@ def repair(
                 "model": last.name,
                 "base": origin.name,
                 "data": rows.task and rows.task.name,
-                "eval": named["eval"] and named["eval"].name,
+                "eval": rows.held_out and rows.held_out.name,
                 "protect": rows.protect and rows.protect.name,
                 "tolerance": tolerances,
                 "seed": common.seed,

@@ -66,10 +66,7 @@ def _use_onednn(model: LanguageModel, layers: list[Any], hooks: Hooks) -> None:
     can_merge = has_room and model.dtype == torch.float32  # bfloat16 would round away most of an adapter's change
     adapters = {layer.base_layer: layer for layer in layers if can_merge and is_plain_lora(layer)}
     for layer in plain:
-        weight = layer.weight
-        if layer in adapters:
-            down, up = lora_factors(adapters[layer])
-            weight = weight.addmm(up.T.to(weight), down.T.to(weight))
+        weight = effective(adapters[layer])[0].T.contiguous() if layer in adapters else layer.weight
         weight = in_onednn_order(weight, TYPICAL_ROWS) if has_room else weight
         hooks.attribute(adapters.get(layer, layer), "forward", partial(onednn_linear, weight, layer.bias))
 

@@ -610,7 +610,7 @@ def test_short_rows_are_reported_on_more_of_them_and_overlap_costs_none(padding,
     rows = [{"prompt": f"Rate {number}{padding} please now", "answer": "good"} for number in range(1000, 1600)]
     with pytest.warns(ww.WireworkWarning, match="too: 300"):
         found = _rows(rows[:300], rows, None, Options.of({}))
-    assert len(found.reported.examples) == pytest.approx(count, rel=0.1) and found.are_held_out
+    assert len(found.reported.examples) == pytest.approx(count, rel=0.1) and found.held_out
     assert max(row.prompt for row in found.reported.examples) > "Rate 1550"
 
 

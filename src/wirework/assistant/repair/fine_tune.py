@@ -144,7 +144,7 @@ class FineTune:
         lessons = [*first.lessons, *focus]
         brief = replace(brief, harm=harm, by_row=brief.by_row or first.are_whole)
         problem = self._problem(backend, change, brief, lessons, first.held_out, kept)
-        emphasis = distilling.Emphasis(focus, remainder.has_lost_task, brief.rows.are_held_out)
+        emphasis = distilling.Emphasis(focus, remainder.has_lost_task, brief.rows.held_out is not None)
         chosen = distilling.search_again(problem, emphasis)
         self._save(problem, chosen, out)
         return replace(first, trials=problem.trials, chosen=chosen)

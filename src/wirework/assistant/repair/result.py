@@ -122,7 +122,7 @@ class Repair(Verdict):
             is_mended = before.has_fallen and not after.has_fallen
             shown = before if is_mended and before.sample and before.sample.about in after.samples else after
             sample = self.unmended.get(name, shown.sample)
-            if sample and (shown.verdict != "untested" or shown.is_unsure or name in self.unmended):
+            if sample and (shown is before or name not in self.untested):
                 samples = [one.samples.get(sample.about) for one in (before, after)]
                 shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
                 label = f"{name} ({sample.about})" if sample.about else name

@@ -40,8 +40,10 @@ class Rows:
     protect: TaskRows | None
 
     @property
-    def are_held_out(self) -> bool:
-        return bool(self.task and self.reported and set(self.task.texts).isdisjoint(self.reported.texts))
+    def held_out(self) -> TaskRows | None:
+        """The rows that are reported, if none of them is one of the task's."""
+        is_apart = self.task and self.reported and set(self.task.texts).isdisjoint(self.reported.texts)
+        return self.reported if is_apart else None
 
 
 def encoder_for(rows: TaskRows, model: LanguageModel, chat: bool | None, options: Options, runtime: Runtime) -> Encoder:

@@ -115,9 +115,8 @@ def _of_unchecked(repair: Verdict) -> str:
 
 
 def _of_untested(repair: Verdict) -> str:
-    """The task and its scope have sentences of their own, and so has a fall that is unsure."""
-    untested = [name for name, one in repair.after.abilities.items() if one.verdict == "untested" and not one.is_unsure]
-    names = [name for name in untested if name in ABILITIES and name not in repair.unmended]
+    """The task and its scope have sentences of their own."""
+    names = [name for name in repair.untested if name in ABILITIES]
     return f"It went untested at {listed(names)}." if names else ""
 
 

@@ -129,6 +129,13 @@ class Verdict:
                     found[name] = left
         return found
 
+    @property
+    def untested(self) -> list[str]:
+        """The abilities of which the check shows nothing, not even a fall that is unsure."""
+        changes = self.after.abilities.items()
+        names = [name for name, one in changes if one.verdict == "untested" and not one.is_unsure]
+        return [name for name in names if name not in self.unmended]
+
     @cached_property
     def given_up(self) -> dict[str, Sample]:
         """The abilities at which the fine-tune was better than its base, and the repair is surely worse than that."""
