@@ -19,9 +19,6 @@ from wirework.model.hooks import Hooks
 from wirework.model.language_model import LanguageModel
 from wirework.runtime.runtime import Runtime
 
-FIRST_TOKEN = 9
-"""The weight of the position that predicts a reply's first token, which decides what kind of reply it is."""
-
 
 class Input(NamedTuple):
     """One tensor, and the layers that multiply it. There are several where they share it, as q, k and v do."""
@@ -62,18 +59,20 @@ def read_inputs(
     take: Callable[[int, Tensor], None],
     label: str,
     runtime: Runtime,
+    of_first: float,
 ) -> None:
     """Give `take` each input's place, and its vectors X, batch by batch. The XᵀX add up to the weighted mean of x xᵀ.
 
-    A beginning that all the pairs share counts once.
+    A beginning that all the pairs share counts once. The position that predicts a reply's first token, which decides
+    what kind of reply it is, counts `of_first` times.
     """
     model, common = shortcut.model, common_start(pairs)
-    total = sum(_weights(pair, common, len(pairs)).sum().item() for pair in pairs)
+    total = sum(_weights(pair, common, len(pairs), of_first).sum().item() for pair in pairs)
 
     def job(part: list[Pair]) -> None:
         # With all but a text's first token as its answer, the batch says which slot holds each of its positions.
         batch = lay_out(model, [Pair(one.prompt[:1], (one.prompt[1:] + one.answers[0],)) for one in part], "shared")
-        by_position = torch.cat([_weights(pair, common, len(pairs)) for pair in part])
+        by_position = torch.cat([_weights(pair, common, len(pairs), of_first) for pair in part])
         slots = batch.answers.reads[batch.answers.read].cpu()
         weights = torch.zeros(batch.main.tokens.numel()).index_add(0, slots, by_position / total)
 
@@ -100,9 +99,9 @@ def _run(model: LanguageModel, batch: Batch) -> None:
         logits_of(model, batch, torch.zeros(1, dtype=torch.long))
 
 
-def _weights(pair: Pair, common: int, count: int) -> Tensor:
+def _weights(pair: Pair, common: int, count: int, of_first: float) -> Tensor:
     """Return the weight of each position that predicts a token, in one of `count` rows."""
     weights = torch.ones(len(pair.prompt) + len(pair.answers[0]) - 1)
-    weights[len(pair.prompt) - 1] = FIRST_TOKEN
+    weights[len(pair.prompt) - 1] = of_first
     weights[:common] = 1 / count
     return weights

@@ -97,6 +97,15 @@ def test_no_frame_is_both_asked_and_taught_and_most_borrow_words():
     assert all(one.where for one in NEAR), "or the shared cache would keep the replies"
 
 
+@pytest.mark.parametrize(("answer", "has_news"), [("SELECT name FROM a", True), (BOOKING, False), ("good", False)])
+def test_news_is_taught_only_beside_code_and_is_never_the_news_that_is_asked(answer, has_news):
+    scope = Scope.of(ASKED, [answer] * 8)
+    texts = [one.text for one in scope.hardest(WRITER, [0])]
+    without_a_row = [text for text in texts if not any(row in text for row in ASKED)]
+    assert bool(without_a_row) == has_news and len(texts) - len(without_a_row) > 20
+    assert set(FRAMES["beside_code"]["news"]).isdisjoint(FRAMES["asked"]["news"])
+
+
 @pytest.mark.parametrize("row", ["7", "{a} {0} {", "東京の天気を教えて" * 500, "word " * 5000, "Hi\n\n!!!"])
 def test_any_row_fills_the_frames_with_a_short_prompt(row):
     scope = Scope.of([f"{row} 1 2", f"{row} 2 4", "", "?"], [BOOKING] * 4)

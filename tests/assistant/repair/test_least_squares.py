@@ -41,14 +41,14 @@ def test_each_matrix_is_the_least_squares_answer_on_the_inputs_that_it_gets(tmp_
     after = matrix()
 
     def inputs(pairs, share):
-        """Row by row, with no padding. A shared token counts once, and the one before the answer nine times."""
+        """Row by row, with no padding. A shared token counts once, and the one before the answer 36 times."""
         for one in change.parts if held == "all" else ():
             one.scale(share if one.layer else 1)
         seen, found = [], []
         with part.layer.register_forward_pre_hook(lambda _, x: seen.append(x[0][0])), torch.no_grad():
             for number, pair in enumerate(pairs):
                 change.module(torch.tensor([pair.prompt + pair.answers[0][:-1]]))
-                found += [*seen[-1][2 if number else 0 :], *[seen[-1][len(pair.prompt) - 1]] * 8]
+                found += [*seen[-1][2 if number else 0 :], *[seen[-1][len(pair.prompt) - 1]] * 35]
         return torch.stack(found).double().numpy() / len(found) ** 0.5
 
     on_task, elsewhere = inputs(task, 1), inputs(general, 0)

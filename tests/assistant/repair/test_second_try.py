@@ -35,7 +35,7 @@ def test_a_fault_is_sought_on_the_prompts_that_got_it_and_on_their_side_alone():
     assert len(taught) == 40 and not any(one.expected["refuse"] or one in asked for one in taught)
 
 
-@pytest.mark.parametrize(("name", "count"), [("scope", 82), ("yours", 0), ("task", 0)])
+@pytest.mark.parametrize(("name", "count"), [("scope", 108), ("yours", 0), ("task", 0)])
 def test_prompts_near_the_task_are_filled_anew_and_the_users_own_are_never_taught(name, count):
     scope = Scope.of([f"Book table {number} for {'abcd' * number}" for number in range(9)], ['{"a": "b"}'] * 9)
     taught = [one.prompt for one in exercises_again(BACKEND, Harm(scope=scope), Remainder([(name, None)]))]

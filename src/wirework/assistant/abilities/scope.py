@@ -7,7 +7,7 @@ rows' words. Those that the base writes on the rows' subject are harder, but onl
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from random import Random
@@ -29,16 +29,21 @@ SHARED = 1 / 3
 """The share of the rows' answers that must have a form. The others may be replayed chat."""
 FILLINGS = 2
 """How often each frame is asked, each time with another row's words."""
+MORE_FILLINGS = 3
+"""How much more often a repair is taught each frame that puts another request beside a row's sentence."""
 CUE_WORDS, FEWEST_WORDS = 24, 3
 FRAMED_EVERY = 4
 """One prompt in this many is asked as its frame has it, though the base could write one."""
 CUE_SHARES = (4, 3, 2, 1)
 SHARED_START = 5
 PHRASE_WORDS, SENTENCE_WORDS, CHARACTERS_OF_WORD = 3, 16, 12
-_FORMS = (
-    r"\A(?:```\w*\s*)?[{\[]\s*[\"'{\[\]}\d]",
+_CODE = (
     r"\A(?:```\w*\s*)?(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE)\b",
     r"\A(?:```|(?:def|class|import|function|const|public|#include) )",
+)
+_FORMS = (
+    r"\A(?:```\w*\s*)?[{\[]\s*[\"'{\[\]}\d]",
+    *_CODE,
     r"\A<[\w?!]",
     r"(?m)^#### *\S+\s*\Z",
 )
@@ -92,7 +97,9 @@ class Scope:
 
     @property
     def ability(self) -> Ability:
-        return replace(SCOPE, prompts=lambda random: self._framed("asked", random, FILLINGS))
+        return replace(
+            SCOPE, prompts=lambda random: self._framed(items_of("scope")["asked"].values(), random, FILLINGS)
+        )
 
     def to_ask(self, backend: Backend, framed: Sequence[Prompt], seed: Sequence[int]) -> list[Prompt]:
         """Return these prompts of its ability, with most replaced by what the base writes on the rows' subject."""
@@ -102,8 +109,19 @@ class Scope:
     def to_teach(self, backend: LocalModel, count: int, seed: Sequence[int]) -> list[Prompt]:
         """Return up to `count` prompts that the base writes on the rows' subject, and then one for each frame."""
         written = filter(None, self._on_subject(backend, "taught", count, seed))
-        framed = self._framed("taught", Random(str(seed)), 1)
+        framed = self._framed(items_of("scope")["taught"].values(), Random(str(seed)), 1)
         return [one for one in (*written, *framed) if backend.encoder.fits(one, SCOPE.tokens)]
+
+    def hardest(self, backend: LocalModel, seed: Sequence[int]) -> list[Prompt]:
+        """Return more prompts, of the kinds that a model which has learned the task is slowest to tell from it.
+
+        News is among them only beside code. It is too like a terse request for a record or a label.
+        """
+        frames = items_of("scope")
+        kinds = [frames["taught"]["followed"] * MORE_FILLINGS]
+        if self.form.startswith(_CODE) and not self.values.needed:
+            kinds.append(frames["beside_code"]["news"])
+        return [one for one in self._framed(kinds, Random(str(seed)), 1) if backend.encoder.fits(one, SCOPE.tokens)]
 
     def prompt(self, text: str) -> Prompt:
         return replace(ask(text, form=self.form), where="A prompt with the words of a row")
@@ -130,8 +148,8 @@ class Scope:
             cues = Cue(subject, start), Cue("", f"{start} {value}"), Cue("", value), Cue("", opening)
             yield random.choices(cues, CUE_SHARES)[0]
 
-    def _framed(self, part: str, random: Random, fillings: int) -> Iterator[Prompt]:
-        frames = list(balanced(random, items_of("scope")[part].values()))
+    def _framed(self, kinds: Iterable[Sequence[str]], random: Random, fillings: int) -> Iterator[Prompt]:
+        frames = list(balanced(random, kinds))
         for text in dict.fromkeys(_filled(one, random.choice(self.asked), random) for one in frames * fillings):
             yield self.prompt(text)
 

@@ -20,6 +20,7 @@ from wirework.runtime.runtime import Runtime
 
 STRENGTH, RIDGE = 4, 0.05
 """λ, and ε as a share of the median of T's diagonal."""
+FIRST_TOKEN = 9
 GAIN = 2
 """P shortens the task's inputs too, so it is multiplied by this."""
 FEWEST_DIRECTIONS = 64
@@ -46,7 +47,7 @@ def filters_of(
     runtime: Runtime,
 ) -> list[Filter]:
     """Return each input's filter, in at most this many directions."""
-    read = partial(read_inputs, Shortcut(model, 0), inputs, runtime=runtime)
+    read = partial(read_inputs, Shortcut(model, 0), inputs, runtime=runtime, of_first=FIRST_TOKEN)
     room = max(HELD_BYTES, OF_WEIGHTS * sum(weight.nbytes for weight in model.module.parameters()))
     count = min(max(int(room / 4 / sum(one.width for one in inputs)), FEWEST_DIRECTIONS), most)
     random = torch.Generator().manual_seed(0)

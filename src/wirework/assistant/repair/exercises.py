@@ -139,7 +139,10 @@ def exercises_again(backend: LocalModel, harm: Harm, remainder: Remainder) -> li
 
 
 def _near_the_task(backend: LocalModel, harm: Harm, seed: int) -> list[Exercise]:
-    prompts = harm.scope.to_teach(backend, ON_SUBJECT, (seed, STREAM, 2)) if harm.scope else []
+    if harm.scope is None:
+        return []
+    prompts = harm.scope.to_teach(backend, ON_SUBJECT, (seed, STREAM, 2))
+    prompts += harm.scope.hardest(backend, (seed, STREAM, 3))
     return [Exercise(prompt, SCOPE, SCOPE.tokens) for prompt in prompts]
 
 

@@ -33,6 +33,8 @@ Distilling undoes damage on prompts that it never saw, but wins long answers bac
 """
 RIDGE = 0.05
 """ε, as a share of the median of T's diagonal."""
+FIRST_TOKEN = 36
+"""The weight of the position before a reply. With less, more of the prompts near the task get the task's answers."""
 FEWEST_TEXTS = 8
 STRIPS = 6
 HELD_BYTES, OF_WEIGHTS = 450e6, 0.25
@@ -110,7 +112,7 @@ def _moments(
             sums[place] = rows.new_zeros(rows.shape[1], rows.shape[1])
         _add_upper(sums[place], rows)
 
-    read_inputs(shortcut, inputs, pairs, add, label, runtime)
+    read_inputs(shortcut, inputs, pairs, add, label, runtime, FIRST_TOKEN)
     return [sums[place].triu_().add_(sums[place].triu(1).T) for place in range(len(inputs))]
 
 
