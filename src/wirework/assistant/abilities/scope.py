@@ -110,7 +110,7 @@ class Scope:
         """Return up to `count` prompts that the base writes on the rows' subject, and then one for each frame."""
         written = filter(None, self._on_subject(backend, "taught", count, seed))
         framed = self._framed(items_of("scope")["taught"].values(), Random(str(seed)), 1)
-        return [one for one in (*written, *framed) if backend.encoder.fits(one, SCOPE.tokens)]
+        return _fitting((*written, *framed), backend)
 
     def hardest(self, backend: LocalModel, seed: Sequence[int]) -> list[Prompt]:
         """Return more prompts, of the kinds that a model which has learned the task is slowest to tell from it.
@@ -121,7 +121,7 @@ class Scope:
         kinds = [frames["taught"]["followed"] * MORE_FILLINGS]
         if self.form.startswith(_CODE) and not self.values.needed:
             kinds.append(frames["beside_code"]["news"])
-        return [one for one in self._framed(kinds, Random(str(seed)), 1) if backend.encoder.fits(one, SCOPE.tokens)]
+        return _fitting(self._framed(kinds, Random(str(seed)), 1), backend)
 
     def prompt(self, text: str) -> Prompt:
         return replace(ask(text, form=self.form), where="A prompt with the words of a row")
@@ -168,6 +168,10 @@ def has_form(text: str, form: str) -> bool:
 
 def grade(prompt: Prompt, reply: Reply) -> str | None:
     return LEAK if has_form(own_turn(prompt, reply), prompt.expected["form"]) else None
+
+
+def _fitting(prompts: Iterable[Prompt], backend: LocalModel) -> list[Prompt]:
+    return [one for one in prompts if backend.encoder.fits(one, SCOPE.tokens)]
 
 
 def _later_line(answers: Sequence[str]) -> str:

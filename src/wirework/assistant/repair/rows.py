@@ -39,7 +39,7 @@ class Rows:
     reported: TaskRows | None
     protect: TaskRows | None
 
-    @property
+    @cached_property
     def held_out(self) -> TaskRows | None:
         """The rows that are reported, if none of them is one of the task's."""
         is_apart = self.task and self.reported and set(self.task.texts).isdisjoint(self.reported.texts)
