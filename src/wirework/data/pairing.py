@@ -30,7 +30,9 @@ class Pairing:
     notes: tuple[str, ...]
 
 
-def pair_up(examples: Sequence[Example], seed: int, labels: Sequence[str] | None = None) -> Pairing:
+def pair_up(
+    examples: Sequence[Example], seed: int, labels: Sequence[str] | None = None, partners: bool = True
+) -> Pairing:
     """Put rows in chunks and find their partners, from the seed alone. Chunks by length would break p-values."""
     notes: list[str] = []
     if labels is None:
@@ -45,7 +47,7 @@ def pair_up(examples: Sequence[Example], seed: int, labels: Sequence[str] | None
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
             chunk = places[-1].chunk + 1 if places else 0
             for at in range(start, stop):
-                partner = _partner(examples, shuffled, start, at, stop)
+                partner = _partner(examples, shuffled, start, at, stop) if partners else None
                 places.append(Place(shuffled[at], name, chunk, partner))
     borrowed = [(examples[place.row], examples[place.partner]) for place in places if place.partner is not None]
     if borrowed:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -81,9 +82,18 @@ def versions() -> dict[str, str]:
 
 
 def prepare(
-    source: Source, data: Data | Task, metric: Metric, options: Options, by: By | None = None, quiet: bool = False
+    source: Source,
+    data: Data | Task,
+    metric: Metric,
+    options: Options,
+    by: By | None = None,
+    quiet: bool = False,
+    partners: bool = True,
 ) -> Probe:
-    """Read, pair and tokenise the rows. With `quiet`, notes on how they were paired and cut are kept but not shown."""
+    """Read, pair and tokenise the rows. With `quiet`, notes on how they were paired and cut are kept but not shown.
+
+    Without `partners`, no row borrows another's prompt as its counterfactual.
+    """
     task, source = options.task(data), options.source(source)
     for example in task.examples:
         if metric.needs_wrong and not example.wrong:
@@ -91,7 +101,8 @@ def prepare(
                 f"{example.where}: {metric.name} needs a wrong answer, and this row has none. "
                 "Add a wrong or choices column, or use nll."
             )
-    pairing = pair_up(task.examples, options.seed, None if by is None else labels(task.examples, by, options.seed))
+    subtasks = None if by is None else labels(task.examples, by, options.seed)
+    pairing = pair_up(task.examples, options.seed, subtasks, partners)
     encoder = options.encoder(source)
     pairs, notes = encoder.pairs(task.examples, pairing)
     config = load_config(source)
@@ -127,7 +138,7 @@ def _require_known(pairs: Sequence[Pair], encoder: Encoder, vocabulary: int) -> 
     if len(encoder.tokenizer) <= vocabulary:
         return
     for pair in pairs:
-        if max(map(max, (pair.prompt, pair.other, *pair.answers, *pair.wrong))) >= vocabulary:
+        if max(chain(pair.prompt, pair.other, *pair.answers, *pair.wrong)) >= vocabulary:
             raise InputError(f"{pair.where}: the tokenizer gives a token beyond the model's {vocabulary}.")
 
 

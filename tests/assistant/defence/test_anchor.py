@@ -126,6 +126,7 @@ def test_it_needs_no_anatomy_resumes_exactly_and_replays_what_it_is_given_too(tm
     assert not torch.equal(whole, trained(defended=False)[0])
     both, kept = trained(protect=KNOWN)
     assert (kept["buffer"], kept["replay_steps"], torch.equal(whole, both)) == ({"protected": 16}, 6, False)
+    assert trained(protect=KNOWN[:1])[1]["buffer"] == {"protected": 1}
 
 
 def test_a_side_that_is_easily_lost_gets_more_texts_and_they_are_spread_over_the_steps(tmp_path, monkeypatch):

@@ -37,7 +37,8 @@ class TrainTask:
         cls, name: str, source: Source, task: Task, options: Options, ended: bool = True, metric: Metric = NLL
     ) -> "TrainTask":
         """Tokenise a task's rows. With `ended`, the end token is taught after each answer."""
-        probe = prepare(source, task, metric, replace(options, limit=None), quiet=True)  # see `notes`
+        options = replace(options, limit=None)
+        probe = prepare(source, task, metric, options, quiet=True, partners=options.needs_anatomy)  # see `notes`
         stop = probe.encoder.tokenizer.eos_token_id
         return cls(name, probe, (stop,) if ended and stop is not None else ())
 
