@@ -26,7 +26,7 @@ class SavedSnapshots:
     criteria: Criteria
 
     def of_base(self) -> Snapshot:
-        return self._taken(self.run.first, None)
+        return self._taken(self.run.first, self._loader(self.run.first), None)
 
     def compared(
         self,
@@ -42,7 +42,7 @@ class SavedSnapshots:
         """
         assert self.plan.suite is not None
         suite, model = self.plan.suite, self._loader(checkpoint)
-        taken = self._taken(checkpoint, base)
+        taken = self._taken(checkpoint, model, base)
         if like and like.untested is not None:
             taken = extended(taken, model(), suite, {name: len(like.of(name)) for name in suite.sections}, base)
         reference = self._loader(self.run.first)
@@ -64,7 +64,7 @@ class SavedSnapshots:
             self.run.backend, checkpoint, checkpoint.stamp(), self.plan.suite, tracker.folder, tracker.runtime
         )
 
-    def _taken(self, checkpoint: Checkpoint, base: Snapshot | None) -> Snapshot:
+    def _taken(self, checkpoint: Checkpoint, backend: Loader, base: Snapshot | None) -> Snapshot:
         """The checkpoint's step tells its circuits from the others', and the base's is 0."""
         assert checkpoint.step is not None and self.plan.suite is not None
         model = self.run.hold(checkpoint)
@@ -72,4 +72,4 @@ class SavedSnapshots:
         for name, cause in tracked.missing.items():
             raise InputError(f"{checkpoint.name} cannot be measured on {name}: {cause}")
         probes = self.plan.tracker.with_retention([TrackedStep(0, base.probes), tracked] if base else [tracked])
-        return replace(snapshot(self._loader(checkpoint)(), self.plan.suite, base), probes=probes)
+        return replace(snapshot(backend(), self.plan.suite, base), probes=probes)

@@ -49,7 +49,10 @@ def fuse_lora(model: LanguageModel, hooks: Hooks) -> None:
     dtype = model.dtype
     for layer in filter(is_plain_lora, _unpatched(model)):
         down, up = lora_factors(layer)
-        hooks.attribute(layer, "forward", partial(_with_lora, layer.base_layer, down.to(dtype), up.to(dtype)))
+        if up.is_cpu and not (up.requires_grad or up.any()):  # scaled to zero; a GPU would have to stop to tell
+            hooks.attribute(layer, "forward", layer.base_layer.__call__)
+        else:
+            hooks.attribute(layer, "forward", partial(_with_lora, layer.base_layer, down.to(dtype), up.to(dtype)))
 
 
 def _unpatched(model: LanguageModel) -> list[Any]:

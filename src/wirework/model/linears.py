@@ -94,7 +94,7 @@ def effective(module: Any) -> tuple[Tensor, Tensor]:
     exact = torch.promote_types(weight.dtype, torch.float32)
     if is_plain_lora(module):
         down, up = (one.to(exact) for one in lora_factors(module))
-        return torch.addmm(weight.to(exact), down, up).to(weight.dtype), bias.to(weight.dtype)
+        return torch.addmm(weight.T.to(exact), up.T, down.T).T.to(weight.dtype), bias.to(weight.dtype)
     # An adapter is not in `.weight`, but the layer's output on a basis gives it away, of whatever kind.
     # In half precision a large bias would round the weight away, so the layer runs in float32.
     basis = torch.eye(len(weight) + 1, len(weight), dtype=exact, device=weight.device)  # its last row is zero
