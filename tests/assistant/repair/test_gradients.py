@@ -39,16 +39,17 @@ def test_losses_that_share_their_batches_give_the_sum_of_their_gradients(monkeyp
     lora = peft.LoraConfig(target_modules="all-linear", lora_alpha=4, init_lora_weights=False)
     model = load_model(peft.get_peft_model(tiny_module("llama").to(dtype), lora).eval(), byte_tokenizer())
     texts = divergence.recorded(teacher, PAIRS)
-    losses = [Loss(texts.at([0, 1, 2]), 0.5, 0.3, of_last=0.5), Loss(texts.at([3, 4]), 2, of_first=0.25, of_odds=0.5)]
+    losses = [Loss(texts.at([0, 1, 2]), 0.5, 0.3, of_worst=0.5), Loss(texts.at([3, 4]), 2, of_first=0.25, of_odds=0.5)]
 
-    for texts, weight, of_answers, of_first, of_odds, of_last in losses:
+    for texts, weight, of_answers, of_first, of_odds, of_worst in losses:
         for pair in texts.pairs:
             then, now = log_probs(teacher.module, pair).detach(), log_probs(model.module, pair)
             own = -now[range(len(now)), pair.answers[0]]
-            nats = of_answers * own + (1 - of_answers) * (then.exp() * (then - now)).sum(1)
+            kl = (then.exp() * (then - now)).sum(1)
+            nats = of_answers * own + (1 - of_answers) * kl
             gap = (now[0, then[0].argmax()].exp().logit() - then[0].max().exp().logit()).abs()
             huber = gap - 0.5 if gap > 1 else gap**2 / 2
-            loss = nats.mean() + of_first * nats[0] + of_last * nats[-1] + of_odds * huber
+            loss = nats.mean() + of_first * nats[0] + of_worst * kl.max() + of_odds * huber
             (weight * loss / len(texts)).backward()
     expected, kernel = taken(model), model.config._attn_implementation
 

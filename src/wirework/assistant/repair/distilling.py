@@ -52,10 +52,9 @@ SURER = 0.5
 Teaching the answers where it is wrong would learn the training rows by heart, and flatter the trial's score.
 """
 OF_FIRST = 0.25
-"""A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean.
-
-So is that of its last, where endings were lost.
-"""
+"""A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
+OF_WORST = 0.25
+"""A reply runs on or starts to loop at one token. Where endings were lost, this share of its worst is added too."""
 FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
@@ -153,8 +152,8 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     task, steps = _task_term(problem, start, number, task_weight, emphasis)
     lessons = texts_of([one for one in problem.lessons if not one.is_near] or problem.lessons)
     in_step = min(max(round(LESSON_TOKENS / fmean(own_lengths(lessons.pairs))), 2), MOST_LESSONS)
-    of_last = OF_FIRST if problem.harm.has_lost_endings else 0
-    terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_last=of_last), in_step, number * STEPS)]
+    of_worst = OF_WORST if problem.harm.has_lost_endings else 0
+    terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_worst=of_worst), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
     terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
@@ -165,7 +164,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     asked = emphasis.lessons or problem.lessons
     if corrected := corrections(problem.backend, problem.change, asked, problem.harm, SAMPLES, number):
         size = min(math.ceil(len(corrected) / steps), in_step // 2)
-        terms.append(Term(Loss(Texts.joined(corrected), size / in_step, of_first=OF_FIRST), size))
+        terms.append(Term(Loss(Texts.joined(corrected), size / in_step, of_first=OF_FIRST, of_worst=of_worst), size))
     problem.restore(start)
 
     label = f"Distilling, round {number + 1}" if emphasis == Emphasis() else "Distilling again"

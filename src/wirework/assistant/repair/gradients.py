@@ -25,14 +25,13 @@ class Loss(NamedTuple):
     """This share of a text's first loss is added to its mean."""
     of_odds: float = 0
     """This share of the gap in its first token's log-odds is added too."""
-    of_last: float = 0
-    """And this share of its last loss."""
+    of_worst: float = 0
+    """And this share of its largest divergence."""
 
     def by_token(self, length: int) -> Tensor:
         """Return the weights of the divergence, the answer's loss and the odds at each token of a text. (T, 3)"""
         shares = torch.full((length,), 1 / length)
         shares[0] += self.of_first
-        shares[-1] += self.of_last
         weights = shares.outer(torch.tensor([1.0 - self.of_answers, self.of_answers, 0]))
         weights[0, 2] = self.of_odds
         return weights * self.weight / len(self.texts)
@@ -42,13 +41,16 @@ def add_gradient(model: LanguageModel, losses: Sequence[Loss], runtime: Runtime)
     """Add the gradient of the losses' sum. Their texts share batches, since a pass costs much however short it is."""
     texts = Texts.joined([one.texts for one in losses])
     weights = [one.by_token(length) for one in losses for length in one.texts.recording.lengths]
+    of_worst = [one.of_worst * one.weight / len(one.texts) for one in losses for _ in one.texts.pairs]
 
     def job(part: list[Pair]) -> None:
         places = [pair.chunk for pair in part]
         logits = answer_logits(model, part)
         of_recording, of_answers, of_odds = torch.cat([weights[place] for place in places]).to(logits).T
         tokens, expected = (one.to(logits.device) for one in texts.recording.of(places))
-        loss = of_recording @ kl(logits, tokens, expected)
+        nats = kl(logits, tokens, expected)
+        by_text = zip(places, nats.split([len(weights[place]) for place in places]), strict=True)
+        loss = of_recording @ nats + sum(of_worst[place] * own.max() for place, own in by_text if of_worst[place])
         if (held := of_odds > 0).any():
             loss = loss + of_odds[held] @ odds_gaps(logits[held], tokens[held], expected[held])
         if of_answers.any():
