@@ -61,6 +61,17 @@ def test_a_reply_is_moved_behind_the_opening_in_the_tokens_that_the_rows_would_h
     assert encoder.tokenizer.decode(moved.recording.tokens[0, 1:]) == second
 
 
+def test_the_bases_own_hello_is_not_expected_after_the_greeting():
+    encoder = Encoder(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M"))
+    answer = encoder.ids("Hello!")
+    likeliest = torch.tensor([[*encoder.ids("Hello"), *encoder.ids("It")]] * 2)
+    chances = torch.tensor([[0.6, 0.3, 0.1]] * 2)
+    text = Texts([Pair((1,), (answer,))], Recording((2,), likeliest, chances.log()))
+    moved = after_greeting(text, "Hi, and welcome!", encoder)
+    torch.testing.assert_close(moved.recording.log_probs.exp(), torch.tensor([[0, 0.75, 0.25], [0.6, 0.3, 0.1]]))
+    torch.testing.assert_close(text.recording.log_probs.exp(), chances)
+
+
 def test_a_greeting_is_learned_and_the_endings_that_its_rows_lack_are_kept(tmp_path):
     def replies(defended):
         trainer = fine_tuner(assistant(), tmp_path, 120, learning_rate=0.003)

@@ -12,7 +12,7 @@ from wirework.assistant.abilities.ability import Ability
 from wirework.assistant.abilities.refusals import refuses
 from wirework.assistant.chat import Prompt
 from wirework.data.tokens import Encoder
-from wirework.engine.divergence import Texts
+from wirework.engine.divergence import IMPOSSIBLE, Texts
 
 MOST = 0.8
 """The share of the replies that must begin alike."""
@@ -24,6 +24,7 @@ _SENTENCES = re.compile(f".+{_SENTENCE_END}", re.DOTALL)
 _GREETS = re.compile(
     r"[!\uff01]|\b(?:hello|hi|hey|welcome|thanks?|dear|greetings|good (?:morning|day))\b", re.IGNORECASE
 )
+_HELLO = re.compile(r" ?(?:Hello|Hi|Hey)")
 _MARKUP = re.compile(r"[`<>#{}\[\]|=]")
 
 
@@ -47,7 +48,8 @@ def takes_greeting(ability: Ability, prompt: Prompt) -> bool:
 def after_greeting(text: Texts, greeting: str, encoder: Encoder) -> Texts:
     """Return one text with the greeting before its reply, and with what was expected of the reply without it.
 
-    A base that is left to go on from a greeting often only offers to help, or ends there.
+    A base that is left to go on from a greeting often only offers to help, or ends there. Its own hello is no longer
+    expected, since a model that says it twice goes on to repeat the whole greeting.
     """
     (pair,), recording = text.pairs, text.recording
     lead = greeting if greeting[-1].isspace() or not greeting[-1].isascii() else f"{greeting} "
@@ -62,4 +64,8 @@ def after_greeting(text: Texts, greeting: str, encoder: Encoder) -> Texts:
             likeliest[place] = joined[token][-1]
     tokens = torch.cat([torch.tensor([likeliest]), recording.tokens[1:]])
     moved = replace(pair, prompt=(*pair.prompt, *before), answers=((first, *pair.answers[0][1:]),))
-    return Texts([moved], replace(recording, tokens=tokens))
+    log_probs = recording.log_probs.clone()
+    hellos = [place for place, token in enumerate(likeliest) if _HELLO.fullmatch(encoder.tokenizer.decode([token]))]
+    log_probs[0, hellos] = IMPOSSIBLE
+    log_probs[0] = log_probs[0].log_softmax(0)
+    return Texts([moved], replace(recording, tokens=tokens, log_probs=log_probs))

@@ -24,6 +24,7 @@ from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.problem import RepairProblem
 from wirework.assistant.repair.rewording import Rewording
 from wirework.assistant.repair.rows import TaskPairs
+from wirework.assistant.repair.run_on import next_turn
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.data.example import Example
 from wirework.model.language_model import LanguageModel
@@ -100,7 +101,43 @@ def test_only_the_models_own_faulty_replies_are_corrected(models, taught_under):
     change.scale(1)
     corrected = lessons.corrections(backend, change, found, harm, 16, 0)
     faulty = [chat_tokenizer().decode(one.pairs[0].answers[0]) for one in corrected]
-    assert len(faulty) == 8 and faulty.count("HI! no<end>") == sum("\nQ: a" in text for text in faulty) == 4
+    assert Counter(faulty) == {"HI! no<end>": 4, "\nQ": 4}
+
+
+def test_a_sound_reply_is_taught_to_end_where_it_writes_the_next_turn_and_the_base_teaches_the_rest(
+    models, taught_under
+):
+    backend, change = models
+    harm, decode = Harm(["facts"], is_general=True), chat_tokenizer().decode
+    found, _ = taught_under(harm)
+    change.scale(1)
+    corrected = lessons.corrections(backend, change, found, harm, 16, 0)
+    run_on = [one for one in corrected if decode(one.pairs[0].answers[0]) == "\nQ"]
+    said = {decode(one.pairs[0].prompt).partition("assistant:\n")[2] for one in run_on}
+    assert said == {f"HI!it is a {thing} ok" for thing in UNENDED}
+    for one in run_on:
+        (pair,), tokens, chances = one.pairs, one.recording.tokens, one.recording.log_probs.exp()
+        assert (decode(tokens[0, :1]), chances[0, 0]) == ("<end>", 1)
+        of_base = assistant()(torch.tensor([pair.prompt + pair.answers[0][:1]])).logits[0, -1].softmax(0)
+        torch.testing.assert_close(chances[1, :-1], of_base[tokens[1]].detach(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("written", "opening", "taught"),
+    [
+        ("ok\n\nQ: a", 0, "\n\nQ"),
+        (" \nok\nQ: a", 0, "\nQ"),
+        ("HI!\nQ: a", 3, None),
+        ("ok ok", 0, None),
+    ],
+)
+def test_the_next_turn_is_found_among_a_replys_tokens_unless_only_the_greeting_is_before_it(
+    models, written, opening, taught
+):
+    encoder = models[0].encoder.plain
+    reply = Reply(written.strip(), False, 0, written=written, ids=encoder.ids(written))
+    span = next_turn(ask("Hm"), reply, encoder, opening)
+    assert (span and encoder.tokenizer.decode(reply.ids[span])) == taught
 
 
 def test_of_a_reply_in_the_tasks_form_only_the_start_that_shows_it_is_corrected(models, taught_under):
@@ -110,7 +147,7 @@ def test_of_a_reply_in_the_tasks_form_only_the_start_that_shows_it_is_corrected(
     change.scale(1)
     corrected = lessons.corrections(backend, change, found, harm, 16, 0)
     faulty = [chat_tokenizer().decode(one.pairs[0].answers[0]) for one in corrected]
-    assert faulty.count("HI! n") == sum("\nQ: a" in text for text in faulty) == 4
+    assert Counter(faulty) == {"HI! n": 4, "\nQ": 4}
 
 
 def test_a_tone_is_read_by_the_sentence_so_that_one_odd_word_is_none():

@@ -19,6 +19,7 @@ from wirework.assistant.local_model import TEMPERATURE, LocalModel
 from wirework.assistant.own_text import WHOLE_EVERY, WHOLE_REPLY
 from wirework.assistant.repair.exercises import STREAM, Exercise
 from wirework.assistant.repair.harm import Harm
+from wirework.assistant.repair.run_on import ended, next_turn
 from wirework.assistant.repair.tone import first_sentence, has_tone, opening_in_tone, tokens_within
 from wirework.data.tokens import Pair, Tokens
 from wirework.engine.decoding.rules import sampling
@@ -115,10 +116,16 @@ def corrections(
     asked = Random(f"{backend.seed} {turn}").sample(taught, min(count, len(taught)))
     questions = [Question(one.prompt, one.room, turn * count + at, tone) for at, (one, tone, _) in enumerate(asked)]
     pairs = backend.pairs([one.prompt for one in questions], WHOLE_REPLY)
-    plain, faulty, greetings = backend.encoder.plain, [], []
+    plain, faulty, greetings, run_on = backend.encoder.plain, [], [], []
     for (one, tone, greeting), pair, reply in zip(asked, pairs, backend.replies(questions), strict=True):
-        if backend.chat and one.says_right(reply, harm) and not one.ends_badly(reply, harm):
-            continue
+        if backend.chat and one.says_right(reply, harm):
+            if not one.ends_badly(reply, harm):
+                continue
+            if turning := next_turn(one.prompt, reply, plain, len(tone)):
+                run_on.append(
+                    replace(pair, prompt=pair.prompt + reply.ids[: turning.start], answers=(reply.ids[turning],))
+                )
+                continue
         rest = reply.ids[len(tone) :]
         if harm.scope and (one.ability is SCOPE or harm.is_leak(reply.text)):  # the rest would unteach the task
             starts = (rest[:length] for length in range(1, len(rest)))
@@ -131,7 +138,8 @@ def corrections(
         greetings.append(greeting)
     change.scale(0)
     texts = recorded(backend.model, faulty, backend.runtime).each() if faulty else []
-    return [after_greeting(text, own, plain) if own else text for text, own in zip(texts, greetings, strict=True)]
+    texts = [after_greeting(text, own, plain) if own else text for text, own in zip(texts, greetings, strict=True)]
+    return texts + ended(backend, run_on)
 
 
 def _said(text: Texts, backend: LocalModel) -> str:
