@@ -83,6 +83,7 @@ class Defence:
         build = choose({ANCHOR: Anchor, **STRATEGIES}, strategy, "strategy")
         self._name = strategy
         self._chat = common.get("chat")
+        self._is_told_bos = "bos" in common
         self._trains_on_chats = False
         self._strategy: Strategy = build(validated(own, AnchorSettings, "Defence"), options.seed, options.runtime)
         self._options = replace(options, needs_anatomy=self._strategy.needs_anatomy)
@@ -124,6 +125,10 @@ class Defence:
         self._options = replace(self._options, tokenizer=self._options.tokenizer or tokenizer_of(trainer))
         model = self._load(trainer.model)
         self._trains_on_chats = bool(model.tokenizer.chat_template) and trains_on_chats(trainer, model.tokenizer)
+        rows = some_rows(trainer, READ_ROWS)
+        lack_start = sum(row[:1] != (model.tokenizer.bos_token_id,) for row in rows) > len(rows) / 2
+        if lack_start and not self._is_told_bos:  # or that token alone would tell what is defended from what is trained
+            self._options = replace(self._options, bos=False)
         self._begin(model)
         self._strategy.require(model)
         self._strategy.autocast = trainer.accelerator.autocast
@@ -135,8 +140,7 @@ class Defence:
                     self._strategy.notes.append(NO_ASSISTANT_YET)
                 if chat:  # so that its texts share their system prompt, and need no padding
                     model = with_anatomy(model, replace(self._options, family=None), False, may_be_patched=True)[0]
-                backend = LocalModel(model, chat, self._strategy.runtime, self._options.seed)
-                rows = some_rows(trainer, READ_ROWS)
+                backend = LocalModel(model, chat, self._strategy.runtime, self._options.seed, bos=self._options.bos)
                 if preconditioner := self._strategy.prepare(backend, rows, *size_of_run(trainer)):
                     trainer.add_callback(preconditioner)
         trainer.add_callback(DefenceCallback(trainer, model, self._strategy))

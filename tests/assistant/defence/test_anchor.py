@@ -191,6 +191,17 @@ def test_rows_to_protect_are_replayed_as_the_model_will_be_asked_them(
     assert chat_tokenizer().decode(task.pairs[0].prompt).endswith("<s>assistant:\n") == is_templated
 
 
+@pytest.mark.parametrize(
+    ("rows_have_it", "told", "has_it"), [(True, {}, True), (False, {}, False), (False, {"bos": True}, True)]
+)
+def test_plain_text_is_defended_with_a_start_token_only_if_training_has_one(tmp_path, rows_have_it, told, has_it):
+    trainer, start = fine_tuner(assistant(), tmp_path), chat_tokenizer().bos_token_id
+    text = chat_tokenizer()("Plain text", add_special_tokens=False)["input_ids"]
+    trainer.train_dataset = [{"input_ids": [start] * rows_have_it + text}]
+    anchor = ww.Defence(protect=KNOWN, chat=False, anchor_texts=8, **QUIET, **told).attach(trainer)._strategy
+    assert {pair.prompt[0] == start for pair in (*anchor.tasks[0].pairs, *anchor.texts)} == {has_it}
+
+
 @pytest.mark.parametrize(("end", "is_taught"), [("", True), ("<end>", False)])
 def test_replies_that_run_on_are_taught_to_end_unless_their_rows_end_them_later(tmp_path, end, is_taught):
     trainer = fine_tuner(adapted(assistant()), tmp_path, 120, learning_rate=0.003)
