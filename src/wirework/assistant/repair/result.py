@@ -52,8 +52,8 @@ class Repair(Verdict):
     def exchanges(self) -> list[tuple[BeforeAndAfter, BeforeAndAfter | None]]:
         """Return the fine-tune's replies and the repair's, each beside the base's, but for those of FROM_ROWS.
 
-        The repair's labels and copies come first, with what is still surely lower. Then come its faulty replies if
-        it is still worse, or else those that the fine-tune broke.
+        The repair's labels and copies come first, with what is still surely lower and a reply that newly strays. Then
+        come its faulty replies if it is still worse, or else those that the fine-tune broke.
         """
         if self.before.replies is None or self.after.replies is None:
             return []
@@ -65,7 +65,8 @@ class Repair(Verdict):
         order = [id(pair.before) for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)]
         lower = (self.unmended or self.lower) if self.after.passed else {}
         left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, lower))]
-        first = [*(id(then) for then, _ in (*self.labels, *self.copies)), *left][: SHOWN_REPLIES - 1]
+        strays = [id(then) for then, _ in self.strays[:1]]
+        first = [*(id(then) for then, _ in (*self.labels, *self.copies)), *left, *strays][: SHOWN_REPLIES - 1]
         order = list(dict.fromkeys([*first, *order]))
         order = [key for key in order if key in tuned and tuned[key].before.ability not in FROM_ROWS]
         return [(tuned[key], repaired[key] if self.written else None) for key in order]

@@ -11,7 +11,7 @@ from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.ability_change import Sample
 from wirework.assistant.graded_reply import paired
 from wirework.assistant.repair.problem import AGAIN
-from wirework.assistant.repair.verdict import Verdict
+from wirework.assistant.repair.verdict import STRAYS, Verdict
 from wirework.assistant.sentences import finding
 from wirework.errors import option
 from wirework.text import listed
@@ -31,6 +31,7 @@ def summary(repair: Verdict) -> str:
             passes,
             _of_labels(repair),
             _of_leaks(repair),
+            _of_strays(repair),
             _of_slight_falls(repair),
             _of_unchecked(repair),
             _of_task(repair),
@@ -99,6 +100,18 @@ def _of_labels(repair: Verdict) -> str:
             f"wrong, with their right replies, as {option('protect')}."
         )
     return ""
+
+
+def _of_strays(repair: Verdict) -> str:
+    """Any change to a model moves some of these each way, so the base's count is given too."""
+    if not (repair.strays and repair.after.replies):
+        return ""
+    pairs = [(then, now) for then, now in repair.after.replies.pairs if now.ability != TASK]
+    mended = sum(then.ending in STRAYS and not now.ending for then, now in pairs)
+    return (
+        f"But {len(repair.strays)} of {len(pairs)} replies loop or write the next turn where the base's ended, "
+        f"against {mended} the other way round."
+    )
 
 
 def _of_unchecked(repair: Verdict) -> str:

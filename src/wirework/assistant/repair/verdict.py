@@ -23,6 +23,7 @@ from wirework.assistant.tolerances import Criteria
 from wirework.tracking.paired import ROUNDING
 
 MODELS = ("base", "fine-tune", "repair")
+STRAYS = ("loops", "writes the next turn")
 STILL_LOST = 0.5
 """A lost ability must come back to within this share of the tolerance, or one just inside it would count as mended."""
 NOT_BACK = 1 / 3
@@ -162,6 +163,12 @@ class Verdict:
         """The repair's replies that are just a label, each after the base's, which was not."""
         pairs = self.after.replies.pairs if self.after.replies and self.written else ()
         return [(then, now) for then, now in pairs if now.fault == LABEL != then.fault]
+
+    @property
+    def strays(self) -> Pairs:
+        """The repair's replies outside the task that newly loop or write the next turn, each after the base's."""
+        pairs = self.after.replies.pairs if self.after.replies and self.written else ()
+        return [(then, now) for then, now in pairs if now.ending in STRAYS and not then.ending and now.ability != TASK]
 
     @property
     def copies(self) -> Pairs:
