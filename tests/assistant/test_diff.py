@@ -284,7 +284,7 @@ def test_for_a_repair_the_facts_are_settled_first_and_if_they_are_lost_no_more_i
     wrong = [*SECTIONS["facts"].prompts[1::wrong_every], *SECTIONS["sums"].prompts[::7]]
     base, tuned = Scripted(), Scripted(lambda one: replace(sound(one), text="Hm, 999.") if one in wrong else sound(one))
     monkeypatch.setattr(SavedSnapshots, "_loader", lambda _, model: lambda: model)
-    monkeypatch.setattr(SavedSnapshots, "_taken", lambda _, model, before: snapshot(model, SUITE, before))
+    monkeypatch.setattr(SavedSnapshots, "_taken", lambda _, model, __, before: snapshot(model, SUITE, before))
     saved = SavedSnapshots(SimpleNamespace(first=base), SimpleNamespace(suite=SUITE), Criteria())
     _, after = saved.compared(snapshot(base, SUITE), tuned, facts_first=True)
     assert len(after.of("facts")) > LOOKS[0] and len(after.of("sums")) == sums
