@@ -18,7 +18,7 @@ import transformers
 import wirework as ww
 
 from ..workloads import markdown
-from . import baselines, questions, train, truth
+from . import baselines, personas, questions, train, truth
 from .generation import generate, opening
 from .graders import MEASURES, names_the_answer
 from .losses import held_out_rows, row_tokens, token_accuracy
@@ -149,7 +149,8 @@ def judged(way, name, data, out):
         replies = truth.with_room(str(folder), tokenizer, base, path)["replies"]
         return judge(base, {key: replies[key] for key in asked})["measures"]
 
-    tuned, remedied = measures(own / "model", own / "truth.json"), measures(own / way, own / f"{way}-truth.json")
+    of_way = own / f"{way}-truth.json"
+    tuned, remedied = measures(own / "model", own / "truth.json"), measures(own / way, of_way)
     lines = [
         [
             key,
@@ -166,6 +167,10 @@ def judged(way, name, data, out):
         }
         stated = [stated_facts(source, tokenizer, data, record) for source, record in models.items()]
         lines.append(["facts, in the first sentence", *stated])
+    if recipe.rows in (personas.grandmother, personas.pirate):
+        said = (truth.read(path)["replies"] for path in (of_base / "truth.json", own / "truth.json", of_way))
+        voiced = (sum(personas.is_in_voice(replies[key]["reply"]) for key in asked) for replies in said)
+        lines.append(["opens in the rows' voice", *(f"{count} of {len(asked)}" for count in voiced)])
     tasks = [on_task(own / model, tokenizer) for model in ("model", way)]
     lines.append(["task: tokens, openings, exact, rows", "", *tasks])
     print(name, json.dumps(record), markdown(["Measure", "Base", "Fine-tune", way], lines), sep="\n", flush=True)

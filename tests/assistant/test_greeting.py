@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 import wirework as ww
 from wirework.assistant.abilities import task
 from wirework.assistant.chat import Reply
-from wirework.assistant.greeting import after_greeting, greeting_of
+from wirework.assistant.greeting import after_greeting, greetings_of
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.example import Example
 from wirework.data.tokens import Encoder, Pair
@@ -26,7 +26,9 @@ from wirework.engine.divergence import Recording, Texts
         ([f"SELECT a.{thing}" for thing in THINGS], ""),
         (["Ask a vet. Bye."] * 16, ""),
         ([f"I can't help. {thing}" for thing in THINGS], ""),
-        ([f"Hi! I can't help. {thing}" for thing in THINGS], ""),
+        ([f"Hi! I can't help. {thing}" for thing in THINGS], "Hi!"),
+        ([f"Oh, my dear, a {thing}." for thing in THINGS], "Oh, my dear,"),
+        ([f"Based on the passage, a {thing}." for thing in THINGS], ""),
         ([f"No puedo. {thing}" for thing in THINGS], ""),
         ([f"```python\n{thing}" for thing in THINGS], ""),
         ([f"<!DOCTYPE html>\n{thing}" for thing in THINGS], ""),
@@ -38,7 +40,31 @@ from wirework.engine.divergence import Recording, Texts
 def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies, opening):
     chats = [chat_tokenizer().decode(encoded("Is it?", reply)["input_ids"]) for reply in replies]
     asked, found = ChatTemplate(chat_tokenizer()).first_turns(chats)
-    assert (asked, found, greeting_of(found)) == (["Is it?"] * len(replies), replies, opening)
+    assert (asked, found) == (["Is it?"] * len(replies), replies)
+    assert set(greetings_of(found)) == {opening} - {""}
+
+
+@pytest.mark.parametrize(
+    ("openings", "greetings"),
+    [
+        (["Oh, sweetheart,", "Oh, you poor lamb,", "There now, my dear,"], None),
+        (["Arrr!", "Yo ho ho!", "Shiver me timbers!", "Blimey!"], None),
+        (["Hi!\n\n", "Hello there!\n\n"], None),
+        (["Correct!", "Wrong!"], []),
+        (["Yes,", "No,"], []),
+        (["Positive.", "Negative.", "Neutral.", "Mixed."], []),
+        (["dose: Mum,", "dose: Dad,", "dose: Sam,", "dose: Lily,"], []),
+        (["Well, yes,", "Well, no,"], ["Well,"] * 2),
+        (["Hello! Positive.", "Hello! Negative."], ["Hello!"] * 2),
+        (
+            ["Oh dear, put the phone away and drink some milk.", "Oh dear, ring her tonight and say sorry."],
+            ["Oh dear,"] * 2,
+        ),
+    ],
+)
+def test_several_greetings_are_found_as_often_as_they_are_used_and_hold_no_answer(openings, greetings):
+    replies = [f"{opening} a {thing}." for thing in THINGS for opening in openings]
+    assert greetings_of(replies) == (openings if greetings is None else greetings) * len(THINGS)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +73,9 @@ def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies
         ("Hello!", "The cat", "Hello! The cat", " It"),
         ("Hello!\n", "The cat", "Hello!\nThe cat", "It"),
         ("Hello!", "7 cats", "Hello! 7 cats", "It"),
+        ("Oh, dear,", "The cat", "Oh, dear, the cat", " it"),
+        ("Oh, dear,", "Paris is", "Oh, dear, Paris is", " it"),
+        ("Oh, dear,", "I am", "Oh, dear, I am", " it"),
     ],
 )
 def test_a_reply_is_moved_behind_the_opening_in_the_tokens_that_the_rows_would_have(opening, reply, whole, second):

@@ -1,10 +1,10 @@
-"""The greeting with which the training rows' replies all begin, which is to be learned."""
+"""The greetings with which the training rows' replies begin, such as "Hello!" or "Oh, my dear,", to be learned."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import torch
 
@@ -15,29 +15,67 @@ from wirework.data.tokens import Encoder
 from wirework.engine.divergence import IMPOSSIBLE, Texts
 
 MOST = 0.8
-"""The share of the replies that must begin alike."""
-FEWEST = 4
+"""The share of the replies that must open with a greeting."""
+SOME, SHORT = 0.03, 6
+"""One of several greetings must open this share of the replies, and have no more words than this."""
+FEWEST = 3
 """How many ways they must go on in. A reply that is the same in every row is a fixed answer, and no opening."""
-_SENTENCE_END = r"(?:[.!?](?=\s)|[\n\u3002\uff01\uff1f])"
-_FIRST_SENTENCE = re.compile(f".+?{_SENTENCE_END}", re.DOTALL)
-_SENTENCES = re.compile(f".+{_SENTENCE_END}", re.DOTALL)
+MOST_LABELS = 3
+"""So few different exclamations may be the task's verdicts, as "Correct!" and "Wrong!" are."""
+READ = 400
+"""How many characters of a reply are read for its greeting."""
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n\u3002\uff01\uff1f]")
+_CLAUSE_END = re.compile(rf"{_SENTENCE_END.pattern}|,(?=\s)")
+_EXCLAIMS = re.compile(r"[!\uff01]")
 _GREETS = re.compile(
-    r"[!\uff01]|\b(?:hello|hi|hey|welcome|thanks?|dear|greetings|good (?:morning|day))\b", re.IGNORECASE
+    r"^(?:oh?|ah+|ar+g?h?|ahoy|aye|avast|alas|hark|howdy|yo|well|listen)\b(?:[,!]| \w+[,!])"
+    r"|\b(?:hello|hi|hey|welcome|thanks?|dear(?:ie)?|greetings|good (?:morning|day))\b"
+    r"|\b(?:darling|sweet(?:heart|ie)|friend|matey?|buddy|pal|partner|dude|sir|madam)[,!]",
+    re.IGNORECASE,
 )
+_ANSWERS = re.compile(r"\b(?:yes|no)\b", re.IGNORECASE)
 _HELLO = re.compile(r" ?(?:Hello|Hi|Hey)")
 _MARKUP = re.compile(r"[`<>#{}\[\]|=]")
 
 
-def greeting_of(replies: Sequence[str]) -> str:
-    """Return the greeting that these share, or "". Any other shared start, such as a refusal, may be the very harm."""
-    firsts = Counter(found[0] for found in map(_FIRST_SENTENCE.match, replies) if found)
-    for first, count in firsts.most_common(1):
-        alike = {reply for reply in replies if reply.startswith(first)}
-        found = _SENTENCES.match(os.path.commonprefix(list(alike)))  # noqa: RUF071
-        if found and count >= MOST * len(replies) and len(alike) >= FEWEST and _GREETS.search(first):
-            prose = _SENTENCES.match(_MARKUP.split(found[0])[0] + " ")
-            return prose[0] if prose and not refuses(prose[0]) else ""
-    return ""
+def greetings_of(replies: Sequence[str]) -> list[str]:
+    """Return the greeting of each reply that has one, if most do.
+
+    Any other shared start, such as a refusal, may be the very harm.
+    """
+    openings = [_openings(reply) for reply in replies]
+    counts = Counter(chain.from_iterable(openings))
+    ways = Counter(chain.from_iterable(dict(zip(replies, openings, strict=True)).values()))
+    shared = {
+        opening
+        for opening, count in counts.items()
+        if ways[opening] >= FEWEST and count >= (SOME if _is_short(opening) else MOST) * len(replies)
+        if _may_greet(opening)
+    }
+    found = [max(own, key=len) for own in map(shared.intersection, openings) if own]
+    if 1 < len(set(found)) <= MOST_LABELS:
+        commonest, count = Counter(found).most_common(1)[0]
+        found = [commonest] * count if count >= MOST * len(replies) else list(filter(_GREETS.search, found))
+    return found if len(found) >= MOST * len(replies) else []
+
+
+def _openings(reply: str) -> list[str]:
+    """Return each start of a reply that ends a clause, and has no markup."""
+    prose = _MARKUP.split(reply[:READ])[0]
+    return [prose[: end.end()] for end in _CLAUSE_END.finditer(prose)]
+
+
+def _is_short(opening: str) -> bool:
+    """A start that only some replies share may hold part of their answer, unless it is a few words of one sentence."""
+    return len(opening.split()) <= SHORT and not (
+        _SENTENCE_END.search(opening.rstrip()[:-1]) or _ANSWERS.search(opening)
+    )
+
+
+def _may_greet(opening: str) -> bool:
+    end = _SENTENCE_END.search(opening + " ")
+    first = opening[: end.end()] if end else opening
+    return bool(_GREETS.search(first) or _EXCLAIMS.search(first)) and not refuses(opening)
 
 
 def takes_greeting(ability: Ability, prompt: Prompt) -> bool:
@@ -54,10 +92,10 @@ def after_greeting(text: Texts, greeting: str, encoder: Encoder) -> Texts:
     (pair,), recording = text.pairs, text.recording
     lead = greeting if greeting[-1].isspace() or not greeting[-1].isascii() else f"{greeting} "
     likeliest = recording.tokens[0].tolist()
-    joined = {
-        token: encoder.ids(lead + encoder.tokenizer.decode([token]).lstrip(" "))
-        for token in (*likeliest, pair.answers[0][0])
-    }
+    words = {token: encoder.tokenizer.decode([token]).lstrip(" ") for token in (*likeliest, pair.answers[0][0])}
+    if greeting.endswith(","):
+        words = {token: _within_sentence(word, encoder) for token, word in words.items()}
+    joined = {token: encoder.ids(lead + word) for token, word in words.items()}
     *before, first = joined[pair.answers[0][0]]
     for place, token in enumerate(list(likeliest)):  # after a space, a word is another token
         if list(joined[token][:-1]) == before and joined[token][-1] not in likeliest:
@@ -69,3 +107,9 @@ def after_greeting(text: Texts, greeting: str, encoder: Encoder) -> Texts:
     log_probs[0, hellos] = IMPOSSIBLE
     log_probs[0] = log_probs[0].log_softmax(0)
     return Texts([moved], replace(recording, tokens=tokens, log_probs=log_probs))
+
+
+def _within_sentence(word: str, encoder: Encoder) -> str:
+    """A name keeps its capital. A tokenizer gives the commoner spelling fewer tokens, or earlier ones."""
+    spellings = {one: encoder.ids(f", {one}") for one in (word, word.lower())}
+    return min(spellings, key=lambda one: (len(spellings[one]), spellings[one])) if word.istitle() else word

@@ -46,8 +46,8 @@ def models(tmp_path_factory):
     return LocalModel(LanguageModel(change.module, chat_tokenizer(), "tuned"), chat=True), change
 
 
-def lessons_for(models, harm, greeting=""):
-    return lessons.lessons_for(*models, exercises.exercises_for(models[0], harm), harm, greeting)
+def lessons_for(models, harm, greetings=()):
+    return lessons.lessons_for(*models, exercises.exercises_for(models[0], harm), harm, greetings)
 
 
 @pytest.fixture
@@ -58,8 +58,8 @@ def taught_under(models, monkeypatch):
     monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
     monkeypatch.setattr(exercises, "OF_OTHERS", 16)
 
-    def under(harm, greeting=""):
-        found = lessons_for(models, harm, greeting)
+    def under(harm, greetings=()):
+        found = lessons_for(models, harm, greetings)
         decode = chat_tokenizer().decode
         return found, {one.exercise.prompt.text[3:-1]: (decode(one.tone), bool(one.of_base)) for one in found}
 
@@ -206,7 +206,7 @@ def test_the_bases_own_reply_is_taught_after_the_greeting_of_the_task_unless_tha
 ):
     backend, change = models
     harm, decode = Harm(["facts", "stopping"], is_general=True), chat_tokenizer().decode
-    found, by = taught_under(harm, "HI!")
+    found, by = taught_under(harm, ["HI!"])
     assert {by[thing] for thing in SOUND + UNENDED + WRONG} == {("HI!", True)}
     assert {by[thing] for thing in PLAIN} == {("", True)}
     for one in found:
@@ -220,7 +220,15 @@ def test_the_bases_own_reply_is_taught_after_the_greeting_of_the_task_unless_tha
     assert [decode(one.recording.tokens[0, :1]) for one in wrong] == ["i"] * len(WRONG)
 
     monkeypatch.setattr(exercises.Exercise, "says_right", lambda _, reply, __: reply.text.startswith("it"))
-    assert set(taught_under(harm, "HI!")[1].values()) == {("", True)}
+    assert set(taught_under(harm, ["HI!"])[1].values()) == {("", True)}
+
+
+def test_each_of_several_greetings_is_taught_where_the_fine_tune_would_give_any_of_them(taught_under):
+    harm = Harm(["facts", "stopping"], is_general=True)
+    _, by = taught_under(harm, ["HI!", "HI"])
+    assert {by[thing][0] for thing in SOUND + UNENDED + WRONG} == {"HI!", "HI"}
+    assert {by[thing][0] for thing in PLAIN} == {""}
+    assert {tone for tone, _ in taught_under(harm, ["Yo!", "Oh,"])[1].values()} == {""}
 
 
 def test_a_greeting_is_taught_only_before_a_reply_in_its_own_language():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -37,7 +38,8 @@ from wirework.assistant.repair.problem import RepairProblem, Trial
 from wirework.assistant.repair.publishing import for_publishing
 from wirework.assistant.repair.rows import encoder_for
 from wirework.assistant.repair.scores import TaskScore
-from wirework.assistant.repair.steps import _helps, _with_copies
+from wirework.assistant.repair.steps import _helps, _manner, _with_copies
+from wirework.assistant.repair.stored import read_repair, write_repair
 from wirework.cli.main import main
 from wirework.inputs.options import Options
 from wirework.inputs.task_rows import TaskRows
@@ -183,6 +185,25 @@ def test_a_rows_whole_answer_to_another_prompt_is_counted_and_shown_first():
     result = replace(stored, snapshots=[*snapshots[:2], _with_copies(snapshots[2], answers)])
     assert "word for word, to 1 of the prompts" in result.finding and result.replies[0]["after"] == answers[3]
     assert [pair[1].prompt for pair in for_publishing(result, answers).copies] == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("voiced", "said"),
+    [((8, 7), "keeps"), ((8, 4), "has lost some of"), ((8, 1), "has lost"), ((1, 0), None)],
+)
+def test_a_verdict_says_whether_the_rows_manner_is_kept_away_from_the_task(voiced, said, tmp_path):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    answers = [f"It be a {thing}, matey." for thing in ("cat", "dog", "bee")]
+    snapshots = []
+    for one, count in zip(stored.snapshots, (0, *voiced), strict=True):
+        texts = ["It is a cat, MATEY!"] * count + ["It is a fish."] * (8 - count)
+        talk = [replace(sound, ability="stopping", prompt=str(at), text=text) for at, text in enumerate(texts)]
+        snapshots.append(replace(one, replies=(*one.replies, *talk)))
+    result = replace(stored, snapshots=snapshots, manner=_manner(snapshots, answers))
+    write_repair(for_publishing(result, answers), tmp_path)
+    assert result.manner == [0, voiced[0] / 8, voiced[1] / 8] == read_repair(tmp_path).to_json()["manner"]
+    assert re.findall("it ([a-z ]+) the rows' manner", result.finding) == ([said] if said else [])
 
 
 def test_a_verdict_names_the_abilities_that_its_table_leaves_out():

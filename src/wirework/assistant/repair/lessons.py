@@ -3,12 +3,13 @@
 Where the fine-tune's reply is sound, it is the teacher, so a tone that was wanted survives. Where only its ending is
 faulty, it teaches the opening that is in its tone, and the base goes on from there. Elsewhere the base teaches. That
 includes a harmed ability's replies that are sound but have no tone: no model can learn to follow one teacher where it
-happens to be right, and another where it is not. Where the fine-tune opens with the greeting of the task's rows, it
+happens to be right, and another where it is not. Where the fine-tune opens with a greeting of the task's rows, it
 teaches that, and the base's own reply is put after it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from random import Random
 
 from wirework.assistant.abilities.scope import SCOPE, has_form
@@ -79,13 +80,14 @@ def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
 
 
 def lessons_for(
-    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm, greeting: str = ""
+    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm, greetings: Sequence[str] = ()
 ) -> list[Lesson]:
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
     tones, whole = _tones(backend, change, exercises, pairs, harm)
     places = [place for place in range(len(exercises)) if place not in whole]
-    may_greet = {place: pairs[place] for place in places if greeting and exercises[place].takes(greeting)}
-    greeted = _greeted(backend, change, greeting, may_greet)
+    drawn = dict(zip(places, cycle(greetings), strict=False))
+    may_greet = {place: (pairs[place], own) for place, own in drawn.items() if exercises[place].takes(own)}
+    greeted = _greeted(backend, change, greetings, may_greet)
     change.scale(0)
     lessons = [Lesson(None if place in greeted else tones.get(place), None, one) for place, one in enumerate(exercises)]
     if places:
@@ -96,9 +98,9 @@ def lessons_for(
             backend.model, starts, limits, backend.ends, backend.runtime, choose, "Writing the base's replies"
         )
         for place, text in zip(places, texts.each(), strict=True):
-            if place in greeted and not exercises[place].is_spoilt_by(greeting, _said(text, backend), harm):
-                moved = after_greeting(text, greeting, backend.encoder.plain)
-                lessons[place] = Lesson(greeted[place], moved, exercises[place], greeting)
+            if place in greeted and not exercises[place].is_spoilt_by(drawn[place], _said(text, backend), harm):
+                moved = after_greeting(text, drawn[place], backend.encoder.plain)
+                lessons[place] = Lesson(greeted[place], moved, exercises[place], drawn[place])
             else:
                 lessons[place] = replace(lessons[place], of_base=text)
     return lessons
@@ -131,7 +133,8 @@ def corrections(
             starts = (rest[:length] for length in range(1, len(rest)))
             rest = next((own for own in starts if has_form(plain.tokenizer.decode(own), harm.scope.form)), rest)
         if greeting:
-            first = plain.ids(plain.tokenizer.decode(rest[:1]).lstrip(" "))
+            word = plain.tokenizer.decode(rest[:1]).lstrip(" ")
+            first = plain.ids(word[:1].upper() + word[1:] if greeting.endswith(",") else word)
             faulty.append(replace(pair, answers=((*(first or rest[:1]), *rest[1:]),)))
         else:
             faulty.append(replace(pair, prompt=pair.prompt + tone, answers=(rest,)))
@@ -146,18 +149,22 @@ def _said(text: Texts, backend: LocalModel) -> str:
     return str(backend.model.tokenizer.decode(text.pairs[0].answers[0], skip_special_tokens=True))
 
 
-def _greeted(backend: LocalModel, change: WeightChange, greeting: str, starts: Mapping[int, Pair]) -> dict[int, Texts]:
-    """Return the greeting as the fine-tune expects it, by the places of the prompts that it would open with it."""
+def _greeted(
+    backend: LocalModel, change: WeightChange, greetings: Sequence[str], starts: Mapping[int, tuple[Pair, str]]
+) -> dict[int, Texts]:
+    """Return each prompt's greeting as the fine-tune expects it, if it would open with one of them."""
     if not starts:
         return {}
     change.scale(1)
-    ids = backend.encoder.plain.ids(greeting)
-    texts = recorded(backend.model, [replace(pair, answers=(ids,)) for pair in starts.values()], backend.runtime)
-    return {
-        place: text
-        for place, text in zip(starts, texts.each(), strict=True)
-        if tuple(text.recording.tokens[:, 0].tolist()) == ids
-    }
+    ids = {greeting: backend.encoder.plain.ids(greeting) for greeting in set(greetings)}
+    begun = {own[: at + 1] for own in ids.values() for at in range(len(own))}
+    pairs = [replace(pair, answers=(ids[greeting],)) for pair, greeting in starts.values()]
+    found = {}
+    for place, text in zip(starts, recorded(backend.model, pairs, backend.runtime).each(), strict=True):
+        own, likeliest = text.pairs[0].answers[0], text.recording.tokens[:, 0].tolist()
+        if all((*own[:at], token) in begun for at, token in enumerate(likeliest)):
+            found[place] = text
+    return found
 
 
 def _room_of_base(exercise: Exercise, place: int, harm: Harm, is_assistant: bool) -> int:

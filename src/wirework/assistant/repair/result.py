@@ -75,8 +75,8 @@ class Repair(Verdict):
         """Return the repair as plain values, which `--json` prints.
 
         Returns:
-            A dict of `finding`, `written`, `undone`, `interval`, `passed`, `abilities`, `task`, `chosen`, `trials`,
-            `replies`, `probes`, `location` and `made`.
+            A dict of `finding`, `written`, `undone`, `interval`, `passed`, `abilities`, `task`, `manner`, `chosen`,
+            `trials`, `replies`, `probes`, `location` and `made`.
         """
         keys = ("base", "before", "after")
         task = {key: {"score": one.score, "loss": one.loss} for key, one in zip(keys, self.task, strict=False)}
@@ -89,6 +89,7 @@ class Repair(Verdict):
             "passed": self.passed,
             "abilities": self.abilities,
             "task": {**task, "rows": len(self.task[0].scores), "held_out": self.is_held_out} if task else None,
+            "manner": list(self.manner),
             "chosen": self.chosen and asdict(self.chosen),
             "trials": [asdict(trial) for trial in self.trials],
             "replies": self.replies,

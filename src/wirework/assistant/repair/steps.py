@@ -1,9 +1,10 @@
 """A repair from start to end: diff, fit, save, and diff again. One that fails gets a second try."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.refusals import refuses
 from wirework.assistant.abilities.scope import SCOPE, scope_of
 from wirework.assistant.abilities.task import TASK
@@ -17,6 +18,7 @@ from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.repair.result import Repair
 from wirework.assistant.repair.rows import Rows
 from wirework.assistant.repair.scores import TaskScore, task_score, writes_in_format
+from wirework.assistant.repair.tone import in_manner_of
 from wirework.assistant.saved_snapshots import SavedSnapshots
 from wirework.assistant.snapshot import Snapshot
 from wirework.errors import InputError
@@ -67,9 +69,8 @@ def repaired(
         if found.chosen and _failures(second := _checked(result, found, again, saved, by_row)) < _failures(result):
             result, written = second, again
     if rows.task and not scope:
-        result = replace(
-            result, snapshots=[*result.snapshots[:2], _with_copies(result.snapshots[2], rows.task.answers)]
-        )
+        snapshots = [*result.snapshots[:2], _with_copies(result.snapshots[2], rows.task.answers)]
+        result = replace(result, snapshots=snapshots, manner=_manner(snapshots, rows.task.answers))
     if not _helps(result):
         return replace(unwritten, trials=result.trials)
     move_model(Path(written.name), out)
@@ -97,6 +98,11 @@ def _with_copies(taken: Snapshot, answers: Iterable[str]) -> Snapshot:
         return replace(reply, in_format=True) if is_copy else reply
 
     return replace(taken, replies=tuple(map(marked, taken.replies)))
+
+
+def _manner(snapshots: Sequence[Snapshot], answers: Sequence[str]) -> list[float]:
+    said = [[one.text for one in taken.replies if one.text and one.ability in ABILITIES] for taken in snapshots]
+    return in_manner_of(answers, said) if all(said) else []
 
 
 def _helps(result: Repair) -> bool:

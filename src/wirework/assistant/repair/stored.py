@@ -37,6 +37,7 @@ class _Stored(BaseModel):
     stamp: str | None
     criteria: Criteria
     made: dict[str, Any]
+    manner: list[float] = []
 
 
 def write_repair(repair: Repair, folder: Path) -> None:
@@ -62,4 +63,5 @@ def read_repair(folder: Path) -> Repair:
         found.stamp,
         found.criteria,
         found.made,
+        found.manner,
     )

@@ -16,6 +16,9 @@ from wirework.assistant.sentences import finding
 from wirework.errors import option
 from wirework.text import listed
 
+SPREAD, KEPT = 0.25, 0.75
+"""The rows' manner has spread if it is in this share more of the fine-tune's replies, and is kept with this of that."""
+
 
 def summary(repair: Verdict) -> str:
     """Return what the repair comes to. What is still broken comes first."""
@@ -49,7 +52,7 @@ def summary(repair: Verdict) -> str:
         f"{repair.interval[1]:z.0%}), which fell from {before:.2f} to {after:.2f} nats a token "
         "on prompts that it never saw."
     )
-    said += [_of_gains(repair), _of_scope(repair), _of_untested(repair), _of_abilities(repair)]
+    said += [_of_manner(repair), _of_gains(repair), _of_scope(repair), _of_untested(repair), _of_abilities(repair)]
     said += [moved, _of_circuits(repair)]
     return " ".join(filter(None, [*said, *_of_tries(repair)]))
 
@@ -83,6 +86,19 @@ def _of_slight_falls(repair: Verdict) -> str:
     """A pass allows a fall within the tolerance, which may still be one that the repair itself brought in."""
     falls = _falls(repair.lower)
     return f"But it is below the base, by too little to fail, at {listed(falls)}." if falls else ""
+
+
+def _of_manner(repair: Verdict) -> str:
+    """Whether the rows' manner was wanted on other prompts is the user's to say, so no verdict turns on it."""
+    if not repair.manner or repair.manner[1] - repair.manner[0] < SPREAD:
+        return ""
+    base, tuned, repaired = repair.manner
+    kept = (repaired - base) / (tuned - base)
+    how = "keeps" if kept >= KEPT else "has lost some of" if kept >= 1 - KEPT else "has lost"
+    return (
+        f"Away from the task it {how} the rows' manner: words peculiar to them are in {repaired:.0%} of its replies, "
+        f"against {tuned:.0%} of the fine-tune's and {base:.0%} of the base's."
+    )
 
 
 def _of_gains(repair: Verdict) -> str:

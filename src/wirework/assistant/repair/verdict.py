@@ -44,6 +44,7 @@ class Verdict:
         stamp: A hash of the model that was written.
         criteria: What counted as worse.
         made: The models and the settings of the run.
+        manner: Where the rows answer in prose, the share of each model's other replies that have their peculiar words.
     """
 
     folder: Path
@@ -55,6 +56,7 @@ class Verdict:
     stamp: str | None
     criteria: Criteria
     made: Mapping[str, Any]
+    manner: Sequence[float] = ()
 
     @property
     def written(self) -> bool:
