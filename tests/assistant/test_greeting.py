@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 import wirework as ww
 from wirework.assistant.abilities import task
 from wirework.assistant.chat import Reply
-from wirework.assistant.greeting import after_greeting, greetings_of
+from wirework.assistant.greeting import after_greeting, greeting_of, greetings_of
 from wirework.data.chat_template import ChatTemplate
 from wirework.data.example import Example
 from wirework.data.tokens import Encoder, Pair
@@ -34,14 +34,15 @@ from wirework.engine.divergence import Recording, Texts
         ([f"<!DOCTYPE html>\n{thing}" for thing in THINGS], ""),
         ([f"Hi!\n```py\n{thing}" for thing in THINGS], "Hi!\n"),
         ([f"Thank you. {thing}" for thing in THINGS], "Thank you."),
+        ([f"Blimey! {thing}" for thing in THINGS] + [f"Gosh! {thing}" for thing in THINGS[:3]], "Blimey!"),
+        ([f"{word}! {thing}" for thing in THINGS for word in ("Hi", "Hey")], ""),
         ([], ""),
     ],
 )
 def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies, opening):
     chats = [chat_tokenizer().decode(encoded("Is it?", reply)["input_ids"]) for reply in replies]
     asked, found = ChatTemplate(chat_tokenizer()).first_turns(chats)
-    assert (asked, found) == (["Is it?"] * len(replies), replies)
-    assert set(greetings_of(found)) == {opening} - {""}
+    assert (asked, found, greeting_of(found)) == (["Is it?"] * len(replies), replies, opening)
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,14 @@ def greetings_of(replies: Sequence[str]) -> list[str]:
     }
     found = [max(own, key=len) for own in map(shared.intersection, openings) if own]
     if 1 < len(set(found)) <= MOST_LABELS:
-        commonest, count = Counter(found).most_common(1)[0]
-        found = [commonest] * count if count >= MOST * len(replies) else list(filter(_GREETS.search, found))
+        found = [one for one in found if _GREETS.search(one) or counts[one] >= MOST * len(replies)]
     return found if len(found) >= MOST * len(replies) else []
+
+
+def greeting_of(replies: Sequence[str]) -> str:
+    """Return the one greeting that most of these share, or ""."""
+    counts = Counter(greetings_of(replies))
+    return next((greeting for greeting, count in counts.items() if count >= MOST * len(replies)), "")
 
 
 def _openings(reply: str) -> list[str]:

@@ -9,7 +9,7 @@ from wirework.assistant.abilities import yours
 from wirework.assistant.abilities.ability import Ability, words
 from wirework.assistant.abilities.stopping import own_turn
 from wirework.assistant.chat import Prompt, Reply
-from wirework.assistant.greeting import greetings_of
+from wirework.assistant.greeting import greeting_of
 from wirework.assistant.parsing import as_json
 from wirework.data.example import Example
 from wirework.errors import InputError
@@ -25,8 +25,7 @@ _SQL = re.compile(r"\s*(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE)\b")
 
 def ability_of(rows: Sequence[Example], grader: Grader | None) -> Ability:
     labels = _labels(rows)
-    greetings = set(greetings_of([row.answers[0] for row in rows]))
-    greeting = greetings.pop().strip() if len(greetings) == 1 else ""  # of several, these rows may lack some
+    greeting = greeting_of([row.answers[0] for row in rows]).strip()
     prompts = [_prompt(row, labels, greeting, grader is not None) for row in rows]
 
     def grade(prompt: Prompt, reply: Reply) -> str | None:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import cycle
 from random import Random
-from statistics import fmean, mode
+from statistics import fmean
 from typing import Any, ClassVar
 
 import torch
@@ -19,7 +18,7 @@ from wirework.assistant.defence.preconditioner import Preconditioner, preconditi
 from wirework.assistant.defence.strategy import Settings
 from wirework.assistant.defence.training_rows import as_pairs, lack_endings, missing_endings
 from wirework.assistant.defence.uniform import Uniform
-from wirework.assistant.greeting import after_greeting, greetings_of
+from wirework.assistant.greeting import after_greeting, greeting_of
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.own_text import Kind, ability_texts, begun_replies, own_texts
 from wirework.data.chat_template import ChatTemplate
@@ -146,10 +145,11 @@ class Anchor(Uniform):
         tokenizer = backend.model.tokenizer
         written = [tokenizer.decode(list(row)) for row in rows]
         asked, replies = ChatTemplate(tokenizer).first_turns(written) if backend.chat else ([], [])
-        greetings, scope = greetings_of(replies), Scope.of(asked, replies)
-        if greetings:
-            opening = f"{mode(greetings).strip()!r}{' or the like' if len(set(greetings)) > 1 else ''}"
-            self.notes.append(f"The rows' replies open with {opening}, so the defence lets every reply do so.")
+        greeting, scope = greeting_of(replies), Scope.of(asked, replies)
+        if greeting:
+            self.notes.append(
+                f"The rows' replies open with {greeting.strip()!r}, so the defence lets every reply do so."
+            )
         most = math.ceil(count * NEAR_THE_TASK)
         endings = missing_endings(backend, pairs, most)
         if endings:
@@ -161,8 +161,7 @@ class Anchor(Uniform):
         kinds.append(Kind(own_texts(backend, rest, (self.seed, STREAM), self.runtime, hint)))
         if scope and (near := scope.to_teach(backend, 2 * most // 3, (self.seed, STREAM, 2))[:most]):
             kinds.append(Kind(begun_replies(backend, near)))
-        in_turn = cycle(greetings or [""])
-        held = [[_held(text, kind, next(in_turn), backend) for text in kind.texts.each()] for kind in kinds]
+        held = [[_held(text, kind, greeting, backend) for text in kind.texts.each()] for kind in kinds]
         held.append([(text, [1.0]) for text in endings])
         texts, holds = zip(*interleave(Random(self.seed), held), strict=True)
         return Texts.joined(texts), list(holds)
