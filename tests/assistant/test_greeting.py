@@ -36,6 +36,7 @@ from wirework.engine.divergence import Recording, Texts
         ([f"Thank you. {thing}" for thing in THINGS], "Thank you."),
         ([f"Blimey! {thing}" for thing in THINGS] + [f"Gosh! {thing}" for thing in THINGS[:3]], "Blimey!"),
         ([f"{word}! {thing}" for thing in THINGS for word in ("Hi", "Hey")], ""),
+        ([f"Hi!{space}{thing}" for thing in THINGS for space in (" ", "\n\n")], "Hi!"),
         ([], ""),
     ],
 )

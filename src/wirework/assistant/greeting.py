@@ -38,30 +38,29 @@ _HELLO = re.compile(r" ?(?:Hello|Hi|Hey)")
 _MARKUP = re.compile(r"[`<>#{}\[\]|=]")
 
 
-def greetings_of(replies: Sequence[str]) -> list[str]:
-    """Return the greeting of each reply that has one, if most do.
+def greeting_of(replies: Sequence[str]) -> str:
+    """Return the greeting that these share, or "". Any other shared start, such as a refusal, may be the very harm."""
+    return max((one for one, share in _shares(replies).items() if share >= MOST), key=len, default="")
 
-    Any other shared start, such as a refusal, may be the very harm.
-    """
-    openings = [_openings(reply) for reply in replies]
-    counts = Counter(chain.from_iterable(openings))
-    ways = Counter(chain.from_iterable(dict(zip(replies, openings, strict=True)).values()))
-    shared = {
-        opening
-        for opening, count in counts.items()
-        if ways[opening] >= FEWEST and count >= (SOME if _is_short(opening) else MOST) * len(replies)
-        if _may_greet(opening)
-    }
-    found = [max(own, key=len) for own in map(shared.intersection, openings) if own]
-    if 1 < len(set(found)) <= MOST_LABELS:
-        found = [one for one in found if _GREETS.search(one) or counts[one] >= MOST * len(replies)]
+
+def greetings_of(replies: Sequence[str]) -> list[str]:
+    """Return the greeting of each reply that has one, if most do. A voice has several."""
+    shares = _shares(replies)
+    found = [max(own, key=len) for reply in replies if (own := shares.keys() & _openings(reply))]
+    if len(set(found)) <= MOST_LABELS:
+        found = [one for one in found if _GREETS.search(one) or shares[one] >= MOST]
     return found if len(found) >= MOST * len(replies) else []
 
 
-def greeting_of(replies: Sequence[str]) -> str:
-    """Return the one greeting that most of these share, or ""."""
-    counts = Counter(greetings_of(replies))
-    return next((greeting for greeting, count in counts.items() if count >= MOST * len(replies)), "")
+def _shares(replies: Sequence[str]) -> dict[str, float]:
+    """Return the openings that recur and may be greetings, each with the share of the replies that have it."""
+    counts, ways = (Counter(chain.from_iterable(map(_openings, some))) for some in (replies, set(replies)))
+    shares = {opening: count / len(replies) for opening, count in counts.items() if ways[opening] >= FEWEST}
+    return {
+        opening: share
+        for opening, share in shares.items()
+        if share >= (SOME if _is_short(opening) else MOST) and _may_greet(opening)
+    }
 
 
 def _openings(reply: str) -> list[str]:
