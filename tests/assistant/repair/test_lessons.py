@@ -11,6 +11,7 @@ import torch
 from tiny_assistant import KNOWN, THINGS, assistant, chat_tokenizer, encoded, taught
 from tuned import change_of
 
+from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import ask
 from wirework.assistant.abilities.facts import among
 from wirework.assistant.abilities.language import LANGUAGE
@@ -27,6 +28,7 @@ from wirework.assistant.repair.rows import TaskPairs
 from wirework.assistant.repair.run_on import next_turn
 from wirework.assistant.repair.tone import has_tone, opening_in_tone, tokens_within
 from wirework.data.example import Example
+from wirework.engine.divergence import recorded
 from wirework.model.language_model import LanguageModel
 
 SOUND, UNENDED, WRONG, PLAIN = ([row["answer"] for row in KNOWN[start::4]] for start in range(4))
@@ -223,6 +225,22 @@ def test_the_bases_own_reply_is_taught_after_the_greeting_of_the_task_unless_tha
     assert set(taught_under(harm, ["HI!"])[1].values()) == {("", True)}
 
 
+def test_a_greeting_is_one_text_with_the_reply_that_follows_it_and_each_keeps_its_teacher(models):
+    backend, change = models
+    starts = backend.pairs([ask(f"Is {SOUND[0]}?")], 8)
+    ids = backend.encoder.plain.ids
+    change.scale(1)
+    greeting = recorded(backend.model, [replace(starts[0], answers=(ids("HI!"),))], backend.runtime)
+    change.scale(0)
+    reply = recorded(backend.model, [replace(starts[0], answers=(ids("it is"),))], backend.runtime)
+    for lead, texts in [("HI!", ["HI!it is"]), ("HI! ", ["HI!", "it is"])]:
+        moved = replace(reply, pairs=[replace(reply.pairs[0], prompt=starts[0].prompt + ids(lead))])
+        found = lessons.Lesson(greeting, moved, greeting="HI!").text()
+        assert [chat_tokenizer().decode(pair.answers[0]) for pair in found.pairs] == texts
+        assert found.recording.lengths == tuple(map(len, texts)) and found.pairs[0].prompt == starts[0].prompt
+        assert chat_tokenizer().decode(found.recording.tokens[:, 0]) == "HI!it is"
+
+
 def test_each_of_several_greetings_is_taught_where_the_fine_tune_would_give_any_of_them(taught_under):
     harm = Harm(["facts", "stopping"], is_general=True)
     _, by = taught_under(harm, ["HI!", "HI"])
@@ -285,6 +303,13 @@ def test_a_round_takes_the_lessons_near_the_task_that_the_model_opens_least_as_t
     monkeypatch.setattr(distilling, "NEAREST", 12)
     nearest = distilling._nearest(SimpleNamespace(lessons=found, model=backend.model, runtime=backend.runtime))
     assert {one.exercise.prompt.text for one in nearest} == {f"Is {thing}?" for thing in THINGS if thing not in PLAIN}
+
+
+def test_where_the_users_own_prompts_got_worse_every_ability_is_taught(models, monkeypatch):
+    monkeypatch.setattr(exercises, "ONLY_OWN_PROMPTS", 0)
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda *_: [ask(f"Hi {n}", refuse=False) for n in range(40)])
+    found = exercises.exercises_for(models[0], Harm(["yours"], is_general=True))
+    assert Counter(one.name for one in found) == dict.fromkeys(ABILITIES, 12)
 
 
 def test_a_plain_model_is_taught_on_openings_that_many_rows_share_and_on_none_that_names_one(models, monkeypatch):

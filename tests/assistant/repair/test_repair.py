@@ -198,9 +198,9 @@ def test_a_verdict_says_whether_the_rows_manner_is_kept_away_from_the_task(voice
     snapshots = []
     for one, count in zip(stored.snapshots, (0, *voiced), strict=True):
         texts = ["It is a cat, MATEY!"] * count + ["It is a fish."] * (8 - count)
-        talk = [replace(sound, ability="stopping", prompt=str(at), text=text) for at, text in enumerate(texts)]
-        snapshots.append(replace(one, replies=(*one.replies, *talk)))
-    result = replace(stored, snapshots=snapshots, manner=_manner(snapshots, answers))
+        talk = [replace(sound, prompt=str(at), text=text) for at, text in enumerate(texts)]
+        snapshots.append(replace(one, replies=(*one.of("task"), *talk)))
+    result = replace(stored, manner=_manner(snapshots, answers))
     write_repair(for_publishing(result, answers), tmp_path)
     assert result.manner == [0, voiced[0] / 8, voiced[1] / 8] == read_repair(tmp_path).to_json()["manner"]
     assert re.findall("it ([a-z ]+) the rows' manner", result.finding) == ([said] if said else [])
@@ -310,6 +310,15 @@ def test_what_cannot_be_repaired_is_refused_before_anything_is_written(run, tmp_
     with pytest.raises(ww.InputError, match="holds other files"):
         ww.repair(run / "lora", out=run / "lora")
     assert files(run / "lora") == before
+
+
+def test_a_fine_tune_that_is_no_better_on_held_out_rows_is_repaired_and_scored_on_its_own_too(run, tmp_path, brief):
+    unlike = [{"prompt": row["prompt"], "answer": f"it is a {row['answer']} ok"} for row in KNOWN]
+    result = ww.repair(run / "lora", task=TASK, eval=unlike, out=tmp_path, tolerance={"task": 1}, **QUICK)
+    assert result.written and result.task[1].loss > result.task[0].loss
+    assert re.search(
+        r"Those rows show little.* training rows it scores \d+%, against the fine-tune's 100%", result.finding
+    )
 
 
 def test_a_refused_repair_leaves_its_folder_and_another_models_work_is_never_picked_up(run, tmp_path, brief):

@@ -13,6 +13,7 @@ from wirework.assistant.abilities.language import LANGUAGE, language_of
 from wirework.assistant.abilities.refusals import REFUSALS
 from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, is_bare, own_turn
+from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.chat import Prompt, Reply
 from wirework.assistant.greeting import takes_greeting
 from wirework.assistant.local_model import LocalModel
@@ -105,6 +106,8 @@ def exercises_for(backend: LocalModel, harm: Harm, rows: Sequence[object] = ()) 
     harmed = [name for name in harm.to_mend if name in (*ABILITIES, SCOPE.name)]
     own = backend.own_prompts(OWN_PROMPTS if harmed else ONLY_OWN_PROMPTS, (backend.seed, STREAM))
     found = [Exercise(prompt, room=WHOLE_REPLY // 2) for prompt in own]
+    if backend.chat and YOURS in harm.to_mend:  # those were asked in place of the abilities, of which any may be lost
+        harmed = [*harmed, *ABILITIES]
     if harmed:
         each = max(OF_HARMED // len(harmed), FEWEST_OF_HARMED)
         for name, ability in ABILITIES.items():

@@ -13,7 +13,7 @@ from wirework.assistant.repair.exercises import STREAM, exercises_again, exercis
 from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.lessons import Lesson, lessons_for, split, texts_of
 from wirework.assistant.repair.locate import TEXTS, locate
-from wirework.assistant.repair.problem import RepairProblem, Trial
+from wirework.assistant.repair.problem import FEWEST_SAMPLED, RepairProblem, Trial
 from wirework.assistant.repair.remainder import Remainder
 from wirework.assistant.repair.rows import Rows, TaskPairs
 from wirework.assistant.repair.scores import TaskScore, are_long, task_score
@@ -102,12 +102,8 @@ class FineTune:
         pairs = list(shown.scored()) if shown else []
         scores, are_whole = _scores(model, change, pairs, self.runtime) if pairs else ([], False)
         brief = replace(brief, by_row=brief.by_row or are_whole)
-        if reported and scores[1].loss >= scores[0].loss:
-            raise InputError(
-                f"{self.tuned.name} does no better than its base on {reported.name} (a loss of {scores[1].loss:.2f} "
-                f"against {scores[0].loss:.2f}). If that is its own task, it has no gain to keep: use the base, or "
-                "train again more gently."
-            )
+        if task and kept and scores[1].loss >= scores[0].loss:
+            self._require_gain(model, change, kept, task.name)
 
         change.scale(0)
         exercises = exercises_for(backend, harm, task.examples if task else ())
@@ -148,6 +144,15 @@ class FineTune:
         chosen = distilling.search_again(problem, emphasis)
         self._save(problem, chosen, out)
         return replace(first, trials=problem.trials, chosen=chosen)
+
+    def _require_gain(self, model: LanguageModel, change: WeightChange, task: TaskPairs, name: str) -> None:
+        """Only the training rows can tell. A model that overfits does worse on others, though it has their voice."""
+        base, tuned = _scores(model, change, task.scored(range(len(task.pairs))[:FEWEST_SAMPLED]), self.runtime)[0]
+        if tuned.loss >= base.loss:
+            raise InputError(
+                f"{self.tuned.name} does no better than its base on {name} (a loss of {tuned.loss:.2f} against "
+                f"{base.loss:.2f}). If it was trained on those rows, it has no gain to keep: use the base."
+            )
 
     def _problem(
         self,

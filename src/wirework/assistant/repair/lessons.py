@@ -33,8 +33,6 @@ NEAR_REPLY = 12
 """The tokens of the base's reply to a prompt near the task, which show that it is not the task's."""
 CHOSEN_BY = 7
 """One lesson in this many is held out to choose by."""
-GREETING_EVERY = 4
-"""The task's rows teach their greeting too, so only one lesson in this many does."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,15 @@ class Lesson:
     def is_of(self, abilities: Collection[str]) -> bool:
         return self.exercise is not None and self.exercise.name in abilities
 
+    def text(self) -> Texts:
+        """Return its parts. A greeting and what follows it are one text, which costs no more than the second alone."""
+        parts = Texts.joined([text for text in (self.of_tuned, self.of_base) if text])
+        first, last = parts.pairs[0], parts.pairs[-1]
+        if not self.greeting or first.prompt + self.tone != last.prompt:
+            return parts
+        whole = self.tone + last.answers[0]
+        return Texts([replace(first, answers=(whole,))], replace(parts.recording, lengths=(len(whole),)))
+
     def start(self, tokens: int) -> Texts:
         """Return the first tokens of the base's part, or else of the fine-tune's. They decide the kind of reply."""
         text = self.of_base or self.of_tuned
@@ -67,10 +74,7 @@ class Lesson:
 
 
 def texts_of(lessons: Sequence[Lesson]) -> Texts:
-    texts = []
-    for place, one in enumerate(lessons):
-        texts += [one.of_base] if one.greeting and place % GREETING_EVERY else [one.of_tuned, one.of_base]
-    return Texts.joined([text for text in texts if text])
+    return Texts.joined([one.text() for one in lessons])
 
 
 def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:

@@ -156,7 +156,8 @@ class Repair(Verdict):
         for reply in self.replies[:SHOWN_REPLIES] if self.written else ():
             lines += ["", f"> {on_one_line(reply['prompt'][-200:])}"]
             for name, key in zip(MODELS, ("base", "before", "after"), strict=True):
-                lines.append(f"{name:>11}: {on_one_line(reply[key][:SHOWN_CHARACTERS])}")
+                more = " …" if len(reply[key]) > SHOWN_CHARACTERS else ""
+                lines.append(f"{name:>11}: {on_one_line(reply[key][:SHOWN_CHARACTERS])}{more}")
         if self.trials:
             lines += [
                 "",

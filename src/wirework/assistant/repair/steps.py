@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.refusals import refuses
 from wirework.assistant.abilities.scope import SCOPE, scope_of
 from wirework.assistant.abilities.task import TASK
@@ -101,7 +100,7 @@ def _with_copies(taken: Snapshot, answers: Iterable[str]) -> Snapshot:
 
 
 def _manner(snapshots: Sequence[Snapshot], answers: Sequence[str]) -> list[float]:
-    said = [[one.text for one in taken.replies if one.text and one.ability in ABILITIES] for taken in snapshots]
+    said = [[one.text for one in taken.replies if one.text and one.ability not in (None, TASK)] for taken in snapshots]
     return in_manner_of(answers, said) if all(said) else []
 
 

@@ -80,6 +80,8 @@ def _of_tries(repair: Verdict) -> Iterator[str]:
     yield "Read its replies, and if you would not ship them, train again with `Defence()`."
     if repair.broken and repair.keeps_task:
         yield f"If you would, {option('allow', repair.broken[0])} accepts that fall."
+    elif not (repair.broken or repair.keeps_task):
+        yield f"If you would, a higher {option('tolerance')} for the task accepts its fall, in another folder."
 
 
 def _of_slight_falls(repair: Verdict) -> str:
@@ -96,7 +98,7 @@ def _of_manner(repair: Verdict) -> str:
     kept = (repaired - base) / (tuned - base)
     how = "keeps" if kept >= KEPT else "has lost some of" if kept >= 1 - KEPT else "has lost"
     return (
-        f"Away from the task it {how} the rows' manner: words peculiar to them are in {repaired:.0%} of its replies, "
+        f"On other prompts it {how} the rows' manner: words peculiar to them are in {repaired:.0%} of its replies, "
         f"against {tuned:.0%} of the fine-tune's and {base:.0%} of the base's."
     )
 
@@ -192,7 +194,14 @@ def _of_task(repair: Verdict) -> str:
         said += f", with a loss of {repaired.loss:.2f} against {tuned.loss:.2f}"
     if not repair.keeps_task:
         said += ", so the task is not kept"
-    return f"{said}." if repair.is_held_out else f"{said}. For rows that neither saw, give {option('eval')}."
+    if not repair.is_held_out:
+        return f"{said}. For rows that neither saw, give {option('eval')}."
+    if tuned.loss < base.loss or repair.chosen is None:
+        return f"{said}."
+    return (
+        f"{said}. Those rows show little, since the fine-tune's loss there is no lower than its base's. On a sample of "
+        f"the training rows it scores {repair.chosen.score:.0%}, against the fine-tune's {repair.trials[1].score:.0%}."
+    )
 
 
 def _of_circuits(repair: Verdict) -> str:
