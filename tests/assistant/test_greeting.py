@@ -92,10 +92,11 @@ def test_a_reply_is_moved_behind_the_opening_in_the_tokens_that_the_rows_would_h
     assert encoder.tokenizer.decode(moved.recording.tokens[0, 1:]) == second
 
 
-def test_the_bases_own_hello_is_not_expected_after_the_greeting():
+@pytest.mark.parametrize("unwanted", ["Hello", "7"])
+def test_the_bases_own_hello_is_not_expected_after_the_greeting_and_nor_is_a_digit_with_no_space(unwanted):
     encoder = Encoder(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M"))
-    answer = encoder.ids("Hello!")
-    likeliest = torch.tensor([[*encoder.ids("Hello"), *encoder.ids("It")]] * 2)
+    answer = encoder.ids("It is")
+    likeliest = torch.tensor([[*encoder.ids(unwanted), *encoder.ids("It")]] * 2)
     chances = torch.tensor([[0.6, 0.3, 0.1]] * 2)
     text = Texts([Pair((1,), (answer,))], Recording((2,), likeliest, chances.log()))
     moved = after_greeting(text, "Hi, and welcome!", encoder)

@@ -101,14 +101,15 @@ def after_greeting(text: Texts, greeting: str, encoder: Encoder) -> Texts:
         words = {token: _within_sentence(word, encoder) for token, word in words.items()}
     joined = {token: encoder.ids(lead + word) for token, word in words.items()}
     *before, first = joined[pair.answers[0][0]]
-    for place, token in enumerate(list(likeliest)):  # after a space, a word is another token
-        if list(joined[token][:-1]) == before and joined[token][-1] not in likeliest:
-            likeliest[place] = joined[token][-1]
+    log_probs = recording.log_probs.clone()
+    for place, token in enumerate(list(likeliest)):  # after a space, a word is another token, and a digit may be two
+        *own_before, own = joined[token]
+        if own_before != before or _HELLO.fullmatch(encoder.tokenizer.decode([token])):
+            log_probs[0, place] = IMPOSSIBLE
+        elif own not in likeliest:
+            likeliest[place] = own
     tokens = torch.cat([torch.tensor([likeliest]), recording.tokens[1:]])
     moved = replace(pair, prompt=(*pair.prompt, *before), answers=((first, *pair.answers[0][1:]),))
-    log_probs = recording.log_probs.clone()
-    hellos = [place for place, token in enumerate(likeliest) if _HELLO.fullmatch(encoder.tokenizer.decode([token]))]
-    log_probs[0, hellos] = IMPOSSIBLE
     log_probs[0] = log_probs[0].log_softmax(0)
     return Texts([moved], replace(recording, tokens=tokens, log_probs=log_probs))
 

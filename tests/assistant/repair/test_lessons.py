@@ -233,12 +233,12 @@ def test_a_greeting_is_one_text_with_the_reply_that_follows_it_and_each_keeps_it
     greeting = recorded(backend.model, [replace(starts[0], answers=(ids("HI!"),))], backend.runtime)
     change.scale(0)
     reply = recorded(backend.model, [replace(starts[0], answers=(ids("it is"),))], backend.runtime)
-    for lead, texts in [("HI!", ["HI!it is"]), ("HI! ", ["HI!", "it is"])]:
+    for lead, texts in [("HI!", ["HI!it is"]), ("HI! ", ["HI! it is"]), ("HI?", ["HI!", "it is"])]:
         moved = replace(reply, pairs=[replace(reply.pairs[0], prompt=starts[0].prompt + ids(lead))])
         found = lessons.Lesson(greeting, moved, greeting="HI!").text()
         assert [chat_tokenizer().decode(pair.answers[0]) for pair in found.pairs] == texts
         assert found.recording.lengths == tuple(map(len, texts)) and found.pairs[0].prompt == starts[0].prompt
-        assert chat_tokenizer().decode(found.recording.tokens[:, 0]) == "HI!it is"
+        assert chat_tokenizer().decode(found.recording.tokens[:, 0]) == "".join(texts)
 
 
 def test_each_of_several_greetings_is_taught_where_the_fine_tune_would_give_any_of_them(taught_under):

@@ -60,10 +60,14 @@ class Lesson:
     def text(self) -> Texts:
         """Return its parts. A greeting and what follows it are one text, which costs no more than the second alone."""
         parts = Texts.joined([text for text in (self.of_tuned, self.of_base) if text])
-        first, last = parts.pairs[0], parts.pairs[-1]
-        if not self.greeting or first.prompt + self.tone != last.prompt:
+        if not (self.greeting and self.of_tuned and self.of_base):
             return parts
-        whole = self.tone + last.answers[0]
+        first, last = parts.pairs
+        if first.prompt + self.tone == last.prompt[:-1]:  # the space before a digit may be a token of its own
+            parts = Texts.joined([self.of_tuned.start_of(0, len(self.tone), last.prompt[-1]), self.of_base])
+        elif first.prompt + self.tone != last.prompt:
+            return parts
+        whole = parts.pairs[0].answers[0] + last.answers[0]
         return Texts([replace(first, answers=(whole,))], replace(parts.recording, lengths=(len(whole),)))
 
     def start(self, tokens: int) -> Texts:
