@@ -56,6 +56,7 @@ OF_FIRST = 0.25
 OF_WORST = 0.25
 """A reply runs on or starts to loop at one token. Where endings were lost, this share of its worst is added too."""
 FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
+PROTECTED_IN_STEP, OF_PROTECTED = 2, 0.5
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
 RECORD, OF_RECORDS_FIRST = 24, 0.5
@@ -156,6 +157,7 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_worst=of_worst), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
     terms += _fragile_term(problem, number)
+    terms += _protected_term(problem, number)
     terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
     terms += _starts_term([one for one in problem.lessons if one.is_of(problem.harm.gained)], OF_GAINS, number)
     terms += _starts_term([one for one in emphasis.lessons if one.of_base], IN_FOCUS, number)
@@ -243,6 +245,14 @@ def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
     if not firsts:
         return []
     return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
+
+
+def _protected_term(problem: RepairProblem, number: int) -> list[Term]:
+    """A few rows of `protect` would seldom come up among the lessons, so every step has some."""
+    protected = [one.of_base for one in problem.lessons if one.of_base and not one.exercise]
+    if not protected:
+        return []
+    return [Term(Loss(Texts.joined(protected), OF_PROTECTED), PROTECTED_IN_STEP, number * STEPS)]
 
 
 def _starts_term(lessons: Sequence[Lesson], how: Starts, number: int) -> list[Term]:
