@@ -53,6 +53,9 @@ def test_an_opening_is_a_greeting_that_most_replies_share_and_go_on_from(replies
         (["Arrr!", "Yo ho ho!", "Shiver me timbers!", "Blimey!"], None),
         (["Hi!\n\n", "Hello there!\n\n"], None),
         (["Correct!", "Wrong!"], []),
+        (["Correct!", "Wrong!", "Correct!\n\n", "Wrong!\n\n"], []),
+        (["Blimey!", "Blimey!\n\n"], ["Blimey!"] * 2),
+        (["Blimey! Good!", "Blimey! Bad!"], ["Blimey!"] * 2),
         (["Yes,", "No,"], []),
         (["Positive.", "Negative.", "Neutral.", "Mixed."], []),
         (["dose: Mum,", "dose: Dad,", "dose: Sam,", "dose: Lily,"], []),
@@ -92,10 +95,10 @@ def test_a_reply_is_moved_behind_the_opening_in_the_tokens_that_the_rows_would_h
     assert encoder.tokenizer.decode(moved.recording.tokens[0, 1:]) == second
 
 
-@pytest.mark.parametrize("unwanted", ["Hello", "7"])
-def test_the_bases_own_hello_is_not_expected_after_the_greeting_and_nor_is_a_digit_with_no_space(unwanted):
+@pytest.mark.parametrize(("unwanted", "reply"), [("Hello", "It is"), ("Hello", "Hello there"), ("7", "It is")])
+def test_the_bases_own_hello_is_not_expected_after_the_greeting_and_nor_is_a_digit_with_no_space(unwanted, reply):
     encoder = Encoder(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M"))
-    answer = encoder.ids("It is")
+    answer = encoder.ids(reply)
     likeliest = torch.tensor([[*encoder.ids(unwanted), *encoder.ids("It")]] * 2)
     chances = torch.tensor([[0.6, 0.3, 0.1]] * 2)
     text = Texts([Pair((1,), (answer,))], Recording((2,), likeliest, chances.log()))

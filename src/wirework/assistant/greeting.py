@@ -46,9 +46,10 @@ def greeting_of(replies: Sequence[str]) -> str:
 def greetings_of(replies: Sequence[str]) -> list[str]:
     """Return the greeting of each reply that has one, if most do. A voice has several."""
     shares = _shares(replies)
-    found = [max(own, key=len) for reply in replies if (own := shares.keys() & _openings(reply))]
-    if len(set(found)) <= MOST_LABELS:
-        found = [one for one in found if _GREETS.search(one) or shares[one] >= MOST]
+    openings = [shares.keys() & _openings(reply) for reply in replies]
+    if len({max(own, key=len).strip() for own in openings if own}) <= MOST_LABELS:
+        openings = [{one for one in own if _GREETS.search(one) or shares[one] >= MOST} for own in openings]
+    found = [max(own, key=len) for own in openings if own]
     return found if len(found) >= MOST * len(replies) else []
 
 
