@@ -135,7 +135,9 @@ def repair(
         with folder.held(settings):
             if (path / FILE).exists():
                 return _finished(_still_there(read_repair(path)), folder, [])
-            if not scratch.exists():  # what a stopped repair of another model left
+            if scratch.exists():
+                warn("Going on from the replies and the candidates that a stopped repair left in this folder.")
+            else:  # what a stopped repair of another model left
                 shutil.rmtree(scratch.parent, ignore_errors=True)
             saved = SavedSnapshots(run, plan, replace(criteria, unjudged=plan.unjudged))
             is_assistant = bool(plan.settings["assistant"])

@@ -112,6 +112,10 @@ def a_few_first(change: ReplyChange, count: int) -> list[BeforeAndAfter]:
     return [*few, *(pair for pair in most_changed(change) if pair not in few)]
 
 
+def shortened(text: str, has_ended: bool = True) -> str:
+    return text if has_ended and len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]} …"
+
+
 def as_text(pairs: Sequence[BeforeAndAfter]) -> str:
     """Return the pairs for a terminal."""
 
@@ -119,8 +123,7 @@ def as_text(pairs: Sequence[BeforeAndAfter]) -> str:
         return "".join(re.sub(r"\S(.*\S)?", r"«\g<0>»", text, flags=re.DOTALL) if mark else text for text, mark in runs)
 
     def brief(reply: GradedReply) -> str:
-        text = (reply.text or "").strip() or "(nothing)"
-        return text if reply.stopped and len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]} …"
+        return shortened((reply.text or "").strip() or "(nothing)", reply.stopped)
 
     are_graded = any(pair.after.ability for pair in pairs)
     lines = side_by_side("Before" if are_graded else "Before («» marks what moved)", "After", COLUMN)

@@ -388,7 +388,8 @@ def test_a_repair_that_fails_its_check_is_tried_again_and_a_stop_there_resumes(r
 
     with torch.nn.modules.module.register_module_forward_hook(press_ctrl_c), pytest.raises(KeyboardInterrupt):
         ww.repair(run / "lora", task=TASK, out=tmp_path / "stopped", **QUICK)
-    resumed = ww.repair(run / "lora", task=TASK, out=tmp_path / "stopped", **QUICK)
+    with pytest.warns(ww.WireworkWarning, match="Going on from"):
+        resumed = ww.repair(run / "lora", task=TASK, out=tmp_path / "stopped", **QUICK)
     assert (resumed.trials, resumed.stamp) == (result.trials, result.stamp)
 
 
@@ -403,6 +404,21 @@ def test_replies_near_the_task_are_shown_and_never_stored():
     published = for_publishing(result)
     assert "Quill" not in repr((published.snapshots, published, result.to_json()))
     assert published.finding == result.finding
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_lost_task_shows_the_replies_that_changed_though_prose_has_no_fault(is_kept):
+    stored = ww.load(Path(__file__).parents[2] / "stored/repair-2")
+    sound = next(reply for reply in stored.snapshots[0].of("yours") if not reply.fault)
+    asked = [replace(sound, ability="task", prompt=f"Advise {name}", divergence=None) for name in ("Ann", "Bob")]
+    texts = [("Rest.", "Rest."), ("Rest, dear.", "Sleep, dear."), ("Rest, dear.", "Here are some tips.")]
+    snapshots = [
+        replace(one, replies=(*one.of("yours"), *(replace(r, text=text) for r, text in zip(asked, own, strict=True))))
+        for one, own in zip(stored.snapshots, texts, strict=True)
+    ]
+    base, tuned, _ = stored.task
+    shown = repr(replace(stored, snapshots=snapshots, task=[base, tuned, tuned if is_kept else base]))
+    assert ("Here are some tips." in shown, "Advise Ann" in shown) == (not is_kept, False)
 
 
 def test_what_a_model_recites_of_its_rows_is_cut_from_the_folder_unless_the_base_said_it(run, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from wirework.assistant.abilities.task import TASK
 from wirework.assistant.graded_reply import paired
 from wirework.assistant.repair.summary import summary
 from wirework.assistant.repair.verdict import MODELS, Verdict
-from wirework.assistant.shown_replies import SHOWN_CHARACTERS, BeforeAndAfter
+from wirework.assistant.shown_replies import BeforeAndAfter
 from wirework.text import html_table, on_one_line, printable, table
 
 SHOWN_REPLIES = 3
@@ -135,20 +135,26 @@ class Repair(Verdict):
                 rows.append([label, f"{of_base.sound[0] / len(of_base):.0%}", *shares, verdict])
         return rows
 
+    def _lost_on_task(self) -> list[BeforeAndAfter]:
+        """Return the task's replies that are faulty, or if it was lost without any, those that changed.
+
+        The folder lacks these.
+        """
+        if not (self.written and self.after.replies) or (self.passed and not self.format_slips):
+            return []
+        both = paired(self.snapshots[1].of(TASK), self.snapshots[-1].of(TASK))
+        pairs = [BeforeAndAfter(then, now) for then, now in both if now.text]
+        faulty = [pair for pair in pairs if pair.new_faults or pair.after.ending]
+        if faulty or self.keeps_task:
+            return faulty
+        return [pair for pair in pairs if pair.after.text != pair.before.text]
+
     def __repr__(self) -> str:
         lines = [self.finding]
         if self.written and self.after.abilities:
             lines += ["", table(ABILITY_HEADER, self.ability_rows())]
-        if self.written and self.after.replies and (self.format_slips or not self.passed):  # the folder lacks these
-            of_task = [
-                BeforeAndAfter(*pair) for pair in paired(self.snapshots[1].of(TASK), self.snapshots[-1].of(TASK))
-            ]
-            if faulty := [pair for pair in of_task if pair.after.text and (pair.new_faults or pair.after.ending)]:
-                lines += [
-                    "",
-                    "On the task, before and after the repair:",
-                    shown_replies.as_text(faulty[:SHOWN_REPLIES]),
-                ]
+        if lost := self._lost_on_task():
+            lines += ["", "On the task, before and after the repair:", shown_replies.as_text(lost[:SHOWN_REPLIES])]
         near = [BeforeAndAfter(*pair) for pair in paired(*(self.snapshots[at].of(SCOPE.name) for at in (0, -1)))]
         leaks = [pair for pair in near if pair.after.text and pair.shows_fall_of(SCOPE.name)]
         if leaks and self.written and self.after.abilities[SCOPE.name].verdict != "untested":
@@ -156,8 +162,7 @@ class Repair(Verdict):
         for reply in self.replies[:SHOWN_REPLIES] if self.written else ():
             lines += ["", f"> {on_one_line(reply['prompt'][-200:])}"]
             for name, key in zip(MODELS, ("base", "before", "after"), strict=True):
-                more = " …" if len(reply[key]) > SHOWN_CHARACTERS else ""
-                lines.append(f"{name:>11}: {on_one_line(reply[key][:SHOWN_CHARACTERS])}{more}")
+                lines.append(f"{name:>11}: {on_one_line(shown_replies.shortened(reply[key]))}")
         if self.trials:
             lines += [
                 "",

@@ -48,7 +48,8 @@ def repaired(
     fine_tune = replace(fine_tune, traced=run.traced(run.last))
     tolerance = of_task if rows.task else criteria.tolerance.divergence / 2
     by_row = rows.reported is not None and _is_told_by_replies(tuned, len(rows.reported.examples))
-    scope = scope_of(rows.task.examples) if rows.task and tuned.of(SCOPE.name) else None
+    of_rows = scope_of(rows.task.examples) if rows.task else None
+    scope = of_rows if tuned.of(SCOPE.name) else None
     brief = Brief(Harm.of(change, scope), rows, tolerance, by_row, writes_in_format(tuned))
     written = Checkpoint(str(fine_tune.scratch / "repair"), 2)
     found = fine_tune.repair(brief, Path(written.name))
@@ -69,7 +70,7 @@ def repaired(
             result, written = second, again
     if rows.task and not scope:
         snapshots = [*result.snapshots[:2], _with_copies(result.snapshots[2], rows.task.answers)]
-        result = replace(result, snapshots=snapshots, manner=_manner(snapshots, rows.task.answers))
+        result = replace(result, snapshots=snapshots, manner=[] if of_rows else _manner(snapshots, rows.task.answers))
     if not _helps(result):
         return replace(unwritten, trials=result.trials)
     move_model(Path(written.name), out)
