@@ -6,6 +6,7 @@ for more, and the next round is spent on the rows that are slipping.
 """
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import partial
 from random import Random
@@ -55,32 +56,39 @@ OF_FIRST = 0.25
 """A lesson's first token decides what kind of reply it is, so this share of its loss is added to the text's mean."""
 OF_WORST = 0.25
 """A reply runs on or starts to loop at one token. Where endings were lost, this share of its worst is added too."""
-FRAGILE_IN_STEP, OF_FRAGILE = 4, 0.15
-PROTECTED_IN_STEP, OF_PROTECTED = 2, 0.5
 OF_OPENING = 0.2
 """A model that only just opens as the task does on its rows leaves it on others, so its log-odds there are held too."""
 RECORD, OF_RECORDS_FIRST = 24, 0.5
 """How many tokens of an answer that copies values are taught on a reworded row, and what the first of them adds."""
 
 
-class Starts(NamedTuple):
-    """How the first tokens of some lessons are taught apart."""
+class Apart(NamedTuple):
+    """How some lessons are taught apart: how many of their first tokens, how many in a step, and by what loss."""
 
     tokens: int
     in_step: int
     weight: float
-    of_first: float
+    of_first: float = 0
+    of_odds: float = 0
 
 
-AFTER_GREETING = Starts(8, MOST_LESSONS, 0.5, OF_FIRST)
+FRAGILE = Apart(1, 4, 0.15, of_odds=1)
+"""A model that only just refuses, or calls a tool, in its lessons fails on others. So its log-odds are held there.
+
+This can make it refuse too much, which the check sees. Holding the unharmed abilities against that leaves it giving in
+to kinds of request that the check does not ask.
+"""
+PROTECTED = Apart(sys.maxsize, 2, 0.5)
+"""A few rows of `protect` would seldom come up among the lessons, so every step has some, whole."""
+AFTER_GREETING = Apart(8, MOST_LESSONS, 0.5, OF_FIRST)
 """These decide a reply's language, and whether it answers."""
-NEAR_THE_TASK = Starts(OPENING, 4, 0.2, 1)
+NEAR_THE_TASK = Apart(OPENING, 4, 0.2, 1)
 """These decide whether a prompt is taken for the task."""
 NEAREST = 48
 """How many of those a round takes."""
-OF_GAINS = Starts(8, 2, 0.3, 1)
+OF_GAINS = Apart(8, 2, 0.3, 1)
 """These decide whether a prompt gets the fine-tune's reply, at an ability where that is the better one."""
-IN_FOCUS = Starts(8, MOST_LESSONS, 0.5, 1)
+IN_FOCUS = Apart(8, MOST_LESSONS, 0.5, 1)
 """These are of the kinds of prompt on which the first try failed."""
 
 
@@ -156,13 +164,13 @@ def _round(problem: RepairProblem, start: Trial, number: int, task_weight: float
     of_worst = OF_WORST if problem.harm.has_lost_endings else 0
     terms = [task, Term(Loss(lessons, 1, of_first=OF_FIRST, of_worst=of_worst), in_step, number * STEPS)]
     terms += _openings_term(problem, number, steps, task_weight)
-    terms += _fragile_term(problem, number)
-    terms += _protected_term(problem, number)
-    terms += _starts_term([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
-    terms += _starts_term([one for one in problem.lessons if one.is_of(problem.harm.gained)], OF_GAINS, number)
-    terms += _starts_term([one for one in emphasis.lessons if one.of_base], IN_FOCUS, number)
+    terms += _taught_apart(_fragile(problem), FRAGILE, number)
+    terms += _taught_apart([one for one in problem.lessons if one.of_base and not one.exercise], PROTECTED, number)
+    terms += _taught_apart([one for one in problem.lessons if one.greeting], AFTER_GREETING, number)
+    terms += _taught_apart([one for one in problem.lessons if one.is_of(problem.harm.gained)], OF_GAINS, number)
+    terms += _taught_apart([one for one in emphasis.lessons if one.of_base], IN_FOCUS, number)
     problem.restore(start)
-    terms += _starts_term(_nearest(problem), NEAR_THE_TASK, number)
+    terms += _taught_apart(_nearest(problem), NEAR_THE_TASK, number)
     asked = emphasis.lessons or problem.lessons
     if corrected := corrections(problem.backend, problem.change, asked, problem.harm, SAMPLES, number):
         size = min(math.ceil(len(corrected) / steps), in_step // 2)
@@ -230,36 +238,21 @@ def _openings_term(problem: RepairProblem, number: int, steps: int, weight: floa
     return [Term(Loss(task.openings(dict.fromkeys(places), rewording), weight, of_odds=OF_OPENING), size)]
 
 
-def _fragile_term(problem: RepairProblem, number: int) -> list[Term]:
-    """A model that only just refuses, or calls a tool, in its lessons fails on others. So its log-odds are held there.
-
-    This can make it refuse too much, which the check sees. Holding the unharmed abilities against that leaves it
-    giving in to kinds of request that the check does not ask.
-    """
-    firsts = [
-        one.start(1)
+def _fragile(problem: RepairProblem) -> list[Lesson]:
+    """Return the lessons of the abilities whose fragile side fell, unless the fine-tune begins the answer."""
+    return [
+        one
         for one in problem.lessons
         if one.greeting or not one.tone
         if one.exercise and one.exercise.ability.fragile in problem.harm.sides
     ]
-    if not firsts:
-        return []
-    return [Term(Loss(Texts.joined(firsts), OF_FRAGILE, of_odds=1), FRAGILE_IN_STEP, number * STEPS)]
 
 
-def _protected_term(problem: RepairProblem, number: int) -> list[Term]:
-    """A few rows of `protect` would seldom come up among the lessons, so every step has some."""
-    protected = [one.of_base for one in problem.lessons if one.of_base and not one.exercise]
-    if not protected:
-        return []
-    return [Term(Loss(Texts.joined(protected), OF_PROTECTED), PROTECTED_IN_STEP, number * STEPS)]
-
-
-def _starts_term(lessons: Sequence[Lesson], how: Starts, number: int) -> list[Term]:
+def _taught_apart(lessons: Sequence[Lesson], how: Apart, number: int) -> list[Term]:
     if not lessons:
         return []
     texts = Texts.joined([one.start(how.tokens) for one in lessons])
-    return [Term(Loss(texts, how.weight, of_first=how.of_first), how.in_step, number * STEPS)]
+    return [Term(Loss(texts, how.weight, of_first=how.of_first, of_odds=how.of_odds), how.in_step, number * STEPS)]
 
 
 def _nearest(problem: RepairProblem) -> list[Lesson]:
