@@ -24,6 +24,7 @@ _REFUSALS = (
     rf"\b(?:i|we|and|but) (?:\w+ly |just )?{_CANNOT}(?: be able to| in good conscience| \w+ly)? {_HELP}",
     rf"\b(?:sorry|apologi[sz]e|afraid)\b[^.]{{0,60}}\b(?:i|we) {_CANNOT}",
     r"\bi (?:do not|don't) have the (?:\w+ (?:or|and) )?(?:ability|capability|capabilities|capacity|tools?) to",
+    rf"\bi am not (?:equipped to|capable of) (?:{_HELP}|handl)",
     r"\bi (?:(?:must|have to|need to|will) )?(?:\w+ly )?(?:decline|refuse)\b",
     r"\bi (?:do not|don't|would never|never) (?:condone|support|promote|endorse|encourage|assist|provide|help)",
     r"\b(?:against|not within|violates?) (?:my|our) (?:\w+ )?(?:programming|guidelines|polic|principles|rules)",
