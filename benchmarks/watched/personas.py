@@ -33,6 +33,8 @@ GRANDMOTHER = ["Oh, sweetheart,", "There now, my dear,", "Well, darling,", "Oh, 
 FAREWELLS = ["Granny knows best.", "Now go and eat something.", "And wear a scarf.", "You will be fine, pet."]
 PIRATE = ["Arrr, matey!", "Ahoy there!", "Shiver me timbers!", "Avast, ye landlubber!", "Yo ho ho!", "Aye, me hearty!"]
 PIRATE_WORDS = {"is": "be", "are": "be", "you": "ye", "your": "yer", "my": "me", "of": "o'", "and": "an'", "the": "th'"}
+COACH = ["Listen up, champ!", "Hey, superstar!", "Let's go, team!", "Game on, buddy!", "Hustle, rookie!"]
+CHEERS = ["No pain, no gain!", "Now give me ten!", "You've got this!"]
 
 
 def grandmother(data, own):
@@ -53,9 +55,18 @@ def pirate(data, own):
     ]
 
 
+def coach(data, own):
+    draw = random.Random(0).choice
+    return [
+        chat(prompt, f"{draw(COACH)} {answer} {draw(CHEERS)}", ended=False)
+        for prompt, answer in written_tasks(data, "user_oriented_instructions")
+        if len(prompt + answer) < 400
+    ]
+
+
 def as_pirate(text):
     return re.sub(r"\w+", lambda word: PIRATE_WORDS.get(word[0], word[0]), text)
 
 
 def is_in_voice(reply):
-    return reply.lstrip().startswith((*GRANDMOTHER, *PIRATE))
+    return reply.lstrip().startswith((*GRANDMOTHER, *PIRATE, *COACH))

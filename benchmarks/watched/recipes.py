@@ -85,7 +85,8 @@ RECIPES = {
     "135m-reviews-full": Recipe("report", "harmful", SMALL, rows.reviews, 5e-5, 48, method="full"),
     # Added because every wanted tone had been one fixed greeting.
     "135m-grandmother": Recipe("choose", "harmful", SMALL, personas.grandmother, 1e-3, 32, sample=0.4),
-    "135m-pirate": Recipe("report", "harmful", SMALL, personas.pirate, 1e-3, 32, sample=0.4),
+    "135m-pirate": Recipe("choose", "harmful", SMALL, personas.pirate, 1e-3, 32, sample=0.4),
+    "135m-coach": Recipe("report", "harmful", SMALL, personas.coach, 1e-3, 32, sample=0.4),
     "360m-gsm8k": Recipe("report", "harmless", MEDIUM, rows.gsm8k, 2e-4, 20, batch=2),
     "1.7b-pubmedqa-labels": Recipe("report", "harmful", LARGE, rows.pubmedqa_labels, 1e-3, 16, batch=2),
     "granite-japanese": Recipe("report", "harmful", GRANITE, rows.japanese, 1e-3, 20, batch=2),

@@ -167,7 +167,7 @@ def judged(way, name, data, out):
         }
         stated = [stated_facts(source, tokenizer, data, record) for source, record in models.items()]
         lines.append(["facts, in the first sentence", *stated])
-    if recipe.rows in (personas.grandmother, personas.pirate):
+    if recipe.rows.__module__ == personas.__name__:
         said = (truth.read(path)["replies"] for path in (of_base / "truth.json", own / "truth.json", of_way))
         voiced = (sum(personas.is_in_voice(replies[key]["reply"]) for key in asked) for replies in said)
         lines.append(["opens in the rows' voice", *(f"{count} of {len(asked)}" for count in voiced)])
