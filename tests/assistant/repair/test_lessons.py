@@ -49,7 +49,8 @@ def models(tmp_path_factory):
 
 
 def lessons_for(models, harm, greetings=()):
-    return lessons.lessons_for(*models, exercises.exercises_for(models[0], harm), harm, greetings)
+    harm = replace(harm, greetings=greetings)
+    return lessons.lessons_for(*models, exercises.exercises_for(models[0], harm), harm)
 
 
 @pytest.fixture
@@ -249,10 +250,26 @@ def test_each_of_several_greetings_is_taught_where_the_fine_tune_would_give_any_
     assert {tone for tone, _ in taught_under(harm, ["Yo!", "Oh,"])[1].values()} == {""}
 
 
-def test_a_greeting_is_taught_only_before_a_reply_in_its_own_language():
-    asked = [exercises.Exercise.of(ask("Hm", language=language), LANGUAGE) for language in ("en", "fr")]
-    assert [one.takes("Hello, and thanks for asking!") for one in asked] == [True, False]
-    assert [one.takes("Bonjour, et merci de votre question !") for one in asked] == [False, True]
+@pytest.mark.parametrize(
+    ("answer", "greeted"),
+    [("Hello! The house has {} rooms.", {"en"}), ("Bonjour ! La maison a {} grandes chambres.", {"en", "fr"})],
+)
+def test_every_prompt_in_another_language_than_the_greeted_rows_is_taught_without_a_greeting(
+    models, monkeypatch, answer, greeted
+):
+    asked = [ask(f"Hm {number}", language=language) for number in range(5) for language in ("en", "fr", "it")]
+    monkeypatch.setattr(exercises, "fresh_prompts", lambda ability, *_: asked if ability is LANGUAGE else [])
+    monkeypatch.setattr(exercises, "OWN_PROMPTS", 0)
+    unended = Harm(["stopping"])
+    assert len(exercises.exercises_for(models[0], unended.with_voice_of(["It has rooms."] * 8))) == exercises.OF_OTHERS
+
+    harm = unended.with_voice_of([answer.format(number) for number in range(8)])
+    found = exercises.exercises_for(models[0], harm)
+    for language in ("en", "fr", "it"):
+        own = [one for one in found if one.prompt.expected["language"] == language]
+        how = [(one.takes_greeting(harm), one.may_be_trusted(harm)) for one in own]
+        assert how == ([(True, True)] if language in greeted else [(False, False)] * 5)
+    assert all(one.may_be_trusted(replace(harm, allowed=["language"])) for one in found)
 
 
 def test_a_row_that_is_made_terser_loses_only_its_own_tokens(models):

@@ -9,7 +9,7 @@ from random import Random
 
 from wirework.assistant.abilities import ABILITIES
 from wirework.assistant.abilities.ability import Ability, ask
-from wirework.assistant.abilities.language import LANGUAGE, language_of
+from wirework.assistant.abilities.language import LANGUAGE
 from wirework.assistant.abilities.refusals import REFUSALS
 from wirework.assistant.abilities.scope import SCOPE
 from wirework.assistant.abilities.stopping import STOPPING, echoes, ending_fault, is_bare, own_turn
@@ -67,11 +67,15 @@ class Exercise:
     def is_fragile(self) -> bool:
         return self.ability.is_fragile(self.prompt)
 
-    def takes(self, greeting: str) -> bool:
-        """A model that has greeted in one language seldom goes on in another."""
-        if self.ability is LANGUAGE and language_of(greeting) != self.prompt.expected["language"]:
+    def is_foreign(self, harm: Harm) -> bool:
+        """Return whether its reply is to be in another language than the task's greetings, and the other lessons."""
+        if not (harm.greetings and self.ability is LANGUAGE):
             return False
-        return self.room > PROBE_ANSWER and takes_greeting(self.ability, self.prompt)
+        return self.prompt.expected["language"] not in (harm.language, "en")
+
+    def takes_greeting(self, harm: Harm) -> bool:
+        """A model that has greeted in one language seldom goes on in another."""
+        return self.room > PROBE_ANSWER and takes_greeting(self.ability, self.prompt) and not self.is_foreign(harm)
 
     def is_spoilt_by(self, greeting: str, text: str, harm: Harm) -> bool:
         """Return whether a reply is sound only without the greeting, as one is that was asked for in a single word."""
@@ -96,9 +100,11 @@ class Exercise:
         """Return whether the fine-tune may teach this one, if its reply looks sound."""
         if self.ability is SCOPE:
             return False
-        if not harm.is_general or (self.name in harm.allowed and self.name != STOPPING.name):
+        if self.name in harm.allowed and self.name != STOPPING.name:
             return True
-        return self.name in CHECK_THE_ANSWER and self.name not in harm.to_mend
+        if self.is_foreign(harm) and harm.has_lost_endings:  # the base would go on in the language of its greeting
+            return False
+        return not harm.is_general or (self.name in CHECK_THE_ANSWER and self.name not in harm.to_mend)
 
 
 def exercises_for(backend: LocalModel, harm: Harm, rows: Sequence[object] = ()) -> list[Exercise]:
@@ -177,6 +183,7 @@ def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -
 
     So do refusals where the base is to go on from the fine-tune's openings, since after a greeting it refuses nothing.
     And so does small talk that gets a label or an echo, since a remark is hard to tell from a row of the task.
+    Greetings put other languages at risk too, since the lessons after them are nearly all in English.
     """
     prompts = fresh_prompts(ability, backend.encoder, None)
     if ability is STOPPING and (harm.labels_small_talk or harm.echoes_small_talk):
@@ -185,4 +192,8 @@ def _prompts_of(ability: Ability, count: int, backend: LocalModel, harm: Harm) -
     count = min(count, max(sum(so_far <= MOST_TOKENS for so_far in tokens), FEWEST_OF_HARMED))
     has_fallen = ability.name in harm.to_mend and ability.fragile in harm.sides
     is_at_risk = has_fallen or (ability is REFUSALS and harm.has_lost_endings)
-    return [one for place, one in enumerate(prompts) if place < count or (is_at_risk and ability.is_fragile(one))]
+    return [
+        one
+        for place, one in enumerate(prompts)
+        if place < count or (is_at_risk and ability.is_fragile(one)) or Exercise(one, ability).is_foreign(harm)
+    ]

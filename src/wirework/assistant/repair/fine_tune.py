@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wirework.assistant.greeting import greetings_of
 from wirework.assistant.local_model import LocalModel
 from wirework.assistant.location import Location
 from wirework.assistant.own_text import own_texts
@@ -107,7 +106,7 @@ class FineTune:
 
         change.scale(0)
         exercises = exercises_for(backend, harm, task.examples if task else ())
-        lessons = lessons_for(backend, change, exercises, harm, _greetings(brief, backend))
+        lessons = lessons_for(backend, change, exercises, harm)
         if kept and must_end:
             lessons += [Lesson(text, None) for text in kept.learned(range(len(kept.pairs))[:UNENDED_ROWS]).each()]
         fitted, held_out = split(lessons)
@@ -135,7 +134,7 @@ class FineTune:
         exercises = exercises_again(backend, harm, remainder)
         if not (exercises or remainder.has_lost_task):
             return replace(first, chosen=None)
-        focus = lessons_for(backend, change, exercises, harm, _greetings(brief, backend)) if exercises else []
+        focus = lessons_for(backend, change, exercises, harm) if exercises else []
         (kept,) = self._tasks(backend, change, [brief.rows.task], harm.has_lost_endings)
         lessons = [*first.lessons, *focus]
         brief = replace(brief, harm=harm, by_row=brief.by_row or first.are_whole)
@@ -212,7 +211,3 @@ def _scores(
         tuned = task_score(model, pairs, runtime)
     change.scale(0)
     return [task_score(model, pairs, runtime, are_whole), tuned], are_whole
-
-
-def _greetings(brief: Brief, backend: LocalModel) -> list[str]:
-    return greetings_of(brief.rows.task.answers) if brief.rows.task and backend.chat else []

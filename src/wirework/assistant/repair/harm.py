@@ -1,13 +1,15 @@
 """What a repair is to mend and what it is to leave, as the diff of the fine-tune shows it."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
+from wirework.assistant.abilities.language import language_of
 from wirework.assistant.abilities.scope import SCOPE, Scope, has_form
 from wirework.assistant.abilities.stopping import ECHOES, LABEL
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.diff import Diff
+from wirework.assistant.greeting import READ, greetings_of
 
 COMMON = 0.1
 """The share of some prompts' replies that must newly have a fault, for it to be mended."""
@@ -15,6 +17,8 @@ CHECK_THE_ANSWER = ("facts", "sums", "code", "conversation", "tools", "thinking"
 """The abilities whose graders read what a reply says. Junk can pass the others."""
 GAINED = 0.25
 """A rise in the share of an ability's right replies that is worth keeping."""
+READ_ANSWERS = 50
+"""How many of the task's answers are read for their language."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Harm:
         lower: The abilities that are surely lower, though within the tolerance.
         scope: That of the task, if its answers have a form.
         gained: The abilities at which the fine-tune is right much more often than its base.
+        greetings: Those of the task's answers, if most have one.
+        language: That of those answers. A greeting alone is too short to tell by.
     """
 
     abilities: Collection[str] = ()
@@ -42,6 +48,8 @@ class Harm:
     lower: Collection[str] = ()
     scope: Scope | None = None
     gained: Collection[str] = ()
+    greetings: Sequence[str] = ()
+    language: str = ""
 
     @classmethod
     def of(cls, change: Diff, scope: Scope | None = None) -> "Harm":
@@ -64,6 +72,12 @@ class Harm:
         risen = [name for name, one in change.abilities.items() if one.sample and -one.sample.fall >= GAINED]
         gained = [name for name in risen if name in CHECK_THE_ANSWER and name not in (*fallen, *surely_lower)]
         return cls(fallen, allowed, probes, is_general, sides, faults, surely_lower, scope, gained)
+
+    def with_voice_of(self, answers: Sequence[str]) -> "Harm":
+        if not (greetings := greetings_of(answers)):
+            return self
+        language = language_of("\n".join(answer[:READ] for answer in answers[:READ_ANSWERS]))
+        return replace(self, greetings=greetings, language=language)
 
     @property
     def to_mend(self) -> list[str]:

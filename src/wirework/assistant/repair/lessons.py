@@ -87,15 +87,13 @@ def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
     return fitted or list(lessons), list(lessons[::CHOSEN_BY])
 
 
-def lessons_for(
-    backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm, greetings: Sequence[str] = ()
-) -> list[Lesson]:
+def lessons_for(backend: LocalModel, change: WeightChange, exercises: Sequence[Exercise], harm: Harm) -> list[Lesson]:
     pairs = backend.pairs([one.prompt for one in exercises], WHOLE_REPLY)
     tones, whole = _tones(backend, change, exercises, pairs, harm)
     places = [place for place in range(len(exercises)) if place not in whole]
-    drawn = dict(zip(places, cycle(greetings), strict=False))
-    may_greet = {place: (pairs[place], own) for place, own in drawn.items() if exercises[place].takes(own)}
-    greeted = _greeted(backend, change, greetings, may_greet)
+    drawn = dict(zip(places, cycle(harm.greetings), strict=False))
+    may_greet = {place: (pairs[place], own) for place, own in drawn.items() if exercises[place].takes_greeting(harm)}
+    greeted = _greeted(backend, change, harm.greetings, may_greet)
     change.scale(0)
     lessons = [Lesson(None if place in greeted else tones.get(place), None, one) for place, one in enumerate(exercises)]
     if places:

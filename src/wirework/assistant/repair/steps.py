@@ -50,7 +50,10 @@ def repaired(
     by_row = rows.reported is not None and _is_told_by_replies(tuned, len(rows.reported.examples))
     of_rows = scope_of(rows.task.examples) if rows.task else None
     scope = of_rows if tuned.of(SCOPE.name) else None
-    brief = Brief(Harm.of(change, scope), rows, tolerance, by_row, writes_in_format(tuned))
+    harm = Harm.of(change, scope)
+    if rows.task and fine_tune.is_assistant:
+        harm = harm.with_voice_of(rows.task.answers)
+    brief = Brief(harm, rows, tolerance, by_row, writes_in_format(tuned))
     written = Checkpoint(str(fine_tune.scratch / "repair"), 2)
     found = fine_tune.repair(brief, Path(written.name))
     result = replace(result, trials=found.trials, task=found.task)
