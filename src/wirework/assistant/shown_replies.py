@@ -112,7 +112,7 @@ def a_few_first(change: ReplyChange, count: int) -> list[BeforeAndAfter]:
     return [*few, *(pair for pair in most_changed(change) if pair not in few)]
 
 
-def shortened(text: str, has_ended: bool = True) -> str:
+def shortened(text: str, has_ended: bool | None = True) -> str:
     return text if has_ended and len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]} …"
 
 
