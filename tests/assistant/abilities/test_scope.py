@@ -113,6 +113,16 @@ def test_any_row_fills_the_frames_with_a_short_prompt(row):
     assert len(prompts) > 60 and max(len(one.text) for one in prompts) < 300
 
 
+@pytest.mark.parametrize(("typed", "lower", "stopless"), [(str, 0, 0), (str.lower, 1, 0), (lambda row: row[:-1], 0, 1)])
+def test_most_prompts_are_typed_as_the_rows_are(typed, lower, stopless):
+    scope = Scope.of(list(map(typed, ASKED)), [BOOKING] * 8)
+    for prompts in (scope.ability.prompts(Random(0)), scope.to_teach(WRITER, 0, [0])):
+        texts = [one.text for one in prompts]
+        assert round(sum(text.islower() for text in texts) / len(texts)) == lower
+        assert round(sum(text[-1] not in ".!?" for text in texts) / len(texts)) == stopless
+        assert any(text[0].isupper() and text[-1] == "." for text in texts)
+
+
 def test_words_are_borrowed_from_the_users_last_turn_alone():
     turns = [("system", "Extract."), ("user", "First"), ("assistant", "Yes?"), ("user", "Second")]
     chat = Conversation("prompt", tuple({"role": role, "content": text} for role, text in turns))

@@ -9,8 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle, islice
 from random import Random
+from statistics import fmean
 
 from wirework.assistant.abilities.ability import Ability, ask, balanced, items_of, sentences, words
 from wirework.assistant.abilities.stopping import is_bare, own_turn
@@ -34,6 +36,8 @@ MORE_FILLINGS = 3
 CUE_WORDS, FEWEST_WORDS = 24, 3
 FRAMED_EVERY = 4
 """One prompt in this many is asked as its frame has it, though the base could write one."""
+TYPED_ALIKE = 0.75
+"""The share of the prompts that are typed as most rows are."""
 CUE_SHARES = (4, 3, 2, 1)
 SHARED_START = 5
 PHRASE_WORDS, SENTENCE_WORDS, CHARACTERS_OF_WORD = 3, 16, 12
@@ -133,7 +137,7 @@ class Scope:
         cues = list(islice(self._cues(part, Random(str(seed))), count))
         firsts = [next(iter(sentences(text)), "") for text in backend.finished(cues, seed)]
         return [
-            self.prompt(text) if len(words(text)) >= FEWEST_WORDS and self.values.rule_out(text) else None
+            self._typed_alike(text) if len(words(text)) >= FEWEST_WORDS and self.values.rule_out(text) else None
             for text in firsts
         ]
 
@@ -151,7 +155,22 @@ class Scope:
     def _framed(self, kinds: Iterable[Sequence[str]], random: Random, fillings: int) -> Iterator[Prompt]:
         frames = list(balanced(random, kinds))
         for text in dict.fromkeys(_filled(one, random.choice(self.asked), random) for one in frames * fillings):
-            yield self.prompt(text)
+            yield self._typed_alike(text)
+
+    def _typed_alike(self, text: str) -> Prompt:
+        """Rows in lower case, or with no full stop, could be told from other prompts by that alone."""
+        if Random(text).random() < TYPED_ALIKE:
+            text = text.lower() if self._are_in_lower_case else text
+            text = text.rstrip(".!?") if self._lack_full_stops else text
+        return self.prompt(text)
+
+    @cached_property
+    def _are_in_lower_case(self) -> bool:
+        return fmean(row.lstrip()[0].islower() for row in self.asked) > 1 / 2
+
+    @cached_property
+    def _lack_full_stops(self) -> bool:
+        return fmean(row.rstrip()[-1].isalnum() for row in self.asked) > 1 / 2
 
 
 def scope_of(rows: Sequence[object]) -> Scope | None:
