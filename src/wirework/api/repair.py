@@ -97,7 +97,8 @@ def repair(
     rows = _rows(task, eval, protect, common)
     checking = replace(common, limit=None)
     request = Request(probes, None, METRICS["nll"], None, True, bool(circuits), options.get("chat"))
-    request = request.reading(prompts, rows.reported, checking, grader)
+    asked = True if isinstance(prompts, bool | None) else prompts  # a repair is measured on replies, beside any probes
+    request = request.reading(asked, rows.reported, checking, grader)
     request = replace(request, answers=rows.task.answers if rows.task else [], task_looks=(MOST_REPORTED,))
     given_base = None if base is None else os.fspath(base)
     last, origin = last_and_base(model, given_base)

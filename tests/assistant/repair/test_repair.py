@@ -287,6 +287,26 @@ def test_plain_rows_have_a_start_token_only_if_they_were_trained_with_one(tmp_pa
     assert right > 0.8 and result.task[1].score == pytest.approx(right) and firsts == {bool(start)}
 
 
+def test_a_plain_model_is_repaired_beside_a_probe_and_the_verdict_names_it_only_if_it_is_back(tmp_path, brief):
+    tokenizer, module = byte_tokenizer(), tiny_module("gpt2")
+    sets = {
+        "base": [{"prompt": f"{one}{other}+", "answer": one} for one in "abcd" for other in "wxyz"],
+        "tuned": [{"prompt": f"{one}{other}=", "answer": "1"} for one in "abcd" for other in "wxyz"],
+    }
+    for name, rows in sets.items():
+        ids = torch.tensor(tokenizer([f"<s>{row['prompt']} {row['answer']}" for row in rows])["input_ids"])
+        module = taught(module, [{"input_ids": one, "labels": one} for one in ids], 60)
+        for saved in (module, tokenizer):
+            saved.save_pretrained(tmp_path / name)
+    given = {"base": tmp_path / "base", "task": sets["tuned"], "probes": {"firsts": sets["base"]}, "progress": False}
+    result = ww.repair(tmp_path / "tuned", out=tmp_path / "out", **given)
+    base, tuned, _ = result.snapshots
+    assert result.written and base.replies and Harm.of(result.before).probes == ["firsts"]
+    for repaired in (base, tuned):
+        finding = replace(result, snapshots=[base, tuned, repaired]).finding
+        assert ("Back within the tolerance: firsts." in finding) == (repaired is base)
+
+
 def test_one_row_of_few_does_not_lose_the_task_and_two_do():
     base, tuned = TaskScore([0] * 32, [9] * 32), TaskScore([1] * 32, [0.1] * 32)
     assert [TaskScore([0] * n + [1] * (32 - n), [0.2] * 32).keeps(base, tuned, 0.02) for n in (1, 2)] == [True, False]
@@ -362,7 +382,7 @@ def test_a_repair_that_loses_the_task_does_not_pass_and_its_command_exits_1(run,
     result = ww.load(tmp_path)
     assert (end.value.code, result.written, result.after.passed, result.passed) == (1, True, True, False)
     assert capsys.readouterr().out.startswith("The repair does not pass.") and "task is not kept" in result.finding
-    assert {row[0]: row[-1] for row in result.ability_rows()}["task"] == "not kept"
+    assert ["task", *(f"{one.score:.0%}" for one in result.task), "not kept"] in result.ability_rows()
     assert "A second try did no better. Read its replies" in result.finding
 
 
@@ -606,7 +626,7 @@ def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_lef
     assert not repaired([*talk, prose, replace(task[1], loops=True), *task[2:]]).passed
     assert not repaired([*talk[:-12], *labelled[-12:], *task]).passed
     looping = repaired([*talk[:-1], replace(talk[-1], ending="loops", fault="loops"), *task])
-    assert looping.passed and "1 of 40 replies loop or write the next turn" in looping.finding
+    assert looping.passed and "Of 40 replies, 1 loop or write the next turn" in looping.finding
     assert "against 0 the other way" in looping.finding and looping.replies[0]["prompt"] == "Remark 39"
 
 

@@ -65,7 +65,7 @@ class Repair(Verdict):
         order = [id(pair.before) for pair in shown_replies.a_few_first(leading, 2 * SHOWN_REPLIES)]
         lower = (self.unmended or self.lower) if self.after.passed else {}
         left = [key for key, pair in repaired.items() if any(map(pair.shows_fall_of, lower))]
-        strays = [id(then) for then, _ in self.strays[:1]]
+        strays = [id(then) for then, _ in self.strays if then.ability not in FROM_ROWS][:1]
         first = [*(id(then) for then, _ in (*self.labels, *self.copies)), *left, *strays][: SHOWN_REPLIES - 1]
         order = list(dict.fromkeys([*first, *order]))
         order = [key for key in order if key in tuned and tuned[key].before.ability not in FROM_ROWS]
@@ -120,6 +120,10 @@ class Repair(Verdict):
         """Return a table's row for each ability that was tested, under ABILITY_HEADER."""
         rows = []
         for name, after in self.after.abilities.items():
+            if name == TASK and self.task:  # a reply that cannot be checked is sound, so that share would flatter
+                scores = [f"{one.score:.0%}" for one in self.task]
+                rows.append([name, *scores, "kept" if self.keeps_task else "not kept"])
+                continue
             before = self.before.abilities[name]
             is_mended = before.has_fallen and not after.has_fallen
             shown = before if is_mended and before.sample and before.sample.about in after.samples else after
@@ -129,8 +133,6 @@ class Repair(Verdict):
                 shares = [f"{one.sound[1] / len(one):.0%}" if one else "-" for one in samples]
                 label = f"{name} ({sample.about})" if sample.about else name
                 verdict = "still lower" if name in self.unmended else after.verdict
-                if name == TASK:
-                    verdict = "kept" if self.keeps_task else "not kept"
                 of_base = samples[1] or sample  # the repair may have been asked more prompts than the fine-tune
                 rows.append([label, f"{of_base.sound[0] / len(of_base):.0%}", *shares, verdict])
         return rows

@@ -10,6 +10,7 @@ from wirework.assistant.abilities.task import TASK
 from wirework.assistant.abilities.yours import YOURS
 from wirework.assistant.ability_change import Sample
 from wirework.assistant.graded_reply import paired
+from wirework.assistant.repair.harm import Harm
 from wirework.assistant.repair.problem import AGAIN
 from wirework.assistant.repair.verdict import STRAYS, Verdict
 from wirework.assistant.sentences import finding
@@ -127,8 +128,8 @@ def _of_strays(repair: Verdict) -> str:
     pairs = [(then, now) for then, now in repair.after.replies.pairs if now.ability != TASK]
     mended = sum(then.ending in STRAYS and not now.ending for then, now in pairs)
     return (
-        f"But {len(repair.strays)} of {len(pairs)} replies loop or write the next turn where the base's ended, "
-        f"against {mended} the other way round."
+        f"Of {len(pairs)} replies, {len(repair.strays)} loop or write the next turn where the base's ended, "
+        f"and {mended} end where the base's did not."
     )
 
 
@@ -174,6 +175,7 @@ def _of_abilities(repair: Verdict) -> str:
         for name, one in repair.before.abilities.items()
         if one.has_fallen and not repair.after.abilities[name].has_fallen and name not in repair.unmended
     ]
+    back += [name for name in Harm.of(repair.before).probes if name not in Harm.of(repair.after).probes]
     return f"Back within the tolerance: {listed(back)}." if back else ""
 
 

@@ -26,7 +26,8 @@ def chapter(result: Repair, labels: Labels) -> Chapter:
     sections = [_facts(result)] if result.written else []
     if result.written and result.after.abilities:
         header = [name.capitalize() for name in ABILITY_HEADER]
-        sections.append(table_section("Abilities", "The share of sound replies.", header, result.ability_rows()))
+        about = "The share of sound replies, and the task's score."
+        sections.append(table_section("Abilities", about, header, result.ability_rows()))
     sections.append(_replies(result))
     if result.trials:
         about = "On held-out texts, and a sample of the task's rows. Up and to the left is better."
