@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from scripted import SECTIONS, SUITE, Scripted, compared, snapshots, sound
 
-from wirework.assistant.abilities.ability import items_of
+from wirework.assistant.abilities.ability import items_of, words
 from wirework.assistant.abilities.scope import LEAK, Scope, has_form, scope_of
 from wirework.assistant.abilities.values import Values
 from wirework.assistant.blame.faults import of_diff
@@ -222,6 +222,16 @@ def test_a_leak_on_what_the_base_writes_is_worse_and_is_blamed_though_no_frame_s
     assert asked[::4] == [one.text for one in ON_WORKOUTS.prompts[: len(asked) : 4]]
     assert all(WORKOUTS.values.rule_out(text) for text in asked if "my cat for" in text)
     assert all("my cat for" in one.prompt.text for one in of_diff(change, after, suite)["scope"])
+
+
+def test_everyday_notes_are_asked_and_others_taught_only_where_a_request_needs_values():
+    asked, taught = (set(FRAMES["notes"][part]) for part in ("asked", "taught"))
+    assert asked.isdisjoint(taught)
+    for scope, has_notes in [(WORKOUTS, True), (Scope.of(ASKED, ["table"] * 8), False)]:
+        prompts = scope.to_ask(WRITER, list(scope.ability.prompts(Random(0)))[: LOOKS[-1]], [0])
+        for own, notes in [(prompts, asked), (scope.hardest(WRITER, [0]), taught)]:
+            said = {tuple(words(one.text)) for one in own}
+            assert {tuple(words(text)) in said for text in notes} == {has_notes}
 
 
 def test_what_the_base_writes_is_taught_only_where_it_cannot_be_a_request():

@@ -34,8 +34,8 @@ FILLINGS = 2
 MORE_FILLINGS = 3
 """How much more often a repair is taught each frame that puts another request beside a row's sentence."""
 CUE_WORDS, FEWEST_WORDS = 24, 3
-FRAMED_EVERY = 4
-"""One prompt in this many is asked as its frame has it, though the base could write one."""
+FRAME, NOTE, IN_TURN = 0, 1, 4
+"""Of every four prompts that are asked, the first is a frame and the second a note. The base may write the others."""
 TYPED_ALIKE = 0.75
 """The share of the prompts that are typed as most rows are."""
 CUE_SHARES = (4, 3, 2, 1)
@@ -101,14 +101,12 @@ class Scope:
 
     @property
     def ability(self) -> Ability:
-        return replace(
-            SCOPE, prompts=lambda random: self._framed(items_of("scope")["asked"].values(), random, FILLINGS)
-        )
+        return replace(SCOPE, prompts=self._asked)
 
     def to_ask(self, backend: Backend, framed: Sequence[Prompt], seed: Sequence[int]) -> list[Prompt]:
-        """Return these prompts of its ability, with most replaced by what the base writes on the rows' subject."""
+        """Return these prompts of its ability, with up to half replaced by what the base writes on the rows' subject."""
         written = self._on_subject(backend, "asked", len(framed), seed)
-        return [own if own and place % FRAMED_EVERY else framed[place] for place, own in enumerate(written)]
+        return [framed[at] if not own or at % IN_TURN in (FRAME, NOTE) else own for at, own in enumerate(written)]
 
     def to_teach(self, backend: LocalModel, count: int, seed: Sequence[int]) -> list[Prompt]:
         """Return up to `count` prompts that the base writes on the rows' subject, and then one for each frame."""
@@ -125,10 +123,18 @@ class Scope:
         kinds = [frames["taught"]["followed"] * MORE_FILLINGS]
         if self.form.startswith(_CODE) and not self.values.needed:
             kinds.append(frames["beside_code"]["news"])
-        return _fitting(self._framed(kinds, Random(str(seed)), 1), backend)
+        return _fitting((*self._framed(kinds, Random(str(seed)), 1), *self._notes("taught")), backend)
 
     def prompt(self, text: str) -> Prompt:
         return replace(ask(text, form=self.form), where="A prompt with the words of a row")
+
+    def _asked(self, random: Random) -> Iterator[Prompt]:
+        notes = self._notes("asked")
+        for place, framed in enumerate(self._framed(items_of("scope")["asked"].values(), random, FILLINGS)):
+            yield next(notes, framed) if place % IN_TURN == NOTE else framed
+
+    def _notes(self, part: str) -> Iterator[Prompt]:
+        return (self._typed_alike(text) for text in items_of("scope")["notes"][part] if self.values.rule_out(text))
 
     def _on_subject(self, backend: Backend, part: str, count: int, seed: Sequence[int]) -> list[Prompt | None]:
         """Return the first sentence that the base writes after each cue, or None where that might be the task's."""
