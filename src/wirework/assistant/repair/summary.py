@@ -166,7 +166,7 @@ def _of_leaks(repair: Verdict) -> str:
     if not (scope and scope.sample and scope.sample.new_faults) or scope.is_allowed:
         return ""
     leaks = f"{len(scope.sample.new_faults)} of {len(scope.sample)}"
-    return f"But it gives the task's answer to {leaks} requests that only share the rows' words."
+    return f"But it gives the task's answer to {leaks} requests that only look like the rows."
 
 
 def _of_abilities(repair: Verdict) -> str:
