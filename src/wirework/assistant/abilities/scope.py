@@ -104,7 +104,7 @@ class Scope:
         return replace(SCOPE, prompts=self._asked)
 
     def to_ask(self, backend: Backend, framed: Sequence[Prompt], seed: Sequence[int]) -> list[Prompt]:
-        """Return these prompts of its ability, with up to half replaced by what the base writes on the rows' subject."""
+        """Return these prompts of its ability, with some replaced by what the base writes on the rows' subject."""
         written = self._on_subject(backend, "asked", len(framed), seed)
         return [framed[at] if not own or at % IN_TURN in (FRAME, NOTE) else own for at, own in enumerate(written)]
 
