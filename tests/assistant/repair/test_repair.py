@@ -626,8 +626,8 @@ def test_a_pass_says_and_shows_the_labels_that_are_left_and_the_replies_that_lef
     assert not repaired([*talk, prose, replace(task[1], loops=True), *task[2:]]).passed
     assert not repaired([*talk[:-12], *labelled[-12:], *task]).passed
     looping = repaired([*talk[:-1], replace(talk[-1], ending="loops", fault="loops"), *task])
-    assert looping.passed and "Of 40 replies, 1 loop or write the next turn" in looping.finding
-    assert "and 0 end where the base's did not" in looping.finding and looping.replies[0]["prompt"] == "Remark 39"
+    assert looping.passed and "Of 40 replies, 1 looped or wrote the next turn" in looping.finding
+    assert "and 0 ended where the base's did not" in looping.finding and looping.replies[0]["prompt"] == "Remark 39"
 
 
 @pytest.mark.parametrize(("of_tuned", "leaks", "passed"), [(80, 0, True), (80, 3, True), (80, 4, False), (4, 4, True)])

@@ -128,8 +128,8 @@ def _of_strays(repair: Verdict) -> str:
     pairs = [(then, now) for then, now in repair.after.replies.pairs if now.ability != TASK]
     mended = sum(then.ending in STRAYS and not now.ending for then, now in pairs)
     return (
-        f"Of {len(pairs)} replies, {len(repair.strays)} loop or write the next turn where the base's ended, "
-        f"and {mended} end where the base's did not."
+        f"Of {len(pairs)} replies, {len(repair.strays)} looped or wrote the next turn where the base's ended, "
+        f"and {mended} ended where the base's did not."
     )
 
 
